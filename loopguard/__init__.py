@@ -1,0 +1,1 @@
+"""LoopGuard: a circuit breaker for AI agents."""
