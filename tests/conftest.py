@@ -1,0 +1,70 @@
+"""Fixtures for tests that drive the real proxy. See tests/support for the harness."""
+
+from contextlib import ExitStack
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support import APIS, Provider, Proxy  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def provider_server():
+    with Provider() as provider:
+        yield provider
+
+
+@pytest.fixture
+def provider(provider_server):
+    """The scripted provider, with an empty script and bill."""
+    provider_server.reset()
+    yield provider_server
+    provider_server.reset()
+
+
+@pytest.fixture(scope="session")
+def shared_proxy(provider_server, tmp_path_factory):
+    """`shared_proxy(*flags, config="")` is a proxy that all tests with those settings share.
+
+    Start-up costs a second, so prefer this, and keep tests apart by session id.
+    """
+    running = {}
+    with ExitStack() as stack:
+
+        def get(*flags, config=""):
+            if (flags, config) not in running:
+                folder = tmp_path_factory.mktemp("proxy")
+                proxy = Proxy(folder, provider_server.url, *flags, config=config)
+                running[flags, config] = stack.enter_context(proxy)
+            return running[flags, config]
+
+        yield get
+
+
+@pytest.fixture
+def proxy(shared_proxy, provider):
+    """The shared proxy with no caps."""
+    return shared_proxy()
+
+
+@pytest.fixture
+def launch(provider, tmp_path_factory):
+    """`launch(*flags, config="")` starts a proxy for this test alone, to restart or kill."""
+    with ExitStack() as stack:
+
+        def start(*flags, upstream=None, **options):
+            folder = tmp_path_factory.mktemp("proxy")
+            return stack.enter_context(Proxy(folder, upstream or provider.url, *flags, **options))
+
+        yield start
+
+
+@pytest.fixture(params=APIS, ids=repr)
+def api(request):
+    return request.param
+
+
+@pytest.fixture(params=[False, True], ids=["plain", "streamed"])
+def stream(request):
+    return request.param

@@ -1,0 +1,150 @@
+"""Runs the real `loopguard serve` in a scratch folder, pointed at loopback only."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+import tomllib
+from urllib.parse import urlsplit
+
+import httpx
+
+from .script import MODEL, PRICES
+
+ADMIN_TOKEN = "made-up-admin-token"
+
+
+def price_table(model=MODEL):
+    """TOML that prices `model` as the scripted provider does. More keys may follow it."""
+    return f'\n[prices."{model}"]\n' + "".join(f"{k} = {v}\n" for k, v in PRICES.items())
+
+
+def eventually(probe, what="the condition", seconds=30):
+    """Poll until `probe` returns something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (value := probe()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+def scratch_env(folder, **extra):
+    """An environment with none of the developer's keys, proxies or settings."""
+    home = folder / "home"
+    home.mkdir(parents=True, exist_ok=True)
+    kept = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
+    return {**kept, "HOME": str(home), "LANG": "C.UTF-8", "COLUMNS": "200", **extra}
+
+
+def loopguard(*args, folder, env=None):
+    """Run one `loopguard` command to its end."""
+    return subprocess.run(
+        [sys.executable, "-m", "loopguard", *map(str, args)],
+        cwd=folder,
+        env=scratch_env(folder, **(env or {})),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=90,
+    )
+
+
+def require_loopback(url):
+    assert urlsplit(url).hostname == "127.0.0.1", f"tests may only reach loopback, not {url}"
+
+
+class Proxy:
+    """Use as a context manager. `config` is TOML, to which the test prices are added.
+
+    With `config=None` there is no config file, and with `database=False` no --database.
+    """
+
+    def __init__(self, folder, upstream, *flags, config="", env=None, database=None):
+        self.folder, self.upstream, self.flags, self.config = folder, upstream, flags, config
+        self.env = {"LOOPGUARD_ADMIN_TOKEN": ADMIN_TOKEN, **(env or {})}
+        self.database = folder / "ledger.db" if database is None else database
+        self.process = None
+        self._log = folder / "output.txt"
+        limits = httpx.Limits(max_connections=None, keepalive_expiry=1)
+        self.http = httpx.Client(timeout=60, trust_env=False, verify=False, limits=limits)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.kill()
+        self.http.close()
+
+    def start(self):
+        require_loopback(self.upstream)
+        env = scratch_env(self.folder, **self.env)
+        command = [sys.executable, "-m", "loopguard", "serve", "--upstream", self.upstream]
+        command += ["--port", "0", "--admin-port", "0", *self._database_flag(), *self.flags]
+        if self.config is not None:
+            for upstream in tomllib.loads(self.config).get("upstreams", {}).values():
+                require_loopback(upstream["url"])
+            (self.folder / "loopguard.toml").write_text(self.config + price_table())
+            command += ["--config", "loopguard.toml"]
+        with self._log.open("ab") as log:
+            before = len(self.output)
+            self.process = subprocess.Popen(
+                command, cwd=self.folder, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        try:
+            self.url = eventually(lambda: self._announced("Agents", before), "start-up", 60)
+            self.admin_url = eventually(lambda: self._announced("People", before), "start-up")
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def _announced(self, label, start):
+        assert self.process.poll() is None, f"loopguard serve ended:\n{self.output}"
+        pattern = rf"^\s*{label}.*?(https?://127\.0\.0\.1:\d+).*\n"
+        found = re.search(pattern, self.output[start:], re.MULTILINE)
+        return found and found[1]
+
+    def _database_flag(self):
+        return ["--database", str(self.database)] if self.database else []
+
+    def terminate(self):
+        """Send SIGTERM, without waiting."""
+        self.process.send_signal(signal.SIGTERM)
+
+    def stop(self):
+        self.terminate()
+        return self.process.wait(60)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def restart(self, kill=False):
+        """Start again on the same database, with `config` and `flags` as they are now."""
+        self.kill() if kill else self.stop()
+        return self.start()
+
+    @property
+    def output(self):
+        """All that it has printed, on both streams, over all its starts."""
+        return self._log.read_text(errors="replace")
+
+    def admin(self, method, path, **options):
+        headers = {"authorization": f"Bearer {ADMIN_TOKEN}"}
+        return self.http.request(method, self.admin_url + path, headers=headers, **options)
+
+    def session(self, id):
+        response = self.admin("GET", f"/api/sessions/{id}")
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def settled(self, id):
+        """The session, once no call of it holds any money."""
+        eventually(lambda: self.session(id)["held_usd"] == 0, "holds to be settled")
+        return self.session(id)
+
+    def cli(self, *args):
+        """Run a command such as `sessions` or `resume` on this proxy's database."""
+        return loopguard(*args, *self._database_flag(), folder=self.folder, env=self.env)
