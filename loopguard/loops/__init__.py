@@ -5,7 +5,8 @@ of one thread.
 """
 
 from loopguard.loops.finding import Finding
-from loopguard.loops.prints import Print, fingerprint
+from loopguard.loops.fingerprints import fingerprint
+from loopguard.loops.prints import Print
 from loopguard.loops.rules import LoopRules
 from loopguard.loops.secrets import mask_secrets
 from loopguard.loops.watch import Watch

@@ -1,30 +1,82 @@
-"""Reduce a happening to hashes that can be stored."""
+"""What is kept of a happening: hashes, flags and a preview, but none of its text.
 
-import re
+Prints are stored as arrays, so add fields only at the end, with defaults, and renumber nothing.
+"""
+
+from enum import IntEnum
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from loopguard.loops.rules import LoopRules
-from loopguard.loops.secrets import mask_secrets
-from loopguard.steps import Happening, Said, Step
 
-_NOISE = re.compile(r"(?i)(?:chunk.id|wall.time\w*|PGID)\W{1,3}[\w.]+|<system-reminder>[^<]*")
+class Kind(IntEnum):
+    ASIDE = 0  # a client's reminder or context block
+    CALLS = 1
+    REPLY = 2
+    MESSAGE = 3  # from a person, or from a script in a person's place
+    CLIENT_WARNING = 4  # the client's own loop detector spoke
+    COMPACTED = 5
 
 
-class Print(msgspec.Struct, frozen=True, array_like=True):
-    person: bool = False
-    digest: int = 0
+class Is:
+    """Bits of `flags`. Plain integers, because `IntFlag` arithmetic is slow."""
+
+    FAILED = 1 << 0
+    NOTHING = 1 << 1  # it found nothing
+    RECEIPT = 1 << 2  # the result only says that the call was carried out
+    PENDING = 1 << 3  # the result says that work goes on
+    ENDED = 1 << 4  # the result says that work is over, well or badly
+    UNREACHABLE = 1 << 5  # a failure that time may cure
+    THROTTLED = 1 << 6  # a failure that invites a retry
+    STATUS = 1 << 7  # may be a poll, in words that we do not know
+    BRIEF = 1 << 8  # the result is a line or so
+    WAITS = 1 << 9  # the call lets time pass
+    SLEEP = 1 << 10  # and does nothing else
+    EDIT = 1 << 11
+    READ = 1 << 12  # it changes nothing
+    SEARCH = 1 << 13
+    EXEMPT = 1 << 14
+    DECLARED_WAIT = 1 << 15  # named in `waiting_tools`
+    PLAN = 1 << 16  # a reply that lists or announces work
+    ASKS_FOR_PLAN = 1 << 17
+    ASKS_TO_WAIT = 1 << 18
+
+
+class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One call with its result."""
+
+    call: int
+    result: int  # without what is certainly noise
+    outline: int  # also without what may be noise
+    gist: int  # the outline without its echo of the arguments
+    operation: int  # the call without the item that it works on
+    values: int  # the arguments whatever their keys, so an edit and its undoing agree
+    terms: int  # a bit per word of the arguments
+    flags: int
+
+
+class Prose(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A reply without calls."""
+
+    sample: tuple[int, ...]  # the lowest hashes of its words
+    figures: int  # its numbers and how many of its tasks are ticked off
+    tasks: int
+    prompt: int = 0  # only for a request without history
+    echoed: int = 0  # how many of its lines were in that prompt
+
+
+class Print(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    kind: Kind = Kind.ASIDE
     preview: str = ""
+    marks: tuple[Mark, ...] = ()
+    digest: int = 0  # of a reply or message
+    flags: int = 0
+    prose: Prose | None = None
 
 
-def fingerprint(happening: Happening, rules: LoopRules) -> Print:
-    if not isinstance(happening, Step):
-        return Print(
-            isinstance(happening, Said) and not happening.text.startswith(("<", "System:"))
-        )
-    if not happening.actions:
-        return Print(preview="reply")
-    seen = [(a.tool, a.arguments, _NOISE.sub("", a.result)) for a in happening.actions]
-    preview = ", ".join(f"{a.tool}({mask_secrets(a.arguments)[:80]})" for a in happening.actions)
-    return Print(False, xxh3_64_intdigest(ascii(sorted(seen)).encode()), preview)
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def digest(text: str) -> int:
+    return xxh3_64_intdigest(text.encode("utf-8", "surrogatepass"))

@@ -1,32 +1,222 @@
-"""The loop state of one thread."""
+"""The loop state of one thread, as a pure fold over its prints.
 
-from dataclasses import dataclass
+Each step either gains something or stalls. A stall adds one to the thread's score, and its weight
+to the proof; a gain takes one from each. The score earns a note and the proof a stop, unless a
+detector's own count gets there first. No thread is stopped that has not had a note.
+"""
 
-from loopguard.loops.finding import Finding
-from loopguard.loops.prints import Print
-from loopguard.loops.rules import LoopRules
+import dataclasses
+
+import msgspec
+from msgspec.structs import replace
+
+from loopguard.loops.detectors import judge_call, repeat, text
+from loopguard.loops.finding import Finding, describe
+from loopguard.loops.history import Gain, Moments, Past, Sighting, Stall, Statement
+from loopguard.loops.prints import Is, Kind, Mark, Print
+from loopguard.loops.rules import WINDOW, LoopRules
+
+_MOST_SIGHTINGS = 128
+_MOST_STATEMENTS = 16
+_MOST_MESSAGES = 16
+# Steps that the model gets to act on a note before the score may stop it.
+_GRACE = 2
+# A loop that resumes within this many steps of a note does not need telling again.
+_NOTE_LASTS = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Watch:
+class Watch(msgspec.Struct, frozen=True, gc=False):
+    """Immutable, and shares its history with the watch that it came from."""
+
     rules: LoopRules
-    recent: tuple[int, ...] = ()
     finding: Finding | None = None
     note_due: bool = False
 
-    def cleared(self) -> "Watch":
-        return Watch(self.rules)
+    step: int = 0
+    recent: tuple[Sighting, ...] = ()
+    statements: tuple[Statement, ...] = ()
+    messages: tuple[int, ...] = ()
+    last: Kind = Kind.ASIDE
+    at: Moments = Moments()
+    score: int = 0
+    proof: float = 0
+    polls: int = 0
+    misses: int = 0
+    noted_at: int = 0  # the step of the note that began this trouble
+    told_to_wait: bool = False
 
     def after(self, print: Print) -> "Watch":
-        if print.person:
-            return self.cleared()
-        if not print.digest:
-            return Watch(self.rules, self.recent, self.finding)
-        recent = (*self.recent[-11:], print.digest)
-        count = recent.count(print.digest)
-        if count < self.rules.note_after:
-            return Watch(self.rules, recent)
-        summary = f"{print.preview} gave the same result {count} times"
-        stop = count >= self.rules.stop_after
-        finding = Finding("repeat", stop, count, summary, (print.preview,) * count)
-        return Watch(self.rules, recent, finding, self.finding is None)
+        watch = replace(self, note_due=False) if self.note_due else self
+        match print.kind:
+            case Kind.CALLS:
+                return watch._after_calls(print)
+            case Kind.REPLY:
+                return watch._after_reply(print)
+            case Kind.MESSAGE:
+                return watch._after_message(print)
+            case Kind.COMPACTED:
+                return replace(watch, at=replace(watch.at, compacted=watch.step))
+            case Kind.CLIENT_WARNING if watch.finding:
+                # A note that is still due has not reached the model yet.
+                if self.note_due:
+                    return watch
+                return replace(watch, finding=dataclasses.replace(watch.finding, stop=True))
+        return watch
+
+    def cleared(self) -> "Watch":
+        """Forget every step, but not which messages a script keeps sending."""
+        return Watch(self.rules, messages=self.messages, told_to_wait=self.told_to_wait)
+
+    def _after_message(self, message: Print) -> "Watch":
+        if message.digest not in self.messages:
+            return Watch(
+                self.rules,
+                messages=(*self.messages[1 - _MOST_MESSAGES :], message.digest),
+                last=Kind.MESSAGE,
+                told_to_wait=bool(message.flags & Is.ASKS_TO_WAIT),
+            )
+        used_tools = self.recent and self.recent[-1].step == self.step - 1
+        if self.last is Kind.REPLY and used_tools and not self.finding:
+            # It did the work, answered, and is asked again: that is a poll, by a person or not.
+            asked = self.step + 1
+            at = replace(self.at, slept=asked)
+            return replace(self, at=at, statements=(), score=0, proof=0, last=Kind.MESSAGE)
+        return replace(self, last=Kind.MESSAGE)
+
+    def _after_reply(self, reply: Print) -> "Watch":
+        statement, stall = text.judge(reply, self.statements, self.last is Kind.MESSAGE, self.rules)
+        statements = (*self.statements[1 - _MOST_STATEMENTS :], statement)
+        watch = replace(self, step=self.step + 1, statements=statements, last=Kind.REPLY)
+        if stall and "text" not in self.rules.disable:
+            return watch._stalled(stall, reply.preview)
+        # Words do not end a loop of calls, and a forced final answer does not lift its own stop.
+        if self.finding and self.finding.detector == "text" and not self.finding.stop:
+            return replace(watch, finding=None)
+        return watch
+
+    def _after_calls(self, print: Print) -> "Watch":
+        step = self.step + 1
+        gain, stalls, sightings, flags = Gain.NONE, [], [], 0
+        for mark in print.marks:
+            if mark.flags & Is.EXEMPT:
+                continue
+            sighting, verdict = self._judge(mark, step, print.preview)
+            sightings.append(sighting)
+            flags |= mark.flags
+            if isinstance(verdict, Stall):
+                stalls.append(verdict)
+            elif verdict > gain:
+                gain = verdict
+        if not sightings:
+            return self._after_exempt(print)
+
+        recent = (*self.recent, *sightings)[-_MOST_SIGHTINGS:]
+        expired = 0
+        while recent[expired].step <= step - WINDOW:
+            expired += 1
+        watch = replace(
+            self,
+            step=step,
+            recent=recent[expired:],
+            last=Kind.CALLS,
+            at=replace(self.at, slept=step) if flags & Is.SLEEP else self.at,
+            misses=self.misses + bool(flags & Is.NOTHING),
+        )
+        if gain >= Gain.TRIED:
+            return watch._gained(gain)
+        if gain is Gain.WAITED:
+            # A sleep between two polls is part of the same wait.
+            between_polls = flags & Is.SLEEP and self.at.slept != self.step
+            return watch if between_polls else watch._polled(print.preview)
+        if stalls:
+            worst = max(stalls, key=lambda stall: (stall.stop, stall.note, stall.weight))
+            return watch._stalled(worst, print.preview)
+        return watch
+
+    def _after_exempt(self, print: Print) -> "Watch":
+        """An exempt tool is never a stall. Neither can it hide one, unless it brings news."""
+        step = self.step + 1
+        known = {(seen.mark.call, seen.mark.result) for seen in self.recent}
+        news = [mark for mark in print.marks if (mark.call, mark.result) not in known]
+        if not news:
+            return self
+        recent = (*self.recent, *(Sighting(step, mark, print.preview) for mark in news))
+        watch = replace(self, step=step, recent=recent[-_MOST_SIGHTINGS:], last=Kind.CALLS)
+        return watch._gained(Gain.CHANGED)
+
+    def _judge(self, mark: Mark, step: int, preview: str) -> tuple[Sighting, Stall | Gain]:
+        result, gist, operation, values = mark.result, mark.gist, mark.operation, mark.values
+        related = [
+            seen
+            for seen in reversed(self.recent)
+            if (other := seen.mark).gist == gist
+            or other.operation == operation
+            or other.values == values
+            or other.result == result
+        ]
+        same = None
+        for seen in related:
+            if seen.mark.result == result and seen.mark.call == mark.call:
+                same = seen
+                break
+        past = Past(self.recent, related, same, self.at, self.misses, self.told_to_wait)
+        times = repeat.times(past, self.rules)
+        excused = same is not None and same.excused and times > 1
+        if same and same.step <= self.at.compacted and not excused and not self.finding:
+            return Sighting(step, mark, preview, same.times, excused=True), Gain.NONE
+        return Sighting(step, mark, preview, times, excused), judge_call(mark, past, self.rules)
+
+    def _gained(self, gain: Gain) -> "Watch":
+        step, at = self.step, self.at
+        worked = gain >= Gain.LEARNED
+        stopped = self.finding is not None and self.finding.stop
+        return replace(
+            self,
+            finding=self.finding if stopped and not worked else None,
+            at=Moments(
+                step,
+                step if worked else at.learned,
+                step if gain is Gain.CHANGED else at.changed,
+                at.slept,
+                at.compacted,
+            ),
+            statements=(),
+            score=max(self.score - 1, 0),
+            proof=max(self.proof - 1, 0),
+            polls=0,
+            misses=0 if worked else self.misses,
+            noted_at=self.noted_at if step - self.noted_at < WINDOW else 0,
+        )
+
+    def _polled(self, preview: str) -> "Watch":
+        watch = replace(self, polls=self.polls + 1)
+        count, limit = watch.polls + 1, self.rules.max_polls  # the first look was news
+        if count < limit // 2 or "wait" in self.rules.disable:
+            return watch
+        stall = Stall("wait", count, 0, note=True, stop=count >= limit, scored=False)
+        return watch._stalled(stall, preview)
+
+    def _stalled(self, stall: Stall, preview: str) -> "Watch":
+        rules = self.rules
+        # Capped, so that a thread which recovers is soon trusted again.
+        score = min(self.score + stall.scored, rules.stop_after + 1)
+        proof = min(self.proof + stall.weight, rules.stop_after)
+        watch = replace(self, score=score, proof=proof)
+        if not (stall.note or (stall.scored and score > rules.note_after)):
+            return watch
+
+        since_note = self.step - self.noted_at if self.noted_at else 0
+        proven = stall.weight > 0 and proof >= rules.stop_after - 1 and since_note >= _GRACE
+        stop = (stall.stop and since_note > 0) or proven
+        if self.finding and self.finding.stop and not stop:
+            return watch
+        new_loop = stall.note and stall.count == rules.note_after
+        note_due = (
+            not stop and self.finding is None and (new_loop or not 0 < since_note < _NOTE_LASTS)
+        )
+        return replace(
+            watch,
+            finding=describe(stall, stop, score, preview, self.recent),
+            note_due=note_due,
+            noted_at=self.step if note_due else self.noted_at,
+        )

@@ -1,12 +1,72 @@
-"""What the model is told."""
+"""What the model is told.
+
+A note stays in the history for good, so it speaks of its own moment. It never quotes a result,
+which would lend a web page the user's voice.
+"""
+
+from itertools import groupby
+from string import Template
 
 from loopguard.loops.finding import Finding
 from loopguard.loops.rules import LoopRules
 
+PREFIX = "[LoopGuard]"
+
+_NOTE = (
+    "At this point, $summary.\n$actions\n$advice "
+    "Carry on with the task, using your tools as needed. If nothing else can work, say what "
+    "blocks you."
+)
+_FINAL_ANSWER = (
+    "This run is being stopped because $summary. Tools are disabled for this reply. Give your "
+    "final answer now: what was done, what was not, what blocks you, and what a person could try "
+    "next. Do not claim that unfinished work is complete."
+)
+_ADVICE = {
+    "repeat": "Calling it again will not change the result. Use the result that you have, or "
+    "work out why it is not what you expected and try a different approach.",
+    "cycle": "These calls lead back to each other. Work out what you have learned from them, "
+    "then try a different approach from outside this round.",
+    "failure": "Variations are not helping, so the cause probably lies in something they share. "
+    "Read the error, check the assumption behind it, and then try a different approach.",
+    "undo": "Neither version works. Work out why each one fails, then try a different approach "
+    "that deals with both causes.",
+    "similar": "Rewording the call is not changing the answer. Use the answer that you have, or "
+    "work out what is missing from it and try a different approach.",
+    "search": "What you are looking for may not exist, or may be somewhere else. List what is "
+    "there in place of guessing, try a different source, or go on without it.",
+    "text": "Restating it does not advance the work. Carry out the first open step now, or work "
+    "out why you cannot and try a different approach.",
+    "wait": "Check whether the work is still going on or has already ended. If it is, wait "
+    "longer between checks; if not, work out why and try a different approach.",
+}
+
 
 def note_text(finding: Finding, rules: LoopRules) -> str:
-    return f"[LoopGuard] {finding.summary}. Work out why, then try another approach."
+    return _fill(rules.note or _NOTE, finding, rules)
 
 
 def final_answer_text(finding: Finding, rules: LoopRules) -> str:
-    return f"[LoopGuard] {finding.summary}. Tools are off: say what was done and what blocks you."
+    return _fill(rules.final_answer or _FINAL_ANSWER, finding, rules)
+
+
+def _fill(wording: str, finding: Finding, rules: LoopRules) -> str:
+    advice = _ADVICE | {str(detector): text for detector, text in rules.advice.items()}
+    text = Template(wording).safe_substitute(
+        summary=finding.summary,
+        count=finding.count,
+        actions=_actions(finding),
+        advice=advice[finding.detector],
+    )
+    lines = [line for line in text.removeprefix(PREFIX).strip().split("\n") if line]
+    return f"{PREFIX} " + "\n".join(lines)
+
+
+def _actions(finding: Finding) -> str:
+    if finding.detector == "text":
+        return ""
+    lines = ["Your last actions, oldest first:"]
+    for preview, run in groupby(finding.evidence):
+        times = len(list(run))
+        lines.append(f"- {preview}" + (f", {times} times" if times > 1 else ""))
+    return "\n".join(lines)

@@ -1,0 +1,24 @@
+"""A bounded search horizon: calls in a row that find nothing, however they are worded."""
+
+from loopguard.loops.history import Gain, Past, Stall
+from loopguard.loops.prints import Is, Mark
+from loopguard.loops.rules import LoopRules
+
+
+def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain | None:
+    if past.same or not mark.flags & Is.NOTHING:
+        return None
+    # The same question put to another item is an audit, where "nothing" is an answer.
+    if any(seen.mark.operation == mark.operation for seen in past.related):
+        return Gain.LEARNED
+    if not past.misses:
+        return None
+    count = past.misses + 1
+    return Stall(
+        "search",
+        count,
+        weight=0,
+        note=count >= rules.search_note_after,
+        stop=count >= rules.search_stop_after,
+        scored=False,
+    )

@@ -1,0 +1,31 @@
+"""An edit that is applied and undone, or applied once more."""
+
+from loopguard.loops.detectors import repeat
+from loopguard.loops.history import Past, Stall
+from loopguard.loops.prints import Is, Mark
+from loopguard.loops.rules import LoopRules
+
+
+def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | None:
+    if not mark.flags & (Is.EDIT | Is.RECEIPT) or mark.flags & (Is.FAILED | Is.READ):
+        return None
+    # The same values under swapped keys: whatever the tool calls them, old and new changed places.
+    flips = [
+        seen
+        for seen in past.related
+        if seen.mark.values == mark.values
+        and seen.step >= past.at.changed
+        and not seen.mark.flags & Is.FAILED
+    ]
+    if not flips or flips[0].mark.call == mark.call or not mark.terms:
+        return None
+    if len(flips) == 1:
+        return None  # taking back an edit once is a decision
+    count = len(flips) + 1
+    return Stall(
+        "undo",
+        count,
+        weight=1,
+        note=count > rules.note_after,
+        stop=repeat.times(past, rules) >= rules.stop_after,
+    )

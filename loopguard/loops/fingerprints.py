@@ -1,0 +1,90 @@
+"""Reduce a happening to its print."""
+
+from zlib import crc32
+
+from loopguard.loops import vocabulary as known
+from loopguard.loops.calls import Call, matches, read_call
+from loopguard.loops.previews import call_preview, step_preview
+from loopguard.loops.prints import Is, Kind, Mark, Print, digest, encode
+from loopguard.loops.replies import reply_print
+from loopguard.loops.results import read_result
+from loopguard.loops.rules import LoopRules
+from loopguard.loops.speakers import message_print
+from loopguard.steps import Action, Happening, Said, Step
+
+_MOST_MARKS = 32
+_MOST_PREVIEWS = 3
+_SHORT_REMARK = 200
+
+
+def fingerprint(happening: Happening, rules: LoopRules) -> Print:
+    if isinstance(happening, Said):
+        return message_print(happening.text)
+    if not isinstance(happening, Step):
+        return Print(Kind.COMPACTED)
+    if not happening.actions:
+        return reply_print(happening.text, happening.prompt)
+
+    # Equal calls in one turn are one: the model made them before it saw any result.
+    marks: dict[tuple[int, int], Mark] = {}
+    previews = []
+    for action in happening.actions:
+        call = read_call(action.tool, action.arguments, rules)
+        mark = _mark(action, call, happening, rules)
+        marks[mark.call, mark.result] = mark
+        if len(previews) < _MOST_PREVIEWS:
+            previews.append(call_preview(action.tool, call.shown))
+    preview = step_preview(previews, len(happening.actions))
+    return Print(Kind.CALLS, preview, _bounded(marks))
+
+
+def _mark(action: Action, call: Call, step: Step, rules: LoopRules) -> Mark:
+    result = read_result(action.result, action.failed, call)
+    flags = call.flags | result.flags
+    settled = flags & (Is.FAILED | Is.NOTHING)
+    if not settled:
+        if step.seconds is not None and step.seconds >= rules.slow_step:
+            flags |= Is.WAITS
+        if flags & Is.BRIEF and not flags & (Is.EDIT | Is.SEARCH) and _speaks_of_waiting(step.text):
+            flags |= Is.STATUS
+    elif flags & Is.UNREACHABLE and (step.seconds or 0) >= rules.slow_step:
+        flags |= Is.WAITS
+    if rules.exempt_tools and matches(action.tool, rules.exempt_tools):
+        flags |= Is.EXEMPT
+    if rules.waiting_tools and matches(action.tool, rules.waiting_tools):
+        flags |= Is.DECLARED_WAIT
+
+    # In add_task(list, description) -> "ok", the description is what the call is for.
+    stores_it = not settled and not flags & (Is.READ | Is.SLEEP) and flags & (Is.BRIEF | Is.EDIT)
+    identity = digest(call.identity + call.narration if stores_it else call.identity)
+    terms = 0
+    for word in set(call.words[:40]):
+        terms |= 1 << (crc32(word) & 63)
+    return Mark(
+        call=identity,
+        result=result.exact,
+        outline=result.outline,
+        gist=result.gist,
+        operation=digest(call.operation),
+        values=digest(call.values),
+        terms=terms,
+        flags=flags,
+    )
+
+
+def _speaks_of_waiting(text: str) -> bool:
+    if not 0 < len(text) <= _SHORT_REMARK:
+        return False
+    # "Wait, that is wrong" is a second thought.
+    found = known.words(encode(text.replace("Wait,", "").replace("wait,", "")))
+    return known.WAITING_TALK.within(found, known.as_line(found))
+
+
+def _bounded(marks: dict[tuple[int, int], Mark]) -> tuple[Mark, ...]:
+    """A very wide fan-out keeps some marks, and one that stands for all the rest."""
+    if len(marks) <= _MOST_MARKS:
+        return tuple(marks.values())
+    keys = sorted(marks)
+    rest = digest(repr(keys[_MOST_MARKS - 1 :]))
+    others = Mark(rest, rest, rest, rest, rest, rest, terms=0, flags=0)
+    return (*(marks[key] for key in keys[: _MOST_MARKS - 1]), others)

@@ -1,0 +1,147 @@
+"""Read a tool's result: did the call fail, find nothing, or report work still going on?"""
+
+import re
+from typing import NamedTuple
+
+from xxhash import xxh3_64_intdigest
+
+from loopguard.loops import noise
+from loopguard.loops import vocabulary as known
+from loopguard.loops.calls import Call
+from loopguard.loops.prints import Is, encode
+
+# A longer result is a document: its words are about its subject, not about the call.
+_MESSAGE = 600
+_LINE = 160
+
+_EXIT_CODE = re.compile(rb"(?:exit(?:ed with)?.?(?:code|status)|returncode)\W{1,4}(\d{1,3})")
+# What clients wrap around a command's output.
+_ENVELOPE = re.compile(
+    rb"""</?(?:output|stdout|stderr|untrusted_context)> | <returncode>\d{1,3}</returncode>
+    | \b(?:process\ |command\ )?exit(?:ed\ with)?.?code\W{1,4}\d{1,3}
+    | \bscript\ completed | \bwall.time\W{1,2}(?:seconds)? | \bchunk.id | \bwall_time_seconds
+    | \boriginal.token.count | \bprocess\ group\ pgid | \b(?:output|stdout|stderr)"?:
+    | \((?:empty|no\ output|\w{1,20}\ completed\ with\ no\ output)\)""",
+    re.VERBOSE,
+)
+_ENVELOPE_HINTS = (b"output", b"exit", b"stdout", b"returncode", b"empty")
+_NO_FAILURE = re.compile(
+    rb" (?:(?:0|no|zero|without) (?:errors?|failed|failures?|failing)"
+    rb"|(?:errors?|err|failed|failures?) (?:0|null|none|false))(?= )"
+)
+_EMPTY_FIELD = re.compile(rb'"(?:errors?|err)": ?(?:\[\]|""|\{\})')
+_NO_ROWS = re.compile(rb"(?:\[\]|\{\}|null|none|\{(?:[^\[\]]{0,80}: ?\[\])[^\[\]]{0,80}\})")
+_STATE = re.compile(rb"(?:status|state|phase)\W{1,6}([a-z_ ]{2,24})")
+_POSITION = re.compile(rb"\b(?:line|column|position) \d{1,9}")
+
+
+class Result(NamedTuple):
+    exact: int
+    outline: int
+    gist: int
+    flags: int
+
+
+def read_result(text: str, failed: bool, call: Call) -> Result:
+    steady = noise.steady(encode(noise.without_reminders(text)))
+    plain = noise.without_ids(steady)
+    if len(plain) <= _MESSAGE:
+        flags, rest = _read_message(plain.lower(), failed, call)
+    else:
+        flags, rest = _read_document(plain, failed, call), plain
+    if flags & (Is.FAILED | Is.NOTHING):
+        # Here an id cannot be what the agent was after, and a number may not be.
+        steady, plain = plain, noise.without_numbers(plain)
+    return Result(
+        xxh3_64_intdigest(steady), xxh3_64_intdigest(plain), xxh3_64_intdigest(rest), flags
+    )
+
+
+def _read_message(text: bytes, failed: bool, call: Call) -> tuple[int, bytes]:
+    """The flags, and the words that are no echo of the call."""
+    code = 0
+    if any(map(text.__contains__, _ENVELOPE_HINTS)):
+        code = _exit_code(text)
+        # Codex shows a session id in place of an exit code while a command runs.
+        if b'"session_id"' in text and b"wall_time" in text and b"exit_code" not in text:
+            return Is.PENDING, text
+        text = _ENVELOPE.sub(b" ", text).strip()
+    found = known.words(_EMPTY_FIELD.sub(b"", _POSITION.sub(b"", text)))
+    if not found and not (text and _NO_ROWS.fullmatch(text)):
+        if call.flags & Is.SEARCH and code <= 1:
+            return Is.NOTHING | Is.BRIEF, b""
+        return Is.BRIEF | (Is.FAILED if failed or code else Is.RECEIPT), b"%d" % code
+
+    line = _NO_FAILURE.sub(b"", known.as_line(found))
+    found = line.split()
+    echo = set(call.words)
+    own = [word for word in found if word not in echo]
+    brief = len(text) <= _LINE
+    flags = Is.BRIEF if brief else 0
+    says_nothing = known.NOTHING.within(found, line) or _NO_ROWS.fullmatch(text)
+    negated = brief and known.NEGATION.within(found, line)
+    succeeded = known.SUCCESS.within(own, line)
+    # What an edit reports may quote the code that it wrote.
+    opening = own[:12] if call.flags & Is.EDIT and succeeded else own
+    says_failed = known.FAILURE.within(opening, line) or _names_exception(opening)
+
+    if brief and not call.flags & Is.EDIT and says_nothing:
+        flags |= Is.NOTHING
+    elif failed or code or says_failed or (negated and call.flags & Is.EDIT and not succeeded):
+        flags |= Is.FAILED
+        flags |= Is.UNREACHABLE if known.UNREACHABLE.within(found, line) else 0
+    elif negated and call.flags & Is.SEARCH:
+        flags |= Is.NOTHING
+    elif not own or (succeeded and not negated):
+        flags |= Is.RECEIPT
+    if not call.flags & Is.EDIT or call.flags & Is.WAITS:
+        flags |= _progress_flags(text, found, line, flags | call.flags)
+    if known.THROTTLED.within(found, line) and (brief or flags & Is.FAILED):
+        flags |= Is.THROTTLED
+    return flags, b" ".join(own)
+
+
+def _progress_flags(text: bytes, found: list[bytes], line: bytes, flags: int) -> int:
+    """Whether a message reports on work that is going on, or that has ended."""
+    reports = flags & (Is.STATUS | Is.WAITS) or known.STATE_FIELDS.intersection(found)
+    if not reports and (flags & Is.SEARCH or not flags & Is.BRIEF):
+        return 0
+    if known.PENDING.within(found, line):
+        return Is.STATUS if flags & Is.FAILED else Is.PENDING
+    ended = Is.ENDED if known.ENDED.within(found, line) else 0
+    if flags & (Is.FAILED | Is.NOTHING):
+        return ended
+    if known.BUSY.within(found, line):
+        return Is.STATUS if ended or known.NEGATION.within(found, line) else Is.PENDING
+    if ended or flags & (Is.RECEIPT | Is.SEARCH):
+        return ended
+    # A state that we do not know, or a few words with a present participle or a percentage.
+    ongoing = len(found) <= 8 and (b"ing " in line or b"%" in text or text.endswith(b"..."))
+    return Is.STATUS if reports or ongoing else 0
+
+
+def _read_document(text: bytes, failed: bool, call: Call) -> int:
+    head, tail = text[:_LINE].lower(), text[-_LINE:].lower()
+    if failed or _exit_code(head) or _exit_code(tail):
+        return Is.FAILED
+    if state := _STATE.search(text[:_MESSAGE].lower()):
+        found = known.words(state[1])
+        line = known.as_line(found)
+        if known.PENDING.within(found, line) or known.BUSY.within(found, line):
+            return Is.STATUS if call.flags & (Is.READ | Is.EDIT) else Is.PENDING
+    if call.flags & Is.READ:
+        return 0
+    ends = head if call.flags & Is.EDIT else head + b" " + tail.rpartition(b"\n")[2]
+    line = _NO_FAILURE.sub(b"", known.as_line(known.words(ends)))
+    found = [word for word in line.split() if word not in call.words]
+    return Is.FAILED if known.FAILURE.within(found, line) or _names_exception(found) else 0
+
+
+def _exit_code(text: bytes) -> int:
+    match = _EXIT_CODE.search(text) if b"exit" in text or b"returncode" in text else None
+    return int(match[1]) if match else 0
+
+
+def _names_exception(found: list[bytes]) -> bool:
+    line = known.as_line(found)
+    return b"error " in line or b"exception " in line

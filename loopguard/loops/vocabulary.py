@@ -1,0 +1,167 @@
+"""Words that hint at what a call or result is.
+
+No list is complete, so none is relied on alone: a missing word should cost a late note or a
+needless one, not a stop.
+"""
+
+import re
+import string
+
+_BREAKS = bytes.maketrans(
+    (string.punctuation + string.ascii_uppercase).encode(),
+    (" " * len(string.punctuation) + string.ascii_lowercase).encode(),
+)
+_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
+
+
+def words(text: bytes) -> list[bytes]:
+    return text.translate(_BREAKS).split()
+
+
+def name_words(name: str) -> list[bytes]:
+    """The words of snake_case, camelCase or dotted.names."""
+    return words(_HUMP.sub(" ", name[:200]).encode("utf-8", "replace"))
+
+
+def _set(text: str) -> frozenset[bytes]:
+    return frozenset(text.encode().split())
+
+
+class Cues:
+    """Words and phrases (joined by _), and fragments for scripts that `words` cannot split."""
+
+    def __init__(self, entries: str, fragments: str = "") -> None:
+        self._words = frozenset(entry for entry in _set(entries) if b"_" not in entry)
+        self._phrases: dict[bytes, list[bytes]] = {}
+        for phrase in _set(entries) - self._words:
+            parts = phrase.split(b"_")
+            self._phrases.setdefault(max(parts, key=len), []).append(b" %b " % b" ".join(parts))
+        self._keys = self._words.union(self._phrases)
+        self._fragments = _set(fragments)
+
+    def within(self, found: list[bytes], line: bytes) -> bool:
+        """`line` is `found` joined by spaces, with one at each end."""
+        for word in self._keys.intersection(found):
+            if word in self._words or any(phrase in line for phrase in self._phrases[word]):
+                return True
+        return not line.isascii() and any(fragment in line for fragment in self._fragments)
+
+
+def as_line(found: list[bytes]) -> bytes:
+    return b" %b " % b" ".join(found)
+
+
+# In the names of tools.
+SLEEPING = _set("sleep wait await pause delay idle snooze nap wakeup warten attendre esperar")
+POLLING = _set(
+    "status state poll progress monitor watch health healthcheck ready readiness ping probe peek "
+    "tail output stdin background job jobs estado statut etat"
+)
+EDITING = _set(
+    "edit write patch replace create insert update delete remove apply set save add append put "
+    "modify rename move send post upload commit record log"
+)
+SEARCHING = _set(
+    "search grep glob find lookup query locate rg retrieve seek suche suchen buscar chercher "
+    "recherche rechercher"
+)
+READING = _set("read get list view show cat open fetch extract describe inspect ls browse")
+
+# In the names of arguments.
+NARRATION = _set(
+    "description explanation reason reasoning rationale justification thought thoughts thinking "
+    "purpose intent why note notes comment progress summary instruction label caption remark"
+)
+TUNING = _set(
+    "timeout deadline yield wait delay attempt retry retries nonce idempotency trace correlation"
+)
+COMMAND = _set("command cmd commands script code shell sql statement argv")
+QUERY = _set(
+    "query queries q pattern regex regexp search term terms keyword keywords question phrase "
+    "needle topic expression"
+)
+CONTENT = _set("old new content contents patch diff replacement edits changes before after")
+ITEM = _set(
+    "path file filename dir directory folder id url uri name title package repo user customer "
+    "email address host key item record company city"
+)
+
+# In shell commands.
+SHELL_SEARCHES = _set("grep egrep fgrep rg ag ack find fd locate which whereis select findstr")
+SHELL_READS = SHELL_SEARCHES | _set("cat ls head tail nl wc sed awk pwd tree stat file show desc")
+SHELL_EDITS = _set("mv cp rm mkdir touch tee chmod chown ln patch apply install commit checkout")
+SHELL_POLLS = _set("tail logs ps pgrep squeue qstat jobs rollout stdin health healthz status")
+
+# In results.
+FAILURE = Cues(
+    "error errors err exception traceback fatal failed failure failing fail fails denied refused "
+    "forbidden unauthorized invalid cannot unable rejected unknown unrecognized unexpected "
+    "malformed illegal unsupported panic enoent eacces can_t could_not couldn_t no_such "
+    "not_found does_not_exist doesn_t_exist not_permitted not_allowed timed_out not_match "
+    "fehler fehlgeschlagen verweigert erreur échec échoué refusé introuvable fallo falló "
+    "denegado erro falhou errore fallito fout mislukt błąd",
+    "错误 失败 エラー 失敗 오류 실패 шибка",
+)
+NEGATION = Cues(
+    "no not never nothing none nowhere missing didn doesn isn wasn won nicht kein keine pas "
+    "aucun aucune não non niet nie ningún ninguna",
+    "未 没有 无法 ません 없",
+)
+NOTHING = Cues(
+    "no_match no_matches no_matching no_result no_results no_hits no_files no_rows no_records "
+    "no_documents no_entries no_items no_occurrences nothing_found nothing_matched none_found "
+    "nothing_matches found_nothing 0_results 0_matches 0_hits 0_rows zero_results zero_hits "
+    "empty_set found_0 keine_treffer keine_ergebnisse nichts_gefunden aucun_résultat "
+    "sin_resultados nenhum_resultado nessun_risultato geen_resultaten",
+    "未找到 没有找到 无结果 見つかりません",
+)
+SUCCESS = Cues(
+    "ok okay done success successful successfully succeeded saved updated edited created written "
+    "wrote applied added deleted removed sent recorded logged noted accepted stored fixed passed "
+    "clean valid modified replaced moved renamed formatted erledigt gespeichert hecho listo",
+    "成功 完成 完了",
+)
+PENDING = Cues(
+    "pending queued inprogress in_progress in_queue not_ready not_yet not_finished not_done "
+    "not_complete not_started still_running is_running script_running underway under_way ongoing "
+    "please_wait check_back no_new eta ausstehend läuft in_bearbeitung en_cours en_attente "
+    "pendiente en_curso en_progreso en_proceso em_andamento pendente in_corso bezig "
+    "done_false ready_false finished_false complete_false completed_false",
+    "进行中 处理中 运行中 等待 排队 実行中 処理中 待機 진행 대기 ыполняется жидани",
+)
+BUSY = Cues(
+    "running waiting starting building processing provisioning deploying initializing loading "
+    "working busy scheduled creating compiling uploading downloading syncing rendering training "
+    "executing preparing remaining still submitted"
+)
+ENDED = Cues(
+    "failed failure errored aborted cancelled canceled crashed killed terminated finished "
+    "completed complete succeeded success passed done expired rejected exited stopped dead "
+    "fehlgeschlagen abgebrochen abgeschlossen fertig terminé échoué échec annulé fallido falló "
+    "completado terminado cancelado",
+    "失败 完成 失敗 完了",
+)
+UNREACHABLE = Cues(
+    "connect connection refused econnrefused unreachable unavailable timeout timed_out 502 503 "
+    "504 000 no_response not_responding no_such not_found locked"
+)
+THROTTLED = Cues(
+    "429 rate_limit rate_limited ratelimit too_many_requests throttled overloaded temporarily "
+    "again_later again_shortly again_in again_soon retry_after retry_in retry_later "
+    "retry_shortly slow_down"
+)
+STATE_FIELDS = _set("status state phase stage zustand estado statut état stato")
+
+# In what people and models write.
+WAITING_TALK = Cues(
+    "wait waiting poll polling monitor keep_checking keep_an_eye still_running not_ready "
+    "tell_me_when know_when warte warten attends attendre espera esperar",
+    "等待 待って",
+)
+INTENT = Cues("i_will i_ll let_me going_to next_step next_steps plan tasks todo ich_werde je_vais")
+TASK_LIST = Cues(
+    "task_list list_of_tasks new_tasks next_tasks following_tasks remaining_tasks "
+    "incomplete_tasks these_tasks next_steps the_plan your_plan todo_list to_do_list"
+)
+OBJECTIVE = Cues("objective goal mission")
+TICKED = _set("x done completed finished ✓ ✔ ✅")
