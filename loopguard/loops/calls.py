@@ -24,7 +24,12 @@ _ONLY_SLEEP = re.compile(r"(?:Start-)?sleep#\w?\W{0,3}(?:echo [^;&|]{0,80})?")
 _BLOCKS = re.compile(r"\b(?:wait|watch)\b")
 _SCRIPT_TUNING = re.compile(r"(?:timeout|yield_time_ms|max_output_tokens)\W{1,4}\d{1,9}")
 _WRITES = re.compile(r"sed -i|perl -p?i|(?<![-=2&])> ?(?!/dev/null)[\w./~\"']|\.write")
-_PROGRAM = re.compile(r"(?:cd [^;&]{1,200}(?:&&|;) ?)?(?:git )?(\w{1,20})")
+_PROGRAM = re.compile(
+    r"(?:.{0,60}exec_command\W{1,4}cmd\W{1,5})?"  # Codex wraps its commands in JavaScript
+    r"(?:cd [^;&]{1,200}(?:&&|;) ?)?(?:git )?(\w{1,20})"
+)
+_SQL = re.compile(r"^\w+ (?:into|from|table) | set |[{(]")
+_NAME = re.compile(r"[^\s<>(){}]+")
 _ITEM_SIGN = re.compile(r"[/@\d]|\w\.\w")
 
 
@@ -45,7 +50,7 @@ class Call(NamedTuple):
     values: str
     words: list[bytes]
     flags: int
-    shown: list[tuple[str, str]]  # the arguments, most telling first
+    shown: list[tuple[str, str]]  # the arguments that count, as they were sent
 
 
 def matches(name: str, patterns: tuple[str, ...]) -> bool:
@@ -56,8 +61,9 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
     flags = _tool_flags(tool[:200])
     kept: list[tuple[str, str]] = []
     narration: list[tuple[str, str]] = []
+    shown: list[tuple[str, str]] = []
     operation = [tool]
-    has_subject = False
+    has_command = has_query = False
     for key, value in _fields(arguments):
         role = _role(key[:200])
         if rules.ignore_arguments and (
@@ -69,6 +75,7 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
         if role is Role.NARRATION:
             narration.append((key, value))
             continue
+        shown.append((key, value))
         if role is Role.CONTENT:
             flags |= Is.EDIT
         elif "\n" not in value and len(value) < _READ_LIMIT and not flags & Is.EDIT:
@@ -77,10 +84,11 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
         if role is Role.COMMAND:
             value, flags = _read_command(value, flags)
         elif role is Role.QUERY:
-            flags |= Is.SEARCH | Is.READ
+            flags |= Is.EDIT if _changes_a_database(value) else Is.SEARCH | Is.READ
         elif flags & Is.SLEEP and role is Role.ITEM:
             flags &= ~Is.SLEEP  # it waits for something, and reports on it
-        has_subject |= role is Role.COMMAND or role is Role.QUERY
+        has_command |= role is Role.COMMAND
+        has_query |= role is Role.QUERY
         kept.append((key, value))
         operation.append(_without_item(value, role, flags))
     if flags & Is.EDIT:
@@ -88,14 +96,17 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
     if not kept and not flags & Is.SLEEP:
         kept, narration = narration, []
     values = [value for _, value in kept]
+    if has_command:
+        # Beside a command, a number is a setting of some kind, and no item.
+        operation += filter(str.isdigit, values)
     return Call(
         identity="\0".join([tool, *map("\0".join, kept)]),
-        narration="" if has_subject else "\0".join(map("\0".join, narration)),
+        narration="" if has_command or has_query else "\0".join(map("\0".join, narration)),
         operation="\0".join(operation),
         values="\0".join([tool, *sorted(values)]),
         words=known.words(encode(" ".join([value[:_READ_LIMIT] for value in values[:8]]))),
         flags=flags,
-        shown=kept,
+        shown=shown or kept,
     )
 
 
@@ -168,13 +179,14 @@ def _read_command(command: str, flags: int) -> tuple[str, int]:
     if head in ("view", "read"):  # an editor's subcommand
         return command, flags & ~Is.EDIT | Is.READ
     head, sleeps = _SLEEP.subn("sleep#", head)
-    head = _SCRIPT_TUNING.sub("#", head)
+    if "tools." in head:
+        head = _SCRIPT_TUNING.sub("#", head)
     found = known.words(encode(head))
     program = _PROGRAM.match(head)
     if sleeps and _ONLY_SLEEP.fullmatch(head):
         return "sleep", flags | Is.WAITS | Is.SLEEP
     writes = (">" in head or "i " in head or ".write" in head) and _WRITES.search(head)
-    if writes or known.SHELL_EDITS.intersection(found):
+    if writes or known.SHELL_EDITS.intersection(found) or _changes_a_database(head):
         flags |= Is.EDIT
     elif program and encode(program[1].lower()) in known.SHELL_READS:
         flags |= Is.READ
@@ -188,6 +200,14 @@ def _read_command(command: str, flags: int) -> tuple[str, int]:
     return command if flags & Is.EDIT and "\n" in head else head + command[_READ_LIMIT:], flags
 
 
+def _changes_a_database(statement: str) -> bool:
+    # In lower case, "create a table" is more likely a search.
+    verb = statement[:12].partition(" ")[0]
+    return encode(verb.lower()) in known.SQL_EDITS and bool(
+        verb.isupper() or _SQL.search(statement[:200])
+    )
+
+
 def _without_item(value: str, role: Role, flags: int) -> str:
     """What stays the same when one operation is applied to many items."""
     if role is Role.ITEM:
@@ -195,6 +215,16 @@ def _without_item(value: str, role: Role, flags: int) -> str:
     if role is Role.CONTENT or len(value) > _LONGEST_OPERATION:
         return value
     parts = value.split()
-    if role is Role.OTHER and len(parts) == 1 and not flags & Is.EDIT:
+    if role is Role.OTHER and not flags & Is.EDIT and _NAME.fullmatch(value):
         return ""
-    return " ".join(["#" if not p.isalpha() and _ITEM_SIGN.search(p) else p for p in parts])
+    if role is Role.COMMAND and len(parts) > 2:
+        if parts[0] == "cd":
+            parts[1] = "#"
+        elif parts[0] in ("grep", "rg") and parts[-1].isalpha() and parts[-2][0] != "-":
+            parts[-1] = "#"  # where it looks, not what for
+    return " ".join(
+        [
+            "#" if not p.isalpha() and _ITEM_SIGN.search(p) and _NAME.fullmatch(p) else p
+            for p in parts
+        ]
+    )

@@ -15,6 +15,7 @@ from loopguard.steps import Action, Happening, Said, Step
 _MOST_MARKS = 32
 _MOST_PREVIEWS = 3
 _SHORT_REMARK = 200
+_BULKY = 200
 
 
 def fingerprint(happening: Happening, rules: LoopRules) -> Print:
@@ -42,13 +43,12 @@ def _mark(action: Action, call: Call, step: Step, rules: LoopRules) -> Mark:
     result = read_result(action.result, action.failed, call)
     flags = call.flags | result.flags
     settled = flags & (Is.FAILED | Is.NOTHING)
-    if not settled:
-        if step.seconds is not None and step.seconds >= rules.slow_step:
-            flags |= Is.WAITS
-        if flags & Is.BRIEF and not flags & (Is.EDIT | Is.SEARCH) and _speaks_of_waiting(step.text):
-            flags |= Is.STATUS
-    elif flags & Is.UNREACHABLE and (step.seconds or 0) >= rules.slow_step:
-        flags |= Is.WAITS
+    if step.seconds is not None and step.seconds >= rules.slow_step:
+        flags |= Is.SLOW
+    if flags & Is.BRIEF and _speaks_of_waiting(step.text):
+        flags |= Is.STATUS
+    if len(call.identity) >= _BULKY:
+        flags |= Is.BULKY
     if rules.exempt_tools and matches(action.tool, rules.exempt_tools):
         flags |= Is.EXEMPT
     if rules.waiting_tools and matches(action.tool, rules.waiting_tools):

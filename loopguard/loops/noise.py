@@ -8,8 +8,10 @@ import string
 
 from xxhash import xxh3_64_hexdigest
 
+from loopguard.loops.vocabulary import words
+
 _REMINDER_START, _REMINDER_END = "<system-reminder>", "</system-reminder>"
-_EDGE = 8192
+_EDGE = 32_768
 
 _CLASSES = bytes(
     ord("0" if chr(byte) in string.digits else "a" if chr(byte) in string.ascii_letters else " ")
@@ -28,21 +30,29 @@ _MEASURE = re.compile(
 )
 _UUID = re.compile(rb"-[0-9a-fA-F]{4}-[0-9a-fA-F]{4}-[0-9a-fA-F]{4}-[0-9a-fA-F]{12}")
 # A label that says its value describes this one exchange, and not what was asked for.
-_LABELLED = re.compile(
-    rb"""\b(?:
-        (?:x-)?(?:request|req|trace|span|correlation|message|msg|chunk|call|invocation|response
+_LABEL = re.compile(
+    rb"""(?<![a-z])(?:
+        (?:request|req|trace|span|correlation|message|msg|chunk|call|invocation|response
           |execution|process|thread|transaction)[-_\ ]?id
-      | p[gp]?id | nonce | etag | timestamp | ts | attempt | original.token.count
-      | (?:wall.?time|elapsed|duration|latency|took|uptime|runtime)(?:[-_\ ]?(?:ms|s|sec|seconds))?
-      | [a-z]{1,12}_(?:ms|millis|secs|seconds)
-    )\b[\\"':=>\#\ ]{1,6}(?=[-\w.]{0,63}[0-9]|[a-f]{6}\b)([-\w.]{1,64})
-    | \b(?:req|msg|call|trace)[-_]([0-9a-z]{4,64})\b
-    | (?:"id|\brequest|\btrace|\bref)[\\"':=\ ]{1,6}((?=[-\w]{0,63}[0-9])[-\w]{12,64})""",
+      | p[gp]?id | nonce | etag | timestamp | ts | attempt | token.count | goroutine
+      | wall.?time | elapsed | duration | latency | took | uptime | runtime
+      | ms | millis | secs | seconds
+    )[\\"':=>\#\ ]{1,6}\Z
+    | (?<![a-z])(?:req|msg|call|trace)[-_]\Z""",
     re.VERBOSE,
 )
-_LABEL_HINTS = (b"id", b"req", b"msg", b"time", b"_ms", b"_sec", b"took", b"elaps", b"durat",
-                b"laten", b"attempt", b"ts", b"trace", b"nonce", b"etag", b"token", b"ref")  # fmt: skip
-_LABEL_EDGE = 200
+# These may label an item, unless the value is too long for anyone to have chosen it.
+_WEAK_LABEL = re.compile(rb"""(?:"id|\brequest|\btrace|\bref|\bmessage)[\\"':=\ ]{1,6}\Z""")
+_LONG_VALUE = 12
+_LABEL_ENDS = frozenset(
+    b"id pid pgid ppid requestid reqid traceid spanid correlationid messageid msgid chunkid callid "
+    b"invocationid responseid executionid processid threadid transactionid nonce etag timestamp ts "
+    b"attempt count goroutine time walltime elapsed duration latency took uptime runtime ms millis "
+    b"secs seconds req msg call trace request ref message".split()
+)
+_LABEL_EDGE = 256
+_VALUE = re.compile(rb"""[-_\\"':=>\#\ ]{1,6}+([-\w.]{1,64}(?::[0-9][\w.]{0,12}){0,3})""")
+_DIGIT = re.compile(rb"[0-9]|\A[a-f]{6}\Z")
 _HEX = re.compile(rb"[0-9a-fA-F]+")
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 _NUMBER = re.compile(rb"[0-9]+")
@@ -64,10 +74,10 @@ def steady(data: bytes) -> bytes:
         data = _abridged(data)
     if b"\x1b" in data:
         data = _COLOUR.sub(b"", data)
-    if len(data) <= 4 * _LABEL_EDGE:
+    if len(data) <= 3 * _LABEL_EDGE:
         data = _unlabelled(data)
     else:
-        # Such labels belong to envelopes, which are at the ends.
+        # In a long result such labels belong to the envelope, which is at the ends.
         data = _unlabelled(data[:_LABEL_EDGE]) + data[_LABEL_EDGE:]
         data = data[:-_LABEL_EDGE] + _unlabelled(data[-_LABEL_EDGE:])
     return _MEASURE.sub(b"#", data).strip()
@@ -95,17 +105,31 @@ def without_numbers(data: bytes) -> bytes:
 
 
 def _unlabelled(data: bytes) -> bytes:
-    lower = data.lower()
-    if not any(map(lower.__contains__, _LABEL_HINTS)):
+    # Splitting into words is far quicker than trying every label at every position.
+    labels = _LABEL_ENDS.intersection(words(data))
+    if not labels:
         return data
-    return _cut(data, [match.span(match.lastindex or 0) for match in _LABELLED.finditer(lower)])
+    lower = data.lower()
+    spans = set()
+    for label in labels:
+        end = 0
+        while (start := lower.find(label, end)) >= 0:
+            end = start + len(label)
+            value = _VALUE.match(lower, end)
+            if not value or not _DIGIT.search(value[1]):
+                continue
+            lead = lower[max(start - 14, 0) : value.start(1)]
+            if _LABEL.search(lead) or (len(value[1]) >= _LONG_VALUE and _WEAK_LABEL.search(lead)):
+                spans.add(value.span(1))
+    return _cut(data, sorted(spans))
 
 
 def _cut(data: bytes, spans: list[tuple[int, int]]) -> bytes:
     kept, position = [], 0
     for start, end in spans:
-        kept.append(data[position:start])
-        position = end
+        if start >= position:
+            kept.append(data[position:start])
+        position = max(position, end)
     return b"#".join([*kept, data[position:]])
 
 

@@ -1,13 +1,15 @@
 """Show a step in one short line that is safe to store and to print."""
 
-from loopguard.loops.secrets import mask_secrets
+from functools import lru_cache
+
+from loopguard.loops.secrets import MASK, mask_secrets
 
 _WIDTH = 80
 _VALUE_WIDTH = 32
 _MOST_ARGUMENTS = 4
 _MOST_CALLS = 3
 # Masking reads past the cut, so that it sees a secret whole.
-_MARGIN = 220
+_MARGIN = 100
 
 
 def call_preview(tool: str, arguments: list[tuple[str, str]]) -> str:
@@ -30,17 +32,20 @@ def step_preview(previews: list[str], calls: int) -> str:
 
 
 def _masked(key: str, value: str, width: int) -> str:
-    # The key goes along, since it may be all that marks the value as a secret.
-    lead = f"{key[-_VALUE_WIDTH:]}="
-    masked = mask_secrets(lead + value[: width + _MARGIN])
-    if masked == lead + value[: width + _MARGIN]:
-        return _clip(value, width)
-    named_secret = mask_secrets(f"{lead}x") != f"{lead}x"
-    return "***" if named_secret else _clip(masked.removeprefix(lead), width)
+    return (
+        MASK
+        if _names_a_secret(key[-_WIDTH:])
+        else _clip(mask_secrets(value[: width + _MARGIN]), width)
+    )
+
+
+@lru_cache(maxsize=1024)
+def _names_a_secret(key: str) -> bool:
+    return key.lower() in ("pw", "pin") or MASK in mask_secrets(f"{key}=x")
 
 
 def _clip(text: str, width: int) -> str:
     short = text if len(text) <= width else text[: width - 1] + "…"
-    if short.isprintable():
-        return short
-    return " ".join("".join(c if c.isprintable() else " " for c in short).split())
+    if not short.isprintable():
+        short = " ".join(short.split())
+    return short if short.isprintable() else "".join(c if c.isprintable() else "?" for c in short)

@@ -40,6 +40,10 @@ class Is:
     PLAN = 1 << 16  # a reply that lists or announces work
     ASKS_FOR_PLAN = 1 << 17
     ASKS_TO_WAIT = 1 << 18
+    SLOW = 1 << 19  # seen live: the agent took a while to come back with the result
+    BULKY = 1 << 20  # the arguments are long, as an edit's content is
+    TESTED = 1 << 21  # the result is a report of tests
+    ONE_WORD = 1 << 22  # the result, apart from its echo of the call
 
 
 class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -53,6 +57,18 @@ class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):
     values: int  # the arguments whatever their keys, so an edit and its undoing agree
     terms: int  # a bit per word of the arguments
     flags: int
+
+    def resembles(self, other: "Mark") -> bool:
+        shared, either = self.terms & other.terms, self.terms | other.terms
+        return shared.bit_count() >= 0.4 * either.bit_count()
+
+    def swaps_a_word_of(self, other: "Mark") -> bool:
+        """Whether two short calls differ as the items of a batch do."""
+        return (
+            self.terms.bit_count() <= 8
+            and (self.terms & ~other.terms).bit_count() <= 1
+            and (other.terms & ~self.terms).bit_count() <= 1
+        )
 
 
 class Prose(msgspec.Struct, frozen=True, array_like=True, gc=False):

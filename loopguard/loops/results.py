@@ -13,14 +13,15 @@ from loopguard.loops.prints import Is, encode
 # A longer result is a document: its words are about its subject, not about the call.
 _MESSAGE = 600
 _LINE = 160
+_OPENING = 20  # words
 
 _EXIT_CODE = re.compile(rb"(?:exit(?:ed with)?.?(?:code|status)|returncode)\W{1,4}(\d{1,3})")
 # What clients wrap around a command's output.
 _ENVELOPE = re.compile(
-    rb"""</?(?:output|stdout|stderr|untrusted_context)> | <returncode>\d{1,3}</returncode>
-    | \b(?:process\ |command\ )?exit(?:ed\ with)?.?code\W{1,4}\d{1,3}
-    | \bscript\ completed | \bwall.time\W{1,2}(?:seconds)? | \bchunk.id | \bwall_time_seconds
-    | \boriginal.token.count | \bprocess\ group\ pgid | \b(?:output|stdout|stderr)"?:
+    rb"""<(?:/?(?:output|stdout|stderr|untrusted_context)>|returncode>\d{1,3}</returncode>)
+    | process\ (?:exited\ with\ code\ \d{1,3}|group\ pgid) | command\ exited\ with\ code\ \d{1,3}
+    | exit.code\W{1,4}\d{1,3} | script\ completed | wall.time(?:_seconds)? | chunk.id
+    | original.token.count | output"?: | std(?:out|err)"?:
     | \((?:empty|no\ output|\w{1,20}\ completed\ with\ no\ output)\)""",
     re.VERBOSE,
 )
@@ -32,7 +33,8 @@ _NO_FAILURE = re.compile(
 _EMPTY_FIELD = re.compile(rb'"(?:errors?|err)": ?(?:\[\]|""|\{\})')
 _NO_ROWS = re.compile(rb"(?:\[\]|\{\}|null|none|\{(?:[^\[\]]{0,80}: ?\[\])[^\[\]]{0,80}\})")
 _STATE = re.compile(rb"(?:status|state|phase)\W{1,6}([a-z_ ]{2,24})")
-_POSITION = re.compile(rb"\b(?:line|column|position) \d{1,9}")
+_TEST_REPORT = re.compile(rb"FAIL|Assertion|[0-9] (?:failed|failing|passed)")
+_POSITION = re.compile(rb"line \d{1,9}(?:,? column \d{1,9})?")
 
 
 class Result(NamedTuple):
@@ -49,6 +51,8 @@ def read_result(text: str, failed: bool, call: Call) -> Result:
         flags, rest = _read_message(plain.lower(), failed, call)
     else:
         flags, rest = _read_document(plain, failed, call), plain
+    if flags & Is.FAILED and call.flags & Is.EDIT and _TEST_REPORT.search(plain[-_MESSAGE:]):
+        flags |= Is.TESTED
     if flags & (Is.FAILED | Is.NOTHING):
         # Here an id cannot be what the agent was after, and a number may not be.
         steady, plain = plain, noise.without_numbers(plain)
@@ -66,33 +70,40 @@ def _read_message(text: bytes, failed: bool, call: Call) -> tuple[int, bytes]:
         if b'"session_id"' in text and b"wall_time" in text and b"exit_code" not in text:
             return Is.PENDING, text
         text = _ENVELOPE.sub(b" ", text).strip()
-    found = known.words(_EMPTY_FIELD.sub(b"", _POSITION.sub(b"", text)))
+    if b"err" in text:
+        text = _EMPTY_FIELD.sub(b"", text)
+    found = known.words(_POSITION.sub(b"", text))
     if not found and not (text and _NO_ROWS.fullmatch(text)):
         if call.flags & Is.SEARCH and code <= 1:
             return Is.NOTHING | Is.BRIEF, b""
         return Is.BRIEF | (Is.FAILED if failed or code else Is.RECEIPT), b"%d" % code
 
-    line = _NO_FAILURE.sub(b"", known.as_line(found))
-    found = line.split()
+    found, line = _without_denied_failures(found)
     echo = set(call.words)
     own = [word for word in found if word not in echo]
     brief = len(text) <= _LINE
-    flags = Is.BRIEF if brief else 0
+    flags = (Is.BRIEF if brief else 0) | (Is.ONE_WORD if len(own) <= 1 else 0)
     says_nothing = known.NOTHING.within(found, line) or _NO_ROWS.fullmatch(text)
-    negated = brief and known.NEGATION.within(found, line)
+    negated = known.NEGATION.within(found[:_OPENING], line)
     succeeded = known.SUCCESS.within(own, line)
     # What an edit reports may quote the code that it wrote.
-    opening = own[:12] if call.flags & Is.EDIT and succeeded else own
-    says_failed = known.FAILURE.within(opening, line) or _names_exception(opening)
+    opening = own[:_OPENING] if call.flags & Is.EDIT and succeeded else own
+    # "find: ..." is how a Unix program complains.
+    complains = call.words and text.startswith((call.words[0] + b": ", b"/bin/bash: ", b"bash: "))
+    says_failed = (
+        known.FAILURE.within(opening, line)
+        or _names_exception(opening)
+        or (complains and call.flags & Is.SEARCH)
+    )
 
     if brief and not call.flags & Is.EDIT and says_nothing:
         flags |= Is.NOTHING
     elif failed or code or says_failed or (negated and call.flags & Is.EDIT and not succeeded):
         flags |= Is.FAILED
         flags |= Is.UNREACHABLE if known.UNREACHABLE.within(found, line) else 0
-    elif negated and call.flags & Is.SEARCH:
+    elif negated and call.flags & Is.SEARCH and len(own) <= 12:
         flags |= Is.NOTHING
-    elif not own or (succeeded and not negated):
+    elif not own or (succeeded and (call.flags & Is.EDIT or (brief and not negated))):
         flags |= Is.RECEIPT
     if not call.flags & Is.EDIT or call.flags & Is.WAITS:
         flags |= _progress_flags(text, found, line, flags | call.flags)
@@ -107,7 +118,7 @@ def _progress_flags(text: bytes, found: list[bytes], line: bytes, flags: int) ->
     if not reports and (flags & Is.SEARCH or not flags & Is.BRIEF):
         return 0
     if known.PENDING.within(found, line):
-        return Is.STATUS if flags & Is.FAILED else Is.PENDING
+        return Is.STATUS | Is.UNREACHABLE if flags & Is.FAILED else Is.PENDING
     ended = Is.ENDED if known.ENDED.within(found, line) else 0
     if flags & (Is.FAILED | Is.NOTHING):
         return ended
@@ -124,17 +135,34 @@ def _read_document(text: bytes, failed: bool, call: Call) -> int:
     head, tail = text[:_LINE].lower(), text[-_LINE:].lower()
     if failed or _exit_code(head) or _exit_code(tail):
         return Is.FAILED
-    if state := _STATE.search(text[:_MESSAGE].lower()):
+    opening = text[:_MESSAGE].lower()
+    if (b"stat" in opening or b"phase" in opening) and (state := _STATE.search(opening)):
         found = known.words(state[1])
         line = known.as_line(found)
         if known.PENDING.within(found, line) or known.BUSY.within(found, line):
-            return Is.STATUS if call.flags & (Is.READ | Is.EDIT) else Is.PENDING
+            is_report = head.startswith(b"{") or not call.flags & (Is.READ | Is.EDIT)
+            return Is.PENDING if is_report else Is.STATUS
     if call.flags & Is.READ:
         return 0
     ends = head if call.flags & Is.EDIT else head + b" " + tail.rpartition(b"\n")[2]
-    line = _NO_FAILURE.sub(b"", known.as_line(known.words(ends)))
-    found = [word for word in line.split() if word not in call.words]
-    return Is.FAILED if known.FAILURE.within(found, line) or _names_exception(found) else 0
+    found, line = _without_denied_failures(known.words(ends))
+    echo = set(call.words)
+    found = [word for word in found if word not in echo]
+    if call.flags & Is.EDIT and known.SUCCESS.within(found, line):
+        return Is.RECEIPT
+    refused = call.flags & Is.EDIT and known.NEGATION.within(found, line)
+    return (
+        Is.FAILED if refused or known.FAILURE.within(found, line) or _names_exception(found) else 0
+    )
+
+
+def _without_denied_failures(found: list[bytes]) -> tuple[list[bytes], bytes]:
+    """The words and their line, less good news such as "0 errors"."""
+    line = known.as_line(found)
+    if b" err" not in line and b" fail" not in line:
+        return found, line
+    line = _NO_FAILURE.sub(b"", line)
+    return line.split(), line
 
 
 def _exit_code(text: bytes) -> int:

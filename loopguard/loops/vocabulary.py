@@ -77,8 +77,7 @@ TUNING = _set(
 )
 COMMAND = _set("command cmd commands script code shell sql statement argv")
 QUERY = _set(
-    "query queries q pattern regex regexp search term terms keyword keywords question phrase "
-    "needle topic expression"
+    "query queries q pattern regex regexp search term terms keyword keywords question phrase needle"
 )
 CONTENT = _set("old new content contents patch diff replacement edits changes before after")
 ITEM = _set(
@@ -89,7 +88,10 @@ ITEM = _set(
 # In shell commands.
 SHELL_SEARCHES = _set("grep egrep fgrep rg ag ack find fd locate which whereis select findstr")
 SHELL_READS = SHELL_SEARCHES | _set("cat ls head tail nl wc sed awk pwd tree stat file show desc")
-SHELL_EDITS = _set("mv cp rm mkdir touch tee chmod chown ln patch apply install commit checkout")
+SHELL_EDITS = _set(
+    "mv cp rm mkdir touch tee chmod chown ln patch apply install commit checkout rmdir delete"
+)
+SQL_EDITS = _set("insert update delete create alter drop truncate merge grant mutation")
 SHELL_POLLS = _set("tail logs ps pgrep squeue qstat jobs rollout stdin health healthz status")
 
 # In results.

@@ -76,10 +76,10 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
                 told_to_wait=bool(message.flags & Is.ASKS_TO_WAIT),
             )
         used_tools = self.recent and self.recent[-1].step == self.step - 1
-        if self.last is Kind.REPLY and used_tools and not self.finding:
+        is_looping = self.finding and (self.finding.stop or self.finding.detector != "wait")
+        if self.last is Kind.REPLY and used_tools and not is_looping:
             # It did the work, answered, and is asked again: that is a poll, by a person or not.
-            asked = self.step + 1
-            at = replace(self.at, slept=asked)
+            at = replace(self.at, asked=self.step)
             return replace(self, at=at, statements=(), score=0, proof=0, last=Kind.MESSAGE)
         return replace(self, last=Kind.MESSAGE)
 
@@ -119,7 +119,7 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
             step=step,
             recent=recent[expired:],
             last=Kind.CALLS,
-            at=replace(self.at, slept=step) if flags & Is.SLEEP else self.at,
+            at=replace(self.at, slept=step) if flags & (Is.WAITS | Is.PENDING) else self.at,
             misses=self.misses + bool(flags & Is.NOTHING),
         )
         if gain >= Gain.TRIED:
@@ -178,6 +178,7 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
                 step if worked else at.learned,
                 step if gain is Gain.CHANGED else at.changed,
                 at.slept,
+                at.asked,
                 at.compacted,
             ),
             statements=(),
@@ -202,7 +203,7 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
         score = min(self.score + stall.scored, rules.stop_after + 1)
         proof = min(self.proof + stall.weight, rules.stop_after)
         watch = replace(self, score=score, proof=proof)
-        if not (stall.note or (stall.scored and score > rules.note_after)):
+        if not (stall.note or (stall.scored and score >= rules.note_after)):
             return watch
 
         since_note = self.step - self.noted_at if self.noted_at else 0

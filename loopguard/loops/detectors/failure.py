@@ -19,8 +19,15 @@ def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain | None:
     if not alike:
         return None
     count = len({seen.step for seen in alike}) + 1
-    other_item = any(s.mark.operation == mark.operation and s.mark.call != mark.call for s in alike)
-    if (other_item and not past.same) or mark.flags & Is.THROTTLED:
+    is_batch = not past.same and any(_other_item(mark, seen.mark) for seen in alike)
+    if is_batch or mark.flags & Is.THROTTLED:
         # A batch may fail for many items and still be doing its job.
         return Stall("failure", count, 0, note=count >= rules.stop_after, scored=False)
-    return Stall("failure", count, weight=1)
+    # A call that edits and then tests may be honest work on a hard bug.
+    edits_and_tests = mark.flags & Is.EDIT and mark.flags & Is.TESTED and not past.same
+    return Stall("failure", count, weight=0.4 if edits_and_tests else 1)
+
+
+def _other_item(mark: Mark, other: Mark) -> bool:
+    names_it = mark.result != other.result
+    return mark.operation == other.operation or (names_it and mark.swaps_a_word_of(other))

@@ -14,10 +14,13 @@ def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain | None:
     if not past.misses:
         return None
     count = past.misses + 1
+    # Going down a list of names may be an audit too. Tinkering with one query is not.
+    misses = [seen.mark for seen in past.related if seen.mark.flags & Is.NOTHING]
+    tinkers = any(map(mark.resembles, misses)) and not any(map(mark.swaps_a_word_of, misses))
     return Stall(
         "search",
         count,
-        weight=0,
+        weight=0.7 if tinkers and count > rules.note_after else 0,
         note=count >= rules.search_note_after,
         stop=count >= rules.search_stop_after,
         scored=False,

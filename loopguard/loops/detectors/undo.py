@@ -9,6 +9,9 @@ from loopguard.loops.rules import LoopRules
 def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | None:
     if not mark.flags & (Is.EDIT | Is.RECEIPT) or mark.flags & (Is.FAILED | Is.READ):
         return None
+    if past.same and past.same.step < past.at.changed and mark.flags & Is.BULKY:
+        # It writes a version that it has already tried and moved on from.
+        return Stall("undo", 2, weight=1) if mark.flags & Is.EDIT else None
     # The same values under swapped keys: whatever the tool calls them, old and new changed places.
     flips = [
         seen

@@ -8,39 +8,33 @@ from loopguard.loops.rules import LoopRules
 
 def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain | None:
     flags, same = mark.flags, past.same
+    earlier = [seen.mark for seen in past.related if seen.mark.call == mark.call]
     if same is None:
-        if flags & Is.SLEEP and flags & Is.RECEIPT:
-            return Gain.WAITED
-        polled = flags & Is.PENDING and any(
-            seen.mark.call == mark.call and seen.mark.outline == mark.outline
-            for seen in past.related
-        )
-        return Gain.WAITED if polled else None
-    if flags & (Is.PENDING | Is.SLEEP | Is.DECLARED_WAIT):
+        only_sleeps = flags & Is.SLEEP and flags & Is.RECEIPT
+        polls = flags & Is.PENDING and any(other.outline == mark.outline for other in earlier)
+        return Gain.WAITED if only_sleeps or polls else None
+    if flags & (Is.PENDING | Is.SLEEP | Is.DECLARED_WAIT) or past.at.asked > same.step:
         return Gain.WAITED
 
-    lets_time_pass = flags & Is.WAITS or past.at.slept > same.step
-    has_ended = flags & Is.ENDED and not flags & (Is.UNREACHABLE | Is.STATUS | Is.THROTTLED)
-    was_pending = any(s.mark.call == mark.call and s.mark.flags & Is.PENDING for s in past.related)
+    has_ended = flags & Is.ENDED and not flags & (Is.UNREACHABLE | Is.THROTTLED)
+    was_pending = any(other.flags & Is.PENDING for other in earlier)
     if has_ended and was_pending:
         return None  # the job that it waited for is over, so this is a plain repeat
-    if lets_time_pass:
-        curable = flags & (Is.UNREACHABLE | Is.THROTTLED) or not flags & Is.FAILED
-        if curable and not has_ended and not was_pending:
-            return Gain.WAITED
-        return _maybe_waiting(past, rules, rules.stop_after)
+    curable = not has_ended and (flags & (Is.UNREACHABLE | Is.THROTTLED) or not flags & Is.FAILED)
 
-    if flags & Is.STATUS and not has_ended:
-        if not flags & Is.FAILED or flags & Is.UNREACHABLE or not flags & Is.ENDED:
-            return _maybe_waiting(past, rules, rules.note_after)
-    elif past.told_to_wait and flags & Is.BRIEF and not flags & (Is.EDIT | Is.SEARCH):
-        if not has_ended and (flags & Is.UNREACHABLE or not flags & Is.FAILED):
-            return _maybe_waiting(past, rules, rules.note_after)
-    return None
+    if flags & Is.WAITS or past.at.slept > same.step:
+        likely = curable and not was_pending
+        note_at = max(rules.max_polls // 4, rules.stop_after) if likely else rules.stop_after
+    elif not curable or flags & (Is.SEARCH | Is.EDIT):
+        return None
+    elif flags & Is.SLOW and flags & (Is.BRIEF | Is.STATUS):
+        return Gain.WAITED
+    elif flags & (Is.STATUS | Is.SLOW) or (past.told_to_wait and flags & Is.BRIEF):
+        note_at = rules.note_after
+    else:
+        return None
 
-
-def _maybe_waiting(past: Past, rules: LoopRules, note_at: int) -> Stall | Gain:
-    """Worth a note, but stopped only at the limit for waits."""
+    # Nothing says that the work goes on. That is worth a note, but no stop before the limit.
     count = repeat.times(past, rules)
     if count < note_at:
         return Gain.WAITED
