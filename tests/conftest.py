@@ -68,3 +68,23 @@ def api(request):
 @pytest.fixture(params=[False, True], ids=["plain", "streamed"])
 def stream(request):
     return request.param
+
+
+@pytest.fixture
+def figure(request):
+    """`figure(name, value)` records a measurement, which `pytest --figures` prints."""
+    return lambda name, value: request.node.user_properties.append((name, value))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--figures", action="store_true", help="print what the tests measured")
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not config.getoption("--figures"):
+        return
+    terminalreporter.section("figures")
+    for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
+        for name, value in report.user_properties:
+            shown = f"{value:.3f}" if isinstance(value, float) else value
+            terminalreporter.line(f"{report.head_line}: {name}: {shown}")

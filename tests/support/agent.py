@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from .apis import KEY
-from .codecs import COMPRESS, decompress
+from .codecs import COMPRESS, decompress, events
 from .script import MODEL, new_id
 
 NO_MATCHES = "No matches found"
@@ -51,7 +51,8 @@ class Agent:
     """One conversation through `server`, which is anything with a `url` and an `http` client.
 
     It names a fresh session in our header, unless `session` is given or is None. `prefix` goes
-    before the API's path, and `extra` is merged into every body.
+    before the API's path, and `extra` is merged into every body. A `chained` agent (Responses
+    only) sends previous_response_id in place of its history.
     """
 
     def __init__(
@@ -71,12 +72,13 @@ class Agent:
         headers=None,
         extra=None,
         encoding=None,
+        chained=False,
     ):
         self.server, self.api, self.stream, self.model = server, api, stream, model
         self.system, self.tools, self.limit, self.prefix = system, tools, limit, prefix
         self.session = new_id("test-") if session == "" else session
         self.headers = {"content-type": "application/json", **api.headers(key), **(headers or {})}
-        self.extra, self.encoding = extra or {}, encoding
+        self.extra, self.encoding, self.chained = extra or {}, encoding, chained
         self.history = [api.user(prompt)]
         self.sent = []  # every body, as it crossed the wire
 
@@ -111,6 +113,9 @@ class Agent:
         if answer.status == 200:
             answer.text, answer.calls, answer.items = self.api.read(answer.content, self.stream)
             self.history += answer.items
+            if self.chained:
+                reply = events(answer.content)[-1]["response"] if self.stream else answer.json
+                self.history, self.extra = [], self.extra | {"previous_response_id": reply["id"]}
         return answer
 
     def step(self, result=NO_MATCHES):

@@ -22,6 +22,7 @@ class Model:
         self.behaviour = lambda request: Reply("Hello there.")
         self.greedy = False  # use every output token allowed
         self.caching = False  # bill a prefix seen before as a cache read
+        self.usual_output = OUTPUT_TOKENS
         self.max_output = 64_000
         self.bytes_per_token = 4
         self._cached = set()
@@ -80,7 +81,7 @@ class Model:
     def _count(self, request):
         api, body = request.api, request.json
         allowed = min(request.limit or self.max_output, self.max_output)
-        output = (allowed if self.greedy else min(allowed, OUTPUT_TOKENS)) * body.get("n", 1)
+        output = (allowed if self.greedy else min(allowed, self.usual_output)) * body.get("n", 1)
         preamble, items = api.preamble(body), request.items
         total = self._tokens(*preamble, *items)
         if not self.caching:

@@ -35,7 +35,8 @@ def scratch_env(folder, **extra):
     home = folder / "home"
     home.mkdir(parents=True, exist_ok=True)
     kept = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
-    return {**kept, "HOME": str(home), "LANG": "C.UTF-8", "COLUMNS": "200", **extra}
+    env = {**kept, "HOME": str(home), "LANG": "C.UTF-8", "COLUMNS": "200", **extra}
+    return {name: value for name, value in env.items() if value is not None}
 
 
 def loopguard(*args, folder, env=None):
