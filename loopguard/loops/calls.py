@@ -30,12 +30,17 @@ _PROGRAM = re.compile(
 )
 _SQL = re.compile(r"^\w+ (?:into|from|table) | set |[{(]")
 _NAME = re.compile(r"[^\s<>(){}]+")
+_HANDLE = re.compile(r"(?=\D*\d)\w[\w:-]*")
+_SHELL_LINE = re.compile(r"(?:cat|ls|grep|rg|git|npm|yarn|make|cargo|python3?|pytest|sleep|curl) ")
 _ITEM_SIGN = re.compile(r"[/@\d]|\w\.\w")
 
 
 class Role(Enum):
     NARRATION = auto()
     TUNING = auto()
+    PAUSE = auto()
+    DURATION = auto()
+    SETTING = auto()
     COMMAND = auto()
     QUERY = auto()
     CONTENT = auto()
@@ -64,13 +69,22 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
     shown: list[tuple[str, str]] = []
     operation = [tool]
     has_command = has_query = False
-    for key, value in _fields(arguments):
+    fields = _fields(arguments)
+    if not flags and _only_a_duration(fields):
+        flags = Is.WAITS | Is.SLEEP
+    pauses = False
+    for key, value in fields:
         role = _role(key[:200])
+        if role is Role.OTHER and _SHELL_LINE.match(value):
+            role = Role.COMMAND
+        elif key == "title" and has_command:
+            role = Role.NARRATION
+        pauses |= role is Role.PAUSE and value not in ("false", "0")
         if rules.ignore_arguments and (
             matches(key, rules.ignore_arguments) or matches(f"{tool}.{key}", rules.ignore_arguments)
         ):
             continue
-        if role is Role.TUNING or (flags & Is.SLEEP and value.replace(".", "").isdigit()):
+        if role in (Role.TUNING, Role.PAUSE) or (flags & Is.SLEEP and _is_number(value)):
             continue
         if role is Role.NARRATION:
             narration.append((key, value))
@@ -99,6 +113,10 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
     if has_command:
         # Beside a command, a number is a setting of some kind, and no item.
         operation += filter(str.isdigit, values)
+    elif pauses and ("" in values or not flags & Is.EDIT):  # sending nothing is only listening
+        flags = flags & ~Is.EDIT | Is.WAITS
+    if _only_handles(values, has_command) and not (has_command and flags & Is.READ):
+        flags |= Is.HANDLE
     return Call(
         identity="\0".join([tool, *map("\0".join, kept)]),
         narration="" if has_command or has_query else "\0".join(map("\0".join, narration)),
@@ -108,6 +126,29 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
         flags=flags,
         shown=shown or kept,
     )
+
+
+def _is_number(value: str) -> bool:
+    return value.replace(".", "").isdigit()
+
+
+def _only_a_duration(fields: list[tuple[str, str]]) -> bool:
+    """Whatever a tool is called, it sleeps if all it takes is a length of time."""
+    if len(fields) != 1:
+        return False
+    key, value = fields[0]
+    return _role(key[:200]) is Role.DURATION and _is_number(value)
+
+
+def _only_handles(values: list[str], has_command: bool) -> bool:
+    """Whether the call asks about job 41 or build b-19, and says little else."""
+    if not 0 < len(values) <= 3 or sum(map(len, values)) > 100:
+        return False
+    parts = " ".join(values).split()
+    if has_command:
+        return 3 <= len(parts) <= 5 and bool(_HANDLE.fullmatch(parts[-1]))
+    names_a_file = any("/" in part or "." in part for part in parts)
+    return len(parts) <= len(values) and not names_a_file and any(map(_HANDLE.fullmatch, parts))
 
 
 def _fields(arguments: str) -> list[tuple[str, str]]:
@@ -159,8 +200,12 @@ def _role(key: str) -> Role:
     name = known.name_words(key)
     if not name:
         return Role.COMMAND
+    if known.PAUSING.intersection(name) and name[-1] not in known.ITEM and b"for" not in name:
+        return Role.PAUSE
     if known.TUNING.intersection(name) or name[-2:] in ([b"request", b"id"], [b"call", b"id"]):
         return Role.TUNING
+    if known.SETTING.intersection(name):
+        return Role.SETTING
     if name[0] in known.CONTENT or name[-1] in known.CONTENT:
         return Role.CONTENT
     for role, names in (
@@ -168,6 +213,7 @@ def _role(key: str) -> Role:
         (Role.COMMAND, known.COMMAND),
         (Role.QUERY, known.QUERY),
         (Role.ITEM, known.ITEM),
+        (Role.DURATION, known.TIME_UNITS),
     ):
         if name[-1] in names:
             return role
@@ -212,10 +258,10 @@ def _without_item(value: str, role: Role, flags: int) -> str:
     """What stays the same when one operation is applied to many items."""
     if role is Role.ITEM:
         return ""
-    if role is Role.CONTENT or len(value) > _LONGEST_OPERATION:
+    if role in (Role.CONTENT, Role.SETTING) or len(value) > _LONGEST_OPERATION:
         return value
     parts = value.split()
-    if role is Role.OTHER and not flags & Is.EDIT and _NAME.fullmatch(value):
+    if role in (Role.OTHER, Role.DURATION) and not flags & Is.EDIT and _NAME.fullmatch(value):
         return ""
     if role is Role.COMMAND and len(parts) > 2:
         if parts[0] == "cd":

@@ -28,7 +28,7 @@ def fingerprint(happening: Happening, rules: LoopRules) -> Print:
 
     # Equal calls in one turn are one: the model made them before it saw any result.
     marks: dict[tuple[int, int], Mark] = {}
-    previews = []
+    previews: list[str] = []
     for action in happening.actions:
         call = read_call(action.tool, action.arguments, rules)
         mark = _mark(action, call, happening, rules)
@@ -56,17 +56,17 @@ def _mark(action: Action, call: Call, step: Step, rules: LoopRules) -> Mark:
 
     # In add_task(list, description) -> "ok", the description is what the call is for.
     stores_it = not settled and not flags & (Is.READ | Is.SLEEP) and flags & (Is.BRIEF | Is.EDIT)
-    identity = digest(call.identity + call.narration if stores_it else call.identity)
+    narration = call.narration if stores_it else ""
     terms = 0
     for word in set(call.words[:40]):
         terms |= 1 << (crc32(word) & 63)
     return Mark(
-        call=identity,
+        call=digest(call.identity + narration),
         result=result.exact,
         outline=result.outline,
         gist=result.gist,
         operation=digest(call.operation),
-        values=digest(call.values),
+        values=digest(call.values + narration),
         terms=terms,
         flags=flags,
     )

@@ -32,6 +32,7 @@ class Moments(msgspec.Struct, frozen=True, gc=False):
     learned: int = 0  # anything new that worked
     changed: int = 0  # anything new that worked and may have changed the world
     slept: int = 0
+    launched: int = 0
     asked: int = 0  # a message that was sent before came again, after an answer
     compacted: int = 0
 

@@ -44,6 +44,9 @@ class Is:
     BULKY = 1 << 20  # the arguments are long, as an edit's content is
     TESTED = 1 << 21  # the result is a report of tests
     ONE_WORD = 1 << 22  # the result, apart from its echo of the call
+    HANDLE = 1 << 23  # the call only names a job, a process or the like
+    STARTED = 1 << 24  # the result says that something was set going
+    NOT_YET = 1 << 25  # a failure that says the work goes on
 
 
 class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):

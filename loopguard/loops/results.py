@@ -25,6 +25,7 @@ _ENVELOPE = re.compile(
     | \((?:empty|no\ output|\w{1,20}\ completed\ with\ no\ output)\)""",
     re.VERBOSE,
 )
+_EXCEPTION_ENDINGS = (b"error ", b"exception ", b"denied ", b"exceeded ", b"notfound ")
 _ENVELOPE_HINTS = (b"output", b"exit", b"stdout", b"returncode", b"empty")
 _NO_FAILURE = re.compile(
     rb" (?:(?:0|no|zero|without) (?:errors?|failed|failures?|failing)"
@@ -34,6 +35,10 @@ _EMPTY_FIELD = re.compile(rb'"(?:errors?|err)": ?(?:\[\]|""|\{\})')
 _NO_ROWS = re.compile(rb"(?:\[\]|\{\}|null|none|\{(?:[^\[\]]{0,80}: ?\[\])[^\[\]]{0,80}\})")
 _STATE = re.compile(rb"(?:status|state|phase)\W{1,6}([a-z_ ]{2,24})")
 _TEST_REPORT = re.compile(rb"FAIL|Assertion|[0-9] (?:failed|failing|passed)")
+# "40% complete", "3 of 9 done" and "finished: false" have the words of an ending, but are none.
+_PARTLY = re.compile(
+    rb"(?<!100)%|\d(?: of |/)\d|\bnot |(?:ed|_at|done|complete|code)\W{1,4}(?:false|null|none|no)\b"
+)
 _POSITION = re.compile(rb"line \d{1,9}(?:,? column \d{1,9})?")
 
 
@@ -106,7 +111,11 @@ def _read_message(text: bytes, failed: bool, call: Call) -> tuple[int, bytes]:
     elif not own or (succeeded and (call.flags & Is.EDIT or (brief and not negated))):
         flags |= Is.RECEIPT
     if not call.flags & Is.EDIT or call.flags & Is.WAITS:
-        flags |= _progress_flags(text, found, line, flags | call.flags)
+        flags |= _progress_flags(
+            text, own if call.flags & Is.SEARCH else found, line, flags | call.flags
+        )
+    if not flags & Is.FAILED and not call.flags & Is.READ and known.STARTED.within(found, line):
+        flags |= Is.STARTED
     if known.THROTTLED.within(found, line) and (brief or flags & Is.FAILED):
         flags |= Is.THROTTLED
     return flags, b" ".join(own)
@@ -115,17 +124,23 @@ def _read_message(text: bytes, failed: bool, call: Call) -> tuple[int, bytes]:
 def _progress_flags(text: bytes, found: list[bytes], line: bytes, flags: int) -> int:
     """Whether a message reports on work that is going on, or that has ended."""
     reports = flags & (Is.STATUS | Is.WAITS) or known.STATE_FIELDS.intersection(found)
-    if not reports and (flags & Is.SEARCH or not flags & Is.BRIEF):
+    # A search's hits may say anything, but a few words are a status that was looked up.
+    if not reports and (not flags & Is.BRIEF or (flags & Is.SEARCH and len(found) > 6)):
         return 0
     if known.PENDING.within(found, line):
-        return Is.STATUS | Is.UNREACHABLE if flags & Is.FAILED else Is.PENDING
-    ended = Is.ENDED if known.ENDED.within(found, line) else 0
+        return Is.NOT_YET | Is.UNREACHABLE if flags & Is.FAILED else Is.PENDING
+    ended = Is.ENDED if known.ENDED.within(found, line) and not _PARTLY.search(text) else 0
     if flags & (Is.FAILED | Is.NOTHING):
         return ended
     if known.BUSY.within(found, line):
         return Is.STATUS if ended or known.NEGATION.within(found, line) else Is.PENDING
-    if ended or flags & (Is.RECEIPT | Is.SEARCH):
+    if ended or flags & Is.SEARCH:
         return ended
+    if flags & Is.RECEIPT:
+        state = _STATE.search(text)
+        named = known.words(state[1]) if state else []
+        if not named or known.SUCCESS.within(named, known.as_line(named)):
+            return Is.STATUS if _PARTLY.search(text) else 0
     # A state that we do not know, or a few words with a present participle or a percentage.
     ongoing = len(found) <= 8 and (b"ing " in line or b"%" in text or text.endswith(b"..."))
     return Is.STATUS if reports or ongoing else 0
@@ -172,4 +187,4 @@ def _exit_code(text: bytes) -> int:
 
 def _names_exception(found: list[bytes]) -> bool:
     line = known.as_line(found)
-    return b"error " in line or b"exception " in line
+    return any(map(line.__contains__, _EXCEPTION_ENDINGS))

@@ -10,8 +10,10 @@ _NAME = (
 )
 _VALUE = r"""(?:\\?"[^"]*+"?|'[^']*+'?|[^\s"'&,;]++)"""
 _NAMES = ("pass", "pwd", "secret", "token", "cred", "auth", "cookie", "sig", "key")
-_PREFIXES = ("k-", "k_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat", "glpat", "xox", "xai-",
-             "hf_", "npm_", "pypi-", "lg-", "lg_", "akia", "asia", "aiza", "ya29", "eyj")  # fmt: skip
+_PREFIXES = ("k-", "k_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat", "glpat",
+             "xox", "xai-",
+             "hf_", "npm_", "pypi-", "lg-", "lg_",
+             "akia", "asia", "aiza", "ya29", "eyj")  # fmt: skip
 # A pattern runs only on text that has one of its hints. Its first group is a lead-in, which stays.
 _PATTERNS = tuple(
     (hints, re.compile(pattern))
@@ -24,7 +26,8 @@ _PATTERNS = tuple(
         ),
         (
             (*_NAMES, "identified"),
-            rf"(?i)(--[a-z-]{{0,20}}{_NAME} |identified by |password (?=['\"])|sshpass -p ?){_VALUE}",
+            rf"(?i)(--[a-z-]{{0,20}}{_NAME} |identified by |password (?=['\"])|sshpass -p ?)"
+            + _VALUE,
         ),
         (("://",), r"(://[^\s/:@]{0,100}:)[^\s/]{1,200}(?=@)"),
         ((" -u", "--user"), r"((?:\s-u|--user)[ =]?[\"']?[^\s:]{1,100}:)[^\s\"']++"),

@@ -72,9 +72,10 @@ NARRATION = _set(
     "description explanation reason reasoning rationale justification thought thoughts thinking "
     "purpose intent why note notes comment progress summary instruction label caption remark"
 )
-TUNING = _set(
-    "timeout deadline yield wait delay attempt retry retries nonce idempotency trace correlation"
-)
+TUNING = _set("timeout deadline attempt retry retries nonce idempotency trace correlation")
+PAUSING = _set("wait yield delay sleep")
+TIME_UNITS = _set("s sec secs seconds ms millis milliseconds minutes mins duration sekunden")
+SETTING = _set("limit max maximum budget depth size verbosity")
 COMMAND = _set("command cmd commands script code shell sql statement argv")
 QUERY = _set(
     "query queries q pattern regex regexp search term terms keyword keywords question phrase needle"
@@ -92,14 +93,17 @@ SHELL_EDITS = _set(
     "mv cp rm mkdir touch tee chmod chown ln patch apply install commit checkout rmdir delete"
 )
 SQL_EDITS = _set("insert update delete create alter drop truncate merge grant mutation")
-SHELL_POLLS = _set("tail logs ps pgrep squeue qstat jobs rollout stdin health healthz status")
+SHELL_POLLS = _set(
+    "tail logs ps pgrep squeue qstat jobs rollout stdin health healthz status "
+    "curl kubectl gh docker systemctl journalctl"
+)
 
 # In results.
 FAILURE = Cues(
     "error errors err exception traceback fatal failed failure failing fail fails denied refused "
     "forbidden unauthorized invalid cannot unable rejected unknown unrecognized unexpected "
     "malformed illegal unsupported panic enoent eacces can_t could_not couldn_t no_such "
-    "not_found does_not_exist doesn_t_exist not_permitted not_allowed timed_out not_match "
+    "not_found does_not_exist doesn_t_exist not_permitted not_allowed timed_out timeout not_match "
     "fehler fehlgeschlagen verweigert erreur échec échoué refusé introuvable fallo falló "
     "denegado erro falhou errore fallito fout mislukt błąd",
     "错误 失败 エラー 失敗 오류 실패 шибка",
@@ -124,7 +128,8 @@ SUCCESS = Cues(
     "成功 完成 完了",
 )
 PENDING = Cues(
-    "pending queued inprogress in_progress in_queue not_ready not_yet not_finished not_done "
+    "pending queued inprogress in_progress in_queue not_ready yet noch_nicht pas_encore "
+    "todavía aún not_finished not_done "
     "not_complete not_started still_running is_running script_running underway under_way ongoing "
     "please_wait check_back no_new eta ausstehend läuft in_bearbeitung en_cours en_attente "
     "pendiente en_curso en_progreso en_proceso em_andamento pendente in_corso bezig "
@@ -151,6 +156,10 @@ THROTTLED = Cues(
     "429 rate_limit rate_limited ratelimit too_many_requests throttled overloaded temporarily "
     "again_later again_shortly again_in again_soon retry_after retry_in retry_later "
     "retry_shortly slow_down"
+)
+STARTED = Cues(
+    "started launched submitted triggered dispatched enqueued spawned initiated kicked_off "
+    "background accepted requested gestartet lancé démarré iniciado avviato gestart"
 )
 STATE_FIELDS = _set("status state phase stage zustand estado statut état stato")
 

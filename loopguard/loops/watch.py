@@ -114,19 +114,23 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
         expired = 0
         while recent[expired].step <= step - WINDOW:
             expired += 1
+        at = replace(self.at, slept=step) if flags & (Is.WAITS | Is.PENDING) else self.at
+        if flags & (Is.STARTED | Is.PENDING) and gain >= Gain.LEARNED:
+            at = replace(at, launched=step)
         watch = replace(
             self,
             step=step,
             recent=recent[expired:],
             last=Kind.CALLS,
-            at=replace(self.at, slept=step) if flags & (Is.WAITS | Is.PENDING) else self.at,
+            at=at,
             misses=self.misses + bool(flags & Is.NOTHING),
         )
         if gain >= Gain.TRIED:
             return watch._gained(gain)
         if gain is Gain.WAITED:
             # A sleep between two polls is part of the same wait.
-            between_polls = flags & Is.SLEEP and self.at.slept != self.step
+            just_slept = self.recent and self.recent[-1].mark.flags & Is.SLEEP
+            between_polls = flags & Is.SLEEP and not just_slept
             return watch if between_polls else watch._polled(print.preview)
         if stalls:
             worst = max(stalls, key=lambda stall: (stall.stop, stall.note, stall.weight))
@@ -173,13 +177,11 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
         return replace(
             self,
             finding=self.finding if stopped and not worked else None,
-            at=Moments(
-                step,
-                step if worked else at.learned,
-                step if gain is Gain.CHANGED else at.changed,
-                at.slept,
-                at.asked,
-                at.compacted,
+            at=replace(
+                at,
+                tried=step,
+                learned=step if worked else at.learned,
+                changed=step if gain is Gain.CHANGED else at.changed,
             ),
             statements=(),
             score=max(self.score - 1, 0),

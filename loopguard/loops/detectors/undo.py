@@ -7,7 +7,7 @@ from loopguard.loops.rules import LoopRules
 
 
 def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | None:
-    if not mark.flags & (Is.EDIT | Is.RECEIPT) or mark.flags & (Is.FAILED | Is.READ):
+    if not mark.flags & (Is.EDIT | Is.RECEIPT | Is.ONE_WORD) or mark.flags & (Is.FAILED | Is.READ):
         return None
     if past.same and past.same.step < past.at.changed and mark.flags & Is.BULKY:
         # It writes a version that it has already tried and moved on from.
@@ -16,15 +16,13 @@ def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | None:
     flips = [
         seen
         for seen in past.related
-        if seen.mark.values == mark.values
-        and seen.step >= past.at.changed
-        and not seen.mark.flags & Is.FAILED
+        if seen.mark.values == mark.values and not seen.mark.flags & Is.FAILED
     ]
-    if not flips or flips[0].mark.call == mark.call or not mark.terms:
+    since_last_change = sum(seen.step >= past.at.changed for seen in flips)
+    # Taking an edit back once is a decision. Making it again, with nothing else changed, is not.
+    if len(flips) < 2 or not since_last_change or flips[0].mark.call == mark.call:
         return None
-    if len(flips) == 1:
-        return None  # taking back an edit once is a decision
-    count = len(flips) + 1
+    count = min(since_last_change + 1, len(flips)) + 1
     return Stall(
         "undo",
         count,

@@ -1,0 +1,110 @@
+import os
+import subprocess
+import sys
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from loopguard.loops import LoopRules, Print, fingerprint, mask_secrets
+from loopguard.steps import Action, Said, Step
+from tests.loops.threads import call, judge, shell
+
+RULES = LoopRules()
+TEXT = st.text(st.characters() | st.sampled_from('\ud800{}[]":0 \n<>'))
+
+
+def stored(happening):
+    return msgspec.msgpack.encode(fingerprint(happening, RULES))
+
+
+@pytest.mark.parametrize(
+    "happening",
+    [shell("ls", "zebra", text="zebra"), Step("zebra", prompt="zebra"), Said("zebra")],
+)
+def test_no_result_reply_or_prompt_is_kept(happening):
+    assert b"zebra" not in stored(happening)
+
+
+def test_prints_are_the_same_in_another_process():
+    steps = "[shell('ls a b', 'x y'), Step('I will do a, b and c', prompt='p'), Said('go')]"
+    program = f"from {__name__} import *; print([stored(step) for step in {steps}])"
+    outputs = {
+        subprocess.check_output(
+            [sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed}
+        )
+        for seed in "12"
+    }
+    assert len(outputs) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "curl -H 'Authorization: Bearer hunter2hunter2' x",
+        "curl -H 'x-api-key: hunter2' x",
+        "curl -u me:hunter2 x",
+        "psql postgres://me:hunter2@db/x",
+        "DB_PASSWORD='a hunter2' make",
+        "login --token hunter2",
+        "mysql -u root -phunter2",
+        '{"client_secret": "hunter2"}',
+        "https://x.test/?key=hunter2&b=1",
+        "echo sk-ant-hunter2-abcdef",
+        "echo hunter2AbCdEfGhIjKlMnOpQrStUv",
+        "-----BEGIN RSA PRIVATE KEY-----\nhunter2",
+    ],
+)
+def test_secrets_are_masked(text):
+    assert "hunter2" not in mask_secrets(text)
+    assert b"hunter" not in stored(shell(text, ""))
+
+
+def test_an_argument_named_as_a_secret_is_masked():
+    step = call("login", {"user": "ann", "apiKey": "hunter2"}, "")
+    assert fingerprint(step, RULES).preview == "login(apiKey=***, user=ann)"
+
+
+def test_ordinary_commands_are_not_masked():
+    command = "grep -rn 'token' src/auth/keys.py && mkdir -p build"
+    assert mask_secrets(command) == command
+
+
+def test_a_preview_is_one_short_printable_line():
+    preview = fingerprint(call("a\x1b[2J", {"c": "x\n\u202e\ud800" * 999}, ""), RULES).preview
+    assert preview.isprintable()
+    assert len(preview) < 120
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["[" * 100_000, '{"a":' * 900 + "1" + "}" * 900, '{"a": NaN}', '{"a": "\\ud800"}', "", "\ud800",
+     '{"a": ' + "9" * 9000 + "}", '{"a": 1e999}', '{"\\ud800": ["\\ud800"]}'],
+    ids=range(9),
+)  # fmt: skip
+def test_odd_arguments_still_make_a_loop(arguments):
+    assert judge([Step("", (Action("tool", arguments, "Error: no"),))] * 6).stop == 6
+
+
+@pytest.mark.parametrize(
+    "unit", ["1", "0a", "a", " ", "id=", "<system-reminder>", "sleep ", "1.", '"', "key=", "://a:"]
+)
+def test_megabytes_of_one_pattern_are_read(unit):
+    text = unit * (2_000_000 // len(unit))
+    seen = judge([Said(text), Step(text, prompt=text), *[shell(text, text)] * 2])
+    assert seen.stop is None
+    assert mask_secrets(text[:200_000])
+
+
+@given(TEXT, TEXT, TEXT)
+def test_any_text_gives_a_print_that_can_be_stored(one, two, three):
+    for happening in (
+        Step(one, (Action(one, two, three),)),
+        call(one, {two: three, "command": one}, two),
+        Step(one, prompt=two),
+        Said(three),
+    ):
+        decoded = msgspec.msgpack.decode(stored(happening), type=Print)
+        assert decoded == fingerprint(happening, RULES)
+        assert judge([happening] * 2).stop is None

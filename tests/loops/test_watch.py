@@ -1,0 +1,187 @@
+import json
+
+import msgspec
+import pytest
+
+from loopguard.loops import LoopRules, Print, Watch, fingerprint
+from loopguard.steps import Compacted, Said, Step
+from tests.loops import rewordings
+from tests.loops.threads import NAMES, action, call, each, judge, shell, some_number, some_uuid
+
+GREP = shell("grep -rn needle .", "")
+READ = call("read_file", {"path": "a.py"}, "import b")
+PENDING = call("job", {"id": 1}, "status: running")
+GEMINI_WARNING = Said("System: Potential loop detected. Details: Repeated tool call.")
+
+
+def fresh(i):
+    return call("read_file", {"path": f"{NAMES[i]}.py"}, f"class {NAMES[i]}: ...")
+
+
+def test_the_third_repeat_gets_one_note_and_the_sixth_a_stop():
+    seen = judge([GREP] * 9)
+    assert (seen.notes, seen.stop) == ([3], 6)
+    assert seen.findings[0].summary == "bash(grep -rn needle .) gave the same result 3 times"
+    assert seen.findings[0].evidence == ("bash(grep -rn needle .)",) * 3
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        lambda i: f"(no output)\n<system-reminder>{9000 - i} tokens left</system-reminder>",
+        lambda i: (
+            "Script completed\nWall time 0.1 seconds\nOutput:\n"
+            + json.dumps(
+                {
+                    "chunk_id": ("44f613", "bfddea", "123456")[i % 3],
+                    "wall_time_seconds": (i + 1) * 3e-6,
+                    "exit_code": 1,
+                    "output": "",
+                }
+            )
+        ),
+        lambda i: f"Chunk ID: bf{i}d61\nWall time: 0.000{i} seconds\nProcess exited with code 1",
+        lambda i: f"Output: (empty)\nExit Code: 1\nProcess Group PGID: {some_number(i)}",
+        lambda i: json.dumps({"ok": True, "message_id": f"m{i}", "ts": 1798179599.5 + i}),
+        lambda i: json.dumps({"id": some_uuid(i), "text": "hello", "duration_ms": 9 * i}),
+        lambda i: f"2026-03-09T10:00:0{i}.{i}Z [pid {i}] hello ({i * 7}ms)",
+        lambda i: "line\n" * 30_000 + f"finished in {i * 37}.5s",
+    ],
+)
+@pytest.mark.parametrize("command", ["grep -rn needle .", "./report"])
+def test_noise_in_results_hides_nothing(result, command):
+    seen = judge(each(8, lambda i: shell(command, result(i))))
+    assert (seen.notes, seen.stop) == ([3], 6)
+
+
+@pytest.mark.parametrize("extra", ["description", "timeout", "task_progress", "yield_time_ms"])
+def test_talk_and_timeouts_in_arguments_hide_nothing(extra):
+    arguments = [{"command": "curl db", extra: f"{i}00"} for i in range(8)]
+    seen = judge([call("sh", given, "Connection refused", failed=True) for given in arguments])
+    assert (seen.notes, seen.stop) == ([3], 6)
+
+
+def test_a_change_in_the_middle_of_a_huge_result_is_progress():
+    half = "x" * 3_000_000
+    assert judge(each(7, lambda i: shell("cat log", f"{half} {i} {half}"))).notes == []
+
+
+def test_two_calls_in_turn_are_noted_by_the_third_round():
+    seen = judge([GREP, READ] * 6)
+    assert (seen.notes, seen.findings[0].detector) == ([6], "cycle")
+    assert seen.stop == 8
+
+
+def test_a_detour_does_not_wipe_out_the_note():
+    seen = judge([*[GREP] * 3, fresh(0), fresh(1), *[GREP] * 3])
+    assert (seen.notes, seen.stop) == ([3], 8)
+
+
+def test_real_work_after_a_note_is_never_stopped():
+    test = shell("pytest", "1 failed", failed=True)
+    edits = each(20, lambda i: [call("edit", {"old": "a", "new": NAMES[i]}, "ok"), test])
+    seen = judge([test] * 3 + edits)
+    assert (seen.notes, seen.stop, seen.watch.finding) == ([3], None, None)
+
+
+@pytest.mark.parametrize(
+    "happening",
+    [
+        Step("I could not find it."),
+        Said("<system-reminder>Use your tools.</system-reminder>"),
+        Said("<environment_context><cwd>/a</cwd></environment_context>"),
+        Said("This session is being continued from a previous conversation."),
+        Said("Find it."),
+        Compacted(),
+        GREP,
+        shell("grep -rn pin .", ""),
+    ],
+)
+def test_a_stop_outlasts_whatever_is_not_progress(happening):
+    assert judge([Said("Find it."), *[GREP] * 6, happening]).watch.finding.stop
+
+
+@pytest.mark.parametrize(
+    "happening",
+    [Said("Look in lib."), Said("<system-reminder>x</system-reminder> Look in lib."), fresh(0)],
+)
+def test_a_person_or_progress_lifts_a_stop(happening):
+    assert judge([*[GREP] * 6, happening]).watch.finding is None
+
+
+def test_a_cleared_watch_starts_counting_again():
+    watch = judge([GREP] * 6).watch.cleared()
+    findings = [(watch := watch.after(fingerprint(GREP, watch.rules))).finding for _ in range(6)]
+    assert [f and f.stop for f in findings] == [None, None, False, False, False, True]
+
+
+def test_the_clients_own_warning_stops_only_after_our_note():
+    assert judge([*[GREP] * 5, GEMINI_WARNING]).stop == 5
+    assert judge([*[PENDING] * 5, GEMINI_WARNING]).watch.finding is None
+
+
+def test_a_file_may_be_read_again_after_a_compaction():
+    assert judge([READ, READ, Compacted(), READ]).notes == []
+
+
+def test_a_loop_is_caught_across_compactions():
+    seen = judge([READ, Compacted()] * 10)
+    assert (seen.notes, seen.stop) == ([4], 7)
+
+
+@pytest.mark.parametrize("sleep", [[], [call("sleep", {"seconds": 5}, "ok")]])
+def test_a_wait_ends_at_its_limit(sleep):
+    seen = judge([*sleep, PENDING] * 30, max_polls=20)
+    polls = len(sleep) + 1
+    assert (seen.notes, seen.stop) == ([10 * polls], 20 * polls)
+
+
+def test_searches_that_find_nothing_end_at_the_horizon():
+    seen = judge(each(30, lambda i: call("grep", {"pattern": NAMES[i]}, "No files found")))
+    assert (seen.notes, seen.stop, seen.findings[0].detector) == ([6], 20, "search")
+
+
+def test_thresholds_can_be_moved():
+    seen = judge([GREP] * 12, note_after=5, stop_after=10)
+    assert (seen.notes, seen.stop) == ([5], 10)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"exempt_tools": "BA*"}, {"waiting_tools": ["bash"]}, {"disable": ["Repeat"]}]
+)
+def test_settings_can_excuse_a_repeat(settings):
+    assert judge([GREP] * 12, **settings).notes == []
+
+
+@pytest.mark.parametrize("name", ["salt", "find.salt"])
+def test_an_argument_can_be_ignored(name):
+    steps = each(6, lambda i: call("find", {"pattern": "a", "salt": i}, "a.py"))
+    assert judge(steps).notes == []
+    assert judge(steps, ignore_arguments=[name]).stop == 6
+
+
+def test_a_very_wide_fan_out_is_judged_whole():
+    def turn(last):
+        return Step(
+            "", tuple(action("read", {"path": i}, f"text {i}") for i in [*range(200), last])
+        )
+
+    assert judge([turn(-1)] * 6).stop == 6
+    assert judge(each(6, lambda i: turn(-1 - i))).notes == []
+
+
+def test_a_watch_can_be_branched():
+    twice = judge([GREP] * 2).watch
+    assert twice.after(fingerprint(fresh(0), twice.rules)).finding is None
+    assert twice.after(fingerprint(GREP, twice.rules)).note_due
+
+
+@pytest.mark.parametrize("name", rewordings.LOOPS)
+def test_the_latest_stored_prints_rebuild_the_same_verdict(name):
+    rules = LoopRules()
+    happenings = [*each(600, lambda i: shell(f"touch {i}", "")), *rewordings.LOOPS[name]]
+    stored = [msgspec.msgpack.encode(fingerprint(happening, rules)) for happening in happenings]
+    rebuilt = Watch(rules)
+    for data in stored[-rules.memory :]:
+        rebuilt = rebuilt.after(msgspec.msgpack.decode(data, type=Print))
+    assert rebuilt.finding == judge(happenings).watch.finding

@@ -1,0 +1,67 @@
+"""Write a thread in a few words, and see what a watch makes of it."""
+
+import json
+import random
+import uuid
+from dataclasses import dataclass, field
+
+from loopguard.loops import LoopRules, Watch, fingerprint
+from loopguard.steps import Action, Step
+
+NAMES = [
+    first + last
+    for last in ("ton", "ley", "wick", "ford")
+    for first in "ash bur cal dor elm fen gil hol ing jar kes lin mor nor oak".split()  # noqa: SIM905
+]
+
+
+def action(tool, arguments, result, failed=False):
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return Action(tool, text, result, failed)
+
+
+def call(tool, arguments, result, *, failed=False, text="", seconds=None):
+    return Step(text, (action(tool, arguments, result, failed),), seconds)
+
+
+def shell(command, result, **options):
+    return call("bash", {"command": command}, result, **options)
+
+
+def each(count, make):
+    """The happenings that `make(i)` gives, one or a list, for i from 0."""
+    made = map(make, range(count))
+    return [step for part in made for step in (part if isinstance(part, list) else [part])]
+
+
+def some_uuid(seed):
+    return str(uuid.UUID(int=random.Random(seed).getrandbits(128), version=4))
+
+
+def some_number(seed):
+    return random.Random(seed).randrange(1000, 99999)
+
+
+@dataclass
+class Verdicts:
+    """Steps count from 1."""
+
+    watch: Watch
+    notes: list = field(default_factory=list)
+    stop: int | None = None
+    findings: list = field(default_factory=list)
+
+
+def judge(happenings, **settings):
+    rules = LoopRules(**settings)
+    seen = Verdicts(Watch(rules))
+    steps = 0
+    for happening in happenings:
+        steps += isinstance(happening, Step)
+        watch = seen.watch = seen.watch.after(fingerprint(happening, rules))
+        if watch.note_due:
+            seen.notes.append(steps)
+            seen.findings.append(watch.finding)
+        if watch.finding and watch.finding.stop and seen.stop is None:
+            seen.stop = steps
+    return seen
