@@ -1,0 +1,131 @@
+"""Lays flags over variables over the file, and remembers where each value came from."""
+
+import difflib
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from loopguard.config.files import (
+    ConfigError,
+    Location,
+    Table,
+    dotted,
+    normalise,
+    read_toml,
+    validate,
+)
+from loopguard.config.settings import AlertSettings, JudgeSettings, SessionSettings, Settings
+from loopguard.loops import LoopRules
+from loopguard.spend.caps import CAP_NAMES
+
+FILE_NAME = "loopguard.toml"
+_PREFIX = "LOOPGUARD_"
+_TABLES = {
+    "session": SessionSettings,
+    "loops": LoopRules,
+    "judge": JudgeSettings,
+    "alerts": AlertSettings,
+}
+_COLLECTIONS = ("teams", "phases", "upstreams", "prices", "budgets", "approvals")
+
+
+def _short_names() -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each setting that a flag or variable can name, and its place in the file."""
+    for name in Settings.model_fields.keys() - {*_TABLES, *_COLLECTIONS}:
+        yield name, (name,)
+    for table, model in _TABLES.items():
+        for name in model.model_fields:
+            yield f"{table}_{name}", (table, name)
+    yield from ((name, ("session", name)) for name in CAP_NAMES)
+    yield "on_stop", ("loops", "on_stop")
+    yield "webhook", ("alerts", "webhook")
+    yield "database_url", ("database",)
+
+
+_PLACES = dict(_short_names())
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where settings come from, so that they can be read again when the file changes."""
+
+    path: Path | None = None
+    flags: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def find(cls, path: Path | None = None, **flags: Any) -> "Source":
+        """`flags` are named like the options, such as `max_usd`. None means not given."""
+        if path is None and os.environ.get(_PREFIX + "CONFIG"):
+            path = Path(os.environ[_PREFIX + "CONFIG"])
+        if path is None:
+            usual = (Path(FILE_NAME), platformdirs.user_config_path("loopguard") / FILE_NAME)
+            path = next((candidate for candidate in usual if candidate.exists()), None)
+        given = {name: value for name, value in flags.items() if value is not None}
+        return cls(path and path.expanduser(), given)
+
+    def read(self, *, serving: bool = False) -> Settings:
+        """With `serving`, also check the upstreams, which loads the price list."""
+        path = self.path
+        table = normalise(Settings, read_toml(path), str(path)) if path else {}
+        database = table.get("database")
+        if path and isinstance(database, str) and "://" not in database:
+            table["database"] = str(path.parent / Path(database).expanduser())
+        origins: dict[Location, str] = {}
+        flags = ((n, "--" + n.replace("_", "-"), value) for n, value in self.flags.items())
+        for name, origin, value in (*_variables(), *flags):
+            _put(table, _PLACES[name], value)
+            origins[_PLACES[name]] = origin
+
+        def source_of(location: Location) -> str:
+            origin = origins.get(location[:1]) or origins.get(location[:2])
+            return origin or f"{path or 'settings'}: {dotted(location)}".rstrip(": ")
+
+        settings = validate(Settings, table, source_of)
+        if serving:
+            _check_upstreams(settings, path)
+        return settings
+
+
+def load(path: Path | None = None, **flags: Any) -> Settings:
+    return Source.find(path, **flags).read()
+
+
+def _check_upstreams(settings: Settings, path: Path | None) -> None:
+    from loopguard.config import upstreams
+    from loopguard.spend.prices import PriceBook
+
+    try:
+        upstreams.resolve(settings)
+    except ValueError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    problems = upstreams.missing_keys(settings)
+    book = PriceBook(settings.prices)
+    for model, override in settings.prices.items():
+        if override.like and book.price("", model, "", 2e9) is None:
+            problems.append(f"prices.{model!r}.like: {override.like!r} is not in the price list")
+    if problems:
+        raise ConfigError("\n".join(f"{path}: {problem}" for problem in problems))
+
+
+def _variables() -> Iterator[tuple[str, str, str]]:
+    for variable, value in sorted(os.environ.items()):
+        if not variable.upper().startswith(_PREFIX) or not value.strip():
+            continue
+        name = variable[len(_PREFIX) :].lower().replace("__", "_")
+        if name in _PLACES:
+            # Kubernetes sets LOOPGUARD_PORT=tcp://... for a Service named loopguard.
+            if not (name.endswith("port") and value.startswith("tcp://")):
+                yield name, variable, value.strip()
+        elif near := difflib.get_close_matches(name, (*CAP_NAMES, "daily_usd"), 1, 0.84):
+            # Other variables are let be, but a misspelt cap would be no cap at all.
+            raise ConfigError(f"{variable}: unknown; did you mean {_PREFIX}{near[0].upper()}?")
+
+
+def _put(table: Table, place: tuple[str, ...], value: Any) -> None:
+    inner = table.setdefault(place[0], {}) if len(place) > 1 else table
+    if isinstance(inner, dict):
+        inner[place[-1]] = value

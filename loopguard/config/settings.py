@@ -1,0 +1,191 @@
+"""Every setting, with its type and default."""
+
+import fnmatch
+import functools
+import ipaddress
+import re
+from datetime import UTC, datetime
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from loopguard.loops import LoopRules
+from loopguard.spend.budgets import LOCAL_ZONE, Budget, Zone
+from loopguard.spend.caps import Caps, CapSettings
+from loopguard.spend.overrides import PriceOverride
+from loopguard.units import Count, Dollars, Duration
+
+DAILY_BUDGET = "daily"
+# First path segments that mean something else.
+_RESERVED_NAMES = ("s", "v1", "v1beta")
+
+
+def _web_address(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    # The value is left out of these messages, since an address can hold a secret.
+    if not valid or re.search(r"\s", url):
+        raise ValueError("is not a web address: write one like https://llm.example.com")
+    return url
+
+
+def _base_url(url: str) -> str:
+    parts = urlsplit(_web_address(url))
+    if parts.query or parts.fragment or parts.username:
+        raise ValueError("must be a base URL, without a query or a login")
+    return url.rstrip("/")
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w{0,63}", name := name.removeprefix("$")):
+        raise ValueError("must be the name of an environment variable, not the secret itself")
+    return name
+
+
+Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
+Variable = Annotated[str, AfterValidator(_variable_name)]
+Port = Annotated[int, Field(ge=0, le=65535)]
+Span = Annotated[Duration, Field(gt=0)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+
+
+class SessionSettings(CapSettings):
+    unbounded: Annotated[Literal["allow", "refuse"], Word] = "allow"
+    unbounded_tokens: Count = 50_000
+
+
+class UpstreamSettings(Table):
+    url: BaseUrl | None = None  # may be left out for a built-in name
+    provider: Annotated[str, Word] | None = None
+    api_key_env: Variable | None = None
+
+
+class ApprovalRule(Table):
+    tool: str = "*"
+    match: str | None = None
+    action: Annotated[Literal["ask", "deny"], Word] = "ask"
+    every_turns: Annotated[Count, Field(gt=0)] | None = None
+    reason: str | None = None
+    timeout: Span = 300.0
+
+    @field_validator("match")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"is not a regular expression: {error}") from None
+        return pattern
+
+    @property
+    def label(self) -> str:
+        every = f" every {self.every_turns} turns" if self.every_turns else ""
+        return self.tool + (f" matching {self.match}" if self.match else "") + every
+
+    def names(self, tool: str) -> bool:
+        return fnmatch.fnmatchcase(tool.lower(), self.tool.lower())
+
+
+class JudgeSettings(Table):
+    upstream: str | None = None
+    model: str | None = None
+
+
+class AlertSettings(Table):
+    webhook: Annotated[str, AfterValidator(_web_address)] | None = None
+    secret_env: Variable = "LOOPGUARD_WEBHOOK_SECRET"
+
+
+class Settings(Table):
+    host: str = "127.0.0.1"
+    port: Port = 4747
+    admin_host: str | None = None
+    admin_port: Port = 4748
+    database: str | None = None
+    upstream: BaseUrl | None = None
+    observe: bool = False
+    require_key: bool = False
+    allow_anonymous: bool = False
+    daily_usd: Dollars | None = None
+    timezone: Zone = LOCAL_ZONE
+    retention: Annotated[Duration, Field(ge=1)] = 30 * 86400.0
+    drain_timeout: Duration = 600.0
+    upstream_timeout: Span = 1800.0
+    price_date: (
+        Annotated[datetime, AfterValidator(lambda d: d.replace(tzinfo=d.tzinfo or UTC))] | None
+    ) = None
+    log_format: Annotated[Literal["text", "json"], Word] = "text"
+
+    session: SessionSettings = SessionSettings()
+    teams: dict[str, CapSettings] = {}
+    phases: dict[str, CapSettings] = {}
+    loops: LoopRules = LoopRules()
+    upstreams: dict[str, UpstreamSettings] = {}
+    prices: dict[str, PriceOverride] = {}
+    budgets: tuple[Budget, ...] = ()
+    approvals: tuple[ApprovalRule, ...] = ()
+    judge: JudgeSettings = JudgeSettings()
+    alerts: AlertSettings = AlertSettings()
+
+    @field_validator("upstreams")
+    @classmethod
+    def _usable_names(cls, upstreams: dict[str, UpstreamSettings]) -> dict[str, UpstreamSettings]:
+        for name in upstreams:
+            if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name) or name.lower() in _RESERVED_NAMES:
+                raise ValueError(f"{name!r} cannot be the first segment of a path: rename it")
+        return {name.lower(): upstream for name, upstream in upstreams.items()}
+
+    @model_validator(mode="after")
+    def _budget_names_differ(self) -> Self:
+        names = [budget.name.casefold() for budget in self.all_budgets]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two budgets are named {twice[0]!r}: each needs a name of its own")
+        return self
+
+    @functools.cached_property
+    def all_budgets(self) -> tuple[Budget, ...]:
+        if self.daily_usd is None:
+            return self.budgets
+        daily = Budget(
+            name=DAILY_BUDGET, max_usd=self.daily_usd, period="day", timezone=self.timezone
+        )
+        return (*self.budgets, daily)
+
+    @functools.cached_property
+    def _caps_by_team(self) -> dict[str, Caps]:
+        everyone = self.session.caps()
+        return {"": everyone} | {t.casefold(): everyone | c.caps() for t, c in self.teams.items()}
+
+    def session_caps(self, team: str = "") -> Caps:
+        return self._caps_by_team.get(team.casefold(), self._caps_by_team[""])
+
+    def phase_caps(self, phase: str) -> Caps:
+        named = (caps for name, caps in self.phases.items() if name.casefold() == phase.casefold())
+        return next(named, CapSettings()).caps()
+
+    @functools.cached_property
+    def local(self) -> bool:
+        return is_loopback(self.host)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

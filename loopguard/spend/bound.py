@@ -1,0 +1,162 @@
+"""The most that a call can cost, before it is sent."""
+
+import functools
+from array import array
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from loopguard.spend import families
+from loopguard.spend.rates import MILLION, Price, Rates, round_up
+from loopguard.wire.request import LONG_CACHE, NO_CACHE, Request
+
+# No tokenizer gives more tokens than bytes. These cover the prompts that providers add.
+HIDDEN_TOKENS = 1_000
+HIDDEN_TOKENS_FOR_TOOLS = 1_000
+HIDDEN_TOKENS_PER_BUILT_IN_TOOL = 2_000
+HIDDEN_TOKENS_PER_TURN = 512
+# The dearest picture known: gpt-4o-mini counts up to 48,169 tokens for one.
+IMAGE_TOKENS = 50_000
+SEARCHES_ALLOWED_FOR = 5
+# Only for planning ahead, never for a hold.
+_TYPICAL_BYTES_PER_TOKEN = 3
+
+_output_range = functools.lru_cache(maxsize=256)(families.output_range)
+
+
+class Earlier(NamedTuple):
+    """A turn whose usage is known, and which a request extends unchanged."""
+
+    tokens: int  # its input plus its output
+    items: int  # how many of the request's items it had
+    pieces: bytes
+    cached: bool  # its prompt is likely still in the provider's cache
+
+
+class Bound(msgspec.Struct, frozen=True):
+    """A call's input, at worst and as expected, and the room that its output needs."""
+
+    price: Price | None
+    tokens: int
+    expected: int
+    known: int  # the part of `tokens` that a provider has counted
+    first_new: int  # the first item that `known` does not cover
+    cached: int  # expected to be read from the cache
+    allowance: int  # held on top, for what has no bound
+    unbounded: str
+    image_excess: int  # how far inline pictures' bytes are above what pictures can cost
+    caching: int
+    media: bool
+    choices: int
+    asked: int | None  # the request's own output limit
+    most: int  # the output that it can have if we leave it alone
+    addable: int  # the highest limit that we may set
+    limitable: bool
+
+    def rates(self) -> Rates:
+        return self.price.at(self.tokens + self.allowance) if self.price else Rates()
+
+    def input_rate(self, rates: Rates) -> int:
+        rate = max(rates.input, rates.dearest_media if self.media else 0)
+        if self.caching != NO_CACHE or (self.price and self.price.writes_unasked):
+            rate = max(rate, rates.cache_write or 0)
+        return max(rate, rates.cache_write_1h or 0) if self.caching == LONG_CACHE else rate
+
+    def input_usd(self, tools: bool = True) -> int:
+        """With `tools` disabled, the provider runs none of its own."""
+        rates = self.rates()
+        searches = SEARCHES_ALLOWED_FOR if tools and self.unbounded == "server tools" else 0
+        fees = searches * (rates.web_search or 0) + (rates.request or 0)
+        return round_up(self.input_tokens(tools) * self.input_rate(rates) + fees)
+
+    def input_tokens(self, tools: bool = True) -> int:
+        return self.tokens + (self.allowance if tools or self.unbounded != "server tools" else 0)
+
+    def output_rate(self) -> int:
+        """Per million tokens of output limit."""
+        return self.rates().dearest_output * self.choices
+
+    def hold(self, limit: int, tools: bool = True) -> tuple[int, int]:
+        """Nanodollars and tokens."""
+        usd = self.input_usd(tools) + round_up(limit * self.output_rate(), MILLION)
+        return usd, self.input_tokens(tools) + limit * self.choices
+
+    def plus(self, tokens: int) -> "Bound":
+        return replace(self, tokens=self.tokens + tokens, expected=self.expected + tokens // 3)
+
+    def recounted(self, tokens: int) -> "Bound":
+        """With the provider's own count of the request, which it calls an estimate."""
+        most = tokens + tokens // 100 + 32
+        if most >= self.tokens:
+            return self
+        cached = min(self.cached, tokens)
+        return replace(self, tokens=most, expected=tokens, cached=cached, first_new=0)
+
+    def uncounted(self) -> "Bound":
+        """With no count to be had, large pictures are held at the most that one can cost."""
+        tokens = self.tokens - self.image_excess
+        return replace(self, tokens=tokens, expected=min(self.expected, tokens))
+
+    def hoped(self) -> "Bound":
+        """The best that a recount could show."""
+        tokens = self.known + (self.tokens - self.image_excess - self.known) // 8
+        return replace(self, tokens=tokens, expected=min(self.expected, tokens))
+
+
+def bound(request: Request, price: Price | None, earlier: Earlier | None, allowance: int) -> Bound:
+    options, offer = request.options, request.offer
+    tokens = request.size + HIDDEN_TOKENS + HIDDEN_TOKENS_FOR_TOOLS * request.has_tools
+    tokens += HIDDEN_TOKENS_PER_BUILT_IN_TOOL * offer.built_in
+    if not request.api.generates:
+        tokens = request.size + 16
+    expected, cached = request.size // _TYPICAL_BYTES_PER_TOKEN, 0
+    unbounded = "stored history" if request.stateful else ""
+    unbounded = next((extra.unbounded for _, extra in request.extras if extra.unbounded), unbounded)
+    first_new, extends = 0, False
+    if earlier is not None:
+        known = set(array("Q", earlier.pieces))
+        old = sum(piece.size for piece in request.pieces if piece.key in known)
+        old += sum(map(len, request.items[request.start : earlier.items]))
+        new = request.size - old
+        extended = earlier.tokens + new + HIDDEN_TOKENS_PER_TURN
+        if any(piece.offer.tools and piece.key not in known for piece in request.pieces):
+            extended += HIDDEN_TOKENS_FOR_TOOLS + HIDDEN_TOKENS_PER_BUILT_IN_TOOL * offer.built_in
+        if unbounded or extended < tokens:
+            tokens, first_new, extends = extended, earlier.items, True
+            # The earlier turn's usage covers whatever it referred to, but not tools on offer.
+            reasons = (
+                extra.unbounded
+                for at, extra in request.extras
+                if extra.unbounded and (at >= first_new or extra.offers_tools)
+            )
+            unbounded = next((why for why in reasons if why != "stored items"), "")
+        expected = min(earlier.tokens + new // _TYPICAL_BYTES_PER_TOKEN, tokens)
+        cached = min(earlier.tokens, expected) if earlier.cached else 0
+    unbounded = unbounded or options.unbounded or ("server tools" if offer.hosted else "")
+    images = [size for at, extra in request.extras if at >= first_new for size in extra.images]
+    addable, most = _output_range(options.model[:200])
+    if price is not None and price.max_output:
+        addable = most = price.max_output
+    if not request.api.limitable:
+        addable = most = min(addable, families.UNKNOWN_OUTPUT[0]) * request.api.generates
+        unbounded = unbounded or ("no output limit" if most else "")
+    markers = [piece.caching for piece in request.pieces]
+    return Bound(
+        price=price,
+        tokens=tokens,
+        expected=expected,
+        known=earlier.tokens if earlier and extends else 0,
+        first_new=first_new,
+        cached=cached,
+        allowance=allowance if unbounded and unbounded != "no output limit" else 0,
+        unbounded=unbounded,
+        image_excess=sum(max(size - IMAGE_TOKENS, 0) for size in images),
+        caching=max(*markers, *(extra.caching for _, extra in request.extras), NO_CACHE, NO_CACHE),
+        media=any(extra.media for _, extra in request.extras),
+        choices=options.choices,
+        asked=options.limit,
+        most=most if options.limit is None else options.limit,
+        addable=addable if options.limit is None else options.limit,
+        limitable=request.api.limitable,
+    )

@@ -1,0 +1,122 @@
+"""Budgets: caps over a calendar period, shared by a team, a key or everyone."""
+
+import difflib
+import fnmatch
+import functools
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Annotated, Literal, NamedTuple, Self
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from xxhash import xxh3_64_hexdigest
+
+from loopguard.units import Count, Dollars, nanodollars
+
+PeriodName = Literal["hour", "day", "week", "month", "total"]
+_PERIOD_WORDS = {"hourly": "hour", "daily": "day", "weekly": "week", "monthly": "month"}
+LOCAL_ZONE = "local"
+
+
+def _period_name(value: object) -> str:
+    word = str(value).strip().lower()
+    return _PERIOD_WORDS.get(word, word)
+
+
+def _zone_name(value: object) -> str:
+    wanted = str(value).strip().replace(" ", "_").lower()
+    if wanted in ("utc", LOCAL_ZONE):
+        return "UTC" if wanted == "utc" else LOCAL_ZONE
+    zones = {zone.lower(): zone for zone in available_timezones()}
+    if wanted in zones:
+        return zones[wanted]
+    near = [name for name in zones if name.endswith("/" + wanted)]
+    near = near or difflib.get_close_matches(wanted, zones, 1)
+    hint = f"did you mean {zones[near[0]]!r}?" if near else 'write one like "Europe/Berlin"'
+    raise ValueError(f"{value!r} is not a time zone: {hint}")
+
+
+Zone = Annotated[str, BeforeValidator(_zone_name)]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: (v,) if isinstance(v, str) else v)]
+
+
+def zone(name: str) -> tzinfo | None:
+    """None stands for the machine's own zone, as `datetime` has it."""
+    return None if name == LOCAL_ZONE else UTC if name == "UTC" else ZoneInfo(name)
+
+
+class Span(NamedTuple):
+    """One period of one budget."""
+
+    id: str
+    budget: "Budget"
+    start: int
+    end: int | None
+
+
+class Budget(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+
+    name: str = Field(min_length=1, max_length=100)
+    team: str | None = None
+    key: str | None = None  # a key's name or id
+    models: Names = ()  # globs
+    max_usd: Dollars | None = None
+    max_tokens: Count | None = None
+    period: Annotated[PeriodName, BeforeValidator(_period_name)] = "month"
+    timezone: Zone = "UTC"
+
+    @model_validator(mode="after")
+    def _has_a_cap(self) -> Self:
+        if self.max_usd is None and self.max_tokens is None:
+            raise ValueError("a budget needs max_usd or max_tokens")
+        return self
+
+    @functools.cached_property
+    def usd_cap(self) -> int | None:
+        return None if self.max_usd is None else nanodollars(self.max_usd)
+
+    @functools.cached_property
+    def _spans(self) -> list[Span]:
+        return []
+
+    def covers(self, team: str, key_id: str, key_name: str, model: str) -> bool:
+        """A call that names no model is covered, so that leaving it out dodges nothing."""
+        if self.team is not None and self.team.casefold() != team.casefold():
+            return False
+        if self.key is not None and self.key.casefold() not in (key_id, key_name.casefold()):
+            return False
+        names = {model.lower(), model.lower().rpartition("/")[2]}
+        matches = (fnmatch.fnmatchcase(n, glob.lower()) for glob in self.models for n in names)
+        return not self.models or not model or any(matches)
+
+    def span(self, now: float) -> Span:
+        for known in self._spans:
+            if known.start <= now and (known.end is None or now < known.end):
+                return known
+        start, end = period_bounds(self.period, self.timezone, now)
+        # A changed cap keeps its tally. A changed scope or calendar starts one from the ledger.
+        scope = repr(((self.team or "").casefold(), self.key, sorted(self.models), start, end))
+        span = Span(f"{self.name}/{xxh3_64_hexdigest(scope.encode())}", self, start, end)
+        self._spans[:] = [span]
+        return span
+
+
+def period_bounds(period: PeriodName, timezone: str, now: float) -> tuple[int, int | None]:
+    """The period around a moment, on the zone's own calendar. Weeks begin on Monday."""
+    if period == "total":
+        return 0, None
+    local = datetime.fromtimestamp(int(now), zone(timezone))
+    if period == "hour":
+        # Counted in real seconds, so the hour that a clock change repeats is two periods.
+        hour = int(now) - local.minute * 60 - local.second
+        return hour, hour + 3600
+    start = local.replace(hour=0, minute=0, second=0, fold=0)
+    if period == "day":
+        end = start + timedelta(days=1)
+    elif period == "week":
+        start -= timedelta(days=start.weekday())
+        end = start + timedelta(weeks=1)
+    else:
+        start = start.replace(day=1)
+        end = (start + timedelta(days=32)).replace(day=1)
+    return int(start.timestamp()), int(end.timestamp())

@@ -1,0 +1,225 @@
+"""What each API's module provides. Nothing outside `wire` knows an API's field names."""
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, Literal, NamedTuple
+
+import xxhash
+from msgspec import Raw
+
+from loopguard.wire.body import Body, Json, count, obj, raw_items
+from loopguard.wire.framing import SSE, Framing
+from loopguard.wire.reading import Call, Reading
+
+Role = Literal["user", "assistant", "system"]
+
+
+class Result(NamedTuple):
+    id: str
+    name: str
+    text: str
+    failed: bool = False
+
+
+@dataclass(slots=True)
+class Entry:
+    """One item of a conversation. Tool results are in the user's role."""
+
+    role: Role
+    texts: list[str] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    offers_tools: bool = False
+    unbounded: str = ""  # why its bytes do not bound its tokens
+    media: bool = False
+    images: list[int] = field(default_factory=list)  # the sizes of inline ones
+
+    def add_media(self, source: str, *, inline: bool, image: bool) -> str:
+        """Note a picture, sound or file, and give the text that stands for it."""
+        self.media = True
+        if not inline:
+            self.unbounded = "media by reference"
+        elif image:
+            self.images.append(len(source))
+        return f"[media {xxhash.xxh3_64_hexdigest(source.encode(errors='replace'))}]"
+
+
+class Offer(NamedTuple):
+    """The tools of a request."""
+
+    tools: bool = False
+    hosted: bool = False  # the provider runs some itself, so their cost has no bound
+    built_in: int = 0  # how many the provider describes to the model in words of its own
+
+
+@dataclass(slots=True)
+class Options:
+    """What a request asks for, beside its conversation."""
+
+    model: str
+    stream: bool = False
+    limit: int | None = None
+    choices: int = 1
+    thinking: int = 0  # a budget that the output limit has to exceed
+    tier: str = ""
+    structured: bool = False  # the reply must be JSON, so we cannot add a line to it
+    previous: str = ""  # a stored reply that this request continues
+    conversation: str = ""  # a stored conversation that it adds to
+    stored: bool = False  # the reply can be continued or fetched by its id
+    background: bool = False
+    unbounded: str = ""
+    session: str = ""  # the client's own id, where the body has one
+
+
+class Reply(NamedTuple):
+    content_type: str
+    body: bytes
+
+
+class Flow(Enum):
+    """How an event bears on editing the end of a stream."""
+
+    CONTENT = auto()  # nothing before it will need to change
+    CLOSING = auto()  # may be the end of the text
+    CALL = auto()  # begins a tool call
+    OTHER = auto()
+
+
+class Ending(ABC):
+    """Edits the end of one stream. It sees every event, and is handed the ones held back."""
+
+    @abstractmethod
+    def see(self, event: Json) -> Flow: ...
+
+    @abstractmethod
+    def calls(self, held: list[Json]) -> list[Call]: ...
+
+    @abstractmethod
+    def without_calls(self, held: list[Json]) -> list[Json]: ...
+
+    @abstractmethod
+    def with_line(self, held: list[Json], line: str) -> list[Json]: ...
+
+    @abstractmethod
+    def keep_alive(self) -> Json:
+        """An event that this API's clients take as a sign of life, and otherwise ignore."""
+
+
+class Api(ABC):
+    """A route that costs tokens. On its own, one without a conversation, such as embeddings."""
+
+    name: str
+    history_field = ""
+    # Fields beside the history that the model reads. The first holds the instructions.
+    prompt_fields: tuple[str, ...] = ()
+    tools_field = "tools"
+    generates = False  # whether it bills output
+    framing: Framing = SSE
+    # Events are decoded only if they match, unless their text is wanted.
+    telling = re.compile(rb"")
+
+    @abstractmethod
+    def options(self, body: Body, path: str) -> Options: ...
+
+    @abstractmethod
+    def read(self, reply: Json, reading: Reading) -> None:
+        """Take in a whole reply."""
+
+    @abstractmethod
+    def error(self, status: int, code: str, message: str) -> Json: ...
+
+    def error_headers(self, status: int) -> list[tuple[str, str]]:
+        return []
+
+    def read_event(self, event: Json, reading: Reading) -> None:
+        self.read(event, reading)
+
+    def history(self, body: Body) -> list[Raw]:
+        return raw_items(body.fields.get(self.history_field)) or []
+
+    def entry(self, item: Json) -> Entry:
+        return Entry("user")
+
+    def offer(self, tools: Any) -> Offer:
+        return Offer(bool(tools))
+
+    def set_limit(self, body: Body, limit: int, provider: str) -> None:
+        """Apply an output limit. Called only if the route has one (`limitable`)."""
+        raise NotImplementedError
+
+    @property
+    def limitable(self) -> bool:
+        return type(self).set_limit is not Api.set_limit
+
+    def ask_usage(self, body: Body, provider: str) -> bool:
+        """Have a stream report its usage. True if that adds an event which must be hidden."""
+        return False
+
+    def only_usage(self, event: Json) -> bool:
+        """Whether this is the event that `ask_usage` added."""
+        return False
+
+    def count_request(self, body: Body, path: str) -> str | None:
+        """Turn `body` into a request for the free token count, and give that route's path."""
+        return None
+
+    def counted(self, reply: Any) -> int:
+        return count(obj(reply).get("input_tokens"))
+
+
+class ConversationApi(Api):
+    """A route with a conversation, which can be judged, steered and ended."""
+
+    generates = True
+    can_disable_tools = True
+    # Whether one reply becomes several items of the history.
+    splits_replies = False
+
+    @abstractmethod
+    def with_note(self, item: Raw, place: int, text: str, model: str) -> list[Raw]:
+        """The items that stand for `item` followed by a note."""
+
+    def note_place(self, item: Json) -> int | None:
+        """Where in or after this item a note goes, or None if none may follow it."""
+        return 0
+
+    def set_thinking(self, body: Body, budget: int) -> None:
+        """Lower the budget that `Options.thinking` reported."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def disable_tools(self, body: Body) -> None: ...
+
+    def answer_calls(self, body: Body, calls: list[Call], text: str) -> None:
+        """Give the provider results for calls that it remembers and the agent never saw."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def say(self, text: str, reply_id: str, body: Body, path: str) -> Reply:
+        """A reply of our own to this request, streamed if it asked for a stream."""
+
+    def new_reply_id(self, token: str) -> str:
+        return f"loopguard_{token}"
+
+    @abstractmethod
+    def add_line(self, reply: Json, line: str) -> None:
+        """Add to the end of a whole reply's text."""
+
+    def all_calls(self, reply: Json) -> list[Call]:
+        """Every tool call in a whole reply, in all its choices."""
+        reading = Reading()
+        self.read(reply, reading)
+        return reading.calls
+
+    @abstractmethod
+    def drop_calls(self, reply: Json) -> None: ...
+
+    @abstractmethod
+    def ending(self) -> Ending: ...
+
+
+def paragraph(before: object, line: str) -> str:
+    """A line as it is appended: set apart if there is text before it."""
+    return f"\n\n{line}" if before else line

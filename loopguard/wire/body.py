@@ -1,0 +1,173 @@
+"""JSON as clients and providers really send it: read leniently, edited without rebuilding."""
+
+import json
+import re
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+Json = dict[str, Any]
+
+MAX_DEPTH = 256
+_LARGEST_COUNT = 10**12
+
+_decode = msgspec.json.Decoder().decode
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_items = msgspec.json.Decoder(list[Raw]).decode
+encode = msgspec.json.Encoder().encode
+
+# Providers take a lone surrogate (a string cut inside an emoji) and msgspec does not. So it
+# travels behind a noncharacter while we work, and is put back in what we send.
+_ESCAPES = re.compile(
+    rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\u(d[89a-f][0-9a-f]{2})", re.IGNORECASE
+)
+_HIDDEN = re.compile(rb"\\ufdd0([dD][89a-fA-F][0-9a-fA-F]{2})")
+
+
+class BadRequest(Exception):
+    """The client sent something that we cannot guard, so it is not forwarded."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class TooDeep(BadRequest):
+    def __init__(self) -> None:
+        super().__init__(f"The request's JSON is nested deeper than the limit of {MAX_DEPTH}.")
+
+
+def obj(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: Any) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def string(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def number(value: Any) -> int | None:
+    """A count, in any spelling that some provider accepts or sends."""
+    if type(value) is not int:
+        if isinstance(value, bool) or not isinstance(value, float | str):
+            return None
+        try:
+            value = int(float(value))
+        except (ValueError, OverflowError):
+            return None
+    return min(value, _LARGEST_COUNT) if value >= 0 else None
+
+
+def count(value: Any) -> int:
+    return number(value) or 0
+
+
+def as_text(value: Any) -> str:
+    """Arguments and results come as JSON text in some APIs and as values in others."""
+    return value if isinstance(value, str) else "" if value is None else encode(value).decode()
+
+
+def loads(data: bytes | Raw) -> Any:
+    """Decode one value, or give None if it is no JSON."""
+    try:
+        return _decode(data)
+    except RecursionError:
+        return None
+    except (msgspec.MsgspecError, UnicodeDecodeError):
+        try:
+            return json.loads(_hide_surrogates(bytes(data)).decode("utf-8-sig", "replace"))
+        except (ValueError, RecursionError):
+            return None
+
+
+def loads_within_depth(data: bytes | Raw, depth: int) -> Any:
+    """Decode a value that sits `depth` levels inside a request."""
+    value = loads(data)
+    if len(data) < 2 * (MAX_DEPTH - depth):
+        return value
+    if value is None and bytes(memoryview(data)[:1]) in b"[{":
+        raise TooDeep
+    level = [value]
+    while level := [inner for inner in level if isinstance(inner, dict | list)]:
+        depth += 1
+        if depth > MAX_DEPTH:
+            raise TooDeep
+        level = [v for inner in level for v in (inner.values() if type(inner) is dict else inner)]
+    return value
+
+
+def raw(value: Any) -> Raw:
+    return Raw(encode(value))
+
+
+def raw_fields(value: Raw | None) -> dict[str, Raw]:
+    try:
+        return {} if value is None else _decode_fields(value)
+    except (msgspec.MsgspecError, UnicodeDecodeError):
+        return {}
+
+
+def raw_items(value: Raw | None) -> list[Raw] | None:
+    try:
+        return None if value is None else _decode_items(value)
+    except msgspec.MsgspecError:
+        return None
+
+
+def _hide_surrogates(data: bytes) -> bytes:
+    return _ESCAPES.sub(lambda m: rb"\ufdd0" + m[1] if m[1] else m[0], data)
+
+
+class Body:
+    """A request's top-level fields. What we do not set keeps the client's own bytes."""
+
+    __slots__ = ("_hidden", "edited", "fields")
+
+    def __init__(self, fields: dict[str, Raw], hidden: bool = False) -> None:
+        self.fields = fields
+        self.edited = False
+        self._hidden = hidden
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Body":
+        try:
+            try:
+                return cls(_decode_fields(data))
+            except msgspec.DecodeError:
+                repaired = _hide_surrogates(data.removeprefix(b"\xef\xbb\xbf"))
+                return cls(_decode_fields(repaired), hidden=True)
+        except RecursionError:
+            raise TooDeep from None
+        except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+            raise BadRequest(f"The request's body is not a JSON object: {error}") from None
+
+    def copy(self) -> "Body":
+        return Body(dict(self.fields), self._hidden)
+
+    def get(self, name: str) -> Any:
+        value = self.fields.get(name)
+        return None if value is None else loads(value)
+
+    def set(self, *path: str, to: Any) -> None:
+        """Set a field, or one inside objects, which are made if they are missing."""
+        self.edited = True
+        _set(self.fields, path, raw(to))
+
+    def keep_only(self, names: tuple[str, ...]) -> None:
+        self.fields = {name: value for name, value in self.fields.items() if name in names}
+
+    def encode(self) -> bytes:
+        data = encode(self.fields)
+        return _HIDDEN.sub(rb"\\u\1", data) if self._hidden else data
+
+
+def _set(fields: dict[str, Raw], path: tuple[str, ...], value: Raw) -> None:
+    if len(path) > 1:
+        inner = raw_fields(fields.get(path[0]))
+        _set(inner, path[1:], value)
+        value = raw(inner)
+    fields[path[0]] = value

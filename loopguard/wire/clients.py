@@ -1,0 +1,49 @@
+"""What known clients say of a request: its session, its thread, and whether it is a side call."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from loopguard.wire.body import loads, obj
+from loopguard.wire.request import Request
+
+# Claude Code's request for a summary keeps its tools, and has no header unless asked for one.
+_ASKS_FOR_SUMMARY = re.compile(
+    r"CRITICAL: Respond with TEXT ONLY|Your task is to create a detailed summary of"
+)
+_CLAUDE_TURNS = ("", "main", "subagent")
+
+
+class Client(NamedTuple):
+    name: str
+    session: str = ""
+    thread: str = ""  # within the session; empty if the client does not say
+    parent: str = ""  # a session that this one is a sub-agent of
+    side: bool = False
+    retries_402: bool = False
+
+
+def identify(headers: Mapping[str, str], request: Request | None) -> Client:
+    get = headers.get
+    name = re.sub(r"[^\w.-]", "", get("user-agent", "").partition("/")[0])[:40]
+    if session := get("x-claude-code-session-id") or (request and request.options.session):
+        side = get("x-claude-code-request-class", "") not in _CLAUDE_TURNS or _summarises(request)
+        return Client(name, session, get("x-claude-code-agent-id") or "main", side=side)
+    codex = "codex" in get("originator", name).lower() or "x-codex-turn-metadata" in headers
+    session = get("session-id") or get("session_id") or ""
+    if codex or session:
+        turn = obj(loads(get("x-codex-turn-metadata", "{}").encode(errors="replace")))
+        side = turn.get("request_kind", "turn") != "turn" or get("x-openai-subagent") == "compact"
+        return Client(name, session, get("thread-id", ""), side=side, retries_402=codex)
+    if session := get("x-opencode-session-id") or get("x-session-id") or get("x-session-affinity"):
+        # Others send x-session-id too, for a whole run with all its threads.
+        opencode = "x-opencode-session-id" in headers or "x-parent-session-id" in headers
+        return Client(name, session, session if opencode else "", get("x-parent-session-id", ""))
+    return Client(name)
+
+
+def _summarises(request: Request | None) -> bool:
+    last = request.last_spoken() if request else None
+    if request is None or last is None:
+        return False
+    return any(_ASKS_FOR_SUMMARY.search(text[:2000]) for text in request.entry(last).texts[-1:])

@@ -1,0 +1,107 @@
+"""Content encodings, undone in bounded pieces so that a small body cannot fill the memory."""
+
+import zlib
+from collections.abc import Callable, Iterator
+
+import brotli
+import zstandard
+
+from loopguard.wire.body import BadRequest
+
+MAX_REQUEST_BYTES = 64 * 2**20
+_PIECE = 2**20
+
+Decoder = Callable[[bytes], Iterator[bytes]]
+
+
+class CodingError(Exception):
+    """The encoding is unknown, or the bytes are not in it."""
+
+
+class TooLarge(BadRequest):
+    def __init__(self) -> None:
+        super().__init__("The request is larger than the limit of 64 MiB, uncompressed.", 413)
+
+
+def _zlib() -> Decoder:
+    state: zlib._Decompress | None = None
+
+    def decode(data: bytes) -> Iterator[bytes]:
+        nonlocal state
+        while data:
+            if state is None or state.eof:  # gzip members may follow one another
+                # "deflate" is sent both with and without its zlib header.
+                wrapped = data[0] == 0x1F or data[0] & 0x0F == 8
+                state = zlib.decompressobj(47 if wrapped else -15)
+            piece = state.decompress(data, _PIECE)
+            yield piece
+            while len(piece) == _PIECE and not state.eof:
+                piece = state.decompress(state.unconsumed_tail, _PIECE)
+                yield piece
+            data = state.unused_data if state.eof else b""
+
+    return decode
+
+
+def _brotli() -> Decoder:
+    state = brotli.Decompressor()
+
+    def decode(data: bytes) -> Iterator[bytes]:
+        yield state.process(data, output_buffer_limit=_PIECE)
+        while not state.is_finished() and (piece := state.process(b"", output_buffer_limit=_PIECE)):
+            yield piece
+
+    return decode
+
+
+def _zstd() -> Decoder:
+    state = zstandard.ZstdDecompressor().decompressobj(read_across_frames=True)
+
+    def decode(data: bytes) -> Iterator[bytes]:
+        # This decoder has no output limit, but 512 bytes expand to 16 MiB at most.
+        for start in range(0, len(data), 512):
+            yield state.decompress(data[start : start + 512])
+
+    return decode
+
+
+_DECODERS = {"gzip": _zlib, "x-gzip": _zlib, "deflate": _zlib, "br": _brotli, "zstd": _zstd}
+
+
+def decoder(content_encoding: str) -> Decoder | None:
+    """A decoder for one body, or None if it is not encoded."""
+    names = content_encoding.lower().replace(",", " ").split()
+    names = [name for name in reversed(names) if name != "identity"]
+    if not names:
+        return None
+    if len(names) > 2 or any(name not in _DECODERS for name in names):
+        raise CodingError(f"{content_encoding[:40]!r} is not gzip, deflate, br or zstd")
+    first, *rest = (_DECODERS[name]() for name in names)
+
+    def decode(data: bytes) -> Iterator[bytes]:
+        try:
+            for piece in first(data):
+                yield from rest[0](piece) if rest else (piece,)
+        except (zlib.error, brotli.error, zstandard.ZstdError) as error:
+            raise CodingError(f"it is not valid {content_encoding}: {error}") from None
+
+    return decode
+
+
+def decode_request(data: bytes, content_encoding: str) -> bytes:
+    try:
+        decode = decoder(content_encoding) if content_encoding else None
+    except CodingError as error:
+        raise BadRequest(f"The request's content-encoding is unknown: {error}.", 415) from None
+    if decode is None:
+        return data
+    pieces, size = [], 0
+    try:
+        for piece in decode(data):
+            size += len(piece)
+            if size > MAX_REQUEST_BYTES:
+                raise TooLarge
+            pieces.append(piece)
+    except CodingError as error:
+        raise BadRequest(f"The request cannot be decompressed: {error}.") from None
+    return b"".join(pieces)

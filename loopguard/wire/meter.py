@@ -1,0 +1,150 @@
+"""A tap on a reply's bytes. It keeps only what it has not yet been able to read."""
+
+import json
+import re
+from typing import Any
+
+from loopguard.wire import codings
+from loopguard.wire.api import Api
+from loopguard.wire.body import Json, loads, obj, objects
+from loopguard.wire.framing import Framing
+from loopguard.wire.reading import TEXT_KEPT, Reading
+
+# A plain reply or single event beyond this is skimmed for its usage instead of decoded.
+_MOST_KEPT = 2**20
+
+
+def framing_of(api: Api, content_type: str, streamed: bool) -> Framing | None:
+    """How a reply is framed. Some hosts send a stream under no or the wrong type."""
+    if api.framing.content_type in content_type.lower():
+        return api.framing
+    return api.framing if streamed and "json" not in content_type else None
+
+
+class Meter:
+    def __init__(
+        self, api: Api, framing: Framing | None, encoding: str = "", wants_text: bool = False
+    ) -> None:
+        self.reading = Reading()
+        self.size = 0
+        self._api = api
+        self._framing = framing
+        self._wants_text = wants_text
+        self._kept = b""
+        self._skimmer: _Skimmer | None = None
+        self._readable = True
+        try:
+            self._decode = codings.decoder(encoding) if encoding else None
+        except codings.CodingError:
+            self._decode, self._readable = None, False
+
+    def feed(self, chunk: bytes) -> None:
+        if not self._readable:
+            self.size += len(chunk)
+        elif self._decode is None:
+            self._take(chunk)
+        else:
+            try:
+                for piece in self._decode(chunk):
+                    self._take(piece)
+            except codings.CodingError:
+                self._readable = False
+
+    def close(self) -> Reading:
+        """Read what is left, at the end of the reply or where it was cut."""
+        kept, self._kept = self._kept, b""
+        if self._skimmer is not None:
+            self._end_skimming(kept)
+        elif self._framing is not None and not kept.lstrip().startswith(b"{"):
+            self._read_frames(self._framing, kept)
+        elif isinstance(reply := loads(kept) if kept else None, list):  # Gemini without alt=sse
+            for event in objects(reply):
+                self._api.read_event(event, self.reading)
+        elif reply:
+            self._api.read(obj(reply), self.reading)
+        return self.reading
+
+    def _take(self, piece: bytes) -> None:
+        self.size += len(piece)
+        data = self._kept + piece if self._kept else piece
+        framing = self._framing
+        if framing is not None and (end := framing.whole(data)):
+            frames, data = data[:end], data[end:]
+            if self._skimmer is not None:
+                first = framing.split(frames)[0]
+                self._end_skimming(first)
+                frames = frames[len(first) :]
+            self._read_frames(framing, frames)
+        if len(data) > (16 if self._skimmer else _MOST_KEPT) and (not framing or framing.textual):
+            self._skimmer = self._skimmer or _Skimmer()
+            # A frame's end may straddle two chunks.
+            self._skimmer.feed(data[:-4])
+            data = data[-4:]
+        self._kept = data
+
+    def _read_frames(self, framing: Framing, frames: bytes) -> None:
+        reading, telling = self.reading, self._api.telling.search
+        every = not framing.textual or (self._wants_text and len(reading.text) < TEXT_KEPT)
+        if not every and not telling(frames):
+            return
+        for frame in framing.split(frames):
+            if every or telling(frame):
+                payload = framing.payload(frame)
+                if payload.startswith(b"[DONE]"):
+                    reading.ended, reading.final = True, reading.usage is not None
+                elif payload and isinstance(event := loads(payload), dict):
+                    self._api.read_event(event, reading)
+
+    def _end_skimming(self, rest: bytes) -> None:
+        assert self._skimmer is not None
+        found, self._skimmer = self._skimmer.close(rest), None
+        if found.keys() & {"usage", "usageMetadata"}:
+            self._api.read(found, self.reading)
+
+
+class _Skimmer:
+    """Picks the billing fields out of JSON that is too large to keep.
+
+    A quote inside a string is escaped, so `"usage":` can only be a key. The reply's own
+    usage comes after any that a tool call's arguments hold, and its id and model before.
+    """
+
+    _KEY = re.compile(
+        rb'"(usage|usageMetadata|tool_usage|service_tier|model|modelVersion|id)"\s*:\s*'
+    )
+    _FIRST_COUNTS = ("model", "id")
+    _WINDOW = 2**15
+
+    def __init__(self) -> None:
+        self._found: Json = {}
+        self._unread = b""
+
+    def feed(self, data: bytes) -> None:
+        data = self._unread + data
+        # The last window is searched only once what follows it is here.
+        end = max(len(data) - self._WINDOW, 0)
+        self._search(data, end)
+        self._unread = data[end:]
+
+    def close(self, rest: bytes) -> Json:
+        data = self._unread + rest
+        self._search(data, len(data))
+        return self._found
+
+    def _search(self, data: bytes, end: int) -> None:
+        for match in self._KEY.finditer(data):
+            key = match[1].decode()
+            if match.start() >= end:
+                break
+            if key in self._FIRST_COUNTS and key in self._found:
+                continue
+            value = self._value(data[match.end() : match.end() + self._WINDOW])
+            if isinstance(value, dict if "sage" in key else str):
+                self._found[key] = value
+
+    def _value(self, data: bytes) -> Any:
+        try:
+            value, size = json.JSONDecoder().raw_decode(text := data.decode(errors="replace"))
+        except (ValueError, RecursionError):
+            return None
+        return value and loads(text[:size].encode())
