@@ -84,7 +84,8 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
             matches(key, rules.ignore_arguments) or matches(f"{tool}.{key}", rules.ignore_arguments)
         ):
             continue
-        if role in (Role.TUNING, Role.PAUSE) or (flags & Is.SLEEP and _is_number(value)):
+        how_long = role is Role.DURATION or (role is Role.OTHER and _is_number(value))
+        if role in (Role.TUNING, Role.PAUSE) or (flags & Is.SLEEP and how_long):
             continue
         if role is Role.NARRATION:
             narration.append((key, value))
@@ -99,8 +100,8 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
             value, flags = _read_command(value, flags)
         elif role is Role.QUERY:
             flags |= Is.EDIT if _changes_a_database(value) else Is.SEARCH | Is.READ
-        elif flags & Is.SLEEP and role is Role.ITEM:
-            flags &= ~Is.SLEEP  # it waits for something, and reports on it
+        else:
+            flags &= ~Is.SLEEP  # it waits for something, or only has a name like a sleep
         has_command |= role is Role.COMMAND
         has_query |= role is Role.QUERY
         kept.append((key, value))

@@ -30,6 +30,7 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
 
     rules: LoopRules
     finding: Finding | None = None
+    # True until the next step, since reminders may follow a step in the request that gets the note.
     note_due: bool = False
 
     step: int = 0
@@ -46,26 +47,25 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
     told_to_wait: bool = False
 
     def after(self, print: Print) -> "Watch":
-        watch = replace(self, note_due=False) if self.note_due else self
         match print.kind:
             case Kind.CALLS:
-                return watch._after_calls(print)
+                return self._sent()._after_calls(print)
             case Kind.REPLY:
-                return watch._after_reply(print)
+                return self._sent()._after_reply(print)
             case Kind.MESSAGE:
-                return watch._after_message(print)
+                return self._after_message(print)
             case Kind.COMPACTED:
-                return replace(watch, at=replace(watch.at, compacted=watch.step))
-            case Kind.CLIENT_WARNING if watch.finding:
-                # A note that is still due has not reached the model yet.
-                if self.note_due:
-                    return watch
-                return replace(watch, finding=dataclasses.replace(watch.finding, stop=True))
-        return watch
+                return replace(self, at=replace(self.at, compacted=self.step))
+            case Kind.CLIENT_WARNING if self.finding and not self.note_due:
+                return replace(self, finding=dataclasses.replace(self.finding, stop=True))
+        return self
 
     def cleared(self) -> "Watch":
         """Forget every step, but not which messages a script keeps sending."""
         return Watch(self.rules, messages=self.messages, told_to_wait=self.told_to_wait)
+
+    def _sent(self) -> "Watch":
+        return replace(self, note_due=False) if self.note_due else self
 
     def _after_message(self, message: Print) -> "Watch":
         if message.digest not in self.messages:

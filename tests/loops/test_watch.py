@@ -109,6 +109,12 @@ def test_a_person_or_progress_lifts_a_stop(happening):
     assert judge([*[GREP] * 6, happening]).watch.finding is None
 
 
+def test_a_note_is_still_due_after_a_reminder_but_not_after_the_next_step():
+    reminder = Said("<system-reminder>Keep going.</system-reminder>")
+    assert judge([*[GREP] * 3, reminder, GEMINI_WARNING]).watch.note_due
+    assert not judge([*[GREP] * 3, reminder, GREP]).watch.note_due
+
+
 def test_a_cleared_watch_starts_counting_again():
     watch = judge([GREP] * 6).watch.cleared()
     findings = [(watch := watch.after(fingerprint(GREP, watch.rules))).finding for _ in range(6)]

@@ -59,7 +59,7 @@ def judge(happenings, **settings):
     for happening in happenings:
         steps += isinstance(happening, Step)
         watch = seen.watch = seen.watch.after(fingerprint(happening, rules))
-        if watch.note_due:
+        if watch.note_due and isinstance(happening, Step):
             seen.notes.append(steps)
             seen.findings.append(watch.finding)
         if watch.finding and watch.finding.stop and seen.stop is None:

@@ -1,0 +1,62 @@
+"""Request bodies of the four APIs, and `{id, messages}`, which looks like one."""
+
+from typing import Any
+
+from loopguard.scan.transcript import Transcript
+from loopguard.wire.anthropic import MESSAGES
+from loopguard.wire.api import ConversationApi
+from loopguard.wire.body import Json, obj, objects
+from loopguard.wire.chat import CHAT
+from loopguard.wire.gemini import GEMINI
+from loopguard.wire.request import happenings
+from loopguard.wire.responses import RESPONSES
+
+_ITEM_TYPES = ("_call", "_call_output", "reasoning")
+
+
+class NoTranscript(Exception):
+    pass
+
+
+def is_message(value: Any) -> bool:
+    return isinstance(value, dict) and ("role" in value or "parts" in value or _is_item(value))
+
+
+def _is_item(value: Json) -> bool:
+    return str(value.get("type")).endswith(_ITEM_TYPES)
+
+
+def from_body(record: Json, fallback_id: str, line: int) -> Transcript:
+    # Batch files and traffic captures wrap the body.
+    body = obj(record.get("body")) or obj(record.get("request")) or record
+    field = next((name for name in ("messages", "contents", "input") if name in body), None)
+    if field is None:
+        raise NoTranscript('not a transcript: it has no "messages", "input" or "contents"')
+    history = body[field]
+    if field == "input" and isinstance(history, str):
+        history = [{"role": "user", "content": history}]
+    elif field == "contents" and isinstance(history, dict):
+        history = [history]
+    if not isinstance(history, list) or (history and not any(map(is_message, history))):
+        raise NoTranscript(f'"{field}" is not a list of messages, each with a "role"')
+    given = record.get("id", record.get("custom_id"))
+    return from_messages(history, given if isinstance(given, str | int) else fallback_id, line)
+
+
+def from_messages(history: list[Any], id: str | int, line: int) -> Transcript:
+    items = objects(history)
+    api = _api_of(items)
+    entries = [api.entry(item) for item in items]
+    return Transcript(id, line, happenings(entries, api.splits_replies))
+
+
+def _api_of(items: list[Json]) -> ConversationApi:
+    for item in items:
+        blocks = [block.get("type") for block in objects(item.get("content"))]
+        if "parts" in item:
+            return GEMINI
+        if "tool_use" in blocks or "tool_result" in blocks:
+            return MESSAGES
+        if _is_item(item) or "input_text" in blocks or "output_text" in blocks:
+            return RESPONSES
+    return CHAT
