@@ -11,6 +11,8 @@ from loopguard.wire.gemini import GEMINI
 from loopguard.wire.request import happenings
 from loopguard.wire.responses import RESPONSES
 
+_ROLES = ("user", "assistant", "tool", "system", "developer", "function", "model")
+_OTHER_NAMES = {"human": "user", "ai": "assistant"}
 _ITEM_TYPES = ("_call", "_call_output", "reasoning")
 
 
@@ -46,8 +48,22 @@ def from_body(record: Json, fallback_id: str, line: int) -> Transcript:
 def from_messages(history: list[Any], id: str | int, line: int) -> Transcript:
     items = objects(history)
     api = _api_of(items)
-    entries = [api.entry(item) for item in items]
+    entries = [api.entry(_with_known_role(item, n)) for n, item in enumerate(items, 1)]
     return Transcript(id, line, happenings(entries, api.splits_replies))
+
+
+def _with_known_role(item: Json, number: int) -> Json:
+    """A reply under a role that we do not know would silently count as a person's message."""
+    if not item.get("role"):
+        return item
+    role = str(item["role"]).strip().lower()
+    role = _OTHER_NAMES.get(role, role)
+    if role not in _ROLES:
+        raise NoTranscript(
+            f"message {number} has the role {item['role']!r:.40}, which is none of "
+            + ", ".join(_ROLES)
+        )
+    return item | {"role": "assistant" if role == "model" and "parts" not in item else role}
 
 
 def _api_of(items: list[Json]) -> ConversationApi:

@@ -1,6 +1,6 @@
 """Tell what each record of a file is, and make transcripts of them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ def read_transcripts(path: Path) -> Iterator[Transcript | Damage]:
             continue
         is_array = isinstance(record.value, list)
         if is_array and any(map(is_message, record.value)):
-            yield from_messages(record.value, _name(path, record), record.line)
+            yield _read(from_messages, record.value, _name(path, record), record.line)
             continue
         for index, value in enumerate(record.value if is_array else [record.value]):
             if not isinstance(value, dict):
@@ -37,14 +37,20 @@ def read_transcripts(path: Path) -> Iterator[Transcript | Damage]:
                 messages.append(value)
             elif not (in_log and "type" in value):  # clients keep adding kinds of record
                 name = _name(path, record) + (f"[{index}]" if is_array else "")
-                try:
-                    yield from_body(value, name, record.line)
-                except NoTranscript as error:
-                    yield Foreign(record.line, str(error))
+                yield _read(from_body, value, name, record.line)
     if messages:
-        yield from_messages(messages, str(path), 0)
+        yield _read(from_messages, messages, str(path), 0)
     for log in logs:
         yield from log.transcripts(str(path))
+
+
+def _read(
+    reader: Callable[[Any, str, int], Transcript], value: Any, name: str, line: int
+) -> Transcript | Damage:
+    try:
+        return reader(value, name, line)
+    except NoTranscript as error:
+        return Foreign(line, str(error))
 
 
 def _name(path: Path, record: Record) -> str:

@@ -39,8 +39,9 @@ def test_each_line_gets_a_row_under_its_own_id(scan):
         json.dumps(RUN["messages"]),
         logs.lines(RUN["messages"]),
         json.dumps({"custom_id": "a", "body": RUN}),
+        json.dumps(RUN).replace('"assistant"', '"Assistant "'),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_transcript_is_read_however_it_was_saved(scan, content):
     done = scan(content, "--json")
@@ -56,8 +57,9 @@ def test_a_transcript_is_read_however_it_was_saved(scan, content):
         ('{"id": 1}', "not a transcript"),
         ('{"messages": "hi"}', '"messages" is not a list'),
         ("12", "no JSON object"),
+        ('{"messages": [{"role": "robot"}]}', "message 1 has the role 'robot'"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_damaged_line_is_reported_by_number_and_the_rest_is_read(scan, line, damage, problem):
     lines = [json.dumps(RUN)] * 2
