@@ -4,6 +4,7 @@ Money is an integer number of nanodollars everywhere inside LoopGuard.
 """
 
 import re
+from datetime import datetime, tzinfo
 from decimal import ROUND_CEILING, Decimal
 from typing import Annotated
 
@@ -90,6 +91,21 @@ def parse_duration(value: object) -> float:
     if not spans or _SPAN.sub("", text) or any(unit not in _SECONDS for _, unit in spans):
         raise ValueError(f"{value!r} is not understood: write a duration, such as 90s, 30m or 2h")
     return sum(float(_digits(number)) * _SECONDS[unit] for number, unit in spans)
+
+
+def parse_moment(
+    text: str, now: float, *, future: bool = False, zone: tzinfo | None = None
+) -> float:
+    """Read a date or time such as "2027-06-30", or a distance from now such as "7d"."""
+    try:
+        if re.match(r"\s*\d{4}-?\d\d-?\d\d", text):
+            moment = datetime.fromisoformat(text.strip().upper())
+            return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
+        return now + min(parse_duration(text), 10**10) * (1 if future else -1)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"{text!r} is not understood: write a time like 7d or 2027-06-30"
+        ) from None
 
 
 def nanodollars(dollars: Decimal) -> int:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
+from pydantic import BaseModel
 
 from loopguard.config.files import (
     ConfigError,
@@ -24,7 +25,7 @@ from loopguard.spend.caps import CAP_NAMES
 
 FILE_NAME = "loopguard.toml"
 _PREFIX = "LOOPGUARD_"
-_TABLES = {
+_TABLES: dict[str, type[BaseModel]] = {
     "session": SessionSettings,
     "loops": LoopRules,
     "judge": JudgeSettings,

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Annotated, Literal, NamedTuple, Self
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator
 from xxhash import xxh3_64_hexdigest
 
 from loopguard.units import Count, Dollars, nanodollars
@@ -99,6 +99,9 @@ class Budget(BaseModel):
         span = Span(f"{self.name}/{xxh3_64_hexdigest(scope.encode())}", self, start, end)
         self._spans[:] = [span]
         return span
+
+
+BUDGETS = TypeAdapter(tuple[Budget, ...])
 
 
 def period_bounds(period: PeriodName, timezone: str, now: float) -> tuple[int, int | None]:

@@ -239,6 +239,9 @@ class Messages(ConversationApi):
         reply["content"] = [b for b in objects(reply.get("content")) if b.get("type") != "tool_use"]
         reply["stop_reason"] = "end_turn"
 
+    def sign_of_life(self, path: str, codex: bool) -> bytes:
+        return self.framing.frame(self.ending().keep_alive())
+
     def ending(self) -> Ending:
         return _MessagesEnding()
 

@@ -216,6 +216,10 @@ class ConversationApi(Api):
     @abstractmethod
     def drop_calls(self, reply: Json) -> None: ...
 
+    def sign_of_life(self, path: str, codex: bool) -> bytes:
+        """What a stream may begin with, again and again, before it has any event."""
+        return b": waiting\n\n"
+
     @abstractmethod
     def ending(self) -> Ending: ...
 

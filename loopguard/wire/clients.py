@@ -20,7 +20,7 @@ class Client(NamedTuple):
     thread: str = ""  # within the session; empty if the client does not say
     parent: str = ""  # a session that this one is a sub-agent of
     side: bool = False
-    retries_402: bool = False
+    codex: bool = False  # it retries a 402, and counts only data as a sign of life
 
 
 def identify(headers: Mapping[str, str], request: Request | None) -> Client:
@@ -34,7 +34,7 @@ def identify(headers: Mapping[str, str], request: Request | None) -> Client:
     if codex or session:
         turn = obj(loads(get("x-codex-turn-metadata", "{}").encode(errors="replace")))
         side = turn.get("request_kind", "turn") != "turn" or get("x-openai-subagent") == "compact"
-        return Client(name, session, get("thread-id", ""), side=side, retries_402=codex)
+        return Client(name, session, get("thread-id", ""), side=side, codex=codex)
     if session := get("x-opencode-session-id") or get("x-session-id") or get("x-session-affinity"):
         # Others send x-session-id too, for a whole run with all its threads.
         opencode = "x-opencode-session-id" in headers or "x-parent-session-id" in headers

@@ -263,6 +263,9 @@ class Gemini(GeminiEmbeddings, ConversationApi):
         parts = (part for c in objects(reply.get("candidates")) for part in _parts(c))
         return [call for call in map(_call, parts) if call]
 
+    def sign_of_life(self, path: str, codex: bool) -> bytes:
+        return self.framing.frame(self.ending().keep_alive()) if "alt=sse" in path else b""
+
     def ending(self) -> Ending:
         return _GeminiEnding(self)
 

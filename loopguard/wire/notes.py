@@ -9,7 +9,8 @@ from loopguard.wire.api import ConversationApi
 from loopguard.wire.body import Body, loads, obj
 from loopguard.wire.request import Request
 
-NoteKind = Literal["loop", "wrap_up", "final", "steer"]
+# "withdrawn" takes back a request for a final answer that the model never gave.
+NoteKind = Literal["loop", "wrap_up", "final", "steer", "withdrawn"]
 
 
 class Anchor(msgspec.Struct, frozen=True, array_like=True):
@@ -73,6 +74,17 @@ def locate(request: Request, anchor: Anchor, *, foreign: bool = False) -> int | 
             ):
                 return index
     return None
+
+
+def place(request: Request, notes: list[Note]) -> list[tuple[int, Note]]:
+    """The notes whose items this request holds, oldest first, each with its item's index."""
+    placed: list[tuple[int, Note]] = []
+    for note in notes:
+        if note.kind == "withdrawn":
+            placed = [(i, n) for i, n in placed if (n.kind, n.anchor) != ("final", note.anchor)]
+        elif (index := locate(request, note.anchor)) is not None:
+            placed.append((index, note))
+    return placed
 
 
 def was_answered(request: Request, index: int) -> bool:

@@ -290,6 +290,11 @@ class Responses(Compaction, ConversationApi):
         first = next((at for at, item in enumerate(output) if _call(item)), len(output))
         reply["output"] = output[:first]
 
+    def sign_of_life(self, path: str, codex: bool) -> bytes:
+        # OpenAI's SDK refuses any event before response.created.
+        event = self.framing.frame(self.ending().keep_alive())
+        return event if codex else super().sign_of_life(path, codex)
+
     def ending(self) -> Ending:
         return _ResponsesEnding(self)
 

@@ -101,3 +101,13 @@ def envelope_api(route: Route | None, path: str, headers: Mapping[str, str]) -> 
     if route is not None and route.api is not None:
         return route.api
     return {"anthropic": MESSAGES, "gemini": GEMINI}.get(implied_provider(path, headers), CHAT)
+
+
+def key_header(route: Route, provider: str, headers: Mapping[str, str]) -> str:
+    """Where the provider expects its key, when the client has shown no place for it."""
+    api = envelope_api(route, route.path, headers)
+    if api is MESSAGES:
+        return "x-api-key"
+    if api in (GEMINI, GEMINI_EMBEDDINGS):
+        return "x-goog-api-key"
+    return "api-key" if provider == "azure" else "authorization"

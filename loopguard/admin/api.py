@@ -1,0 +1,175 @@
+"""`/api/`: sessions, budgets and approvals, and what a person can do to them."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from pydantic import BaseModel, ConfigDict, Field
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from loopguard.guard import controls, views
+from loopguard.guard.controls import NotFound
+from loopguard.guard.core import Core
+from loopguard.spend.caps import CapSettings
+from loopguard.store import approvals, history
+from loopguard.store.book import Book, Wants
+from loopguard.store.records import Session
+from loopguard.units import Count, Dollars, nanodollars
+
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Page(BaseModel):
+    limit: int = Field(100, ge=1, le=1000)
+    cursor: str = Field("", pattern=r"^([\d.]+_.+)?$")
+    state: str = ""
+    team: str = ""
+
+
+class Tail(BaseModel):
+    limit: int = Field(1000, ge=1, le=100_000)
+
+
+class Resume(CapSettings):
+    phase: str = ""
+
+
+class Steer(_Body):
+    text: str
+
+
+class Approve(_Body):
+    next: Count = Field(0, le=10**6)
+
+
+class Deny(_Body):
+    reason: str = ""
+
+
+class Grant(_Body):
+    usd: Dollars | None = None
+    tokens: Count = 0
+
+
+async def parse(model: type[M], request: Request) -> M:
+    return model.model_validate_json(
+        (await request.body()).removeprefix(b"\xef\xbb\xbf").strip() or b"{}"
+    )
+
+
+async def read(core: Core, query: Callable[[sa.Connection], T]) -> T:
+    """Reads have connections and threads of their own, and never hold up the ledger."""
+
+    def run() -> T:
+        with core.database.read() as connection:
+            return query(connection)
+
+    return await asyncio.to_thread(run)
+
+
+def existing(connection: sa.Connection, session_id: str) -> Session:
+    session = history.session(connection, session_id)
+    if session is None:
+        raise NotFound("There is no such session.")
+    return session
+
+
+class Api:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self.routes = [
+            Route("/api/sessions", self.sessions),
+            Route("/api/sessions/{id}", self.session),
+            Route("/api/sessions/{id}/timeline", self.timeline),
+            Route("/api/sessions/{id}/{action}", self.control, methods=["POST"]),
+            Route("/api/budgets", self.budgets),
+            Route("/api/budgets/{name:path}/grant", self.grant, methods=["POST"]),
+            Route("/api/approvals", self.approvals),
+            Route("/api/approvals/{id}/{action}", self.decide, methods=["POST"]),
+        ]
+
+    async def sessions(self, request: Request) -> JSONResponse:
+        page = Page.model_validate(dict(request.query_params))
+        found, cursor = await read(
+            self._core,
+            lambda c: history.sessions(
+                c, page.limit, page.cursor, state=page.state, team=page.team
+            ),
+        )
+        return JSONResponse(
+            {"sessions": [views.session(s, self._core.settings) for s in found], "next": cursor}
+        )
+
+    async def session(self, request: Request) -> JSONResponse:
+        session = await read(self._core, lambda c: existing(c, request.path_params["id"]))
+        return JSONResponse(views.session(session, self._core.settings))
+
+    async def timeline(self, request: Request) -> JSONResponse:
+        most = Tail.model_validate(dict(request.query_params)).limit
+
+        def query(connection: sa.Connection) -> views.View:
+            session = existing(connection, request.path_params["id"])
+            return views.timeline(connection, session, self._core.settings, most)
+
+        return JSONResponse(await read(self._core, query))
+
+    async def control(self, request: Request) -> JSONResponse:
+        session_id, action = request.path_params["id"], request.path_params["action"]
+        arguments: tuple[Any, ...] = ()
+        operation: Callable[..., Session]
+        if action == "resume":
+            body = await parse(Resume, request)
+            operation, arguments = controls.resume, (body.caps(), body.phase)
+        elif action == "steer":
+            operation, arguments = controls.steer, ((await parse(Steer, request)).text,)
+        elif action in ("pause", "stop"):
+            operation = controls.pause if action == "pause" else controls.stop
+        else:
+            raise NotFound("The actions are pause, resume, stop and steer.")
+
+        def act(book: Book) -> views.View:
+            return views.session(operation(book, session_id, *arguments), self._core.settings)
+
+        return JSONResponse(await self._core.ledger.run(act))
+
+    async def budgets(self, request: Request) -> JSONResponse:
+        spans = self._core.spans(time.time())
+        return JSONResponse(
+            await read(self._core, lambda c: [views.budget(s, history.period(c, s)) for s in spans])
+        )
+
+    async def grant(self, request: Request) -> JSONResponse:
+        body = await parse(Grant, request)
+        span = controls.named_span(self._core.spans(time.time()), request.path_params["name"])
+
+        def grant(book: Book) -> views.View:
+            controls.grant(book, span, nanodollars(body.usd) if body.usd else 0, body.tokens)
+            return views.budget(span, book.open_period(span))
+
+        return JSONResponse(await self._core.ledger.run(grant, Wants(periods=(span.id,))))
+
+    async def approvals(self, request: Request) -> JSONResponse:
+        return JSONResponse([views.approval(a) for a in await read(self._core, approvals.pending)])
+
+    async def decide(self, request: Request) -> JSONResponse:
+        approval_id, action = request.path_params["id"], request.path_params["action"]
+        if action == "approve":
+            following = (await parse(Approve, request)).next
+            decided = self._core.ledger.run(
+                lambda book: controls.approve(book, approval_id, following)
+            )
+        elif action == "deny":
+            reason = (await parse(Deny, request)).reason
+            decided = self._core.ledger.run(lambda book: controls.deny(book, approval_id, reason))
+        else:
+            raise NotFound("The actions are approve and deny.")
+        return JSONResponse(views.approval(await decided))

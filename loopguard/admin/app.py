@@ -1,0 +1,43 @@
+"""Puts the admin port together."""
+
+from pydantic import ValidationError
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from loopguard.admin.access import Access, problem
+from loopguard.admin.api import Api
+from loopguard.config.settings import is_loopback
+from loopguard.guard.controls import NotFound, NotPossible
+from loopguard.guard.core import Core
+from loopguard.store.database import DatabaseError
+
+_STATUSES = {NotFound: 404, NotPossible: 409, DatabaseError: 503}
+
+
+def _explain(_request: Request, error: Exception) -> Response:
+    if isinstance(error, ValidationError):
+        problems = (f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in error.errors())
+        return problem(400, ascii("; ".join(problems))[1:-1][:500])
+    if isinstance(error, HTTPException):
+        return problem(error.status_code, error.detail)
+    return problem(next(s for kind, s in _STATUSES.items() if isinstance(error, kind)), str(error))
+
+
+def admin_app(core: Core, token: str) -> ASGIApp:
+    async def healthz(_request: Request) -> Response:
+        return JSONResponse({"status": "ok"})
+
+    async def readyz(_request: Request) -> Response:
+        trouble = (
+            "draining" if core.draining else "the database is down" if core.ledger.down else ""
+        )
+        return JSONResponse({"status": trouble or "ready"}, 503 if trouble else 200)
+
+    routes = [Route("/healthz", healthz), Route("/readyz", readyz), *Api(core).routes]
+    handlers = dict.fromkeys((*_STATUSES, ValidationError, HTTPException), _explain)
+    app = Starlette(routes=routes, exception_handlers=handlers)
+    return Access(app, token, local=is_loopback(core.settings.admin_host or core.settings.host))

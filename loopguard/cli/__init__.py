@@ -1,0 +1,51 @@
+"""The `loopguard` command. Commands import what they need when run, so `--help` stays quick."""
+
+import sys
+
+import typer
+
+from loopguard.cli import budgets, config, controls, demo, keys, report, scan, serve, sessions
+from loopguard.cli.errors import explained
+
+app = typer.Typer(
+    help="A circuit breaker for AI agents: stops loops and holds spend under a cap.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # a traceback with local variables could show a key
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for command in (serve.serve, demo.demo):
+    app.command(rich_help_panel="Guard")(command)
+for looking in (sessions.sessions, report.report, scan.scan, controls.approvals):
+    app.command(rich_help_panel="Look")(looking)
+app.add_typer(budgets.app, name="budgets", rich_help_panel="Look")
+for control in controls.COMMANDS:
+    app.command(rich_help_panel="Step in")(control)
+app.add_typer(keys.app, name="keys", rich_help_panel="Set up")
+app.add_typer(config.app, name="config", rich_help_panel="Set up")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("loopguard", version("loopguard-proxy"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: bool = typer.Option(
+        False, "--version", callback=_show_version, is_eager=True, help="Show the version."
+    ),
+) -> None:
+    pass
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="replace", line_buffering=True)
+    with explained():
+        app(prog_name="loopguard")

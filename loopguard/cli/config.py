@@ -1,0 +1,53 @@
+"""`loopguard config check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from loopguard.cli import options
+from loopguard.cli.serve import describe_caps
+
+app = typer.Typer(help="Work with loopguard.toml.", no_args_is_help=True)
+
+
+@app.command()
+def check(
+    file: Annotated[Path | None, typer.Argument(help="The same as --config.")] = None,
+    config: options.Config = None,
+) -> None:
+    """Read the config as `serve` would, and say what it means."""
+    from loopguard.config import Source, upstreams
+    from loopguard.spend.caps import show
+
+    source = Source.find(file or config)
+    settings = source.read(serving=True)
+    print(
+        f"{source.path} is valid."
+        if source.path
+        else "There is no config file, so the defaults apply."
+    )
+    print(describe_caps(settings))
+    for budget in settings.all_budgets:
+        caps = [show("max_usd", budget.usd_cap)] if budget.usd_cap is not None else []
+        caps += [show("max_tokens", budget.max_tokens)] if budget.max_tokens is not None else []
+        whose = (
+            f"team {budget.team}"
+            if budget.team
+            else f"key {budget.key}"
+            if budget.key
+            else "everyone"
+        )
+        when = (
+            "in total" if budget.period == "total" else f"per {budget.period} ({budget.timezone})"
+        )
+        print(f"Budget {budget.name}: {' and '.join(caps)} {when}, for {whose}.")
+    resolved = upstreams.resolve(settings)
+    for name in settings.upstreams:
+        print(
+            f"Upstream /{name}: {resolved[name].url}, priced as "
+            f"{resolved[name].provider or 'its models suggest'}."
+        )
+    for rule in settings.approvals:
+        print(f"Approval rule: {rule.action} on {rule.label}.")
+    print(f"Loops end with: {settings.loops.on_stop}.")

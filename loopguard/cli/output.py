@@ -1,0 +1,45 @@
+"""Tables and JSON for the terminal. Users' text is printed as text, never as markup."""
+
+import json
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def printable(value: object) -> str:
+    return "".join(c if c.isprintable() else " " for c in ("" if value is None else str(value)))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A heading that begins with ">" is of a column of figures."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in headings:
+        figures = heading.startswith(">")
+        table.add_column(
+            heading.lstrip(">"), justify="right" if figures else "left", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console()
+    if not console.is_terminal:  # for grep: a row is a line
+        console.width = 10_000
+    console.print(table)
+
+
+def usd(dollars: float | None) -> str:
+    from loopguard.units import NANO, format_usd
+
+    return "" if dollars is None else format_usd(round(dollars * NANO))
+
+
+def local(moment: str | None, pattern: str = "%Y-%m-%d %H:%M") -> str:
+    return datetime.fromisoformat(moment).astimezone().strftime(pattern) if moment else ""

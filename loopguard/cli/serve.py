@@ -1,0 +1,157 @@
+"""`loopguard serve`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from loopguard.cli import options
+
+if TYPE_CHECKING:
+    from loopguard.config import Settings, Source
+    from loopguard.server import Server
+
+
+def serve(
+    config: options.Config = None,
+    host: Annotated[str | None, Option(metavar="H", help="Default: 127.0.0.1.")] = None,
+    port: Annotated[str | None, Option(metavar="N", help="For agents. Default: 4747.")] = None,
+    admin_host: Annotated[
+        str | None, Option(metavar="H", help="Default: the same as --host.")
+    ] = None,
+    admin_port: Annotated[
+        str | None, Option(metavar="N", help="For people. Default: 4748.")
+    ] = None,
+    database: options.Database = None,
+    upstream: options.Upstream = None,
+    max_usd: options.MaxUsd = None,
+    max_tokens: options.MaxTokens = None,
+    max_turns: options.MaxTurns = None,
+    timeout: options.Timeout = None,
+    daily_usd: options.DailyUsd = None,
+    observe: Annotated[
+        bool, Option("--observe", help="Report what would be done, and change nothing.")
+    ] = False,
+    require_key: Annotated[
+        bool, Option("--require-key", help="Serve only LoopGuard keys.")
+    ] = False,
+    allow_anonymous: Annotated[
+        bool, Option("--allow-anonymous", help="Serve other machines without keys.")
+    ] = False,
+    log_format: Annotated[str | None, Option(metavar="text|json", help="Default: text.")] = None,
+) -> None:
+    """Run the proxy. Point an agent's base URL at it."""
+    flags = {
+        name: value for name, value in locals().items() if name != "config" and value is not False
+    }
+    from loopguard import console, server
+    from loopguard.config import Source
+
+    source = Source.find(config, **flags)
+    settings = source.read(serving=True)
+    console.set_up(settings.log_format)
+    server.run(_serve(settings, source))
+
+
+async def _serve(settings: "Settings", source: "Source") -> None:
+    import asyncio
+    import gc
+    import signal
+
+    from loopguard.console import EventLog, log
+    from loopguard.server import Server
+
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+
+    def on_signal() -> None:
+        if stopping.is_set():
+            server.abandon_calls()
+        stopping.set()
+
+    _raise_file_limit()
+    async with Server(settings, source, [EventLog()]) as server:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(on_signal))
+        gc.freeze()  # the price list and modules need never be searched for garbage again
+        if settings.log_format == "json":
+            urls = {"event": "start", "url": server.url, "admin_url": _sign_in_link(server)}
+            log.info("LoopGuard is running. %s", describe_caps(settings), extra={"fields": urls})
+        else:
+            print(_banner(server, source), flush=True)
+        await stopping.wait()
+        log.info("Finishing the calls in flight. Signal again to cut them short.")
+
+
+def _raise_file_limit() -> None:
+    """Each stream takes two sockets, and the usual soft limit is 1,024 or less."""
+    import contextlib
+
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _sign_in_link(server: "Server") -> str:
+    """A token that the user set is a secret of theirs, and stays out of the log."""
+    import os
+
+    from loopguard.server import TOKEN_VARIABLE
+
+    given = os.environ.get(TOKEN_VARIABLE, "").strip()
+    return server.admin_url + ("/" if given else f"/#token={server.token}")
+
+
+def describe_caps(settings: "Settings") -> str:
+    from loopguard.spend.caps import show
+
+    caps = ", ".join(show(name, cap) for name, cap in settings.session_caps().items())
+    parts = [f"Each session: {caps}."] if caps else []
+    if settings.teams:
+        parts.append(f"Teams with session caps of their own: {', '.join(settings.teams)}.")
+    if settings.all_budgets:
+        parts.append(f"Budgets: {', '.join(budget.name for budget in settings.all_budgets)}.")
+    return " ".join(parts) or "No cap is set: spend is only metered. Set one with --max-usd 5."
+
+
+def _banner(server: "Server", source: "Source") -> str:
+    import os
+
+    from loopguard.server import TOKEN_VARIABLE
+
+    settings, url = server.core.settings, server.url
+    named = {
+        "OPENAI_BASE_URL": "/openai/v1",
+        "ANTHROPIC_BASE_URL": "/anthropic",
+        "GOOGLE_GEMINI_BASE_URL": "/gemini",
+    }
+    paths = (
+        {name: "/v1" if path.endswith("/v1") else "" for name, path in named.items()}
+        if settings.upstream
+        else named
+    )
+    rows = [
+        ("Agents", url + (f"  (to {server.core.upstreams[''].host})" if settings.upstream else "")),
+        *(("", f"export {name}={url}{path}") for name, path in paths.items()),
+        *(
+            ("", f"{url}/{name}  (to {server.core.upstreams[name].host})")
+            for name in settings.upstreams
+        ),
+        ("People", _sign_in_link(server)),
+        *(
+            []
+            if os.environ.get(TOKEN_VARIABLE, "").strip()
+            else [("", f"{TOKEN_VARIABLE}={server.token}")]
+        ),
+        ("Caps", describe_caps(settings)),
+        ("Loops", f"A note first, then a stop ({settings.loops.on_stop})."),
+        ("Ledger", server.core.database.label),
+        *([("Config", str(source.path))] if source.path else []),
+    ]
+    mode = (
+        "observing: it reports what it would do, and changes nothing"
+        if settings.observe
+        else "running"
+    )
+    return "\n".join([f"LoopGuard is {mode}.", *(f"{label:8}{text}" for label, text in rows), ""])

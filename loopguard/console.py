@@ -1,0 +1,56 @@
+"""The server's output: one line for each intervention, as text or as JSON."""
+
+import json
+import logging
+import sys
+import time
+from datetime import UTC, datetime
+
+from loopguard.guard.observers import Observer
+from loopguard.store.records import Event, clean
+
+log = logging.getLogger("loopguard")
+
+# We answer upgrades ourselves, and leave a reply unfinished on purpose when the provider cuts it.
+_EXPECTED = ("Unsupported upgrade", "No supported WebSocket", "ASGI callable returned without")
+
+
+class EventLog(Observer):
+    def event(self, event: Event) -> None:
+        fields = {"event": event.kind, "session": event.session_id, "reason": event.reason}
+        log.info("%s", event.text, extra={"fields": fields})
+
+
+class _Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields = getattr(record, "fields", {})
+        kind = fields.get("event") or record.levelname.lower()
+        words = (
+            time.strftime("%H:%M:%S"),
+            f"{kind:12}",
+            fields.get("session"),
+            record.getMessage(),
+        )
+        line = clean(" ".join(filter(None, words)), 4000)
+        return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info)
+        return json.dumps(entry)
+
+
+def set_up(log_format: str, handler: logging.Handler | None = None) -> None:
+    handler = handler or logging.StreamHandler(sys.stdout)
+    handler.setFormatter(_Json() if log_format == "json" else _Text())
+    handler.addFilter(lambda record: not str(record.msg).startswith(_EXPECTED))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    log.setLevel(logging.INFO)

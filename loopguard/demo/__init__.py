@@ -1,0 +1,1 @@
+"""`loopguard demo`: scripted agents and a scripted provider, through the real proxy."""

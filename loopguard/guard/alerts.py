@@ -1,0 +1,86 @@
+"""Delivers the outbox to the webhook: signed, retried, and by one replica at a time."""
+
+import hashlib
+import hmac
+import logging
+import os
+import time
+
+import aiohttp
+import msgspec
+import sqlalchemy as sa
+
+from loopguard.guard.core import Core
+from loopguard.store import tables
+from loopguard.store.book import Book
+from loopguard.store.records import Message
+
+log = logging.getLogger("loopguard")
+
+_TIMEOUT_SECONDS = 10
+# If its replica dies while sending, a message falls due again after this.
+_LEASE_SECONDS = 30
+# One second, doubling up to an hour: about a day in all.
+_MOST_ATTEMPTS = 36
+_COLUMN = tables.outbox.c
+
+
+def signature(secret: str, body: bytes) -> str:
+    return "sha256=" + hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
+
+
+def _claim(book: Book) -> Message | None:
+    due = sa.select(tables.outbox).where(_COLUMN.due_at <= book.now).order_by(_COLUMN.id).limit(1)
+    row = book.connection.execute(due.with_for_update(skip_locked=True)).first()
+    if row is None:
+        return None
+    leased = tables.outbox.update().where(_COLUMN.id == row.id)
+    book.connection.execute(
+        leased.values(attempts=row.attempts + 1, due_at=book.now + _LEASE_SECONDS)
+    )
+    return Message(*row)
+
+
+def _for_slack(payload: str) -> bytes:
+    """Slack reads <...> in `text` as a link or a mention, and that text can quote an agent."""
+    message = msgspec.json.decode(payload)
+    text = message["text"].replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return msgspec.json.encode({**message, "text": f"LoopGuard: {text}"})
+
+
+class Alerts:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    async def deliver(self) -> None:
+        ledger = self._core.ledger
+        while (url := self._core.settings.alerts.webhook) and (message := await ledger.run(_claim)):
+            await self._attempt(url, message)
+
+    async def _attempt(self, url: str, message: Message) -> None:
+        problem = await self._post(url, message)
+        this = _COLUMN.id == message.id
+        outcome: sa.Executable = tables.outbox.delete().where(this)
+        if problem and message.attempts + 1 < _MOST_ATTEMPTS:
+            delay = min(2**message.attempts, 3600)
+            outcome = tables.outbox.update().where(this).values(due_at=time.time() + delay)
+            log.warning("The webhook failed (%s), and is tried again in %d s.", problem, delay)
+        elif problem:
+            log.error("The webhook failed (%s) for a day, so an alert is dropped.", problem)
+        await self._core.ledger.run(lambda book: book.connection.execute(outcome).rowcount)
+
+    async def _post(self, url: str, message: Message) -> str:
+        """Gives what went wrong, without the address: a webhook's URL is its secret."""
+        body = _for_slack(message.payload)
+        headers = {"content-type": "application/json", "x-loopguard-delivery": message.id}
+        if secret := os.environ.get(self._core.settings.alerts.secret_env):
+            headers["x-loopguard-signature"] = signature(secret, body)
+        timeout = aiohttp.ClientTimeout(_TIMEOUT_SECONDS)
+        try:
+            async with (
+                aiohttp.ClientSession(timeout=timeout, trust_env=True) as http,
+                http.post(url, data=body, headers=headers, allow_redirects=False) as reply,
+            ):
+                return "" if 200 <= reply.status < 300 else f"status {reply.status}"
+        except (aiohttp.ClientError, TimeoutError) as error:
+            return type(error).__name__

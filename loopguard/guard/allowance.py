@@ -1,0 +1,210 @@
+"""Every cap that applies to one call: its session's, its phase's and its budgets'."""
+
+from typing import NamedTuple
+
+from loopguard.config import Settings
+from loopguard.guard import wording
+from loopguard.guard.wording import Reached
+from loopguard.spend.bound import Bound
+from loopguard.spend.budgets import Span
+from loopguard.spend.caps import CapName
+from loopguard.spend.fit import LEAST_LAST_OUTPUT, Fit, Outcome, Room, fit
+from loopguard.store import accounting
+from loopguard.store.book import Book
+from loopguard.store.records import Session
+
+_NEAR_PERCENT = 80
+# A recount is a round trip, so it is made only if the bound may be this far out.
+_DOUBTFUL_TOKENS = 1_500
+_RANK = {Outcome.REFUSE: 0, Outcome.LAST: 1, Outcome.WAIT: 2, Outcome.SEND: 2}
+
+
+class Allowed(NamedTuple):
+    hold: tuple[int, int]  # nanodollars and tokens
+    input_tokens: int
+    limit: int | None = None
+    thinking: int | None = None
+    near: Reached | None = None  # time to wrap up
+    ends: Reached | None = None  # this call is the final answer
+
+
+class Denied(NamedTuple):
+    reason: str
+    message: str
+    ends: bool = False  # nothing smaller should be tried either
+    by: "Reached | Span | None" = None
+
+
+class Queue(NamedTuple):
+    """Only other calls' holds are in the way."""
+
+    line: str
+
+
+class Doubt(NamedTuple):
+    """The bound by bytes is in the way, and a true count might not be."""
+
+
+class _Share(NamedTuple):
+    span: Span
+    name: CapName
+    cap: int
+    used: int
+
+
+class Allowance:
+    def __init__(
+        self, book: Book, settings: Settings, session: Session, phase: str, spans: list[Span]
+    ) -> None:
+        self._book, self._settings, self._session = book, settings, session
+        self._accounts = dict(zip(("", phase), accounting.accounts(session, phase), strict=False))
+        self._caps = [
+            Reached(name, cap, account.used(name, book.now), own)
+            for own, account in self._accounts.items()
+            for name, cap in account.caps(settings.phase_caps(own) if own else session.caps).items()
+        ]
+        self._rooms = [
+            Room(cap.name == "max_usd", cap.cap - cap.used, self._held(cap), True, cap)
+            for cap in self._caps
+            if cap.name in ("max_usd", "max_tokens")
+        ]
+        for span in spans:
+            period = book.open_period(span)
+            usd, tokens = accounting.limits(span, period)
+            if usd is not None:
+                share = _Share(span, "max_usd", usd, period.usd)
+                self._rooms.append(Room(True, usd - period.usd, period.held_usd, False, share))
+            if tokens is not None:
+                share = _Share(span, "max_tokens", tokens, period.tokens)
+                self._rooms.append(
+                    Room(False, tokens - period.tokens, period.held_tokens, False, share)
+                )
+        self.capped = bool(self._caps or self._rooms)
+
+    def _held(self, cap: Reached) -> int:
+        return self._accounts[cap.phase].held(cap.name)
+
+    def for_unmetered(self, path: str, model: str) -> Allowed | Denied | Queue:
+        if any(room.in_usd for room in self._rooms):
+            return self._ended(free=False) or Denied("unpriced", wording.unmetered(path))
+        for room in self._rooms:
+            if room.left <= 0:
+                return self._out_of(room, 1)
+        counted = self._ended(free=False) or self._count_turn(may_end=False)
+        return counted if isinstance(counted, Denied | Queue) else Allowed((0, 0), 0)
+
+    def for_call(
+        self, bound: Bound, model: str, *, thinking: int, may_end: bool, last: bool, recounted: bool
+    ) -> Allowed | Denied | Queue | Doubt:
+        if not self.capped:
+            return Allowed(bound.hold(bound.most), bound.input_tokens())
+        free = bound.price is not None and bound.price.free
+        rooms = [room for room in self._rooms if not (free and room.in_usd)]
+        ends = self._ended(free) or self._count_turn(may_end)
+        if isinstance(ends, Denied | Queue):
+            return ends
+        if bound.price is None and any(room.in_usd for room in rooms):
+            return Denied("unpriced", wording.unpriced(model))
+        if bound.unbounded and rooms and self._settings.session.unbounded == "refuse":
+            return Denied("unbounded", wording.unbounded(bound.unbounded))
+
+        kept = min(thinking, self._session.thinking or thinking)
+        last = last or ends is not None
+        fitted = fit(bound, rooms, thinking=kept, may_end=may_end, last=last)
+        if not recounted and _RANK[fitted.outcome] < (1 if last else 2):
+            hoped = bound.hoped()
+            better = fit(hoped, rooms, thinking=kept, may_end=may_end, last=last)
+            if (
+                bound.tokens - hoped.tokens > _DOUBTFUL_TOKENS
+                and _RANK[better.outcome] > _RANK[fitted.outcome]
+            ):
+                return Doubt()
+        if fitted.room is not None and fitted.outcome is Outcome.WAIT:
+            source = fitted.room.source
+            return Queue(source.span.id if isinstance(source, _Share) else self._session.name)
+        if fitted.room is not None and fitted.outcome is Outcome.REFUSE:
+            least = bound.hold(
+                min(bound.addable, LEAST_LAST_OUTPUT) if bound.limitable else bound.most
+            )
+            return self._out_of(fitted.room, least[0 if fitted.room.in_usd else 1])
+        return self._allow(bound, fitted, ends, kept if kept != thinking else None, may_end, free)
+
+    def _allow(
+        self,
+        bound: Bound,
+        fitted: Fit,
+        ends: Reached | None,
+        kept: int | None,
+        may_end: bool,
+        free: bool,
+    ) -> Allowed:
+        tight = fitted.room.source if fitted.room and fitted.room.ends_in_answer else None
+        tools = fitted.outcome is Outcome.SEND
+        near = None
+        if tools and may_end:
+            # A turn counts as it begins; money and time only once they are spent.
+            nearly = (
+                cap
+                for cap in self._caps
+                if (cap.used + (cap.name == "max_turns")) * 100 >= cap.cap * _NEAR_PERCENT
+                and not (free and cap.name == "max_usd")
+            )
+            candidates = [*nearly, *([tight] if tight and tight.used else [])]
+            near = next((cap for cap in candidates if not self._accounts[cap.phase].warned), None)
+        return Allowed(
+            bound.hold(bound.most if fitted.limit is None else fitted.limit, tools),
+            bound.input_tokens(tools),
+            fitted.limit,
+            fitted.thinking or kept,
+            near,
+            None if tools else ends or tight,
+        )
+
+    def _ended(self, free: bool) -> Denied | None:
+        for cap in self._caps:
+            account = self._accounts[cap.phase]
+            ended = account.ended_by == cap.name and cap.cap <= account.ended_at_cap
+            if ended and not (free and cap.name == "max_usd"):
+                return self._denied(cap)
+        return None
+
+    def _count_turn(self, may_end: bool) -> Reached | Denied | Queue | None:
+        """Gives the cap on turns or time that makes this call the last, if one does."""
+        ends = None
+        for cap in self._caps:
+            if cap.name == "timeout" and cap.used >= cap.cap:
+                if not may_end or not self._accounts[cap.phase].turns:
+                    return self._denied(cap, latch=may_end)
+                ends = cap
+            elif cap.name == "max_turns":
+                left = cap.cap - cap.used
+                if left <= 0:
+                    return self._denied(cap)
+                if left <= self._held(cap):
+                    return Queue(self._session.name)
+                if left == self._held(cap) + 1 and may_end:
+                    ends = cap._replace(used=cap.cap)
+        return ends
+
+    def _denied(self, cap: Reached, needs: int = 0, latch: bool = True) -> Denied:
+        message = wording.cap_reached(self._session.id, cap, needs)
+        return Denied(cap.name, message, latch, cap if latch else None)
+
+    def _out_of(self, room: Room, needs: int) -> Denied:
+        source = room.source
+        if isinstance(source, _Share):
+            message = wording.budget_spent(*source, needs)
+            return Denied("budget", message, 2 * source.used >= source.cap, source.span)
+        # One outsize request does not end a session that still has most of its money.
+        return self._denied(source, needs, latch=2 * source.used >= source.cap)
+
+    def enforce(self, verdict: Allowed | Denied) -> None:
+        """Keep what later calls must know of this verdict."""
+        by = verdict.ends if isinstance(verdict, Allowed) else verdict.by
+        if isinstance(by, Reached):
+            account = self._accounts[by.phase]
+            account.ended_by, account.ended_at_cap = by.name, by.cap
+        elif by is not None:
+            accounting.announce_use(self._book, by, refusing=True)
+        if isinstance(verdict, Allowed) and verdict.thinking:
+            self._session.thinking = verdict.thinking

@@ -1,0 +1,82 @@
+"""One request's two ends: where it goes, and the way back to the agent."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from loopguard.config.upstreams import Upstream
+from loopguard.guard import targets
+from loopguard.guard.ports import Agent, Headers, Provider, ProviderError, ProviderReply
+from loopguard.guard.refusal import Refusal
+from loopguard.wire.body import Body
+
+
+@dataclass(slots=True)
+class Channel:
+    agent: Agent
+    provider: Provider
+    upstream: Upstream
+    method: str
+    path: str
+    query: str
+    headers: Headers  # as the provider is to get them
+    body: bytes  # as it came, still encoded
+    opened: bool = False  # the agent has had a stream's headers from us, while it waited
+
+    @property
+    def target(self) -> str:
+        return f"{self.path}?{self.query}" if self.query else self.path
+
+    async def send(self, edited: Body | None = None, path: str = "") -> ProviderReply:
+        headers, body = self.headers, self.body
+        if edited is not None and (edited.edited or path):
+            stale = ("content-encoding", "content-md5", "content-digest")
+            headers, body = targets.without(headers, *stale), edited.encode()
+        if path:  # a call of our own, whose answer we read ourselves
+            headers = targets.without(headers, "accept-encoding", "accept", "idempotency-key")
+        query = self.query.replace("alt=sse", "").strip("&") if path else self.query
+        url = self.upstream.address(path or self.path) + (f"?{query}" if query else "")
+        return await self.provider.send(self.method, url, headers, body)
+
+    def unreachable(self, error: ProviderError, session: str = "") -> Refusal:
+        what = "broke off before it answered" if error.sent else "cannot be reached"
+        text = f"The upstream {self.upstream.name} at {self.upstream.host} {what}: {error}"
+        return Refusal(502, "upstream", text, session)
+
+    @contextlib.contextmanager
+    def ending_if_gone(
+        self, timeout: asyncio.Timeout, grace: Callable[[], float]
+    ) -> Iterator[None]:
+        """Make `timeout` expire some seconds after the agent hangs up."""
+        loop = asyncio.get_running_loop()
+        self.agent.when_gone(lambda: timeout.reschedule(loop.time() + grace()))
+        try:
+            yield
+        finally:
+            self.agent.when_gone(None)
+
+    async def pass_through(self, edited: Body | None = None, extra: Headers | None = None) -> int:
+        """Forward a request whose reply we have no need to read. Gives its status."""
+        status = 0
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None) as timeout:
+                with self.ending_if_gone(timeout, lambda: 0):
+                    reply = await self.send(edited)
+                    status = reply.status
+                    await self._pipe(reply, extra or [])
+        return status
+
+    async def _pipe(self, reply: ProviderReply, extra: Headers) -> None:
+        try:
+            connection = dict(reply.headers).get("connection")
+            await self.agent.start(
+                reply.status, targets.reply_headers(reply.headers, connection) + extra
+            )
+            while chunk := await reply.read():
+                await self.agent.write(chunk)
+            await self.agent.write(b"", last=True)
+        except ProviderError:
+            self.agent.abort()
+        finally:
+            reply.close()

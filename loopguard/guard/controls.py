@@ -1,0 +1,188 @@
+"""What a person can do. Each is a ledger operation: recorded, and seen by every replica."""
+
+from loopguard.guard import wording
+from loopguard.spend.budgets import Span
+from loopguard.spend.caps import Caps, show
+from loopguard.store import approvals
+from loopguard.store.book import Book
+from loopguard.store.records import Approval, Session, clean
+
+SILENCE = "nobody approved it in time"
+MOST_STEER_CHARACTERS = 4_000
+_MOST_STEERS = 20
+
+
+class NotFound(Exception):
+    pass
+
+
+class NotPossible(Exception):
+    pass
+
+
+def _session(book: Book, session_id: str) -> Session:
+    session = book.session(clean(session_id))
+    if session is None:
+        raise NotFound(f"There is no session {clean(session_id)!r}. See: loopguard sessions")
+    session.updated_at = book.now
+    return session
+
+
+def _stop_waiting(book: Book, session: Session) -> None:
+    """Time spent waiting for a person does not count toward a timeout."""
+    if (
+        session.waiting_since
+        and session.state != "paused"
+        and not approvals.pending(book.connection, session.id)
+    ):
+        for account in (session.account, *session.phases.values()):
+            if account.started_at:
+                account.waited += max(book.now - max(session.waiting_since, account.started_at), 0)
+        session.waiting_since = 0
+
+
+def pause(book: Book, session_id: str) -> Session:
+    session = _session(book, session_id)
+    session.ordered = session.state = "paused"
+    session.reason = "operator"
+    session.message = (
+        f"A person paused this session. To go on: {wording.resume_command(session.id)}"
+    )
+    session.waiting_since = session.waiting_since or book.now
+    book.record("pause", session.id, session.message, "operator")
+    return session
+
+
+def stop(book: Book, session_id: str) -> Session:
+    session = _session(book, session_id)
+    already = session.ordered == "stopped"
+    for approval in approvals.pending(book.connection, session.id):
+        deny(book, approval.id, "a person stopped the session")
+    session.ordered = session.state = "stopped"
+    session.reason, session.message = "operator", wording.operator_stopped(session.id)
+    session.waiting_since = session.waiting_since or book.now
+    book.record("stop", session.id, session.message, "operator")
+    if not already:
+        text, team = f"Session {session.id}: {session.message}", session.caller.team
+        usd = session.account.usd / 1e9
+        book.announce(
+            "session_stopped", text, session=session.id, team=team, reason="operator", usd=usd
+        )
+    return session
+
+
+def resume(book: Book, session_id: str, caps: Caps | None = None, phase: str = "") -> Session:
+    """Lift a stop or pause, take any loop as no loop, and raise caps. Spend stays as it is."""
+    session = _session(book, session_id)
+    if phase and phase not in session.phases:
+        raise NotFound(f"Session {session.id} has no phase {clean(phase)!r}.")
+    (session.phases[phase] if phase else session.account).raise_caps(caps or {})
+    if caps:
+        session.thinking = 0
+    session.resumes += 1
+    session.ordered = "active"
+    ended = session.account.ended_by
+    cap = session.account.caps(session.caps).get(ended) if ended else None
+    if ended and cap is not None and cap <= session.account.ended_at_cap:
+        reached = wording.Reached(ended, cap, session.account.used(ended, book.now))
+        session.state, session.reason = "stopped", ended
+        session.message = wording.cap_reached(session.id, reached)
+    else:
+        session.state, session.reason, session.message, session.reported = "active", "", "", ""
+    _stop_waiting(book, session)
+    raised = ", ".join(f"{name} {show(name, cap)}" for name, cap in (caps or {}).items())
+    book.record(
+        "resume",
+        session.id,
+        f"A person resumed it{', with ' + raised if raised else ''}.",
+        "operator",
+    )
+    return session
+
+
+def steer(book: Book, session_id: str, text: str) -> Session:
+    """Queue a message for the agent's next turn."""
+    session = _session(book, session_id)
+    text = text.strip().encode(errors="replace").decode()
+    if not text or len(text) > MOST_STEER_CHARACTERS:
+        raise NotPossible(f"A message needs 1 to {MOST_STEER_CHARACTERS:,} characters.")
+    if len(session.steers) >= _MOST_STEERS:
+        raise NotPossible(f"{_MOST_STEERS} messages are waiting for the agent's next turn already.")
+    session.steers = [*session.steers, text]
+    book.record("steer", session.id, "A person sent a message for the next turn.", "operator")
+    return session
+
+
+def _pending(book: Book, approval_id: str) -> tuple[Approval, Session]:
+    approval = approvals.find(book.connection, clean(approval_id))
+    if approval is None:
+        raise NotFound(f"There is no approval {clean(approval_id)!r}. See: loopguard approvals")
+    session = _session(book, approval.session_id)
+    approval = approvals.find(book.connection, approval.id) or approval  # now under the lock
+    if approval.state != "pending":
+        raise NotPossible(f"That call has been {approval.state} already.")
+    session.asked_at_turn[approval.rule] = session.account.turns
+    return approval, session
+
+
+def approve(book: Book, approval_id: str, following: int = 0) -> Approval:
+    """`following`: how many more calls that match the same rule may pass unasked."""
+    approval, session = _pending(book, approval_id)
+    if approval.expires_at < book.now:
+        raise NotPossible("That call waited too long, and is denied.")
+    approval.state = "approved"
+    approvals.close(book.connection, approval)
+    if following:
+        session.passes[approval.rule] = following
+    _stop_waiting(book, session)
+    more = f", and the next {following}" if following else ""
+    book.record("approve", session.id, f"A person approved {approval.preview}{more}.", "operator")
+    return approval
+
+
+def deny(book: Book, approval_id: str, reason: str = "", by: str = "operator") -> Approval:
+    approval, session = _pending(book, approval_id)
+    approval.state, approval.reason = "denied", clean(reason.strip(), 1_000)
+    approvals.close(book.connection, approval)
+    _stop_waiting(book, session)
+    record_denial(book, session, approval.preview, approval.reason, by)
+    return approval
+
+
+def expire(book: Book, approval_id: str) -> Approval | None:
+    """Silence denies. Gives the approval as it now stands, whoever decided it."""
+    try:
+        return deny(book, approval_id, SILENCE, "silence")
+    except (NotFound, NotPossible):
+        return approvals.find(book.connection, approval_id)
+
+
+def record_denial(book: Book, session: Session, preview: str, reason: str, by: str) -> None:
+    session.message = f"Denied {preview}" + (f": {reason}" if reason else ".")
+    if session.state == "active":
+        session.reason = "denied"
+    book.record("deny", session.id, session.message, by, denied=preview, why=reason)
+
+
+def named_span(spans: list[Span], name: str) -> Span:
+    for span in spans:
+        if span.budget.name.casefold() == name.strip().casefold():
+            return span
+    known = ", ".join(span.budget.name for span in spans) or "none"
+    raise NotFound(f"There is no budget {clean(name)!r}. The budgets are: {known}.")
+
+
+def grant(book: Book, span: Span, usd: int = 0, tokens: int = 0) -> None:
+    """Add to a budget for its current period only."""
+    budget = span.budget
+    if not usd and not tokens:
+        raise NotPossible("Say how much to grant, in dollars or tokens.")
+    if (usd and budget.max_usd is None) or (tokens and budget.max_tokens is None):
+        unit = "dollars" if usd and budget.max_usd is None else "tokens"
+        raise NotPossible(f"The budget {budget.name} has no cap in {unit} to add to.")
+    period = book.open_period(span)
+    period.granted_usd += usd
+    period.granted_tokens += tokens
+    amounts = [show("max_usd", usd)] * bool(usd) + [show("max_tokens", tokens)] * bool(tokens)
+    text = f"A person granted the budget {budget.name} {' and '.join(amounts)} more."
+    book.record("grant", "", text, "operator", budget=budget.name)

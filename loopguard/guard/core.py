@@ -1,0 +1,91 @@
+"""What every request shares: the settings in force, the ledger and what is kept in memory."""
+
+import logging
+from collections import OrderedDict
+
+from loopguard.config import Settings, upstreams
+from loopguard.guard.callers import Keyring
+from loopguard.guard.linking import Linker
+from loopguard.guard.observers import Observer, Timing
+from loopguard.guard.turns import Turns
+from loopguard.guard.waiting import Lines
+from loopguard.spend.budgets import Span
+from loopguard.spend.prices import PriceBook
+from loopguard.store import accounting
+from loopguard.store.accounting import Settlement
+from loopguard.store.book import Book
+from loopguard.store.database import Database
+from loopguard.store.ledger import Ledger
+from loopguard.store.records import Session, new_id
+from loopguard.wire.notes import Note
+from loopguard.wire.request import Reader
+
+log = logging.getLogger("loopguard")
+_MOST_SESSIONS_KEPT = 5_000
+_MOST_WARNINGS = 1_000
+
+
+class Core:
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self.database = database
+        self.replica = new_id()
+        self.observers: list[Observer] = []
+        self.draining = False
+        self.ledger = Ledger(database, self._committed)
+        self.reader = Reader()
+        self.keyring = Keyring(self.ledger)
+        self.lines = Lines()
+        self.linker = Linker(self.ledger, Turns(self.ledger, settings.loops))
+        self._last_seen: OrderedDict[tuple[str, str], tuple[Session, list[Note]]] = OrderedDict()
+        self._warned: set[str] = set()
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        """Calls in flight finish under the settings that they began with."""
+        self.upstreams = upstreams.resolve(settings)
+        self.prices = PriceBook(settings.prices, settings.price_date)
+        self.settings = settings
+        self.ledger.announces = settings.alerts.webhook is not None
+        if settings.loops != self.linker.turns.rules:
+            self.linker.turns = Turns(self.ledger, settings.loops)
+        # Keyless calls would belong to no team, and so slip past its budgets.
+        by_team = any(budget.team or budget.key for budget in settings.budgets)
+        self.keys_for_spending = by_team or bool(settings.teams)
+        self.keys_for_all = settings.require_key or not (settings.local or settings.allow_anonymous)
+
+    def spans(self, now: float) -> list[Span]:
+        return [budget.span(now) for budget in self.settings.all_budgets]
+
+    async def settle(self, settlement: Settlement, spans: list[Span]) -> None:
+        await self.ledger.insist(
+            lambda book: accounting.settle(book, settlement, spans), settlement.wants, settlement
+        )
+
+    def keep(self, session: Session, notes: list[Note]) -> None:
+        """Keep what is needed to go on serving an uncapped session while the database is down."""
+        key = (session.name, session.caller.key_id)
+        self._last_seen[key] = (session, notes)
+        self._last_seen.move_to_end(key)
+        if len(self._last_seen) > _MOST_SESSIONS_KEPT:
+            self._last_seen.popitem(last=False)
+
+    def last_seen(self, name: str, key_id: str) -> tuple[Session, list[Note]] | None:
+        return self._last_seen.get((name, key_id))
+
+    def warn_once(self, text: str) -> None:
+        if text not in self._warned and len(self._warned) < _MOST_WARNINGS:
+            self._warned.add(text)
+            log.warning("%s", text)
+
+    def timed(self, timing: Timing) -> None:
+        for observer in self.observers:
+            observer.timed(timing)
+
+    def _committed(self, book: Book) -> None:
+        if book.charges:
+            self.lines.settled()
+        for observer in self.observers:
+            for event in book.events:
+                observer.event(event)
+            for charge in book.charges:
+                observer.charged(charge)

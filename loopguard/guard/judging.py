@@ -1,0 +1,73 @@
+"""Feeds a request's new steps to its thread's watch."""
+
+import logging
+import time
+from typing import NamedTuple
+
+from loopguard.guard.linking import Lineage
+from loopguard.loops import LoopRules, Print, Watch, fingerprint
+from loopguard.steps import Compacted, Happening, Step
+from loopguard.wire.request import Request
+
+log = logging.getLogger("loopguard")
+
+
+class Judgement(NamedTuple):
+    watch: Watch
+    parent: str = ""  # the turn whose watch this one grew from
+    prints: tuple[Print, ...] = ()
+    note_due: bool = False
+    stopped: bool = False  # the thread has had its stop already
+    resumes: int = 0
+    quiet: bool = False  # nothing has happened since a compaction, so there is nothing to act on
+
+
+def judge(request: Request, lineage: Lineage, rules: LoopRules) -> Judgement:
+    try:
+        return _judge(request, lineage, rules)
+    except Exception:
+        log.exception("Loop detection failed on a request, which goes ahead unjudged")
+        return Judgement(Watch(rules))
+
+
+def _judge(request: Request, lineage: Lineage, rules: LoopRules) -> Judgement:
+    parent = lineage.parent
+    if lineage.alone:  # its step is known only once it is answered
+        if parent is None:
+            return Judgement(Watch(rules))
+        memo = parent.memo
+        return Judgement(
+            parent.watch, parent.call.id, (), memo.note_due, memo.stopped, memo.resumes
+        )
+    if parent is None or parent.memo.alone:
+        oldest = request.reply_starts(rules.memory)
+        start = oldest[-1] if len(oldest) == rules.memory else 0
+        reply = parent.reply if parent and request.stateful else None
+        resumes = lineage.same.memo.resumes if lineage.same else -1
+        judgement = _fold(Watch(rules), request.happenings(start, reply), rules)
+        if lineage.same and lineage.same.memo.cleared:
+            resumes = 0
+        return judgement._replace(resumes=resumes)
+
+    reply = parent.reply if request.stateful and not parent.memo.denied else None
+    new = request.happenings(lineage.start, reply)
+    steps = [at for at, happening in enumerate(new) if isinstance(happening, Step)]
+    if len(steps) == 1 and parent.call.ended_at and isinstance(step := new[steps[0]], Step):
+        new[steps[0]] = step._replace(seconds=max(time.time() - parent.call.ended_at, 0))
+    if lineage.compacted:  # the user's role now holds a summary, which is no person's word
+        new = [Compacted(), *(new[at] for at in steps)]
+    return _fold(parent.watch, new, rules)._replace(
+        parent=parent.call.id,
+        stopped=parent.memo.stopped,
+        resumes=parent.memo.resumes,
+        quiet=lineage.compacted and not steps,
+    )
+
+
+def _fold(watch: Watch, happenings: list[Happening], rules: LoopRules) -> Judgement:
+    prints = tuple(fingerprint(happening, rules) for happening in happenings)
+    due = False
+    for seen in prints:
+        watch = watch.after(seen)
+        due = watch.finding is not None and (due or watch.note_due)
+    return Judgement(watch, "", prints, due)

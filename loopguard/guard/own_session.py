@@ -1,0 +1,80 @@
+"""`/s/ID/loopguard`: an agent or its wrapper reads its session, and can only tighten it."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+
+from loopguard.guard import views
+from loopguard.guard.admission import MOST_PHASES
+from loopguard.guard.core import Core
+from loopguard.guard.refusal import Refusal
+from loopguard.guard.targets import NAME
+from loopguard.spend.caps import CapSettings, tightest
+from loopguard.store import accounting, history
+from loopguard.store.book import Book, Wants
+from loopguard.store.ledger import LedgerDown
+from loopguard.store.records import Caller, Session
+
+PATHS = ("/loopguard", "/loopguard/gates")
+_EVENTS_SHOWN = 20
+PhaseName = Annotated[str, StringConstraints(pattern=f"^({NAME.pattern})?$")]
+
+
+class Tightening(CapSettings):
+    phase: PhaseName | None = None  # an empty name leaves the phase
+    phase_caps: CapSettings = CapSettings()
+
+
+class GateResult(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    gate: Literal["artifact", "check", "goal", "checkpoint"]
+    passed: bool
+    phase: PhaseName = ""
+
+
+async def answer(
+    core: Core, caller: Caller, name: str, method: str, path: str, body: bytes
+) -> dict[str, Any]:
+    change: Tightening | GateResult | None = None
+    try:
+        if (method, path) == ("PUT", PATHS[0]):
+            change = Tightening.model_validate_json(body.removeprefix(b"\xef\xbb\xbf") or b"{}")
+        elif (method, path) == ("POST", PATHS[1]):
+            change = GateResult.model_validate_json(body)
+        elif (method, path) != ("GET", PATHS[0]):
+            raise Refusal(405, "bad_request", "GET reads the session, and PUT tightens its caps.")
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in error.errors())
+        raise Refusal(400, "bad_request", "; ".join(problems)[:500]) from None
+    settings = core.settings
+
+    def operation(book: Book) -> dict[str, Any]:
+        session = book.open_session(name, caller) if change else book.find_session(name, caller)
+        session = session or Session(name, name, caller)
+        session.caps = settings.session_caps(caller.team)
+        if isinstance(change, Tightening):
+            _tighten(session, change)
+        elif change is not None:
+            text = f"The {change.gate} gate {'passed' if change.passed else 'failed'}"
+            text += f" in phase {change.phase}." if change.phase else "."
+            book.record("gate", session.id, text, change.gate, **change.model_dump())
+        events = (
+            history.events(book.connection, session.id, _EVENTS_SHOWN) if session.updated_at else []
+        )
+        return views.session(session, settings) | {"events": [views.event(e) for e in events]}
+
+    try:
+        return await core.ledger.run(operation, Wants((name,)))
+    except LedgerDown as down:
+        raise Refusal(503, "database", f"{down}. Try again.") from None
+
+
+def _tighten(session: Session, change: Tightening) -> None:
+    if change.phase is not None:
+        if change.phase not in session.phases and len(session.phases) >= MOST_PHASES:
+            raise Refusal(400, "bad_request", f"A session has at most {MOST_PHASES} phases.")
+        session.phase = change.phase
+    wished = (change.caps(), change.phase_caps.caps())
+    for account, caps in zip(accounting.accounts(session, session.phase), wished, strict=False):
+        account.tightened = tightest(account.tightened, caps)

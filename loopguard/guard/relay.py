@@ -1,0 +1,304 @@
+"""Sends an admitted call, taps its reply for the meter, and settles before the last byte."""
+
+import asyncio
+import contextlib
+import logging
+import time
+
+from msgspec.structs import replace
+from xxhash import xxh3_64_hexdigest
+
+from loopguard.guard import billing, targets
+from loopguard.guard.admission import Ask, Ruling
+from loopguard.guard.approvals import Approvals, Withheld
+from loopguard.guard.channel import Channel
+from loopguard.guard.core import Core
+from loopguard.guard.ports import Headers, ProviderError, ProviderReply
+from loopguard.guard.refusal import Refusal, verdict_headers
+from loopguard.guard.turns import LinkKey, Turn, encode_memo
+from loopguard.loops import fingerprint, mask_secrets
+from loopguard.steps import Step
+from loopguard.store.accounting import Settlement
+from loopguard.store.records import Call, Link
+from loopguard.wire import codings, notes
+from loopguard.wire.api import ConversationApi, Entry
+from loopguard.wire.body import Body
+from loopguard.wire.editor import Editor, PlainEditor, StreamEditor
+from loopguard.wire.framing import Framing
+from loopguard.wire.meter import Meter, framing_of
+from loopguard.wire.reading import Call as ToolCall
+from loopguard.wire.reading import Reading
+from loopguard.wire.request import Request
+
+log = logging.getLogger("loopguard")
+
+# After the agent hangs up, how long we listen on for the usage. A provider finishes and bills a
+# plain reply regardless, but stops a stream when we close it, which saves the user's money.
+_PLAIN_GRACE_SECONDS = 5
+_STREAM_GRACE_SECONDS = 1
+_PROMPT_KEPT = 8_192
+_ARGUMENTS_IN_MEMORY = 2_000
+_ARGUMENTS_ON_RECORD = 80
+
+
+class Relay:
+    def __init__(
+        self, core: Core, approvals: Approvals, channel: Channel, ask: Ask, ruling: Ruling
+    ) -> None:
+        assert ask.request is not None
+        self._core, self._approvals, self._channel = core, approvals, channel
+        self._ask, self._ruling = ask, ruling
+        self._request: Request = ask.request
+        self._turn = Turn(ruling.call, ruling.memo, ruling.watch)
+        self._meter: Meter | None = None
+        self._framing: Framing | None = None
+        self._hide_usage = False
+        self._settled = False
+        self._began = time.monotonic()
+        self.status = 0
+        self.first_chunk: float | None = None
+        self.latency: float | None = None
+
+    async def run(self) -> None:
+        channel, stream = self._channel, self._request.options.stream
+        grace = _STREAM_GRACE_SECONDS if stream else _PLAIN_GRACE_SECONDS
+        self._core.linker.turns.remember(self._turn, self._ask.lineage.keys)
+        withheld = None
+        sent = False
+        try:
+            body = self._edited_body()
+            sent = True
+            async with asyncio.timeout(None) as timeout:
+                with channel.ending_if_gone(timeout, lambda: grace):
+                    reply = await channel.send(body)
+                    try:
+                        withheld = await self._relay(reply)
+                    finally:
+                        reply.close()
+        except TimeoutError:
+            pass
+        except ProviderError as error:
+            sent = error.sent
+            if not self.status:
+                raise channel.unreachable(error, self._ruling.session.id) from None
+            channel.agent.abort()
+        finally:
+            await self._settle(sent=sent, whole=False)
+        if withheld is not None:
+            await self._approvals.release(withheld, channel)
+
+    def _edited_body(self) -> Body:
+        request, ruling, provider = self._request, self._ruling, self._channel.upstream.provider
+        api, body = request.api, request.body.copy()
+        notes.insert(request, body, ruling.placed)
+        if ruling.limit is not None:
+            api.set_limit(body, ruling.limit, provider)
+        if isinstance(api, ConversationApi):
+            if ruling.thinking is not None:
+                api.set_thinking(body, ruling.thinking)
+            if ruling.action == "final_answer" and request.has_tools:
+                api.disable_tools(body)
+            parent = self._ask.lineage.parent
+            if parent and parent.memo.denied and request.stateful:
+                api.answer_calls(body, list(parent.memo.calls), "[LoopGuard] This call was denied.")
+        if request.options.stream:
+            self._hide_usage = api.ask_usage(body, provider)
+        return body
+
+    async def _relay(self, reply: ProviderReply) -> Withheld | None:
+        agent, ruling, api = self._channel.agent, self._ruling, self._request.api
+        named = dict(reply.headers)
+        encoding = named.get("content-encoding", "")
+        headers = targets.reply_headers(reply.headers, named.get("connection"))
+        headers += verdict_headers(ruling.session.id, ruling.action, ruling.reason)
+        self.status = reply.status
+        if not 200 <= reply.status < 300:
+            await self._settle(sent=True, whole=True)
+            await self._relay_refusal(reply, headers)
+            return None
+        self._framing = framing_of(api, named.get("content-type", ""), self._request.options.stream)
+        editor = self._editor()
+        try:
+            decode = codings.decoder(encoding) if editor or self._channel.opened else None
+        except codings.CodingError as error:
+            if self._gated():  # a call that we cannot read must not get past a rule
+                self.status = 0
+                raise ProviderError(f"its encoding {error}", sent=True) from None
+            decode = editor = None
+        if editor:
+            headers = targets.without(headers, "content-length", "content-encoding", "etag")
+        self._meter = Meter(api, self._framing, "" if decode else encoding, self._is_step())
+        if not (isinstance(editor, PlainEditor) or self._channel.opened):
+            await agent.start(reply.status, headers)
+        flowed = await self._pump(reply, self._meter, editor, decode)
+        if editor is None:
+            return None
+        line = (
+            ruling.message
+            if ruling.action == "final_answer" and not self._request.options.structured
+            else ""
+        )
+        return Withheld(
+            self._ask, self._turn, reply.status, headers, flowed, editor, line, self._gated()
+        )
+
+    async def _pump(
+        self,
+        reply: ProviderReply,
+        meter: Meter,
+        editor: Editor | None,
+        decode: codings.Decoder | None,
+    ) -> list[bytes]:
+        """Pass the reply on. Gives what went out, if a retry may need it again."""
+        agent, reading, gated = self._channel.agent, meter.reading, self._gated()
+        flowed: list[bytes] = []
+        while True:
+            chunk = await reply.read()
+            last = not chunk or reply.finished
+            if self.first_chunk is None:
+                self.first_chunk = time.monotonic() - self._began
+            for piece in (chunk,) if decode is None else _decoded(decode, chunk):
+                self._tap(meter, piece)
+                if last or reading.ended:
+                    await self._settle(sent=True, whole=True, unless_more=decode is not None)
+                out = editor.feed(piece) if editor else piece
+                if out or (last and editor is None and decode is None):
+                    await agent.write(out, last and editor is None and decode is None)
+                    if gated:
+                        flowed.append(out)
+            if last:
+                await self._settle(sent=True, whole=True)
+                if editor is None and decode is not None:
+                    await agent.write(b"", last=True)
+                return flowed
+
+    def _tap(self, meter: Meter, piece: bytes) -> None:
+        try:
+            meter.feed(piece)
+        except Exception:
+            log.exception("A reply could not be metered, so its cost is estimated")
+
+    async def _relay_refusal(self, reply: ProviderReply, headers: Headers) -> None:
+        if self._channel.opened:
+            text = f"The provider answered {reply.status} once the pause was over. Try again."
+            raise Refusal(502, "upstream", text, self._ruling.session.id)
+        await self._channel.agent.start(reply.status, headers)
+        while chunk := await reply.read():
+            await self._channel.agent.write(chunk)
+        await self._channel.agent.write(b"", last=True)
+
+    def _gated(self) -> bool:
+        return bool(self._ask.settings.approvals) and self._request.has_tools
+
+    def _is_step(self) -> bool:
+        """Whether the reply itself is its thread's next step."""
+        ruling = self._ruling
+        return ruling.memo.alone and not ruling.side and ruling.action != "final_answer"
+
+    def _editor(self) -> Editor | None:
+        api = self._request.api
+        if isinstance(api, ConversationApi) and (
+            self._gated() or self._ruling.action == "final_answer"
+        ):
+            if self._framing is None:
+                return PlainEditor(api)
+            return StreamEditor(api, self._framing, self._hide_usage, api.ending())
+        if self._hide_usage and self._framing is not None:
+            return StreamEditor(api, self._framing, True, None)
+        return None
+
+    async def _settle(self, *, sent: bool, whole: bool, unless_more: bool = False) -> None:
+        """`whole`: the provider ended the reply itself."""
+        if self._settled or (unless_more and not (self._meter and self._meter.reading.ended)):
+            return
+        self._settled = True
+        self.latency = time.monotonic() - self._began
+        turn, ask = self._turn, self._ask
+        reading, call = Reading(), billing.in_full(turn.call)
+        keys = list(ask.lineage.keys)
+        try:
+            reading = self._meter.close() if self._meter else reading
+            call = self._cost(reading, sent, whole)
+            keys += self._learn(reading, call)
+        except Exception:
+            log.exception("A reply could not be metered, so all that it held is charged")
+        turn.call = replace(call, status=self.status, memo=encode_memo(turn.memo))
+        self._core.linker.turns.remember(turn, keys)
+        links = [Link(scope, key, call.id) for scope, key in keys]
+        unsaved = [] if self._ruling.recorded else self._ruling.notes
+        settlement = Settlement(turn.call, ask.lineage.session, ask.caller, links, unsaved)
+        await self._core.settle(settlement, ask.spans)
+
+    def _cost(self, reading: Reading, sent: bool, whole: bool) -> Call:
+        held, options, meter = self._turn.call, self._request.options, self._meter
+        if not sent or self.status >= 300:
+            return billing.void(held)
+        if reading.usage is not None and reading.final:
+            self._turn.memo.counted = True
+            provider = self._channel.upstream.provider
+            return billing.reported(held, reading, self._core.prices, provider, options.model)
+        if self._ask.bound is None or options.background or not (whole or options.stream):
+            return billing.in_full(held)
+        written = billing.most_written(
+            meter.size if meter else 0,
+            time.monotonic() - self._began,
+            streamed=self._framing is not None,
+            cautious=self._ruling.capped and not whole,
+        )
+        return billing.estimated(held, self._ask.bound, reading.usage, written)
+
+    def _learn(self, reading: Reading, call: Call) -> list[LinkKey]:
+        """Keep what the next request will lack, and give the links by which it will come."""
+        turn, request, lineage = self._turn, self._request, self._ask.lineage
+        if call.state == "void":
+            return []
+        if turn.memo.stopped:
+            turn.stops = 1 + (lineage.same.stops if lineage.same else 0)
+        keys = lineage.reply_keys(request, reading)
+        if request.options.stored and (reading.calls or reading.text):
+            learn_reply(turn, reading)
+        if turn.memo.alone and not self._ruling.side:
+            with contextlib.suppress(Exception):  # a fault in a detector never fails a request
+                self._learn_step(reading)
+            keys.append(lineage.alone_key)
+        return keys
+
+    def _learn_step(self, reading: Reading) -> None:
+        turn, turns = self._turn, self._core.linker.turns
+        if not (self._is_step() and reading.text):
+            return
+        latest = turns.recall(self._ask.lineage.alone_key)  # calls may have ended since ours began
+        if latest and latest.call.id > turn.memo.parent and not turn.memo.cleared:
+            turn.memo.parent, turn.watch = latest.call.id, latest.watch
+        if turn.memo.cleared:  # a replay would clear after the step, so start a new line instead
+            turn.memo.parent, turn.memo.cleared = "", False
+        seen = fingerprint(
+            Step(reading.text, prompt=self._request.prompt(_PROMPT_KEPT)), turns.rules
+        )
+        turn.watch = turn.watch.after(seen)
+        turn.memo.prints, turn.memo.note_due = (seen,), turn.watch.note_due
+
+
+def learn_reply(turn: Turn, reading: Reading) -> None:
+    """A stored reply's calls: whole enough to judge in memory, and only previews on record."""
+    turn.reply = Entry("assistant", [reading.text[:1000]] if reading.text else [])
+    turn.reply.calls = [_shortened(call, _ARGUMENTS_IN_MEMORY) for call in reading.calls]
+    masked = (c._replace(arguments=mask_secrets(c.arguments)) for c in turn.reply.calls)
+    turn.memo.calls = tuple(_shortened(call, _ARGUMENTS_ON_RECORD) for call in masked)
+
+
+def _shortened(call: ToolCall, most: int) -> ToolCall:
+    data = call.arguments.encode(errors="replace")
+    short = (
+        call.arguments
+        if len(data) <= most
+        else f"{call.arguments[:most]} {xxh3_64_hexdigest(data)}"
+    )
+    return call._replace(arguments=short.encode(errors="replace").decode())
+
+
+def _decoded(decode: codings.Decoder, chunk: bytes) -> list[bytes]:
+    try:
+        return list(decode(chunk)) if chunk else []
+    except codings.CodingError as error:
+        raise ProviderError(str(error), sent=True) from None

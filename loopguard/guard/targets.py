@@ -1,0 +1,91 @@
+"""From the agent's URL and headers to an upstream, a session name and a phase."""
+
+import re
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from loopguard.config.upstreams import Upstream
+from loopguard.guard.ports import Headers, Incoming
+from loopguard.guard.refusal import Refusal
+from loopguard.spend.caps import Caps, parse_caps
+from loopguard.wire import routes
+
+NAME = re.compile(r"[A-Za-z0-9._:-]{1,128}")
+_HOP_BY_HOP = frozenset(
+    ("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade")
+) | {"proxy-authenticate", "proxy-authorization", "proxy-connection"}
+_OURS_TO_SET = _HOP_BY_HOP | {"host", "content-length", "expect", "http2-settings"}
+
+
+class Target(NamedTuple):
+    upstream: Upstream
+    path: str  # what the upstream gets
+    session: str  # as the URL or our header names it, if either does
+    in_url: bool
+
+
+class Wishes(NamedTuple):
+    """What the agent's own headers ask for. They can only tighten."""
+
+    caps: Caps
+    phase: str
+    phase_caps: Caps
+
+
+NO_WISHES = Wishes({}, "", {})
+
+
+def checked_name(name: str, what: str) -> str:
+    if not NAME.fullmatch(name):
+        raise Refusal(400, "bad_request", f"A {what} is 1 to 128 of A-Z a-z 0-9 . _ : -")
+    return name
+
+
+def find(incoming: Incoming, upstreams: dict[str, Upstream]) -> Target:
+    path, session = incoming.path, incoming.named.get("x-loopguard-session")
+    if not path.startswith("/"):
+        raise Refusal(400, "bad_request", "This is a base URL, not a forward proxy.")
+    in_url = incoming.upstream is None and path.startswith("/s/")
+    if in_url:
+        session, slash, rest = path[3:].partition("/")
+        session, path = unquote(session), slash + rest
+    if session is not None:
+        checked_name(session, "session id")
+    upstream = incoming.upstream
+    if upstream is None:
+        first, slash, rest = path[1:].partition("/")
+        if first and (upstream := upstreams.get(first.lower())):
+            path = slash + rest
+        else:
+            upstream = upstreams.get("") or upstreams[routes.implied_provider(path, incoming.named)]
+    return Target(upstream, path or "/", session or "", in_url)
+
+
+def wishes(headers: dict[str, str]) -> Wishes:
+    caps, phase = headers.get("x-loopguard-caps", ""), headers.get("x-loopguard-phase", "")
+    if not caps and not phase:
+        return NO_WISHES
+    name, _, phase_caps = phase.partition(";")
+    try:
+        name = name.strip() and checked_name(name.strip(), "phase's name")
+        return Wishes(parse_caps(caps), name, parse_caps(phase_caps))
+    except ValueError as error:
+        raise Refusal(400, "bad_request", f"In our caps or phase header, {error}.") from None
+
+
+def request_headers(incoming: Incoming) -> Headers:
+    return _end_to_end(incoming.headers, _OURS_TO_SET, incoming.named.get("connection"))
+
+
+def reply_headers(headers: Headers, connection: str | None) -> Headers:
+    return _end_to_end(headers, _HOP_BY_HOP, connection)
+
+
+def _end_to_end(headers: Headers, dropped: frozenset[str], connection: str | None) -> Headers:
+    if connection and connection not in ("keep-alive", "close"):
+        dropped = dropped | set(connection.lower().replace(",", " ").split())
+    return [h for h in headers if h[0] not in dropped and not h[0].startswith("x-loopguard-")]
+
+
+def without(headers: Headers, *names: str) -> Headers:
+    return [header for header in headers if header[0] not in names]

@@ -1,0 +1,107 @@
+"""The default front end: bare ASGI, on the agents' port."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any
+
+from loopguard.guard.guard import Guard
+from loopguard.guard.ports import Headers, Incoming, Provider
+from loopguard.guard.refusal import Refusal
+from loopguard.wire.codings import MAX_REQUEST_BYTES, TooLarge
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+log = logging.getLogger("loopguard")
+
+
+class AsgiAgent:
+    __slots__ = ("_callback", "_receive", "_send", "_watcher", "gone", "started")
+
+    def __init__(self, receive: Receive, send: Send) -> None:
+        self._receive, self._send = receive, send
+        self._callback: Callable[[], None] | None = None
+        self._watcher: asyncio.Task[None] | None = None
+        self.gone = self.started = False
+
+    def watch(self) -> None:
+        """Listen for a hang-up. Only once the request's body has been read."""
+        self._watcher = asyncio.ensure_future(self._until_gone())
+
+    async def _until_gone(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self.gone = True
+        if self._callback is not None:
+            self._callback()
+
+    def when_gone(self, callback: Callable[[], None] | None) -> None:
+        self._callback = callback
+        if callback is not None and self.gone:
+            callback()
+
+    async def start(self, status: int, headers: Headers) -> None:
+        self.started = True
+        encoded = [
+            (name.encode("latin-1"), value.encode("latin-1", "replace")) for name, value in headers
+        ]
+        await self._send({"type": "http.response.start", "status": status, "headers": encoded})
+
+    async def write(self, data: bytes, last: bool = False) -> None:
+        if last:
+            self._callback = None  # the server reports the end of a reply as a hang-up
+        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+    def abort(self) -> None:
+        """The server closes the connection when we return from an unfinished reply."""
+
+    def close(self) -> None:
+        if self._watcher is not None:
+            self._watcher.cancel()
+
+
+class ProxyApp:
+    def __init__(self, guard: Guard, provider: Provider) -> None:
+        self._guard, self._provider = guard, provider
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        headers = [
+            (name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]
+        ]
+        path, query = scope["raw_path"].decode("latin-1"), scope["query_string"].decode("latin-1")
+        incoming = Incoming(scope["method"], path, query, headers, b"")
+        agent = AsgiAgent(receive, send)
+        try:
+            body = await _read_body(incoming, receive)
+            if body is not None:
+                incoming.body = body
+                agent.watch()
+                await self._guard.handle(incoming, agent, self._provider)
+        except TooLarge as error:
+            await self._guard.refuse(incoming, agent, Refusal(413, "bad_request", str(error)))
+        except Exception:
+            log.exception("A request failed inside LoopGuard")
+            if not agent.started:
+                refusal = Refusal(
+                    503, "internal", "This request met a fault in LoopGuard. See its log."
+                )
+                await self._guard.refuse(incoming, agent, refusal)
+        finally:
+            agent.close()
+
+
+async def _read_body(incoming: Incoming, receive: Receive) -> bytes | None:
+    """None if the client hung up first."""
+    if int(incoming.named.get("content-length", 0)) > MAX_REQUEST_BYTES:
+        raise TooLarge
+    pieces, size = [], 0
+    while (message := await receive())["type"] == "http.request":
+        pieces.append(message["body"])
+        size += len(message["body"])
+        if size > MAX_REQUEST_BYTES:
+            raise TooLarge
+        if not message["more_body"]:
+            return b"".join(pieces)
+    return None

@@ -1,0 +1,127 @@
+"""The way to providers: aiohttp, told to add nothing, decode nothing and follow nothing."""
+
+import functools
+import os
+import ssl
+import urllib.request
+
+import aiohttp
+import certifi
+from yarl import URL
+
+from loopguard.config.settings import is_loopback
+from loopguard.guard.ports import Headers, ProviderError
+
+_CONNECT_SECONDS = 10
+# Below the idle limits of common servers: a call sent on a connection just as the server closes
+# it fails, and we could not tell whether it was billed. A TLS handshake is worth keeping longer.
+_IDLE_SECONDS = {"http": 4, "https": 30}
+_NEVER_SENT = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+    ValueError,
+)
+
+
+@functools.cache
+def _tls() -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    if not os.environ.get("SSL_CERT_FILE") and not os.environ.get("SSL_CERT_DIR"):
+        context.load_verify_locations(certifi.where())  # some systems give Python no roots
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+@functools.lru_cache(maxsize=256)
+def _proxy(scheme: str, host: str) -> str | None:
+    """The user's own HTTPS_PROXY, looked up once per host."""
+    if is_loopback(host) or urllib.request.proxy_bypass(host):
+        return None
+    return urllib.request.getproxies().get(scheme)
+
+
+def _describe(error: Exception) -> str:
+    """Never `str(error)`, which can hold the URL and so a key in its query."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return "its certificate is not trusted"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        number = error.os_error.errno or 0
+        named = number > 0 and not isinstance(error, aiohttp.ClientSSLError)
+        return os.strerror(number) if named else error.os_error.strerror or "no connection"
+    return "timed out" if isinstance(error, TimeoutError) else type(error).__name__
+
+
+class Reply:
+    __slots__ = ("_reply", "headers", "status")
+
+    def __init__(self, reply: aiohttp.ClientResponse) -> None:
+        self._reply = reply
+        self.status = reply.status
+        self.headers = [
+            (n.decode("latin-1").lower(), v.decode("latin-1")) for n, v in reply.raw_headers
+        ]
+
+    @property
+    def finished(self) -> bool:
+        return self._reply.content.at_eof()
+
+    async def read(self) -> bytes:
+        try:
+            return await self._reply.content.readany()
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError) as error:
+            raise ProviderError(_describe(error), sent=True) from None
+
+    def close(self) -> None:
+        self._reply.release()  # closes the connection unless the reply was read to its end
+
+
+class Client:
+    def __init__(self, silence_seconds: float) -> None:
+        self._timeout = aiohttp.ClientTimeout(
+            sock_connect=_CONNECT_SECONDS, sock_read=silence_seconds
+        )
+        self._sessions: dict[str, aiohttp.ClientSession] = {}
+
+    def _session(self, scheme: str) -> aiohttp.ClientSession:
+        if scheme not in self._sessions:
+            tls = _tls() if scheme == "https" else True
+            self._sessions[scheme] = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(
+                    limit=0, keepalive_timeout=_IDLE_SECONDS[scheme], ssl=tls
+                ),
+                timeout=self._timeout,
+                cookie_jar=aiohttp.DummyCookieJar(),
+                auto_decompress=False,
+                skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
+                max_field_size=2**16,
+                max_line_size=2**16,
+            )
+        return self._sessions[scheme]
+
+    async def send(self, method: str, url: str, headers: Headers, body: bytes) -> Reply:
+        try:
+            address = URL(url, encoded=True)
+            reply = await self._session(address.scheme).request(
+                method,
+                address,
+                headers=[
+                    (n, v if v.isascii() else v.encode("latin-1").decode(errors="replace"))
+                    for n, v in headers
+                ],
+                data=body or None,
+                allow_redirects=False,
+                proxy=_proxy(address.scheme, address.raw_host or ""),
+            )
+        except (
+            aiohttp.ClientError,
+            aiohttp.http.HttpProcessingError,
+            TimeoutError,
+            ValueError,
+        ) as error:
+            raise ProviderError(_describe(error), sent=not isinstance(error, _NEVER_SENT)) from None
+        return Reply(reply)
+
+    async def close(self) -> None:
+        for session in self._sessions.values():
+            await session.close()

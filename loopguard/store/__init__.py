@@ -1,0 +1,1 @@
+"""The ledger: SQLAlchemy tables, transactions on SQLite or Postgres, and Alembic migrations."""

@@ -1,0 +1,168 @@
+"""Holds and settlements: the only code that moves money between accounts.
+
+Each account's held and spent amounts are the sums of its calls, by their state.
+"""
+
+import msgspec
+from msgspec.structs import replace
+
+from loopguard.spend.budgets import Span
+from loopguard.spend.caps import Account
+from loopguard.store.book import Book, Charge, Wants
+from loopguard.store.records import Call, Caller, Link, Period, Session
+from loopguard.units import format_usd
+from loopguard.wire.notes import Note
+
+ALERT_PERCENTAGES = (50, 80, 100)
+
+
+class Settlement(msgspec.Struct):
+    """All that is needed to enter a call, even one that passed while the database was down."""
+
+    call: Call
+    session_name: str
+    caller: Caller
+    links: list[Link] = []
+    notes: list[Note] = []  # that could not be stored before the call
+
+    @property
+    def wants(self) -> Wants:
+        return Wants((self.session_name,), (self.call.id,), tuple(self.call.period_ids))
+
+
+def accounts(session: Session, phase: str) -> list[Account]:
+    return (
+        [session.account, session.phases.setdefault(phase, Account())]
+        if phase
+        else [session.account]
+    )
+
+
+def _enter(book: Book, session: Session, call: Call, sign: int) -> None:
+    if call.state == "void":
+        return
+    usd, tokens = sign * call.usd, sign * call.tokens
+    sessions_own = accounts(session, call.phase)
+    everyone: list[Account | Period] = [
+        *sessions_own,
+        *filter(None, map(book.period, call.period_ids)),
+    ]
+    if call.state == "held":
+        for account in everyone:
+            account.held_usd += usd
+            account.held_tokens += tokens
+        for own in sessions_own:
+            own.held_turns += sign
+        return
+    for account in everyone:
+        account.usd += usd
+        account.tokens += tokens
+    for own in sessions_own:
+        own.turns += sign
+    session.input_tokens += sign * call.input_tokens
+    session.cache_read_tokens += sign * call.cache_read_tokens
+    session.cache_write_tokens += sign * call.cache_write_tokens
+    session.output_tokens += sign * call.output_tokens
+    session.estimated_usd += usd * call.estimated
+    session.unpriced_calls += sign * call.unpriced
+
+
+def hold(book: Book, session: Session, call: Call) -> None:
+    book.put_call(call)
+    _enter(book, session, call, +1)
+
+
+def settle(book: Book, settlement: Settlement, spans: list[Span]) -> None:
+    """Put a call's cost in place of its hold or estimate. Doing so twice changes nothing."""
+    call, before = settlement.call, book.call(settlement.call.id)
+    if (before is None and call.state == "void") or (
+        before and before.state in ("settled", "void")
+    ):
+        return
+    session = book.open_session(settlement.session_name, settlement.caller)
+    if before is not None:
+        _enter(book, session, before, -1)
+        call = replace(call, session_id=session.id, periods=before.periods, phase=before.phase)
+        if call.state == "void" and before.action == "final_answer" and before.reason != "loop":
+            _reopen(session, before)
+    else:
+        call = replace(call, session_id=session.id)
+        session.account.started_at = session.account.started_at or call.started_at
+    _enter(book, session, call, +1)
+    session.updated_at = book.now
+    for note in settlement.notes:
+        if note not in book.notes(session):
+            book.add_note(session, note)
+    book.put_call(call)
+    book.add_links(settlement.links)
+    book.charges.append(Charge(call, before if before and before.state != "held" else None))
+    for span in spans:
+        if span.id in call.period_ids:
+            announce_use(book, span)
+
+
+def _reopen(session: Session, call: Call) -> None:
+    """The provider refused the final answer, so the client's retry may still have it."""
+    for account in accounts(session, call.phase):
+        if account.ended_by == call.reason:
+            account.ended_by = None
+
+
+def charge_abandoned(book: Book, call_id: str, spans: list[Span]) -> bool:
+    """Charge a dead replica's hold in full: the provider may have billed all of it."""
+    call = book.call(call_id)
+    session = book.session(call.session_id) if call else None
+    if call is None or session is None or call.state != "held":
+        return False
+    estimate = replace(call, state="provisional", estimated=1, ended_at=book.now)
+    settle(book, Settlement(estimate, session.name, session.caller), spans)
+    text = (
+        f"A call was in flight when its LoopGuard ended; charged as up to {format_usd(call.usd)}."
+    )
+    book.record("estimate", session.id, text, "crash", call)
+    return True
+
+
+def limits(span: Span, period: Period) -> tuple[int | None, int | None]:
+    """A budget's caps for this period, with what was granted: nanodollars and tokens."""
+    usd, tokens = span.budget.usd_cap, span.budget.max_tokens
+    return (
+        None if usd is None else usd + period.granted_usd,
+        None if tokens is None else tokens + period.granted_tokens,
+    )
+
+
+def announce_use(book: Book, span: Span, *, refusing: bool = False) -> None:
+    """Announce each percentage once a period. The row's lock makes it once among all replicas."""
+    period = book.open_period(span)
+    usd, tokens = limits(span, period)
+    usd_share, token_share = _percent(period.usd, usd), _percent(period.tokens, tokens)
+    share = max(usd_share, token_share)
+    # A ceiling is never quite reached. It is used up when it starts to refuse calls.
+    if refusing and share >= ALERT_PERCENTAGES[0]:
+        share = 100
+    for percent in ALERT_PERCENTAGES:
+        if period.alerted < percent <= share:
+            period.alerted = percent
+            name = span.budget.name
+            figures = f"{period.tokens:,} of {tokens or 0:,} tokens"
+            if usd_share >= token_share:
+                figures = f"{format_usd(period.usd)} of {format_usd(usd or 0)}"
+            text = f"Budget {name} has reached {percent}%: {figures}."
+            book.record("budget", "", text, "budget", budget=name, percent=percent)
+            book.announce(
+                "budget",
+                text,
+                budget=name,
+                team=span.budget.team,
+                percent=percent,
+                usd=period.usd / 1e9,
+                max_usd=None if usd is None else usd / 1e9,
+                tokens=period.tokens,
+                max_tokens=tokens,
+                resets_at=span.end,
+            )
+
+
+def _percent(used: int, cap: int | None) -> int:
+    return -1 if cap is None else used * 100 // cap if cap else 100

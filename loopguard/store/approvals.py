@@ -1,0 +1,31 @@
+"""Tool calls that wait for a person. Change one only while its session's row is locked."""
+
+import sqlalchemy as sa
+from msgspec.structs import asdict
+
+from loopguard.store import tables
+from loopguard.store.records import Approval
+
+_COLUMN = tables.approvals.c
+
+
+def add(connection: sa.Connection, approval: Approval) -> None:
+    connection.execute(tables.approvals.insert(), asdict(approval))
+
+
+def find(connection: sa.Connection, approval_id: str) -> Approval | None:
+    row = connection.execute(sa.select(tables.approvals).where(_COLUMN.id == approval_id)).first()
+    return Approval(*row) if row else None
+
+
+def pending(connection: sa.Connection, session_id: str | None = None) -> list[Approval]:
+    query = sa.select(tables.approvals).where(_COLUMN.state == "pending").order_by(_COLUMN.id)
+    if session_id is not None:
+        query = query.where(_COLUMN.session_id == session_id)
+    return [Approval(*row) for row in connection.execute(query)]
+
+
+def close(connection: sa.Connection, approval: Approval) -> None:
+    """Store the decision, and erase the arguments, which were kept only to be shown."""
+    decided = tables.approvals.update().where(_COLUMN.id == approval.id)
+    connection.execute(decided.values(state=approval.state, reason=approval.reason, calls="[]"))

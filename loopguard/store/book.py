@@ -1,0 +1,247 @@
+"""One transaction's rows: locked, changed in memory by many calls, and written once."""
+
+import time
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+from msgspec.structs import astuple
+from xxhash import xxh3_64_hexdigest
+
+from loopguard.spend.budgets import Span
+from loopguard.store import spending, tables
+from loopguard.store.records import (
+    Call,
+    Caller,
+    Event,
+    Link,
+    Message,
+    NoteRow,
+    Period,
+    Session,
+    clean,
+    new_id,
+)
+from loopguard.store.sql import Row, Sql
+from loopguard.wire.notes import Note
+
+_encode = msgspec.json.Encoder().encode
+decode_session = msgspec.json.Decoder(Session).decode
+decode_note = msgspec.msgpack.Decoder(Note).decode
+
+
+class Wants(NamedTuple):
+    """The rows that an operation will ask for, so that a batch can lock them all at once."""
+
+    sessions: tuple[str, ...] = ()
+    calls: tuple[str, ...] = ()
+    periods: tuple[str, ...] = ()
+
+
+NOTHING = Wants()
+
+
+class Charge(NamedTuple):
+    """A call whose cost was entered, and the estimate that this replaces, if any."""
+
+    call: Call
+    replaced: Call | None
+
+
+class Book:
+    """Without `sql` it starts empty and keeps nothing, which serves while the database is down."""
+
+    def __init__(self, sql: Sql | None, announces: bool = False) -> None:
+        self.now = time.time()
+        self.events: list[Event] = []
+        self.charges: list[Charge] = []
+        self._sql = sql
+        self._announces = announces
+        # None: looked for, and not there.
+        self._sessions: dict[str, Session | None] = {}
+        self._calls: dict[str, Call | None] = {}
+        self._periods: dict[str, Period | None] = {}
+        self._notes: dict[str, list[Note]] = {}
+        self._as_read: dict[str, Any] = {}
+        self._new_calls: dict[str, Call] = {}
+        self._changed_calls: dict[str, Call] = {}
+        self._links: dict[tuple[int, int], Row] = {}
+        self._note_rows: list[Row] = []
+        self._messages: list[Row] = []
+
+    @property
+    def connection(self) -> sa.Connection:
+        """For statements that are too rare to be worth batching."""
+        assert self._sql is not None
+        return self._sql.connection
+
+    def prefetch(self, wants: Iterable[Wants]) -> None:
+        # Always in this order, against deadlocks; the busiest rows last, so they are held least.
+        sessions, calls, periods = zip(*wants, strict=True)
+        self._load_sessions({name for names in sessions for name in names})
+        self._load_calls({name for names in calls for name in names})
+        self._load_periods({name for names in periods for name in names})
+
+    def _fetch(self, table: sa.Table, ids: set[str], into: dict[str, Any]) -> list[Row]:
+        into.update(dict.fromkeys(ids))
+        return self._sql.fetch(table.c.id, ids) if ids and self._sql else []
+
+    def _load_sessions(self, ids: set[str]) -> None:
+        for row in self._fetch(tables.sessions, ids, self._sessions):
+            self._sessions[row[0]] = decode_session(row[-1])
+            self._as_read["session " + row[0]] = row[-1]
+
+    def _load_calls(self, ids: set[str]) -> None:
+        for row in self._fetch(tables.calls, ids, self._calls):
+            self._calls[row[0]] = Call(*row)
+
+    def _load_periods(self, ids: set[str]) -> None:
+        for row in self._fetch(tables.periods, ids, self._periods):
+            self._periods[row[0]] = Period(*row)
+            self._as_read["period " + row[0]] = row
+
+    def session(self, session_id: str) -> Session | None:
+        if session_id not in self._sessions:
+            self._load_sessions({session_id})
+        return self._sessions[session_id]
+
+    def find_session(self, name: str, caller: Caller) -> Session | None:
+        session = self.session(name)
+        if session is None or session.caller.key_id == caller.key_id:
+            return session
+        return self.session(_qualified(name, caller))
+
+    def open_session(self, name: str, caller: Caller) -> Session:
+        """The caller's session of this name. The first to use a name has it as the id."""
+        session = self.find_session(name, caller)
+        if session is None:
+            session_id = _qualified(name, caller) if self._sessions[name] else name
+            session = Session(session_id, name, caller, updated_at=self.now)
+            self._sessions[session_id] = session
+        return session
+
+    def restore(self, session: Session, notes: list[Note]) -> None:
+        """Start from a copy of what was last seen of a session."""
+        self._sessions[session.name] = decode_session(_encode(session))
+        self._notes[session.id] = list(notes)
+
+    def call(self, call_id: str) -> Call | None:
+        if call_id not in self._calls:
+            self._load_calls({call_id})
+        return self._calls[call_id]
+
+    def put_call(self, call: Call) -> None:
+        known = self._calls.get(call.id) is not None and call.id not in self._new_calls
+        self._calls[call.id] = (self._changed_calls if known else self._new_calls)[call.id] = call
+
+    def period(self, period_id: str) -> Period | None:
+        if period_id not in self._periods:
+            self._load_periods({period_id})
+        return self._periods[period_id]
+
+    def open_period(self, span: Span) -> Period:
+        """A budget that is new in mid-period starts from what has been spent in it already."""
+        period = self.period(span.id)
+        if period is None:
+            spent = spending.in_span(self.connection, span) if self._sql else (0, 0)
+            period = self._periods[span.id] = Period(span.id, *spent)
+        return period
+
+    def notes(self, session: Session) -> list[Note]:
+        if not session.notes:
+            return []
+        if session.id not in self._notes:
+            column = tables.notes.c.session_id
+            rows = self._sql.fetch(column, [session.id], lock=False) if self._sql else []
+            self._notes[session.id] = [decode_note(row[-1]) for row in sorted(rows)]
+        return self._notes[session.id]
+
+    def add_note(self, session: Session, note: Note) -> None:
+        self._notes[session.id] = [*self.notes(session), note]
+        session.notes += 1
+        body = msgspec.msgpack.encode(note)
+        row = NoteRow(session.id, session.notes, session.caller.key_id, note.anchor.lookup, body)
+        self._note_rows.append(astuple(row))
+
+    def notes_for(self, lookups: set[int], owner: str) -> list[NoteRow]:
+        """The notes, of any session of this key, that may belong to these items."""
+        rows = self._sql.fetch(tables.notes.c.lookup, lookups, lock=False) if self._sql else []
+        return [note for row in rows if (note := NoteRow(*row)).owner == owner]
+
+    def links(self, keys: list[tuple[int, int]]) -> list[tuple[tuple[int, int], str]]:
+        rows = self._sql.fetch_links(keys) if self._sql else []
+        return [((scope, key), call_id) for scope, key, call_id in rows]
+
+    def add_links(self, links: Iterable[Link]) -> None:
+        for link in links:
+            self._links[link.scope, link.key] = astuple(link)
+
+    def record(
+        self,
+        kind: str,
+        session_id: str,
+        text: str,
+        reason: str = "",
+        call: Call | None = None,
+        **data: Any,
+    ) -> None:
+        thread, call_id = (call.thread, call.id) if call else ("", "")
+        details = _encode(data).decode()
+        event = Event(
+            new_id(),
+            self.now,
+            session_id,
+            thread,
+            call_id,
+            kind,
+            reason,
+            clean(text, 2000),
+            details,
+        )
+        self.events.append(event)
+
+    def announce(self, event: str, text: str, **data: Any) -> None:
+        """Queue a message for the webhook, if there is one. It is sent only if we commit."""
+        if self._announces:
+            payload = {"id": new_id(), "event": event, "at": self.now, "text": text, **data}
+            self._messages.append(astuple(Message(payload["id"], _encode(payload).decode())))
+
+    def flush(self) -> None:
+        sql = self._sql
+        assert sql is not None
+        sessions = [(s.id, _encode(s).decode(), s) for s in self._sessions.values() if s]
+        rows = [
+            (key, s.name, s.caller.team, s.state, s.updated_at, s.account.usd, body)
+            for key, body, s in sessions
+            if body != self._as_read.get("session " + key)
+        ]
+        self._save(sql, tables.sessions, "session ", rows)
+        periods = map(astuple, filter(None, self._periods.values()))
+        rows_now = [row for row in periods if row != self._as_read.get("period " + row[0])]
+        self._save(sql, tables.periods, "period ", rows_now)
+        for table, added, replace in (
+            (tables.calls, [astuple(call) for call in self._new_calls.values()], False),
+            (tables.calls, [astuple(call) for call in self._changed_calls.values()], True),
+            (tables.links, sorted(self._links.values()), True),
+            (tables.notes, self._note_rows, False),
+            (tables.events, [astuple(event) for event in self.events], False),
+            (tables.outbox, self._messages, False),
+        ):
+            if added:
+                sql.write(table, added, replace=replace)
+
+    def _save(self, sql: Sql, table: sa.Table, prefix: str, rows: list[Any]) -> None:
+        # A row that was not there could not be locked. If another replica has made it since,
+        # the plain insert fails and the batch is run again.
+        if new := sorted(row for row in rows if prefix + row[0] not in self._as_read):
+            sql.write(table, new, replace=False)
+        if len(new) < len(rows):
+            sql.write(
+                table, [row for row in rows if prefix + row[0] in self._as_read], replace=True
+            )
+
+
+def _qualified(name: str, caller: Caller) -> str:
+    # No client can choose an id with a tilde.
+    return f"{name}~{caller.key_id or xxh3_64_hexdigest(b'')[:8]}"

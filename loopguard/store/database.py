@@ -1,0 +1,153 @@
+"""Opens SQLite or Postgres, and brings its schema up to date."""
+
+import contextlib
+import sqlite3
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import sqlalchemy as sa
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+
+# The newest migration. Alembic is slow to import, so it is loaded only for an older database.
+SCHEMA = "0001"
+_MIGRATION_LOCK = 0x4C4F4F50
+_BUSY_SECONDS = 3
+_POSTGRES_LIMITS = {"connect_timeout": 3, "keepalives_idle": 10, "tcp_user_timeout": 10_000}
+
+
+class DatabaseError(Exception):
+    """The database cannot be used. The message says why, and holds no password."""
+
+
+def default_path() -> Path:
+    return platformdirs.user_data_path("loopguard") / "loopguard.db"
+
+
+def _url(given: str | None) -> sa.URL:
+    if not given or "://" not in given:
+        return sa.URL.create("sqlite", database=str(Path(given or default_path()).expanduser()))
+    try:
+        url = sa.make_url(given)
+    except (ArgumentError, ValueError):
+        raise DatabaseError("The database URL cannot be read.") from None
+    kind = url.drivername.lower().partition("+")[0]
+    if kind in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if kind != "sqlite":
+        raise DatabaseError(f"The database must be SQLite or Postgres, not {kind}.")
+    if url.database in (None, "", ":memory:"):
+        raise DatabaseError("The ledger needs a file: write sqlite:///PATH, or just the path.")
+    return url.set(drivername="sqlite")
+
+
+def cause(error: BaseException) -> str:
+    return str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
+
+
+class Database:
+    def __init__(self, given: str | None = None, *, create: bool = True) -> None:
+        url = _url(given)
+        self.shared = url.drivername != "sqlite"
+        try:
+            if self.shared:
+                self.label = (
+                    f"postgresql://{url.host or ''}:{url.port or 5432}/{url.database or ''}"
+                )
+                limits = {k: v for k, v in _POSTGRES_LIMITS.items() if k not in url.query}
+                self.engine = sa.create_engine(url, connect_args=limits, pool_pre_ping=True)
+            else:
+                path = Path(str(url.database)).absolute()
+                self.label = str(path)
+                if not path.exists():
+                    if not create:
+                        raise DatabaseError(f"There is no ledger at {path}.")
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.touch(mode=0o600)
+                options = {"timeout": _BUSY_SECONDS, "check_same_thread": False}
+                self.engine = sa.create_engine(url.set(database=str(path)), connect_args=options)
+                sa.event.listen(self.engine, "connect", _tune_sqlite)
+            self.errors: tuple[type[Exception], ...] = (
+                SQLAlchemyError,
+                self.engine.dialect.loaded_dbapi.Error,
+            )
+        except ImportError:
+            raise DatabaseError(
+                "Postgres needs an extra: install LoopGuard as 'loopguard-proxy[postgres]'."
+            ) from None
+        except OSError as error:
+            raise DatabaseError(
+                f"Cannot open the database {self.label}: {error.strerror}."
+            ) from None
+        with self.explained():
+            self._migrate()
+
+    @contextlib.contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except self.errors as error:
+            raise DatabaseError(f"Cannot use the database {self.label}: {cause(error)}") from None
+
+    @contextlib.contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        with self.explained(), self.engine.connect() as connection:
+            yield connection
+
+    @contextlib.contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        with self.explained(), self.engine.begin() as connection:
+            if not self.shared:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def _migrate(self) -> None:
+        with self.read() as connection:
+            if _version(connection) == SCHEMA:
+                return
+        from alembic import command, config, util
+
+        settings = config.Config()
+        settings.set_main_option("script_location", "loopguard.store:migrations")
+        with self.write() as connection:
+            if self.shared:  # replicas that start together take turns
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            settings.attributes["connection"] = connection
+            try:
+                command.upgrade(settings, "head")
+            except util.CommandError:
+                raise DatabaseError(
+                    f"The database {self.label} was written by a newer LoopGuard "
+                    f"(schema {_version(connection)}): upgrade this one."
+                ) from None
+
+
+VERSION_TABLE = "loopguard_version"
+
+
+def _version(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table(VERSION_TABLE):
+        return None
+    return connection.scalar(
+        sa.select(sa.column("version_num")).select_from(sa.table(VERSION_TABLE))
+    )
+
+
+def _tune_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
+    for attempts_left in reversed(range(50)):
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            # Switching a new file to WAL does not wait for a lock as other statements do.
+            if "locked" not in str(error) or not attempts_left:
+                raise
+            time.sleep(0.02)
+    # A commit then survives the death of the process, though not always of the machine.
+    connection.execute("PRAGMA synchronous = NORMAL")
+    connection.execute("PRAGMA secure_delete = FAST")

@@ -1,0 +1,73 @@
+"""Reads sessions, their calls and their events. Nothing here takes a lock."""
+
+import sqlalchemy as sa
+
+from loopguard.spend.budgets import BUDGETS, Budget, Span
+from loopguard.store import spending, tables
+from loopguard.store.book import decode_session
+from loopguard.store.records import Call, Event, Period, Session, clean
+
+
+def session(connection: sa.Connection, session_id: str) -> Session | None:
+    column = tables.sessions.c
+    body = connection.scalar(sa.select(column.body).where(column.id == clean(session_id)))
+    return decode_session(body) if body else None
+
+
+def sessions(
+    connection: sa.Connection,
+    most: int,
+    after: str = "",
+    *,
+    state: str = "",
+    team: str = "",
+    prefix: str = "",
+) -> tuple[list[Session], str | None]:
+    """The latest first, and the cursor of the next page. Raises `ValueError` for a bad cursor."""
+    column = tables.sessions.c
+    query = sa.select(column.body).order_by(column.updated_at.desc(), column.id.desc())
+    if after:
+        moment, _, last_id = after.partition("_")
+        query = query.where(
+            sa.tuple_(column.updated_at, column.id) < (float(moment), clean(last_id))
+        )
+    for name, wanted in (("state", state), ("team", team)):
+        query = query.where(column[name] == clean(wanted)) if wanted else query
+    if prefix:
+        query = query.where(column.id.startswith(clean(prefix), autoescape=True))
+    found = [decode_session(body) for body in connection.scalars(query.limit(most + 1))]
+    page = found[:most]
+    return page, f"{page[-1].updated_at!r}_{page[-1].id}" if len(found) > most else None
+
+
+def calls(connection: sa.Connection, session_id: str, most: int | None = None) -> list[Call]:
+    """The latest `most`, oldest first."""
+    column = tables.calls.c
+    query = (
+        sa.select(tables.calls).where(column.session_id == session_id).order_by(column.id.desc())
+    )
+    return [Call(*row) for row in connection.execute(query.limit(most))][::-1]
+
+
+def events(connection: sa.Connection, session_id: str, most: int | None = None) -> list[Event]:
+    column = tables.events.c
+    query = (
+        sa.select(tables.events).where(column.session_id == session_id).order_by(column.id.desc())
+    )
+    return [Event(*row) for row in connection.execute(query.limit(most))][::-1]
+
+
+def spans(connection: sa.Connection, configured: tuple[Budget, ...], now: float) -> list[Span]:
+    """The current periods of these budgets, and of those that running servers enforce."""
+    published = connection.scalars(
+        sa.select(tables.replicas.c.budgets).order_by(tables.replicas.c.id)
+    )
+    budgets = [*configured, *(b for text in published for b in BUDGETS.validate_json(text))]
+    return [budget.span(now) for budget in {b.name.casefold(): b for b in budgets}.values()]
+
+
+def period(connection: sa.Connection, span: Span) -> Period:
+    row = connection.execute(
+        sa.select(tables.periods).where(tables.periods.c.id == span.id)
+    ).first()
+    return Period(*row) if row else Period(span.id, *spending.in_span(connection, span))

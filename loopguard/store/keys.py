@@ -1,0 +1,48 @@
+"""LoopGuard keys. Only a hash is stored; a key has 256 random bits, so a fast one is enough."""
+
+import hashlib
+import secrets
+import time
+
+import sqlalchemy as sa
+from msgspec.structs import asdict
+
+from loopguard.store import tables
+from loopguard.store.database import Database
+from loopguard.store.records import Key
+
+PREFIX = "lgk_"
+
+
+def digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def create(database: Database, team: str, name: str, expires_at: float = 0) -> tuple[Key, str]:
+    key_id = secrets.token_hex(4)
+    secret = f"{PREFIX}{key_id}{secrets.token_hex(32)}"
+    key = Key(key_id, digest(secret), team, name, time.time(), expires_at)
+    with database.write() as connection:
+        connection.execute(tables.keys.insert(), asdict(key))
+    return key, secret
+
+
+def find(connection: sa.Connection, hashed: str) -> Key | None:
+    row = connection.execute(sa.select(tables.keys).where(tables.keys.c.hash == hashed)).first()
+    return Key(*row) if row else None
+
+
+def every(database: Database) -> list[Key]:
+    with database.read() as connection:
+        rows = connection.execute(sa.select(tables.keys).order_by(tables.keys.c.created_at))
+        return [Key(*row) for row in rows]
+
+
+def revoke(database: Database, key: Key) -> None:
+    with database.write() as connection:
+        revoked = tables.keys.update().where(tables.keys.c.id == key.id)
+        connection.execute(revoked.values(revoked_at=key.revoked_at or time.time()))
+
+
+def status(key: Key, now: float) -> str:
+    return "revoked" if key.revoked_at else "expired" if 0 < key.expires_at <= now else "active"

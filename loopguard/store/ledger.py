@@ -1,0 +1,236 @@
+"""The one writer. Operations that arrive together share a transaction and its commit.
+
+It has its own thread, so a slow commit never stalls a stream. An operation is a function of a
+`Book`. It may be run more than once, so it changes nothing else.
+"""
+
+import asyncio
+import logging
+import queue
+import random
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from loopguard.store import tables
+from loopguard.store.book import NOTHING, Book, Wants
+from loopguard.store.database import Database, DatabaseError, cause
+from loopguard.store.sql import Sql
+
+T = TypeVar("T")
+log = logging.getLogger("loopguard")
+
+_MOST_PER_BATCH = 256
+_CONFLICT_ATTEMPTS = 10
+_RETRY_SECONDS = 0.25
+_STALLED_SECONDS = 6
+# Another replica made the same row first, or the two waited for each other.
+_CONFLICTS = ("23505", "40001", "40P01")
+
+
+class LedgerDown(DatabaseError):
+    """`unsure`: the operation was begun, and may have been committed after all."""
+
+    def __init__(self, message: str, unsure: bool = False) -> None:
+        super().__init__(message)
+        self.unsure = unsure
+
+
+@dataclass(slots=True)
+class _Job:
+    operation: Callable[[Book], Any]
+    wants: Wants
+    future: asyncio.Future[Any]
+    keep: Any = None  # if set, the job is retried until it is done, and this describes it
+
+
+def transact(database: Database, operation: Callable[[Book], T], announces: bool = False) -> T:
+    """Run one operation now, for a program with no event loop."""
+    with database.explained():
+        sql = Sql.open(database)
+        try:
+            results, _ = _commit(database, sql, [operation], [NOTHING], announces)
+        finally:
+            sql.close()
+    result: T = results[0]
+    return result
+
+
+def _commit(
+    database: Database,
+    sql: Sql,
+    operations: list[Callable[[Book], Any]],
+    wants: list[Wants],
+    announces: bool,
+) -> tuple[list[Any], Book]:
+    attempt = 0
+    while True:
+        sql.begin()
+        try:
+            book = Book(sql, announces)
+            book.prefetch(wants)
+            results = [operation(book) for operation in operations]
+            book.flush()
+        except Exception as error:
+            attempt += 1
+            state = getattr(getattr(error, "orig", error), "sqlstate", None)
+            if isinstance(error, database.errors) and state not in _CONFLICTS:
+                raise
+            sql.rollback()
+            if state not in _CONFLICTS or attempt == _CONFLICT_ATTEMPTS:
+                raise
+            time.sleep(random.random() * 0.002 * attempt)
+        else:
+            sql.commit()
+            return results, book
+
+
+class Ledger:
+    def __init__(self, database: Database, on_commit: Callable[[Book], None]) -> None:
+        self.database = database
+        self.announces = False
+        self.down = ""  # why, while the database cannot be used
+        self._on_commit = on_commit
+        self._loop = asyncio.get_running_loop()
+        self._queue: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._waiting: set[asyncio.Future[Any]] = set()
+        self._kept: dict[asyncio.Future[Any], Any] = {}
+        self._backlog: deque[_Job] = deque()
+        self._busy_since = 0.0
+        self._sql: Sql | None = None
+        self._thread = threading.Thread(target=self._work, name="ledger", daemon=True)
+        self._thread.start()
+
+    def run(self, operation: Callable[[Book], T], wants: Wants = NOTHING) -> asyncio.Future[T]:
+        """Fails with `LedgerDown`, at once if the database is known to be down."""
+        future: asyncio.Future[T] = self._loop.create_future()
+        if self.down:
+            future.set_exception(LedgerDown(self.down))
+        else:
+            self._waiting.add(future)
+            self._queue.put(_Job(operation, wants, future))
+        return future
+
+    def insist(
+        self, operation: Callable[[Book], None], wants: Wants, keep: Any
+    ) -> asyncio.Future[None]:
+        """Retry until it is committed. The future does not wait out an outage, and never fails."""
+        future: asyncio.Future[None] = self._loop.create_future()
+        self._kept[future] = keep
+        if self.down:
+            future.set_result(None)
+        else:
+            self._waiting.add(future)
+        self._queue.put(_Job(operation, wants, future, keep))
+        return future
+
+    def check_stall(self) -> None:
+        """A database that neither answers nor fails must not hang the calls that wait for it."""
+        since = self._busy_since
+        if since and time.monotonic() - since > _STALLED_SECONDS:
+            self._went_down("it does not answer")
+
+    async def close(self, patience: float) -> list[Any]:
+        """Finish the work in hand. Gives what `insist` could not commit."""
+        deadline = time.monotonic() + patience
+        while self._kept and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        self._queue.put(None)
+        await asyncio.to_thread(self._thread.join, 1)
+        return list(self._kept.values())
+
+    def _went_down(self, why: str) -> None:
+        if not self.down:
+            log.error(
+                "The database %s is down: %s. Capped calls get 503.", self.database.label, why
+            )
+        self.down = f"The database is down: {why}"
+        waiting, self._waiting = self._waiting, set()
+        for future in waiting:
+            if future.done():
+                continue
+            if future in self._kept:
+                future.set_result(None)
+            else:
+                future.set_exception(LedgerDown(self.down, unsure=True))
+
+    def _done(self, jobs: list[_Job], results: list[Any], book: Book | None) -> None:
+        if self.down and book is not None and not self._backlog:
+            self.down = ""
+            log.warning("The database %s is back.", self.database.label)
+        for job, result in zip(jobs, results, strict=True):
+            self._waiting.discard(job.future)
+            self._kept.pop(job.future, None)
+            if job.future.done():
+                continue
+            if book is None and job.keep is None:
+                job.future.set_exception(result)
+            else:
+                job.future.set_result(result if book else None)
+        if book is not None:
+            self._on_commit(book)
+
+    # The rest runs in the ledger's thread.
+
+    def _work(self) -> None:
+        failed = False
+        while (jobs := self._take(failed)) is not None:
+            self._busy_since = time.monotonic()
+            failed = not self._attempt(jobs)
+            self._busy_since = 0
+        if self._sql is not None:
+            self._sql.close()
+
+    def _take(self, failed: bool) -> list[_Job] | None:
+        if failed:
+            time.sleep(_RETRY_SECONDS)
+        jobs = [self._backlog.popleft() for _ in range(min(len(self._backlog), _MOST_PER_BATCH))]
+        while len(jobs) < _MOST_PER_BATCH:
+            if (jobs or failed) and self._queue.empty():
+                break
+            job = self._queue.get()
+            if job is None:
+                return None
+            if job.keep is not None or not job.future.done():
+                jobs.append(job)
+        return jobs
+
+    def _attempt(self, jobs: list[_Job]) -> bool:
+        fresh = self._sql is None
+        try:
+            self._sql = self._sql or Sql.open(self.database)
+            # With nothing to do, this is a probe: it has to write, as a full disk still reads.
+            operations = [job.operation for job in jobs] or [_probe]
+            wants = [job.wants for job in jobs] or [NOTHING]
+            results, book = _commit(self.database, self._sql, operations, wants, self.announces)
+        except self.database.errors as error:
+            if self._sql is not None:
+                self._sql.close()
+                self._sql = None
+            if not fresh and self.database.shared and "lock" not in cause(error):
+                return self._attempt(jobs)  # the server may only have dropped an idle connection
+            self._backlog.extendleft(job for job in reversed(jobs) if job.keep is not None)
+            self._tell(self._went_down, cause(error))
+            return False
+        except Exception as error:
+            if len(jobs) > 1:  # find the one at fault, and spare the others
+                return sum(not self._attempt([job]) for job in jobs) == 0
+            if jobs and jobs[0].keep is not None:
+                log.exception("A call could not be entered in the ledger")
+            self._tell(self._done, jobs, [error] * len(jobs), None)
+            return True
+        self._tell(self._done, jobs, results[: len(jobs)], book)
+        return True
+
+    def _tell(self, callback: Callable[..., None], *arguments: Any) -> None:
+        try:
+            self._loop.call_soon_threadsafe(callback, *arguments)
+        except RuntimeError:  # the loop has closed
+            self._queue.put(None)
+
+
+def _probe(book: Book) -> None:
+    book.connection.execute(tables.replicas.update().values(pid=tables.replicas.c.pid))

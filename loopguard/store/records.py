@@ -1,0 +1,181 @@
+"""Rows as Python values. Apart from `Session`, each has its table's columns, in order."""
+
+import os
+import time
+from typing import Any, Literal
+
+import msgspec
+
+from loopguard.spend.caps import Account, Caps
+
+SessionState = Literal["active", "stopped", "paused"]
+# held: in flight; its amounts are the hold.    provisional: an estimate that usage may replace.
+# settled: final.                               void: it cost nothing and was no turn.
+CallState = Literal["held", "provisional", "settled", "void"]
+
+
+def id_at(moment: float) -> str:
+    """The lowest id made at or after a moment."""
+    return f"{max(int(moment * 1e6), 0):014x}"
+
+
+def new_id() -> str:
+    return id_at(time.time()) + os.urandom(5).hex()
+
+
+def clean(text: str, most: int = 200) -> str:
+    """Text from outside, made fit for any database, terminal and header."""
+    text = text[:most]
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+class Caller(msgspec.Struct, frozen=True):
+    """Who holds a LoopGuard key. Without one, everything is empty."""
+
+    key_id: str = ""
+    team: str = ""
+    name: str = ""
+
+
+class Session(msgspec.Struct, omit_defaults=True):
+    id: str
+    name: str  # what the client calls it; the id differs only if another key had it first
+    caller: Caller = Caller()
+    client: str = ""
+    model: str = ""
+    updated_at: float = 0
+    account: Account = msgspec.field(default_factory=Account)
+    caps: Caps = {}  # as configured at its latest call
+    phase: str = ""
+    phases: dict[str, Account] = {}
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    estimated_usd: int = 0
+    unpriced_calls: int = 0
+    # What its latest call met. A loop stops only its thread, so another's call ends this.
+    state: SessionState = "active"
+    reason: str = ""
+    message: str = ""
+    ordered: SessionState = "active"  # by a person, for all its threads
+    waiting_since: float = 0
+    resumes: int = 0
+    steers: list[str] = []
+    passes: dict[str, int] = {}  # calls approved in advance, by rule
+    asked_at_turn: dict[str, int] = {}  # by rule
+    has_tools: bool = False
+    thinking: int = 0  # a lowered budget, which is kept
+    notes: int = 0
+    loop_notes: int = 0
+    refused: int = 0
+    reported: str = ""  # the last refusal on record, so that repeats are only counted
+
+
+class Call(msgspec.Struct):
+    id: str
+    session_id: str = ""
+    thread: str = ""
+    phase: str = ""
+    team: str = ""
+    key_id: str = ""
+    replica: str = ""
+    upstream: str = ""
+    api: str = ""
+    periods: str = ""  # one id a line
+    model: str = ""
+    state: CallState = "held"
+    action: str = "allow"
+    reason: str = ""
+    unbounded: str = ""
+    started_at: float = 0
+    ended_at: float = 0
+    usd: int = 0
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    status: int = 0
+    estimated: int = 0
+    unpriced: int = 0
+    memo: bytes = b""
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def period_ids(self) -> list[str]:
+        return self.periods.split("\n") if self.periods else []
+
+
+class Link(msgspec.Struct, frozen=True):
+    scope: int
+    key: int
+    call_id: str
+
+
+class NoteRow(msgspec.Struct):
+    session_id: str
+    number: int
+    owner: str
+    lookup: int
+    body: bytes
+
+
+class Event(msgspec.Struct):
+    id: str
+    at: float
+    session_id: str
+    thread: str
+    call_id: str
+    kind: str
+    reason: str
+    text: str
+    details: str
+
+    @property
+    def data(self) -> dict[str, Any]:
+        return msgspec.json.decode(self.details, type=dict[str, Any])
+
+
+class Period(msgspec.Struct):
+    id: str
+    usd: int = 0
+    tokens: int = 0
+    held_usd: int = 0
+    held_tokens: int = 0
+    granted_usd: int = 0
+    granted_tokens: int = 0
+    alerted: int = 0  # the highest percentage announced
+
+
+class Key(msgspec.Struct):
+    id: str
+    hash: str
+    team: str
+    name: str
+    created_at: float
+    expires_at: float = 0
+    revoked_at: float = 0
+
+
+class Message(msgspec.Struct):
+    id: str
+    payload: str
+    attempts: int = 0
+    due_at: float = 0
+
+
+class Approval(msgspec.Struct):
+    id: str
+    session_id: str
+    digest: str
+    rule: str
+    tool: str
+    preview: str
+    calls: str  # JSON, secrets masked; erased at the decision
+    state: Literal["pending", "approved", "denied"]
+    reason: str
+    created_at: float
+    expires_at: float

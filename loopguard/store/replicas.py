@@ -1,0 +1,102 @@
+"""Who is alive. A hold is abandoned when its replica is dead, however old or young it is."""
+
+import contextlib
+import functools
+import os
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from loopguard.store import tables
+
+DEAD_AFTER_SECONDS = 10
+_COLUMN = tables.replicas.c
+
+
+class Replica(NamedTuple):
+    id: str
+    machine: str
+    budgets: str  # as JSON, for commands that are run without the server's config
+    pid: int
+    beat: int
+
+
+@functools.cache
+def _machine() -> str:
+    """Equal for processes that see the same process ids; empty where that cannot be known."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return ""
+
+
+def beat(connection: sa.Connection, replica: str, budgets: str) -> list[Replica]:
+    """Show a sign of life, and give everyone's."""
+    mine = (
+        tables.replicas.update()
+        .where(_COLUMN.id == replica)
+        .values(beat=_COLUMN.beat + 1, budgets=budgets)
+    )
+    if not connection.execute(mine).rowcount:
+        connection.execute(
+            tables.replicas.insert(),
+            Replica(replica, _machine(), budgets, os.getpid(), 0)._asdict(),
+        )
+    return [Replica(*row) for row in connection.execute(sa.select(tables.replicas))]
+
+
+def leave(connection: sa.Connection, replica: str) -> None:
+    connection.execute(tables.replicas.delete().where(_COLUMN.id == replica))
+
+
+def bury(connection: sa.Connection, dead: list[str]) -> list[tuple[str, str]]:
+    """Strike these off. Gives the holds of every replica that is gone: call and session ids."""
+    for replica in dead:
+        leave(connection, replica)
+    call = tables.calls.c
+    # Written out, as the partial index is: a bound value would not match it.
+    held = sa.select(call.id, call.session_id).where(sa.text("state = 'held'"))
+    orphans = held.where(call.replica.not_in(sa.select(_COLUMN.id))).limit(1000)
+    return [(row.id, row.session_id) for row in connection.execute(orphans)]
+
+
+class Census:
+    """Watches counters on its own steady clock, so no machine's time of day matters."""
+
+    def __init__(self, own: str) -> None:
+        self._own = own
+        self._seen: dict[str, tuple[int, float]] = {}
+        self._looked_at = 0.0
+
+    def forget(self) -> None:
+        self._seen = {}
+
+    def dead(self, replicas: list[Replica]) -> list[str]:
+        now = time.monotonic()
+        if now - self._looked_at > DEAD_AFTER_SECONDS / 2:  # we were the ones away
+            self.forget()
+        self._looked_at = now
+        before, self._seen = self._seen, {}
+        for replica in replicas:
+            beat, since = before.get(replica.id, (-1, now))
+            self._seen[replica.id] = (replica.beat, since if beat == replica.beat else now)
+        return [
+            replica.id
+            for replica in replicas
+            if replica.id != self._own
+            and (now - self._seen[replica.id][1] > DEAD_AFTER_SECONDS or _has_exited(replica))
+        ]
+
+
+def _has_exited(replica: Replica) -> bool:
+    if not replica.machine or replica.machine != _machine():
+        return False
+    with contextlib.suppress(PermissionError):
+        try:
+            os.kill(replica.pid, 0)  # signal 0 only asks
+        except ProcessLookupError:
+            return True
+    return False

@@ -1,0 +1,145 @@
+"""The ledger's own connection. SQLAlchemy compiles its statements once; the driver runs them.
+
+Building and binding a statement through SQLAlchemy costs more than SQLite takes to run it.
+"""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from loopguard.store.database import Database
+from loopguard.store.tables import links
+
+Row = tuple[Any, ...]
+
+
+def _on_conflict_update(statement: Any, table: sa.Table) -> Any:
+    changing = (c.name for c in table.c if not c.primary_key and not c.info.get("fixed"))
+    updates = {name: statement.excluded[name] for name in changing}
+    return statement.on_conflict_do_update(index_elements=table.primary_key, set_=updates)
+
+
+class Sql(ABC):
+    def __init__(self, database: Database) -> None:
+        self.connection = database.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+        self._cursor: Any = self.connection.connection.cursor()
+        self._texts: dict[tuple[object, ...], str] = {}
+
+    @staticmethod
+    def open(database: Database) -> "Sql":
+        return _Postgres(database) if database.shared else _Sqlite(database)
+
+    @abstractmethod
+    def begin(self) -> None: ...
+
+    def commit(self) -> None:
+        self._cursor.execute("COMMIT")
+
+    def rollback(self) -> None:
+        self._cursor.execute("ROLLBACK")
+
+    def close(self) -> None:
+        with contextlib.suppress(Exception):
+            self.connection.invalidate()
+            self.connection.close()
+
+    @abstractmethod
+    def fetch(
+        self, column: sa.Column[Any], values: Collection[Any], lock: bool = True
+    ) -> list[Row]:
+        """The rows with these values in a column, locked in order."""
+
+    @abstractmethod
+    def fetch_links(self, keys: list[tuple[int, int]]) -> list[Row]: ...
+
+    @abstractmethod
+    def write(self, table: sa.Table, rows: Sequence[Row], *, replace: bool) -> None:
+        """Add rows. Without `replace`, one that another replica added first is an error."""
+
+    def _compile(self, key: tuple[object, ...], statement: Any) -> str:
+        return self._texts.setdefault(key, str(statement.compile(dialect=self.connection.dialect)))
+
+
+class _Sqlite(Sql):
+    def begin(self) -> None:
+        self._cursor.execute("BEGIN IMMEDIATE")
+
+    def fetch(
+        self, column: sa.Column[Any], values: Collection[Any], lock: bool = True
+    ) -> list[Row]:
+        key = (column.table.name, column.name)
+        text = self._texts.get(key) or self._compile(
+            key, sa.select(column.table).where(column == sa.bindparam("value"))
+        )
+        return [row for value in values for row in self._cursor.execute(text, (value,))]
+
+    def fetch_links(self, keys: list[tuple[int, int]]) -> list[Row]:
+        text = self._texts.get(("links",)) or self._compile(
+            ("links",),
+            sa.select(links).where(*(c == sa.bindparam(c.name) for c in links.primary_key)),
+        )
+        return [row for key in keys for row in self._cursor.execute(text, key)]
+
+    def write(self, table: sa.Table, rows: Sequence[Row], *, replace: bool) -> None:
+        text = self._texts.get(key := (table.name, replace))
+        if text is None:
+            insert = sqlite.insert(table)
+            text = self._compile(key, _on_conflict_update(insert, table) if replace else insert)
+        self._cursor.executemany(text, rows)
+
+
+class _Postgres(Sql):
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        # A frozen replica must not keep a budget's row locked.
+        self._cursor.execute(
+            "SET lock_timeout = '4s'; SET idle_in_transaction_session_timeout = '8s'"
+        )
+
+    def begin(self) -> None:
+        self._cursor.execute("BEGIN")
+
+    def fetch(
+        self, column: sa.Column[Any], values: Collection[Any], lock: bool = True
+    ) -> list[Row]:
+        text = self._texts.get(key := (column.table.name, column.name, lock))
+        if text is None:
+            wanted = sa.any_(sa.bindparam("values", type_=postgresql.ARRAY(column.type)))
+            select = sa.select(column.table).where(column == wanted).order_by(column)
+            text = self._compile(key, select.with_for_update() if lock else select)
+        # Not prepared: a plan made while the table was empty would scan it for good.
+        rows: list[Row] = self._cursor.execute(
+            text, {"values": list(values)}, prepare=False
+        ).fetchall()
+        return rows
+
+    def fetch_links(self, keys: list[tuple[int, int]]) -> list[Row]:
+        wanted = (
+            c == sa.any_(sa.bindparam(c.name, type_=postgresql.ARRAY(c.type)))
+            for c in links.primary_key
+        )
+        text = self._texts.get(("links",)) or self._compile(
+            ("links",), sa.select(links).where(*wanted)
+        )
+        values = {"scope": list({scope for scope, _ in keys}), "key": [key for _, key in keys]}
+        return [row for row in self._cursor.execute(text, values, prepare=False) if row[:2] in keys]
+
+    def write(self, table: sa.Table, rows: Sequence[Row], *, replace: bool) -> None:
+        """A whole batch travels as one JSON value, which the driver need not take apart."""
+        names = table.c.keys()
+        text = self._texts.get(key := (table.name, replace))
+        if text is None:
+            source = sa.text(f"json_populate_recordset(NULL::{table.name}, CAST(:rows AS json))")
+            select: Any = sa.select(*map(sa.column, names)).select_from(source)
+            insert = postgresql.insert(table).from_select(names, select)
+            text = self._compile(key, _on_conflict_update(insert, table) if replace else insert)
+        records = [dict(zip(names, row, strict=True)) for row in rows]
+        for name in (c.name for c in table.c if isinstance(c.type, sa.LargeBinary)):
+            for record in records:
+                record[name] = "\\x" + record[name].hex()
+        self._cursor.execute(text, {"rows": msgspec.json.encode(records).decode()})
