@@ -203,8 +203,10 @@ def _role(key: str) -> Role:
         return Role.COMMAND
     if known.PAUSING.intersection(name) and name[-1] not in known.ITEM and b"for" not in name:
         return Role.PAUSE
-    if known.TUNING.intersection(name) or name[-2:] in ([b"request", b"id"], [b"call", b"id"]):
+    if known.TUNING.intersection(name):
         return Role.TUNING
+    if name[-1] == b"id" and known.EXCHANGES.intersection(name):
+        return Role.NARRATION  # unless the call is about that request, as an approval is
     if known.SETTING.intersection(name):
         return Role.SETTING
     if name[0] in known.CONTENT or name[-1] in known.CONTENT:

@@ -72,7 +72,8 @@ NARRATION = _set(
     "description explanation reason reasoning rationale justification thought thoughts thinking "
     "purpose intent why note notes comment progress summary instruction label caption remark"
 )
-TUNING = _set("timeout deadline attempt retry retries nonce idempotency trace correlation")
+TUNING = _set("timeout deadline attempt retry retries nonce idempotency")
+EXCHANGES = _set("request call trace correlation")
 PAUSING = _set("wait yield delay sleep")
 TIME_UNITS = _set("s sec secs seconds ms millis milliseconds minutes mins duration sekunden")
 SETTING = _set("limit max maximum budget depth size verbosity")

@@ -140,6 +140,9 @@ HEALTHY = {
     "slow polls in unknown words": each(30, lambda i: call("f", {}, "qwerty", seconds=300)),
     "a countdown": each(30, lambda i: call("copy", {}, f"ETA {90 - i}s")),
     "pausing many campaigns": each(120, lambda i: call("pause_ads", {"id": i}, "ok")),
+    "approving many requests": each(
+        30, lambda i: call("decide", {"request_id": i, "verdict": "yes"}, "ok")
+    ),
     "a counter": each(50, lambda i: call("next", {}, str(i))),
     "a check that is clean for each package": each(
         40, lambda i: shell(f"grep -r oldlog {NAMES[i]}", "", failed=True)
