@@ -5,6 +5,7 @@ import functools
 import ipaddress
 import re
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
@@ -119,6 +120,10 @@ class Settings(Table):
     admin_port: Port = 4748
     database: str | None = None
     upstream: BaseUrl | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    intercept: bool = False
+    intercept_port: Port = 4749
     observe: bool = False
     require_key: bool = False
     allow_anonymous: bool = False
