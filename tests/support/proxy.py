@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 import tomllib
 from urllib.parse import urlsplit
@@ -68,15 +69,24 @@ class Proxy:
         self.database = folder / "ledger.db" if database is None else database
         self.process = None
         self._log = folder / "output.txt"
-        limits = httpx.Limits(max_connections=None, keepalive_expiry=1)
-        self.http = httpx.Client(timeout=60, trust_env=False, verify=False, limits=limits)
+        self._clients = {}
+
+    @property
+    def http(self):
+        """A client per thread: a shared httpx pool can close a socket that another thread took."""
+        if (thread := threading.get_ident()) not in self._clients:
+            limits = httpx.Limits(max_connections=None, keepalive_expiry=1)
+            options = {"timeout": 60, "trust_env": False, "verify": False, "limits": limits}
+            self._clients[thread] = httpx.Client(**options)
+        return self._clients[thread]
 
     def __enter__(self):
         return self.start()
 
     def __exit__(self, *_):
         self.kill()
-        self.http.close()
+        for client in self._clients.values():
+            client.close()
 
     def start(self):
         require_loopback(self.upstream)

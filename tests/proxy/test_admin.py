@@ -1,0 +1,59 @@
+"""The admin port's health checks and session API."""
+
+import re
+
+import pytest
+
+from tests.support import ADMIN_TOKEN, CHAT, Agent, eventually
+
+
+@pytest.mark.parametrize("path", ["/healthz", "/readyz"])
+def test_health_checks_need_no_token(proxy, path):
+    assert proxy.http.get(proxy.admin_url + path).status_code == 200
+
+
+@pytest.mark.parametrize("headers", [{}, {"authorization": "Bearer wrong"}])
+def test_sessions_need_the_token(proxy, headers):
+    session = Agent(proxy, CHAT).ask().session
+    for path in ("/api/sessions", f"/api/sessions/{session}"):
+        response = proxy.http.get(proxy.admin_url + path, headers=headers)
+        assert response.status_code == 401
+        assert session not in response.text
+
+
+def test_a_token_is_made_and_shown_if_none_is_set(launch):
+    proxy = launch(env={"LOOPGUARD_ADMIN_TOKEN": None})
+
+    def opens(token):
+        headers = {"authorization": f"Bearer {token}"}
+        return proxy.http.get(f"{proxy.admin_url}/api/sessions", headers=headers).is_success
+
+    eventually(lambda: any(map(opens, re.findall(r"[\w-]{16,}", proxy.output))), "the token", 5)
+    assert not opens(ADMIN_TOKEN)
+
+
+def test_an_unknown_session_is_404(proxy):
+    assert proxy.admin("GET", "/api/sessions/never-seen").status_code == 404
+
+
+def test_paging_lists_every_session_once(launch):
+    proxy = launch()
+    made = [Agent(proxy, CHAT).ask().session for _ in range(120)]
+    listed, query = [], {}
+    for _ in made:
+        page = proxy.admin("GET", "/api/sessions", params=query).json()
+        listed += [session["id"] for session in page["sessions"]]
+        if page["next"] is None:
+            break
+        query = {"cursor": page["next"]}
+    assert sorted(listed) == sorted(made)
+
+
+def test_the_agents_port_has_no_admin_routes(proxy, provider):
+    session = Agent(proxy, CHAT).ask().session
+    headers = {"authorization": f"Bearer {ADMIN_TOKEN}"}
+    for method, path in (
+        ("GET", f"/api/sessions/{session}"),
+        ("POST", f"/api/sessions/{session}/resume"),
+    ):
+        assert proxy.http.request(method, proxy.url + path, headers=headers).status_code == 404
