@@ -6,6 +6,7 @@ import logging
 import os
 import secrets
 import socket
+import ssl
 from collections.abc import Coroutine, Iterator, Sequence
 from typing import Any, Self, TypeVar
 
@@ -13,8 +14,10 @@ import uvicorn
 
 from loopguard.admin.app import admin_app
 from loopguard.config import ConfigError, Settings, Source
+from loopguard.config.settings import is_loopback
 from loopguard.guard.guard import Guard
 from loopguard.guard.observers import Observer
+from loopguard.proxy import tls
 from loopguard.proxy.asgi import ProxyApp
 from loopguard.proxy.client import Client
 from loopguard.store import keys
@@ -30,6 +33,10 @@ _NEED_RESTART = (
     "port",
     "admin_host",
     "admin_port",
+    "tls_cert",
+    "tls_key",
+    "intercept",
+    "intercept_port",
     "database",
     "upstream_timeout",
     "log_format",
@@ -47,7 +54,9 @@ def run(main: Coroutine[Any, Any, T]) -> T:
 class _Listener(uvicorn.Server):
     """One port. Signals are left to whoever runs the server."""
 
-    def __init__(self, app: Any, bound: socket.socket, drain_seconds: float) -> None:
+    def __init__(
+        self, app: Any, bound: socket.socket, drain_seconds: float, context: ssl.SSLContext | None
+    ) -> None:
         config = uvicorn.Config(
             app,
             http="httptools",
@@ -63,6 +72,8 @@ class _Listener(uvicorn.Server):
             timeout_keep_alive=620,  # above clients' and load balancers' own, so they close first
             timeout_graceful_shutdown=max(round(drain_seconds), 1),
         )
+        config.load()
+        config.ssl = context
         super().__init__(config)
         self.serving = asyncio.create_task(self.serve([bound]))
 
@@ -94,10 +105,11 @@ def _bind(host: str, port: int, flag: str) -> socket.socket:
         ) from None
 
 
-def _url(bound: socket.socket) -> str:
+def _url(bound: socket.socket, context: ssl.SSLContext | None) -> str:
     host, port = bound.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    scheme = "https" if context else "http"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 class Server:
@@ -118,7 +130,10 @@ class Server:
             agents = stack.enter_context(_bind(settings.host, settings.port, "--port"))
             admin_host = settings.admin_host or settings.host
             people = stack.enter_context(_bind(admin_host, settings.admin_port, "--admin-port"))
-            self.url, self.admin_url = _url(agents), _url(people)
+            secure = tls.server_context(settings.tls_cert, settings.tls_key)
+            # On loopback it would protect nothing, and the browser would warn of the certificate.
+            admin_secure = None if is_loopback(admin_host) else secure
+            self.url, self.admin_url = _url(agents, secure), _url(people, admin_secure)
             database = Database(settings.database)
             _check_exposure(settings, database)
             self.guard = Guard(settings, database)
@@ -129,9 +144,11 @@ class Server:
             client = Client(settings.upstream_timeout)
             stack.push_async_callback(client.close)
             # The people's port closes last, so that probes see the drain.
-            admin = _Listener(admin_app(self.core, self.token), people, 1)
+            admin = _Listener(admin_app(self.core, self.token), people, 1, admin_secure)
             stack.push_async_callback(admin.stop)
-            self._proxy = _Listener(ProxyApp(self.guard, client), agents, settings.drain_timeout)
+            self._proxy = _Listener(
+                ProxyApp(self.guard, client), agents, settings.drain_timeout, secure
+            )
             stack.push_async_callback(self._proxy.stop)
             if self._source is not None and self._source.path is not None:
                 stack.callback(asyncio.create_task(self._reload(self._source)).cancel)

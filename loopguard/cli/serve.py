@@ -21,6 +21,12 @@ def serve(
     admin_port: Annotated[
         str | None, Option(metavar="N", help="For people. Default: 4748.")
     ] = None,
+    tls_cert: Annotated[
+        str | None, Option(metavar="FILE", help="Speak HTTPS, with this PEM certificate chain.")
+    ] = None,
+    tls_key: Annotated[
+        str | None, Option(metavar="FILE", help="Its key, if that is in a file of its own.")
+    ] = None,
     database: options.Database = None,
     upstream: options.Upstream = None,
     max_usd: options.MaxUsd = None,
