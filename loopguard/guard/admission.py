@@ -12,7 +12,7 @@ from loopguard.config import Settings
 from loopguard.guard import wording
 from loopguard.guard.allowance import Allowance, Allowed, Denied, Doubt, Queue
 from loopguard.guard.judging import Judgement
-from loopguard.guard.linking import Lineage
+from loopguard.guard.lineage import Lineage
 from loopguard.guard.targets import Wishes
 from loopguard.guard.turns import Memo, encode_memo
 from loopguard.loops import Finding, Watch, final_answer_text, note_text

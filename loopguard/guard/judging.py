@@ -4,7 +4,7 @@ import logging
 import time
 from typing import NamedTuple
 
-from loopguard.guard.linking import Lineage
+from loopguard.guard.lineage import Lineage
 from loopguard.loops import LoopRules, Print, Watch, fingerprint
 from loopguard.steps import Compacted, Happening, Step
 from loopguard.wire.request import Request

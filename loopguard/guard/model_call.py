@@ -12,7 +12,7 @@ from loopguard.guard.approvals import KEEP_ALIVE_SECONDS, Approvals
 from loopguard.guard.channel import Channel
 from loopguard.guard.core import Core
 from loopguard.guard.judging import Judgement, judge
-from loopguard.guard.linking import Lineage
+from loopguard.guard.lineage import Lineage
 from loopguard.guard.observers import Timing
 from loopguard.guard.ports import ProviderError
 from loopguard.guard.refusal import Refusal, respond, verdict_headers
@@ -141,8 +141,8 @@ class ModelCall:
                 ask.judgement = await asyncio.to_thread(judge, request, lineage, rules)
             else:
                 ask.judgement = judge(request, lineage, rules)
-            if not lineage.alone and not lineage.extends and request.reply_starts(1):
-                ask.inherited = await replay.inherited(core, request, caller)
+        if lineage.parent is None and request.reply_starts(1):
+            ask.inherited = await replay.inherited(core, request, caller)
         ask.bound = self._bound(request, lineage, now)
         call.unpriced, call.unbounded = int(ask.bound.price is None), ask.bound.unbounded
         return ask

@@ -49,7 +49,8 @@ class Relay:
         self._core, self._approvals, self._channel = core, approvals, channel
         self._ask, self._ruling = ask, ruling
         self._request: Request = ask.request
-        self._turn = Turn(ruling.call, ruling.memo, ruling.watch)
+        twin = ask.lineage.twin.call.id if ask.lineage.twin else ""
+        self._turn = Turn(ruling.call, ruling.memo, ruling.watch, twin=twin)
         self._meter: Meter | None = None
         self._framing: Framing | None = None
         self._hide_usage = False
@@ -255,6 +256,7 @@ class Relay:
         if turn.memo.stopped:
             turn.stops = 1 + (lineage.same.stops if lineage.same else 0)
         keys = lineage.reply_keys(request, reading)
+        turn.memo.called = keys[0][1] if reading.calls else 0
         if request.options.stored and (reading.calls or reading.text):
             learn_reply(turn, reading)
         if turn.memo.alone and not self._ruling.side:

@@ -39,6 +39,7 @@ class Memo(msgspec.Struct, array_like=True):
     counted: bool = False  # its usage is the provider's own figure
     calls: tuple[ToolCall, ...] = ()  # of a stored reply, with previews for arguments
     denied: bool = False  # the agent never saw those calls
+    called: int = 0  # the link of its reply's first tool call
 
 
 encode_memo = msgspec.msgpack.Encoder().encode
@@ -52,6 +53,8 @@ class Turn:
     watch: Watch
     reply: Entry | None = None  # of a stored reply, which the next request will lack
     stops: int = 0  # how often this very request has been answered with the stop
+    twin: str = ""  # an earlier run's first turn, which looked the same
+    child: int = 0  # the first history that continued it
 
 
 def link_key(scope: int, *parts: object) -> LinkKey:

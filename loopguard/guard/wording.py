@@ -73,7 +73,10 @@ def cap_reached(session: str, reached: Reached, needs: int = 0) -> str:
 
 
 def loop_stopped(session: str, summary: str, verb: str = "Stopped") -> str:
-    return f"{verb} a loop: {summary}. If that was no loop: {resume_command(session)}"
+    return (
+        f"{verb} a loop: {summary}. Give it new instructions, or if that was "
+        f"no loop: {resume_command(session)}"
+    )
 
 
 def cut_short(why: str) -> str:

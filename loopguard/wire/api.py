@@ -116,6 +116,8 @@ class Api(ABC):
     prompt_fields: tuple[str, ...] = ()
     tools_field = "tools"
     generates = False  # whether it bills output
+    splits_replies = False  # whether one reply becomes several items of the history
+    calls_lack_ids = False
     framing: Framing = SSE
     # Events are decoded only if they match, unless their text is wanted.
     telling = re.compile(rb"")
@@ -144,6 +146,10 @@ class Api(ABC):
 
     def offer(self, tools: Any) -> Offer:
         return Offer(bool(tools))
+
+    def with_note(self, item: Raw, place: int, text: str, model: str) -> list[Raw]:
+        """The items that stand for `item` followed by a note."""
+        return [item]
 
     def set_limit(self, body: Body, limit: int, provider: str) -> None:
         """Apply an output limit. Called only if the route has one (`limitable`)."""
@@ -174,12 +180,9 @@ class ConversationApi(Api):
 
     generates = True
     can_disable_tools = True
-    # Whether one reply becomes several items of the history.
-    splits_replies = False
 
     @abstractmethod
-    def with_note(self, item: Raw, place: int, text: str, model: str) -> list[Raw]:
-        """The items that stand for `item` followed by a note."""
+    def with_note(self, item: Raw, place: int, text: str, model: str) -> list[Raw]: ...
 
     def note_place(self, item: Json) -> int | None:
         """Where in or after this item a note goes, or None if none may follow it."""

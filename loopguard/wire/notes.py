@@ -95,7 +95,7 @@ def was_answered(request: Request, index: int) -> bool:
 def insert(request: Request, body: Body, placed: list[tuple[int, Note]]) -> None:
     """Write notes, oldest first, into the body's history after their items."""
     api = request.api
-    if not placed or not isinstance(api, ConversationApi):
+    if not placed:
         return
     by_item: dict[int, list[Note]] = {}
     for index, note in placed:

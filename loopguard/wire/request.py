@@ -9,7 +9,7 @@ from msgspec import Raw
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from loopguard.steps import Action, Happening, Said, Step
-from loopguard.wire.api import Api, ConversationApi, Entry, Offer, Result, Role
+from loopguard.wire.api import Api, Entry, Offer, Result, Role
 from loopguard.wire.body import MAX_DEPTH, Body, loads, loads_within_depth, obj, raw_items
 from loopguard.wire.reading import Call
 
@@ -240,7 +240,7 @@ class Request:
     def reply_starts(self, most: int) -> list[int]:
         """Where the model's latest replies begin, the last one first."""
         marks, starts = self.marks, list[int]()
-        merged = isinstance(self.api, ConversationApi) and self.api.splits_replies
+        merged = self.api.splits_replies
         for index in range(len(marks) - 1, self.start - 1, -1):
             if marks[index].role == "assistant" and not (
                 merged and index and marks[index - 1].role == "assistant"
@@ -253,14 +253,14 @@ class Request:
     def entry(self, index: int) -> Entry:
         return self._entries.get(index) or self.api.entry(obj(loads(self.items[index])))
 
-    def first_call_id(self, start: int) -> str:
-        """The id of the first tool call in the reply that begins at `start`."""
+    def first_call(self, start: int) -> Call | None:
+        """The first tool call in the reply that begins at `start`."""
         for index in range(start, len(self.marks)):
             if self.marks[index].role != "assistant":
                 break
             if self.marks[index].calls:
-                return self.entry(index).calls[0].id
-        return ""
+                return self.entry(index).calls[0]
+        return None
 
     def piece_keys(self) -> bytes:
         return array("Q", [piece.key for piece in self.pieces]).tobytes()
@@ -273,7 +273,7 @@ class Request:
     def happenings(self, start: int = 0, before: Entry | None = None) -> list[Happening]:
         """Steps and user messages from an item on. `before` is a reply that the request lacks."""
         entries = [self.entry(index) for index in range(start, len(self.items))]
-        merged = isinstance(self.api, ConversationApi) and self.api.splits_replies
+        merged = self.api.splits_replies
         return happenings([before, *entries] if before else entries, merged)
 
 

@@ -104,6 +104,7 @@ class Compaction(Api):
     history_field = "input"
     prompt_fields = ("instructions", "tools", "text")
     generates = True
+    splits_replies = True
     framing = NAMED_SSE
     telling = re.compile(rb"response\.(?:created|completed|incomplete|failed|output_item\.done)")
 
@@ -167,6 +168,10 @@ class Compaction(Api):
     def offer(self, tools: Any) -> Offer:
         return _offer(tools)
 
+    def with_note(self, item: Raw, place: int, text: str, model: str) -> list[Raw]:
+        content = [{"type": "input_text", "text": text}]
+        return [item, raw({"type": "message", "role": "user", "content": content})]
+
     def read(self, reply: Json, reading: Reading) -> None:
         openai.read_identity(reply, reading)
         reading.pending = reply.get("status") in ("queued", "in_progress")
@@ -223,7 +228,6 @@ class Compaction(Api):
 
 class Responses(Compaction, ConversationApi):
     name = "openai-responses"
-    splits_replies = True
 
     def set_limit(self, body: Body, limit: int, provider: str) -> None:
         body.set("max_output_tokens", to=limit)
@@ -231,10 +235,6 @@ class Responses(Compaction, ConversationApi):
     def count_request(self, body: Body, path: str) -> str | None:
         body.keep_only((*_COUNTED, "previous_response_id", "conversation"))
         return path.rstrip("/") + "/input_tokens"
-
-    def with_note(self, item: Raw, place: int, text: str, model: str) -> list[Raw]:
-        content = [{"type": "input_text", "text": text}]
-        return [item, raw({"type": "message", "role": "user", "content": content})]
 
     def note_place(self, item: Json) -> int | None:
         return None if item.get("type") == "reasoning" else 0

@@ -1,0 +1,103 @@
+"""Finds the turn that a request with history extends.
+
+The evidence, best first: all that precedes one of its replies is an earlier request; the reply's
+tool call is one that we saw go by; the step before the reply ended an earlier request; the
+conversation opens as a known thread does and has not grown.
+"""
+
+from loopguard.guard.lineage import Lineage
+from loopguard.guard.turns import LinkKey, Turn, Turns, link_key
+from loopguard.wire.request import UNIQUE_ID_LENGTH, Request
+
+
+class ParentSearch:
+    """`thread` is the client's own name for it, or empty."""
+
+    def __init__(self, turns: Turns, request: Request, lineage: Lineage, thread: str) -> None:
+        self._turns, self._request, self._lineage, self._thread = turns, request, lineage, thread
+
+    def in_memory(self, start: int, trusted: bool) -> bool:
+        """Nearly always the parent is the turn before. `trusted`: no replica has a newer twin."""
+        recall, chain = self._turns.recall, self._request.chain(start)
+        call_keys = self._call_keys(start, chain)
+        parent = next(filter(None, map(recall, call_keys)), None)
+        if parent is None and trusted:
+            parent = self._unextended(recall(self._chain_key(chain)))
+        if parent is None or parent.call.state == "held" or parent.memo.chain != chain:
+            return False
+        if self._thread in ("", parent.call.thread):
+            self._lineage.follow(parent, start, extends=True)
+        return self._lineage.parent is not None
+
+    async def in_ledger(self, starts: list[int], own: LinkKey, latest: LinkKey) -> None:
+        request, lineage = self._request, self._lineage
+        size = len(request.marks) - request.start
+        candidates = [(start, self._keys(start)) for start in starts]
+        every = [own, latest, *(key for _, keys in candidates for key in keys)]
+        found = await self._turns.look_up(every)
+
+        async def load(*keys: LinkKey) -> Turn | None:
+            call_id = next((found[key] for key in keys if key in found), None)
+            return await self._turns.load(call_id) if call_id else None
+
+        lineage.same = await load(own)
+        for start, (chain_key, tail_key, *call_keys) in candidates:
+            chained, called = await load(chain_key), await load(*call_keys)
+            if called and self._thread not in ("", called.call.thread):
+                called = None
+            if called and called.memo.chain == request.chain(start):
+                return lineage.follow(called, start, extends=True)
+            # A client that keeps only its last step always seems to extend the first request.
+            answered_otherwise = (
+                chained
+                and called
+                and chained.memo.called
+                not in (
+                    0,
+                    *(key for _, key in call_keys),
+                )
+            )
+            if chained and not answered_otherwise:
+                return lineage.follow(self._unextended(chained), start, extends=True)
+            tailed = await load(tail_key)
+            if tailed and not self._tail_is_unique(start) and found.get(latest) != tailed.call.id:
+                tailed = None
+            call = request.first_call(start)
+            if not (answered_otherwise or (call and len(call.id) >= UNIQUE_ID_LENGTH)):
+                called = None  # short ids recur among runs
+            if tailed or called:
+                return lineage.follow(tailed or called, start, extends=False, size=size)
+        before = None if lineage.same else await load(latest)
+        if before and (size == before.memo.items or (lineage.session and size < before.memo.items)):
+            lineage.follow(before, starts[0], extends=False, size=size)
+        return None
+
+    def _chain_key(self, chain: int) -> LinkKey:
+        return link_key(self._lineage.scope, "chain", self._thread, chain)
+
+    def _call_keys(self, start: int, chain: int) -> list[LinkKey]:
+        call = self._request.first_call(start)
+        if call is None:
+            return []
+        keys = [self._lineage.call_key(call, chain)]
+        if call.id and self._request.api.calls_lack_ids:  # the client has made one up
+            keys.append(self._lineage.call_key(call._replace(id=""), chain))
+        return keys
+
+    def _keys(self, start: int) -> list[LinkKey]:
+        chain = self._request.chain(start)
+        tail_key = self._lineage.tail_key(self._thread, self._request.tail(start))
+        return [self._chain_key(chain), tail_key, *self._call_keys(start, chain)]
+
+    def _tail_is_unique(self, start: int) -> bool:
+        last = self._request.last_spoken(start)
+        return bool(self._lineage.session) or (
+            last is not None and self._request.marks[last].unique
+        )
+
+    def _unextended(self, turn: Turn | None) -> Turn | None:
+        """Of runs that began alike, the latest that no other history has continued."""
+        candidate, chain = turn, self._request.chain()
+        while candidate is not None and candidate.child not in (0, chain):
+            candidate = self._turns.recall(candidate.twin)
+        return candidate or turn
