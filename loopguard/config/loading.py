@@ -31,6 +31,7 @@ _TABLES: dict[str, type[BaseModel]] = {
     "judge": JudgeSettings,
     "alerts": AlertSettings,
 }
+_PATHS = ("database", "tls_cert", "tls_key")  # in the file, these start from its folder
 _COLLECTIONS = ("teams", "phases", "upstreams", "prices", "budgets", "approvals")
 
 
@@ -72,9 +73,9 @@ class Source:
         """With `serving`, also check the upstreams, which loads the price list."""
         path = self.path
         table = normalise(Settings, read_toml(path), str(path)) if path else {}
-        database = table.get("database")
-        if path and isinstance(database, str) and "://" not in database:
-            table["database"] = str(path.parent / Path(database).expanduser())
+        for key in _PATHS:
+            if path and isinstance(named := table.get(key), str) and "://" not in named:
+                table[key] = str(path.parent / Path(named).expanduser())
         origins: dict[Location, str] = {}
         flags = ((n, "--" + n.replace("_", "-"), value) for n, value in self.flags.items())
         for name, origin, value in (*_variables(), *flags):
