@@ -96,8 +96,7 @@ class _Admission:
         if phase not in session.phases and len(session.phases) >= MOST_PHASES:
             phase = session.phase
         memo = Memo(session.name, judgement.parent, judgement.prints, resumes=session.resumes)
-        # A turn with no past is judged on its history, whatever was resumed before.
-        memo.cleared = 0 <= judgement.resumes < session.resumes
+        memo.cleared = judgement.resumes is not None and judgement.resumes < session.resumes
         if request is not None:
             memo.items, memo.chain = len(request.marks) - request.start, request.chain()
             memo.pieces, memo.model = request.piece_keys(), ask.call.model
@@ -237,7 +236,7 @@ class _Admission:
         elif isinstance(verdict, Allowed) and verdict.ends:
             would = (
                 verdict.ends.name,
-                f"Would have ended the run at the {verdict.ends.title}: {verdict.ends.figures}.",
+                f"Would have ended it at the {verdict.ends.title}: {verdict.ends.figures}.",
             )
         elif isinstance(verdict, Allowed) and verdict.near:
             would = "near", f"Would have asked it to wrap up: {verdict.near.figures} used."

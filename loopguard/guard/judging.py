@@ -7,9 +7,15 @@ from typing import NamedTuple
 from loopguard.guard.lineage import Lineage
 from loopguard.loops import LoopRules, Print, Watch, fingerprint
 from loopguard.steps import Compacted, Happening, Step
+from loopguard.wire.api import Entry
 from loopguard.wire.request import Request
 
 log = logging.getLogger("loopguard")
+
+
+# Of a history that we meet for the first time, this many steps are judged. Only if they repeat
+# themselves, as in a long wait, can older ones matter.
+_FIRST_LOOK = 48
 
 
 class Judgement(NamedTuple):
@@ -18,7 +24,7 @@ class Judgement(NamedTuple):
     prints: tuple[Print, ...] = ()
     note_due: bool = False
     stopped: bool = False  # the thread has had its stop already
-    resumes: int = 0
+    resumes: int | None = None  # the session's count when its past was judged, if it has one
     quiet: bool = False  # nothing has happened since a compaction, so there is nothing to act on
 
 
@@ -39,15 +45,15 @@ def _judge(request: Request, lineage: Lineage, rules: LoopRules) -> Judgement:
         return Judgement(
             parent.watch, parent.call.id, (), memo.note_due, memo.stopped, memo.resumes
         )
+    if parent is None and (same := lineage.same):  # a retry of a turn that was judged afresh
+        memo, due = same.memo, same.watch.note_due
+        return Judgement(same.watch, memo.parent, memo.prints, due, resumes=memo.resumes)
     if parent is None or parent.memo.alone:
-        oldest = request.reply_starts(rules.memory)
-        start = oldest[-1] if len(oldest) == rules.memory else 0
         reply = parent.reply if parent and request.stateful else None
-        resumes = lineage.same.memo.resumes if lineage.same else -1
-        judgement = _fold(Watch(rules), request.happenings(start, reply), rules)
-        if lineage.same and lineage.same.memo.cleared:
-            resumes = 0
-        return judgement._replace(resumes=resumes)
+        judgement = _fold(Watch(rules), _latest(request, _FIRST_LOOK, reply), rules)
+        if len(judgement.prints) >= _FIRST_LOOK > 2 * len({p.preview for p in judgement.prints}):
+            judgement = _fold(Watch(rules), _latest(request, rules.memory, reply), rules)
+        return judgement
 
     reply = parent.reply if request.stateful and not parent.memo.denied else None
     new = request.happenings(lineage.start, reply)
@@ -62,6 +68,11 @@ def _judge(request: Request, lineage: Lineage, rules: LoopRules) -> Judgement:
         resumes=parent.memo.resumes,
         quiet=lineage.compacted and not steps,
     )
+
+
+def _latest(request: Request, steps: int, before: Entry | None) -> list[Happening]:
+    starts = request.reply_starts(steps)
+    return request.happenings(starts[-1]) if len(starts) == steps else request.happenings(0, before)
 
 
 def _fold(watch: Watch, happenings: list[Happening], rules: LoopRules) -> Judgement:

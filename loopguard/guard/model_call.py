@@ -36,7 +36,6 @@ _RECOUNT_SECONDS = 5
 _PAUSE_POLL_SECONDS = 0.25
 # Gemini CLI gives up on a stream that has no headers after a minute.
 _SILENT_SECONDS = 15
-_LONG_HISTORY = 200
 
 
 class ModelCall:
@@ -137,11 +136,8 @@ class ModelCall:
         if request is None:
             return ask
         if isinstance(request.api, ConversationApi):
-            if lineage.parent is None and len(request.items) > _LONG_HISTORY:
-                ask.judgement = await asyncio.to_thread(judge, request, lineage, rules)
-            else:
-                ask.judgement = judge(request, lineage, rules)
-        if lineage.parent is None and request.reply_starts(1):
+            ask.judgement = judge(request, lineage, rules)
+        if not (lineage.parent or lineage.same) and request.reply_starts(1):
             ask.inherited = await replay.inherited(core, request, caller)
         ask.bound = self._bound(request, lineage, now)
         call.unpriced, call.unbounded = int(ask.bound.price is None), ask.bound.unbounded

@@ -1,0 +1,1 @@
+"""The parts that the benchmarks share: a provider, agents, and the proxies to compare."""
