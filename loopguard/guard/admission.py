@@ -236,7 +236,7 @@ class _Admission:
         elif isinstance(verdict, Allowed) and verdict.ends:
             would = (
                 verdict.ends.name,
-                f"Would have ended it at the {verdict.ends.title}: {verdict.ends.figures}.",
+                f"Would have ended it: {verdict.ends.title}, {verdict.ends.figures}.",
             )
         elif isinstance(verdict, Allowed) and verdict.near:
             would = "near", f"Would have asked it to wrap up: {verdict.near.figures} used."

@@ -13,6 +13,7 @@ class Lineage:
     thread: str
     scope: int  # of its links
     owner: int  # the scope of links that hold across sessions
+    attempt: str = ""
     alone: bool = False
     parent: Turn | None = None
     start: int = 0  # the first item that the parent did not have
@@ -24,7 +25,7 @@ class Lineage:
 
     @property
     def alone_key(self) -> LinkKey:
-        return link_key(self.owner, "alone", self.session)
+        return link_key(self.owner, "alone", self.session, self.attempt)
 
     def tail_key(self, thread: str, tail: int | None) -> LinkKey:
         # An inferred session's is not by credential, which a login may renew in mid-run.

@@ -56,12 +56,12 @@ class Linker:
             named = above.memo.session if above else _usable(client.parent)
             keys.append(link_key(owner, "member", client.session))
         named = named or _usable(client.session)
-        scope = link_scope(caller.key_id, named or "", "" if named else credential)
+        scope = link_scope(caller.key_id, named, "" if named else credential, client.attempt)
         thread = (
             client.thread
             and xxh3_64_hexdigest(f"{client.session} {client.thread}".encode(errors="replace"))[:8]
         )
-        lineage = Lineage(named, thread, scope, owner, keys=keys)
+        lineage = Lineage(named, thread, scope, owner, client.attempt, keys=keys)
         side = client.side or request is None or not isinstance(request.api, ConversationApi)
         if request is not None and request.api.history_field:
             with contextlib.suppress(LedgerDown):  # the request's own history still serves

@@ -51,6 +51,10 @@ class ModelCall:
     ) -> None:
         """`request` is None on a route that spends but cannot be metered."""
         ask = await self._prepare(request, model, lineage, wishes)
+        gated = ask.settings.approvals and not ask.settings.observe
+        if gated and request and request.options.background and request.has_tools:
+            text = "A background call's tool calls cannot be held for approval. Send it without."
+            raise Refusal(400, "approval", text, lineage.session)
         if held := self._approvals.retried(ask):
             return await self._approvals.release(held, self._channel, again=True)
         action, reason, status, overhead = "reject", "", 0, 0.0
@@ -208,7 +212,7 @@ class ModelCall:
             if down.unsure and (ruling.capped or ruling.action in ("reject", "reply", "pause")):
                 await self._release(ask, ask.call)
                 ask.call = replace(ask.call, id=new_id())
-            if ruling.capped:
+            if ruling.capped and not ask.settings.observe:
                 text = f"{down}. A capped call cannot go without it. Try again."
                 raise Refusal(503, "database", text, ruling.session.id) from None
         core.keep(ruling.session, ruling.notes)

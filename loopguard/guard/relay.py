@@ -189,7 +189,7 @@ class Relay:
         await self._channel.agent.write(b"", last=True)
 
     def _gated(self) -> bool:
-        return bool(self._ask.settings.approvals) and self._request.has_tools
+        return bool(self._ask.settings.approvals) and isinstance(self._request.api, ConversationApi)
 
     def _is_step(self) -> bool:
         """Whether the reply itself is its thread's next step."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 from xxhash import xxh3_64_hexdigest
 
 from loopguard.spend.budgets import Span
@@ -144,9 +144,22 @@ class Book:
         """A budget that is new in mid-period starts from what has been spent in it already."""
         period = self.period(span.id)
         if period is None:
-            spent = spending.in_span(self.connection, span) if self._sql else (0, 0)
-            period = self._periods[span.id] = Period(span.id, *spent)
+            period = self._periods[span.id] = Period(span.id)
+            if self._sql:
+                self._catch_up(period, span)
         return period
+
+    def _catch_up(self, period: Period, span: Span) -> None:
+        in_flight = spending.held_in_span(self.connection, span)  # first, as it locks them
+        period.usd, period.tokens = spending.in_span(self.connection, span)
+        for call in filter(None, map(self.call, in_flight)):
+            if call.state == "held":
+                period.held_usd += call.usd
+                period.held_tokens += call.tokens
+            else:  # settled earlier in this batch
+                period.usd += call.usd
+                period.tokens += call.tokens
+            self.put_call(replace(call, periods="\n".join([*call.period_ids, span.id])))
 
     def notes(self, session: Session) -> list[Note]:
         if not session.notes:
@@ -220,7 +233,7 @@ class Book:
         periods = map(astuple, filter(None, self._periods.values()))
         rows_now = [row for row in periods if row != self._as_read.get("period " + row[0])]
         self._save(sql, tables.periods, "period ", rows_now)
-        for table, added, replace in (
+        for table, added, replacing in (
             (tables.calls, [astuple(call) for call in self._new_calls.values()], False),
             (tables.calls, [astuple(call) for call in self._changed_calls.values()], True),
             (tables.links, sorted(self._links.values()), True),
@@ -229,7 +242,7 @@ class Book:
             (tables.outbox, self._messages, False),
         ):
             if added:
-                sql.write(table, added, replace=replace)
+                sql.write(table, added, replace=replacing)
 
     def _save(self, sql: Sql, table: sa.Table, prefix: str, rows: list[Any]) -> None:
         # A row that was not there could not be locked. If another replica has made it since,

@@ -47,8 +47,8 @@ calls = Table(
     "calls",
     metadata,
     _id(),
-    *_columns(Text, "session_id thread phase team key_id replica upstream api periods", fixed=True),
-    *_columns(Text, "model state action reason unbounded"),
+    *_columns(Text, "session_id thread phase team key_id replica upstream api", fixed=True),
+    *_columns(Text, "periods model state action reason unbounded"),
     *_columns(Double, "started_at ended_at"),
     *_columns(BigInteger, _AMOUNTS),
     *_columns(Integer, "status estimated unpriced"),
@@ -125,7 +125,7 @@ replicas = Table(
     metadata,
     _id(),
     *_columns(Text, "machine budgets"),
-    *_columns(BigInteger, "pid beat"),
+    *_columns(BigInteger, "pid beat lease"),
 )
 
 # Webhook messages that have not been delivered yet.

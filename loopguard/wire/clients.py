@@ -21,9 +21,18 @@ class Client(NamedTuple):
     parent: str = ""  # a session that this one is a sub-agent of
     side: bool = False
     codex: bool = False  # it retries a 402, and counts only data as a sign of life
+    attempt: str = ""  # a fresh start of the agent, which continues no earlier thread
 
 
 def identify(headers: Mapping[str, str], request: Request | None) -> Client:
+    client = _known(headers, request)
+    if "x-loopguard-side" in headers or "x-loopguard-attempt" in headers:
+        side = client.side or "x-loopguard-side" in headers
+        return client._replace(side=side, attempt=headers.get("x-loopguard-attempt", ""))
+    return client
+
+
+def _known(headers: Mapping[str, str], request: Request | None) -> Client:
     get = headers.get
     name = re.sub(r"[^\w.-]", "", get("user-agent", "").partition("/")[0])[:40]
     if session := get("x-claude-code-session-id") or (request and request.options.session):

@@ -15,6 +15,7 @@ class Call(NamedTuple):
     id: str
     name: str
     arguments: str
+    kind: str = ""  # where an API has several, each with its own kind of result
 
 
 class Usage(msgspec.Struct):

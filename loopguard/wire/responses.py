@@ -49,7 +49,7 @@ def _call(item: Json) -> Call | None:
         return None
     fields = ("arguments", "input", "action", "actions", "operation")
     arguments = next((item[name] for name in fields if name in item), None)
-    return Call(string(item["call_id"]), string(item.get("name")) or kind, as_text(arguments))
+    return Call(string(item["call_id"]), string(item.get("name")) or kind, as_text(arguments), kind)
 
 
 def _offer(tools: Any) -> Offer:
@@ -243,7 +243,7 @@ class Responses(Compaction, ConversationApi):
         body.set("tool_choice", to="none")
 
     def answer_calls(self, body: Body, calls: list[Call], text: str) -> None:
-        results = [{"type": "function_call_output", "call_id": c.id, "output": text} for c in calls]
+        results = [{"type": f"{c.kind}_output", "call_id": c.id, "output": text} for c in calls]
         body.set("input", to=[*results, *self.history(body)])
 
     def new_reply_id(self, token: str) -> str:

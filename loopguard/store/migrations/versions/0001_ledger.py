@@ -74,7 +74,7 @@ def upgrade() -> None:
         (small, "alerted"),
     )
     _create("keys", "id", (text, "id hash team name"), (real, "created_at expires_at revoked_at"))
-    _create("replicas", "id", (text, "id machine budgets"), (big, "pid beat"))
+    _create("replicas", "id", (text, "id machine budgets"), (big, "pid beat lease"))
     _create("outbox", "id", (text, "id payload"), (small, "attempts"), (real, "due_at"))
     _create(
         "approvals",
