@@ -44,8 +44,11 @@ def shared_proxy(provider_server, tmp_path_factory):
 
 @pytest.fixture
 def proxy(shared_proxy, provider):
-    """The shared proxy with no caps."""
-    return shared_proxy()
+    """The shared proxy with no caps. The built-in names that tests use lead to `provider` too."""
+    names = ("openai", "anthropic", "gemini", "openrouter")
+    return shared_proxy(
+        config="".join(f'[upstreams.{n}]\nurl = "{provider.url}/"\n' for n in names)
+    )
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from loopguard.loops import LoopRules, Print, Watch
 from loopguard.store import tables
+from loopguard.store.book import Wants
 from loopguard.store.ledger import Ledger
 from loopguard.store.records import Call
 from loopguard.wire.api import Entry
@@ -88,7 +89,7 @@ class Turns:
         """The ids of the turns behind these links. Memory has those that are still in flight."""
         found = {key: turn.call.id for key in keys if (turn := self.recall(key))}
         if keys and not self._ledger.down:
-            for key, call_id in await self._ledger.run(lambda book: book.links(keys)):
+            for key, call_id in await self._ledger.run(lambda book: book.links(keys), Wants()):
                 found[key] = max(call_id, found.get(key, ""))
         return found
 

@@ -1,7 +1,10 @@
 """The one writer. Operations that arrive together share a transaction and its commit.
 
-It has its own thread, so a slow commit never stalls a stream. An operation is a function of a
-`Book`. It may be run more than once, so it changes nothing else.
+An operation is a function of a `Book`. It may be run more than once, so it changes nothing else.
+
+Whatever can wait, for a network, a lock or a disk, runs in the ledger's thread, so a slow commit
+never stalls a stream. A brief SQLite transaction waits for none of them, and takes less time than
+waking a thread, so that is run in the event loop while the thread is idle.
 """
 
 import asyncio
@@ -27,6 +30,9 @@ _MOST_PER_BATCH = 256
 _CONFLICT_ATTEMPTS = 10
 _RETRY_SECONDS = 0.25
 _STALLED_SECONDS = 6
+# After one brief transaction as slow as this, the disk is not trusted for a while.
+_SLOW_SECONDS, _DISTRUST_SECONDS = 0.05, 2
+_COMMITS_PER_CHECKPOINT = 400
 # Another replica made the same row first, or the two waited for each other.
 _CONFLICTS = ("23505", "40001", "40P01")
 
@@ -100,18 +106,25 @@ class Ledger:
         self._kept: dict[asyncio.Future[Any], Any] = {}
         self._backlog: deque[_Job] = deque()
         self._busy_since = 0.0
-        self._sql: Sql | None = None
+        self._sql: Sql | None = None  # the thread's while it has jobs, else the loop's
+        self._in_thread = 0
+        self._brief: list[_Job] = []
+        self._distrusted_until = 0.0
+        self._commits = 0
         self._thread = threading.Thread(target=self._work, name="ledger", daemon=True)
         self._thread.start()
 
     def run(self, operation: Callable[[Book], T], wants: Wants = NOTHING) -> asyncio.Future[T]:
-        """Fails with `LedgerDown`, at once if the database is known to be down."""
+        """Fails with `LedgerDown`, at once if the database is known to be down.
+
+        An operation that says what it `wants` is taken to be brief.
+        """
         future: asyncio.Future[T] = self._loop.create_future()
         if self.down:
             future.set_exception(LedgerDown(self.down))
         else:
             self._waiting.add(future)
-            self._queue.put(_Job(operation, wants, future))
+            self._submit(_Job(operation, wants, future))
         return future
 
     def insist(
@@ -124,8 +137,47 @@ class Ledger:
             future.set_result(None)
         else:
             self._waiting.add(future)
-        self._queue.put(_Job(operation, wants, future, keep))
+        self._submit(_Job(operation, wants, future, keep))
         return future
+
+    def _submit(self, job: _Job) -> None:
+        if self.database.shared:
+            self._hand_over([job])
+            return
+        if not self._brief:
+            self._loop.call_soon(self._run_brief)
+        self._brief.append(job)
+
+    def _hand_over(self, jobs: list[_Job]) -> None:
+        self._in_thread += len(jobs)
+        for job in jobs:
+            self._queue.put(job)
+
+    def _run_brief(self) -> None:
+        jobs, self._brief = self._brief, []
+        began, sql = time.monotonic(), self._sql
+        idle = not (self._in_thread or self.down) and self._commits < _COMMITS_PER_CHECKPOINT
+        brief = len(jobs) <= _MOST_PER_BATCH and all(job.wants is not NOTHING for job in jobs)
+        if sql is None or not (idle and brief) or began < self._distrusted_until:
+            return self._hand_over(jobs)
+        jobs = [job for job in jobs if job.keep is not None or not job.future.done()]
+        try:
+            sql.wait_for_locks(False)
+            results, book = self._commit(sql, jobs)
+        except Exception:  # the thread tries again, with patience, and deals with what is wrong
+            sql.abandon()
+            return self._hand_over(jobs)
+        if time.monotonic() - began > _SLOW_SECONDS:
+            self._distrusted_until = time.monotonic() + _DISTRUST_SECONDS
+        return self._done(jobs, results, book)
+
+    def _commit(self, sql: Sql, jobs: list[_Job]) -> tuple[list[Any], Book]:
+        # With nothing to do, this is a probe. It has to write, as a full disk still reads.
+        operations = [job.operation for job in jobs] or [_probe]
+        wants = [job.wants for job in jobs] or [NOTHING]
+        results, book = _commit(self.database, sql, operations, wants, self.announces)
+        self._commits += 1
+        return results[: len(jobs)], book
 
     def check_stall(self) -> None:
         """A database that neither answers nor fails must not hang the calls that wait for it."""
@@ -173,39 +225,50 @@ class Ledger:
         if book is not None:
             self._on_commit(book)
 
+    def _returned(self, count: int) -> None:
+        self._in_thread -= count
+
     # The rest runs in the ledger's thread.
 
     def _work(self) -> None:
-        failed = False
-        while (jobs := self._take(failed)) is not None:
+        failed, taken = False, 0
+        while (batch := self._take(failed)) is not None:
+            jobs, taken = batch[0], taken + batch[1]
             self._busy_since = time.monotonic()
             failed = not self._attempt(jobs)
             self._busy_since = 0
+            if not failed and not self._backlog:  # only now may the loop use the connection
+                self._tell(self._returned, taken)
+                taken = 0
         if self._sql is not None:
             self._sql.close()
 
-    def _take(self, failed: bool) -> list[_Job] | None:
+    def _take(self, failed: bool) -> tuple[list[_Job], int] | None:
+        """The next batch, and how many jobs were taken from the queue for it."""
         if failed:
             time.sleep(_RETRY_SECONDS)
         jobs = [self._backlog.popleft() for _ in range(min(len(self._backlog), _MOST_PER_BATCH))]
-        while len(jobs) < _MOST_PER_BATCH:
-            if (jobs or failed) and self._queue.empty():
-                break
+        taken = 0
+        while len(jobs) < _MOST_PER_BATCH and not (
+            (jobs or taken or failed) and self._queue.empty()
+        ):
             job = self._queue.get()
             if job is None:
                 return None
+            taken += 1
             if job.keep is not None or not job.future.done():
                 jobs.append(job)
-        return jobs
+        return jobs, taken
 
     def _attempt(self, jobs: list[_Job]) -> bool:
         fresh = self._sql is None
         try:
-            self._sql = self._sql or Sql.open(self.database)
-            # With nothing to do, this is a probe: it has to write, as a full disk still reads.
-            operations = [job.operation for job in jobs] or [_probe]
-            wants = [job.wants for job in jobs] or [NOTHING]
-            results, book = _commit(self.database, self._sql, operations, wants, self.announces)
+            sql = self._sql = self._sql or Sql.open(self.database)
+            sql.wait_for_locks(True)
+            if self._commits >= _COMMITS_PER_CHECKPOINT:
+                sql.checkpoint()
+                self._commits = 0
+            results, book = self._commit(sql, jobs)
         except self.database.errors as error:
             if self._sql is not None:
                 self._sql.close()
@@ -222,7 +285,7 @@ class Ledger:
                 log.exception("A call could not be entered in the ledger")
             self._tell(self._done, jobs, [error] * len(jobs), None)
             return True
-        self._tell(self._done, jobs, results[: len(jobs)], book)
+        self._tell(self._done, jobs, results, book)
         return True
 
     def _tell(self, callback: Callable[..., None], *arguments: Any) -> None:

@@ -43,6 +43,17 @@ class Sql(ABC):
     def rollback(self) -> None:
         self._cursor.execute("ROLLBACK")
 
+    def abandon(self) -> None:
+        """Roll back, if a failure has left a transaction open."""
+        with contextlib.suppress(Exception):
+            self.rollback()
+
+    @abstractmethod
+    def wait_for_locks(self, waits: bool) -> None: ...
+
+    @abstractmethod
+    def checkpoint(self) -> None: ...
+
     def close(self) -> None:
         with contextlib.suppress(Exception):
             self.connection.invalidate()
@@ -66,6 +77,21 @@ class Sql(ABC):
 
 
 class _Sqlite(Sql):
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        self._patience = self._cursor.execute("PRAGMA busy_timeout").fetchone()[0]
+        self._waits = True
+        # A checkpoint waits for the disk, so it must not come with just any commit.
+        self._cursor.execute("PRAGMA wal_autocheckpoint = 0")
+
+    def wait_for_locks(self, waits: bool) -> None:
+        if waits != self._waits:
+            self._cursor.execute(f"PRAGMA busy_timeout = {self._patience * waits}")
+            self._waits = waits
+
+    def checkpoint(self) -> None:
+        self._cursor.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
     def begin(self) -> None:
         self._cursor.execute("BEGIN IMMEDIATE")
 
@@ -100,6 +126,12 @@ class _Postgres(Sql):
         self._cursor.execute(
             "SET lock_timeout = '4s'; SET idle_in_transaction_session_timeout = '8s'"
         )
+
+    def wait_for_locks(self, waits: bool) -> None:
+        """It is only ever used from the ledger's thread, where it may wait."""
+
+    def checkpoint(self) -> None:
+        """The server makes its own."""
 
     def begin(self) -> None:
         self._cursor.execute("BEGIN")
