@@ -21,7 +21,7 @@ def budgets(
     daily_usd: options.DailyUsd = None,
 ) -> None:
     """Show what each budget has spent, holds and has left."""
-    context.obj = (config, database)
+    context.obj = (config, database, daily_usd)
     if context.invoked_subcommand:
         return
     from loopguard.guard import views
@@ -63,6 +63,7 @@ def grant(
     tokens: Annotated[str, Option(metavar="N", help="Tokens to add.")] = "0",
     config: options.Config = None,
     database: options.Database = None,
+    daily_usd: options.DailyUsd = None,
 ) -> None:
     """Add to a budget, for its current period only."""
     from loopguard.config import ConfigError
@@ -76,7 +77,14 @@ def grant(
         amounts = parse_usd(dollars), parse_count(tokens)
     except ValueError as error:
         raise ConfigError(str(error)) from None
-    settings, ledger = options.open_ledger(config or context.obj[0], database or context.obj[1])
+    # These options may stand before the word "grant" as well.
+    earlier = context.obj
+    config, database, daily_usd = (
+        config or earlier[0],
+        database or earlier[1],
+        daily_usd or earlier[2],
+    )
+    settings, ledger = options.open_ledger(config, database, daily_usd=daily_usd)
 
     def add(book: Book) -> str:
         spans = history.spans(book.connection, settings.all_budgets, book.now)

@@ -1,5 +1,6 @@
 """Delivers the outbox to the webhook: signed, retried, and by one replica at a time."""
 
+import asyncio
 import hashlib
 import hmac
 import logging
@@ -22,6 +23,7 @@ _TIMEOUT_SECONDS = 10
 _LEASE_SECONDS = 30
 # One second, doubling up to an hour: about a day in all.
 _MOST_ATTEMPTS = 36
+_LONGEST_DELAY_SECONDS = 3600
 _COLUMN = tables.outbox.c
 
 
@@ -30,7 +32,9 @@ def signature(secret: str, body: bytes) -> str:
 
 
 def _claim(book: Book) -> Message | None:
-    due = sa.select(tables.outbox).where(_COLUMN.due_at <= book.now).order_by(_COLUMN.id).limit(1)
+    # A time beyond the longest delay was set by a clock that has been put back since.
+    waits = (_COLUMN.due_at > book.now) & (_COLUMN.due_at < book.now + 2 * _LONGEST_DELAY_SECONDS)
+    due = sa.select(tables.outbox).where(~waits).order_by(_COLUMN.id).limit(1)
     row = book.connection.execute(due.with_for_update(skip_locked=True)).first()
     if row is None:
         return None
@@ -51,8 +55,22 @@ def _for_slack(payload: str) -> bytes:
 class Alerts:
     def __init__(self, core: Core) -> None:
         self._core = core
+        self._sending: asyncio.Task[None] | None = None
 
     async def deliver(self) -> None:
+        """Send all that is due. If this is cancelled the sending goes on, lest it be repeated."""
+        if self._sending is None or self._sending.done():
+            if not self._core.settings.alerts.webhook:
+                return
+            self._sending = asyncio.create_task(self._send_due())
+        await asyncio.shield(self._sending)
+
+    async def close(self) -> None:
+        if self._sending is not None:
+            self._sending.cancel()
+            await asyncio.gather(self._sending, return_exceptions=True)
+
+    async def _send_due(self) -> None:
         ledger = self._core.ledger
         while (url := self._core.settings.alerts.webhook) and (message := await ledger.run(_claim)):
             await self._attempt(url, message)
@@ -62,7 +80,7 @@ class Alerts:
         this = _COLUMN.id == message.id
         outcome: sa.Executable = tables.outbox.delete().where(this)
         if problem and message.attempts + 1 < _MOST_ATTEMPTS:
-            delay = min(2**message.attempts, 3600)
+            delay = min(2**message.attempts, _LONGEST_DELAY_SECONDS)
             outcome = tables.outbox.update().where(this).values(due_at=time.time() + delay)
             log.warning("The webhook failed (%s), and is tried again in %d s.", problem, delay)
         elif problem:
@@ -73,7 +91,7 @@ class Alerts:
         """Gives what went wrong, without the address: a webhook's URL is its secret."""
         body = _for_slack(message.payload)
         headers = {"content-type": "application/json", "x-loopguard-delivery": message.id}
-        if secret := os.environ.get(self._core.settings.alerts.secret_env):
+        if secret := os.environ.get(self._core.settings.alerts.secret_env, "").strip():
             headers["x-loopguard-signature"] = signature(secret, body)
         timeout = aiohttp.ClientTimeout(_TIMEOUT_SECONDS)
         try:
@@ -82,5 +100,5 @@ class Alerts:
                 http.post(url, data=body, headers=headers, allow_redirects=False) as reply,
             ):
                 return "" if 200 <= reply.status < 300 else f"status {reply.status}"
-        except (aiohttp.ClientError, TimeoutError) as error:
+        except (aiohttp.ClientError, OSError, ValueError) as error:
             return type(error).__name__

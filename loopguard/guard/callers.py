@@ -16,7 +16,6 @@ from loopguard.store.records import Caller, Key
 
 # How long a revoked key can go on working.
 _FRESH_SECONDS = 2
-_MOST_REMEMBERED = 10_000
 _SLOTS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _KEY_IN_QUERY = re.compile(r"(?:^|(?<=&))key=([^&]*)")
 ANONYMOUS = Caller()
@@ -33,6 +32,10 @@ class Credentials(NamedTuple):
 
 def _token(value: str) -> str:
     return value.strip().rpartition(" ")[2]
+
+
+def _holds_ours(header: tuple[str, str]) -> bool:
+    return header[0] in _SLOTS and _token(header[1]).startswith(keys.PREFIX)
 
 
 def credentials(incoming: Incoming) -> Credentials:
@@ -55,10 +58,8 @@ def for_provider(
     """Put the upstream's key where ours was. Ours never leaves, even with none to swap in."""
     if not given.ours:
         return headers, query
-    slots = [name for name, value in headers if name in _SLOTS and keys.PREFIX in value]
-    headers = [
-        (name, value) for name, value in headers if not (name in slots and keys.PREFIX in value)
-    ]
+    slots = [header[0] for header in headers if _holds_ours(header)]
+    headers = [header for header in headers if not _holds_ours(header)]
     query = "&".join(part for part in query.split("&") if not part.startswith("key=" + keys.PREFIX))
     if upstream.key and (slots or not given.theirs):
         for slot in dict.fromkeys(slots or [usual_slot]):
@@ -71,7 +72,7 @@ def for_provider(
 class Keyring:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._known: dict[str, tuple[float, Key | None]] = {}
+        self._known: dict[str, tuple[float, Key]] = {}
         self._asking: dict[str, asyncio.Future[Key | None]] = {}
 
     async def caller(self, secret: str) -> Caller:
@@ -97,7 +98,8 @@ class Keyring:
             if key is None:
                 raise Refusal(503, "database", f"{error}. The key cannot be checked.") from None
             return key
-        if len(self._known) > _MOST_REMEMBERED:
-            self._known.clear()
-        self._known[hashed] = (time.monotonic(), key)
+        if key is not None:  # so made-up keys cannot crowd out the real ones
+            self._known[hashed] = (time.monotonic(), key)
+        else:
+            self._known.pop(hashed, None)
         return key

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -13,11 +14,12 @@ from xxhash import xxh3_64_hexdigest
 from loopguard.guard import controls
 from loopguard.guard.alerts import Alerts
 from loopguard.guard.core import Core
-from loopguard.spend.budgets import BUDGETS
-from loopguard.store import accounting, approvals, pruning, replicas
+from loopguard.spend.budgets import BUDGETS, Span, published
+from loopguard.store import accounting, approvals, pruning, replicas, spending
 from loopguard.store.accounting import Settlement
 from loopguard.store.book import Book, Wants
 from loopguard.store.database import DatabaseError
+from loopguard.store.records import Call
 
 log = logging.getLogger("loopguard")
 
@@ -32,18 +34,25 @@ class Upkeep:
         self._census = replicas.Census(core.replica)
         self._alerts = Alerts(core)
         self._tasks: list[asyncio.Task[None]] = []
+        self._in_force: set[str] = set()
         # Settlements that the database could not take before we had to exit.
         self._spool = platformdirs.user_state_path("loopguard") / "unsettled"
         self._spool /= xxh3_64_hexdigest(core.database.label.encode(errors="replace"))
 
     async def start(self) -> None:
         await self._settle_spooled()
-        await self._beat()
+        others = [replica for replica in await self._beat() if replica.id != self._core.replica]
+        # What another replica enforces is up to date, and need not be summed again.
+        enforced = (budget for other in others for budget in published(other.budgets))
+        self._in_force = {budget.span(time.time()).id for budget in enforced}
+        await self._catch_up()
         chores = (
             (self._beat, _BEAT_SECONDS),
+            (self._catch_up, 0.25),
+            (self._expire_approvals, _BEAT_SECONDS),
             (self._watch_ledger, _BEAT_SECONDS),
             (self._alerts.deliver, 0.5),
-            (self._prune, _PRUNE_SECONDS),
+            (self._prune, min(self._core.settings.retention, _PRUNE_SECONDS)),
         )
         self._tasks = [asyncio.create_task(_repeat(*chore)) for chore in chores]
 
@@ -54,17 +63,20 @@ class Upkeep:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         with contextlib.suppress(DatabaseError, TimeoutError):
             async with asyncio.timeout(_SHUTDOWN_PATIENCE_SECONDS):
-                await self._alerts.deliver()
                 await core.ledger.run(lambda book: replicas.leave(book.connection, core.replica))
+                await self._alerts.deliver()
+        await self._alerts.close()
         if unsettled := await core.ledger.close(_SHUTDOWN_PATIENCE_SECONDS):
             self._write_spool(unsettled)
         core.database.close()
 
     def _write_spool(self, unsettled: list[Settlement]) -> None:
-        path = self._spool / self._core.replica
+        path = self._spool / f"{self._core.replica}.calls"
         try:
-            self._spool.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(msgspec.msgpack.encode(unsettled))
+            self._spool.mkdir(0o700, parents=True, exist_ok=True)
+            draft = path.with_suffix(".draft")  # a replica that is starting must not read half
+            draft.write_bytes(msgspec.msgpack.encode(unsettled))
+            draft.replace(path)
         except OSError as error:
             log.error(
                 "%d calls could not be entered (%s). Their holds will be charged.",
@@ -78,41 +90,65 @@ class Upkeep:
 
     async def _settle_spooled(self) -> None:
         core = self._core
-        for path in sorted(self._spool.glob("*")):
-            with contextlib.suppress(OSError, msgspec.MsgspecError):
+        for path in sorted(self._spool.glob("*.calls")):
+            try:
                 spooled = msgspec.msgpack.decode(path.read_bytes(), type=list[Settlement])
                 await asyncio.gather(
                     *(core.settle(s, core.spans(s.call.started_at)) for s in spooled)
                 )
                 if not core.ledger.down:
                     path.unlink()
+            except FileNotFoundError:
+                pass  # another replica has entered them
+            except (OSError, msgspec.MsgspecError) as error:
+                log.error("The calls in %s could not be entered: %s", path, error)
 
     async def _watch_ledger(self) -> None:
         self._core.ledger.check_stall()
         if self._core.ledger.down:
             self._census.forget()  # the others could not beat either
 
-    async def _beat(self) -> None:
+    async def _beat(self) -> list[replicas.Replica]:
         core = self._core
         budgets = BUDGETS.dump_json(core.settings.all_budgets).decode()
-
-        def beat(book: Book) -> list[replicas.Replica]:
-            for approval in approvals.pending(book.connection):
-                if approval.expires_at + 5 < book.now:  # its replica would have denied it by now
-                    controls.expire(book, approval.id)
-            return replicas.beat(book.connection, core.replica, budgets)
-
-        dead = self._census.dead(await core.ledger.run(beat))
+        seen = await core.ledger.run(
+            lambda book: replicas.beat(book.connection, core.replica, budgets)
+        )
+        dead = self._census.dead(seen)
         abandoned = await core.ledger.run(lambda book: replicas.bury(book.connection, dead))
         spans = core.spans(time.time())
 
-        def charge(call_id: str, session_id: str) -> Awaitable[bool]:
-            wants = Wants((session_id,), (call_id,))
+        def charge(call: Call) -> Awaitable[bool]:
+            wants = Wants((call.session_id,), (call.id,), tuple(call.period_ids))
             return core.ledger.run(
-                lambda book: accounting.charge_abandoned(book, call_id, spans), wants
+                lambda book: accounting.charge_abandoned(book, call.id, spans), wants
             )
 
-        await asyncio.gather(*(charge(*call) for call in abandoned))
+        await asyncio.gather(*map(charge, abandoned))
+        return seen
+
+    async def _expire_approvals(self) -> None:
+        def expire(book: Book) -> None:
+            for approval in approvals.pending(book.connection):
+                if approval.expires_at + 5 < book.now:  # its replica would have denied it by now
+                    controls.expire(book, approval.id)
+
+        await self._core.ledger.run(expire)
+
+    async def _catch_up(self) -> None:
+        """Count what was spent while a budget was out of the config, once it is in force again."""
+        core = self._core
+        spans = core.spans(time.time())
+        for span in spans:
+            if span.id not in self._in_force:
+                spent = await asyncio.to_thread(self._spent, span)
+                catch_up = functools.partial(accounting.catch_up, span=span, spent=spent)
+                await core.ledger.run(catch_up, Wants(periods=(span.id,)))
+        self._in_force = {span.id for span in spans}
+
+    def _spent(self, span: Span) -> tuple[int, int]:
+        with self._core.database.read() as connection:
+            return spending.in_span(connection, span)
 
     async def _prune(self) -> None:
         before = time.time() - self._core.settings.retention
@@ -121,7 +157,7 @@ class Upkeep:
                 await asyncio.sleep(0.05)
 
 
-async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
+async def _repeat(chore: Callable[[], Awaitable[object]], seconds: float) -> None:
     while True:
         try:
             await chore()

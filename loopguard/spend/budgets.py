@@ -3,11 +3,20 @@
 import difflib
 import fnmatch
 import functools
+import re
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Annotated, Literal, NamedTuple, Self
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 from xxhash import xxh3_64_hexdigest
 
 from loopguard.units import Count, Dollars, nanodollars
@@ -15,6 +24,9 @@ from loopguard.units import Count, Dollars, nanodollars
 PeriodName = Literal["hour", "day", "week", "month", "total"]
 _PERIOD_WORDS = {"hourly": "hour", "daily": "day", "weekly": "week", "monthly": "month"}
 LOCAL_ZONE = "local"
+# What hosts put around a model's name, as in us.anthropic.claude-opus-4-1-20250805-v1:0.
+_VENDOR = re.compile(r"^(?:.*/)?(?:(?:[a-z]+-)?[a-z]+\.)*(?=[a-z])")
+_SNAPSHOT = re.compile(r"(?:[-@](?:\d{8}|\d{4}-\d\d-\d\d|latest))?(?:-v\d+(?=:))?(?::[\w-]*)?$")
 
 
 def _period_name(value: object) -> str:
@@ -35,8 +47,29 @@ def _zone_name(value: object) -> str:
     raise ValueError(f"{value!r} is not a time zone: {hint}")
 
 
+def _printable(text: str) -> str:
+    if not text or len(text) > 100 or not text.isprintable():
+        raise ValueError("must be 1 to 100 printable characters")
+    return text
+
+
+def bare_name(model: str) -> str:
+    """A model's name without its vendor, date or variant."""
+    return _SNAPSHOT.sub("", _VENDOR.sub("", model[:200].strip().lower()), 1)
+
+
+@functools.lru_cache(1024)
+def _spellings(model: str) -> frozenset[str]:
+    """A model's name as given, without its vendor, and without its date or variant."""
+    names = {model, _VENDOR.sub("", model)}
+    return frozenset(names | {_SNAPSHOT.sub("", name, 1) for name in names})
+
+
+Name = Annotated[str, AfterValidator(_printable)]
 Zone = Annotated[str, BeforeValidator(_zone_name)]
-Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: (v,) if isinstance(v, str) else v)]
+Names = Annotated[
+    tuple[Name, ...], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)
+]
 
 
 def zone(name: str) -> tzinfo | None:
@@ -56,9 +89,9 @@ class Span(NamedTuple):
 class Budget(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
 
-    name: str = Field(min_length=1, max_length=100)
-    team: str | None = None
-    key: str | None = None  # a key's name or id
+    name: Name
+    team: Name | None = None
+    key: Name | None = None  # a key's name or id
     models: Names = ()  # globs
     max_usd: Dollars | None = None
     max_tokens: Count | None = None
@@ -85,9 +118,10 @@ class Budget(BaseModel):
             return False
         if self.key is not None and self.key.casefold() not in (key_id, key_name.casefold()):
             return False
-        names = {model.lower(), model.lower().rpartition("/")[2]}
-        matches = (fnmatch.fnmatchcase(n, glob.lower()) for glob in self.models for n in names)
-        return not self.models or not model or any(matches)
+        if not self.models or not model:
+            return True
+        names = _spellings(model[:200].strip().lower())
+        return any(fnmatch.fnmatchcase(n, glob.lower()) for glob in self.models for n in names)
 
     def span(self, now: float) -> Span:
         for known in self._spans:
@@ -102,6 +136,14 @@ class Budget(BaseModel):
 
 
 BUDGETS = TypeAdapter(tuple[Budget, ...])
+
+
+def published(text: str) -> tuple[Budget, ...]:
+    """Another replica's budgets, or none if it is of a version that we cannot read."""
+    try:
+        return BUDGETS.validate_json(text)
+    except ValidationError:
+        return ()
 
 
 def period_bounds(period: PeriodName, timezone: str, now: float) -> tuple[int, int | None]:

@@ -3,6 +3,8 @@
 Each account's held and spent amounts are the sums of its calls, by their state.
 """
 
+from datetime import UTC, datetime
+
 import msgspec
 from msgspec.structs import replace
 
@@ -10,7 +12,7 @@ from loopguard.spend.budgets import Span
 from loopguard.spend.caps import Account
 from loopguard.store.book import Book, Charge, Wants
 from loopguard.store.records import Call, Caller, Link, Period, Session
-from loopguard.units import format_usd
+from loopguard.units import NANO, format_usd
 from loopguard.wire.notes import Note
 
 ALERT_PERCENTAGES = (50, 80, 100)
@@ -123,6 +125,12 @@ def charge_abandoned(book: Book, call_id: str, spans: list[Span]) -> bool:
     return True
 
 
+def catch_up(book: Book, span: Span, spent: tuple[int, int]) -> None:
+    """Raise a period's tally to a sum over the ledger, which may be a little old."""
+    if (period := book.period(span.id)) is not None:
+        period.usd, period.tokens = max(period.usd, spent[0]), max(period.tokens, spent[1])
+
+
 def limits(span: Span, period: Period) -> tuple[int | None, int | None]:
     """A budget's caps for this period, with what was granted: nanodollars and tokens."""
     usd, tokens = span.budget.usd_cap, span.budget.max_tokens
@@ -138,30 +146,34 @@ def announce_use(book: Book, span: Span, *, refusing: bool = False) -> None:
     usd, tokens = limits(span, period)
     usd_share, token_share = _percent(period.usd, usd), _percent(period.tokens, tokens)
     share = max(usd_share, token_share)
+    due = [percent for percent in ALERT_PERCENTAGES if percent <= share]
     # A ceiling is never quite reached. It is used up when it starts to refuse calls.
-    if refusing and share >= ALERT_PERCENTAGES[0]:
-        share = 100
-    for percent in ALERT_PERCENTAGES:
-        if period.alerted < percent <= share:
-            period.alerted = percent
-            name = span.budget.name
-            figures = f"{period.tokens:,} of {tokens or 0:,} tokens"
-            if usd_share >= token_share:
-                figures = f"{format_usd(period.usd)} of {format_usd(usd or 0)}"
-            text = f"Budget {name} has reached {percent}%: {figures}."
-            book.record("budget", "", text, "budget", budget=name, percent=percent)
-            book.announce(
-                "budget",
-                text,
-                budget=name,
-                team=span.budget.team,
-                percent=percent,
-                usd=period.usd / 1e9,
-                max_usd=None if usd is None else usd / 1e9,
-                tokens=period.tokens,
-                max_tokens=tokens,
-                resets_at=span.end,
-            )
+    if refusing and due and share < 100:
+        due.append(100)
+    for percent in due:
+        if percent <= period.alerted:
+            continue
+        period.alerted = percent
+        figures = f"{period.tokens:,} of {tokens or 0:,} tokens"
+        if usd_share >= token_share:
+            figures = f"{format_usd(period.usd)} of {format_usd(usd or 0)}"
+        name = span.budget.name
+        text = f"Budget {name} has reached {percent}%: {figures}."
+        if share < percent:
+            text = f"Budget {name} counts as 100% used, since it now refuses calls: {figures}."
+        book.record("budget", "", text, "budget", budget=name, percent=percent)
+        book.announce(
+            "budget",
+            text,
+            budget=name,
+            team=span.budget.team,
+            percent=percent,
+            usd=period.usd / NANO,
+            max_usd=None if usd is None else usd / NANO,
+            tokens=period.tokens,
+            max_tokens=tokens,
+            resets_at=span.end and datetime.fromtimestamp(span.end, UTC).isoformat(),
+        )
 
 
 def _percent(used: int, cap: int | None) -> int:

@@ -1,6 +1,8 @@
 """Opens SQLite or Postgres, and brings its schema up to date."""
 
 import contextlib
+import os
+import re
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -15,6 +17,12 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 SCHEMA = "0001"
 _MIGRATION_LOCK = 0x4C4F4F50
 _BUSY_SECONDS = 3
+_MIGRATION_ATTEMPTS = 10
+_NOT_A_PATH = re.compile(
+    r"^(?:postgres|postgresql|sqlite):|(?:^|\s)(?:host|dbname|password)=", re.I
+)
+_URL_FORM = "Write a file's path, or postgresql://USER:PASSWORD@HOST:PORT/NAME."
+_DAMAGE = ("file is not a database", "database disk image is malformed")
 _POSTGRES_LIMITS = {"connect_timeout": 3, "keepalives_idle": 10, "tcp_user_timeout": 10_000}
 
 
@@ -28,11 +36,19 @@ def default_path() -> Path:
 
 def _url(given: str | None) -> sa.URL:
     if not given or "://" not in given:
-        return sa.URL.create("sqlite", database=str(Path(given or default_path()).expanduser()))
+        if given and _NOT_A_PATH.search(given):
+            raise DatabaseError(f"The database is neither a path nor a URL. {_URL_FORM}")
+        return sa.URL.create("sqlite", database=str(given or default_path()))
+    # Only the last @ ends the login. The rest of a password must not be shown as the host.
+    address, mark, query = (
+        given.partition("?") if re.search(r"@.*\?\w+=", given) else (given, "", "")
+    )
+    if not given.lower().startswith("sqlite"):
+        address = address.replace("@", "%40", max(address.count("@") - 1, 0))
     try:
-        url = sa.make_url(given)
+        url = sa.make_url(address + mark + query)
     except (ArgumentError, ValueError):
-        raise DatabaseError("The database URL cannot be read.") from None
+        raise DatabaseError(f"The database URL cannot be read. {_URL_FORM}") from None
     kind = url.drivername.lower().partition("+")[0]
     if kind in ("postgres", "postgresql"):
         return url.set(drivername="postgresql+psycopg")
@@ -57,17 +73,24 @@ class Database:
                     f"postgresql://{url.host or ''}:{url.port or 5432}/{url.database or ''}"
                 )
                 limits = {k: v for k, v in _POSTGRES_LIMITS.items() if k not in url.query}
-                self.engine = sa.create_engine(url, connect_args=limits, pool_pre_ping=True)
+                # The writer and one reader stay connected: a server's connections are few.
+                self.engine = sa.create_engine(
+                    url, connect_args=limits, pool_pre_ping=True, pool_size=2, hide_parameters=True
+                )
             else:
-                path = Path(str(url.database)).absolute()
+                path = Path(os.path.expanduser(str(url.database))).absolute()
                 self.label = str(path)
+                if path.is_dir():
+                    raise DatabaseError(f"{path} is a folder: name a file in it for the ledger.")
                 if not path.exists():
                     if not create:
                         raise DatabaseError(f"There is no ledger at {path}.")
                     path.parent.mkdir(parents=True, exist_ok=True)
                     path.touch(mode=0o600)
                 options = {"timeout": _BUSY_SECONDS, "check_same_thread": False}
-                self.engine = sa.create_engine(url.set(database=str(path)), connect_args=options)
+                self.engine = sa.create_engine(
+                    url.set(database=str(path)), connect_args=options, hide_parameters=True
+                )
                 sa.event.listen(self.engine, "connect", _tune_sqlite)
             self.errors: tuple[type[Exception], ...] = (
                 SQLAlchemyError,
@@ -81,15 +104,21 @@ class Database:
             raise DatabaseError(
                 f"Cannot open the database {self.label}: {error.strerror}."
             ) from None
-        with self.explained():
+        try:
             self._migrate()
+        except BaseException:
+            self.close()
+            raise
 
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:
         try:
             yield
         except self.errors as error:
-            raise DatabaseError(f"Cannot use the database {self.label}: {cause(error)}") from None
+            why = cause(error)
+            if why in _DAMAGE:
+                why += ". Restore a backup, or move the file away to start an empty ledger."
+            raise DatabaseError(f"Cannot use the database {self.label}: {why}") from None
 
     @contextlib.contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -107,9 +136,18 @@ class Database:
         self.engine.dispose()
 
     def _migrate(self) -> None:
-        with self.read() as connection:
-            if _version(connection) == SCHEMA:
-                return
+        for attempts_left in reversed(range(_MIGRATION_ATTEMPTS)):
+            try:
+                with self.read() as connection:
+                    current = _version(connection) == SCHEMA
+                return None if current else self._upgrade()
+            except DatabaseError as error:
+                # Another process may be migrating, for longer than SQLite waits.
+                if not str(error).endswith("database is locked") or not attempts_left:
+                    raise
+        return None
+
+    def _upgrade(self) -> None:
         from alembic import command, config, util
 
         settings = config.Config()

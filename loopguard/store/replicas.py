@@ -10,8 +10,12 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from loopguard.store import tables
+from loopguard.store.records import Call
+from loopguard.store.spending import HELD
 
 DEAD_AFTER_SECONDS = 10
+# About seconds, and longer than any usual time between two scrapes.
+_LEASE_BEATS = 150
 _COLUMN = tables.replicas.c
 
 
@@ -21,6 +25,7 @@ class Replica(NamedTuple):
     budgets: str  # as JSON, for commands that are run without the server's config
     pid: int
     beat: int
+    lease: int = 0  # until this beat, it reports the figures that all replicas share
 
 
 @functools.cache
@@ -41,10 +46,8 @@ def beat(connection: sa.Connection, replica: str, budgets: str) -> list[Replica]
         .values(beat=_COLUMN.beat + 1, budgets=budgets)
     )
     if not connection.execute(mine).rowcount:
-        connection.execute(
-            tables.replicas.insert(),
-            Replica(replica, _machine(), budgets, os.getpid(), 0)._asdict(),
-        )
+        row = Replica(replica, _machine(), budgets, os.getpid(), 0)
+        connection.execute(tables.replicas.insert(), dict(zip(_COLUMN.keys(), row, strict=False)))
     return [Replica(*row) for row in connection.execute(sa.select(tables.replicas))]
 
 
@@ -52,15 +55,25 @@ def leave(connection: sa.Connection, replica: str) -> None:
     connection.execute(tables.replicas.delete().where(_COLUMN.id == replica))
 
 
-def bury(connection: sa.Connection, dead: list[str]) -> list[tuple[str, str]]:
-    """Strike these off. Gives the holds of every replica that is gone: call and session ids."""
+def take_lease(connection: sa.Connection, replica: str) -> bool:
+    """Whether this replica is the one, of those that ask, to report the shared figures."""
+    holder = connection.scalar(
+        sa.select(sa.func.min(_COLUMN.id)).where(_COLUMN.lease > _COLUMN.beat)
+    )
+    ours = holder in (None, replica)
+    mine = tables.replicas.update().where(_COLUMN.id == replica)
+    connection.execute(mine.values(lease=_COLUMN.beat + _LEASE_BEATS if ours else 0))
+    return ours
+
+
+def bury(connection: sa.Connection, dead: list[str]) -> list[Call]:
+    """Strike these off. Gives the holds of every replica that is gone."""
     for replica in dead:
         leave(connection, replica)
     call = tables.calls.c
-    # Written out, as the partial index is: a bound value would not match it.
-    held = sa.select(call.id, call.session_id).where(sa.text("state = 'held'"))
+    held = sa.select(tables.calls).where(HELD)
     orphans = held.where(call.replica.not_in(sa.select(_COLUMN.id))).limit(1000)
-    return [(row.id, row.session_id) for row in connection.execute(orphans)]
+    return [Call(*row) for row in connection.execute(orphans)]
 
 
 class Census:

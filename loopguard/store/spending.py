@@ -1,5 +1,6 @@
 """Sums over the ledger. Calls and the totals of pruned calls count alike."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import sqlalchemy as sa
@@ -9,6 +10,10 @@ from loopguard.store import tables
 from loopguard.store.records import id_at
 
 QUARTER_HOUR = 900
+# Written out, as the partial index is: a bound value would not match it.
+HELD = sa.text("state = 'held'")
+# A call's id is made a moment after its start.
+_ID_LAG_SECONDS = 60
 Dimension = Literal["at", "session_id", "model", "team", "key_id"]
 MEASURES = (
     "calls",
@@ -49,28 +54,53 @@ def summed(rows: sa.Subquery, by: tuple[Dimension, ...]) -> sa.Select[Any]:
     return sa.select(*groups, *sums).group_by(*groups)
 
 
+def _started(since: float, until: float | None) -> list[sa.ColumnElement[bool]]:
+    """The terms on the id let the primary key narrow the search."""
+    call = tables.calls.c
+    terms = [call.id >= id_at(since - _ID_LAG_SECONDS), call.started_at >= since]
+    if until is not None:
+        terms += [call.id < id_at(until + _ID_LAG_SECONDS), call.started_at < until]
+    return terms
+
+
 def totals(
     connection: sa.Connection,
     by: tuple[Dimension, ...],
     since: float = 0,
     until: float | None = None,
-    *,
-    with_holds: bool = False,
 ) -> list[sa.Row[Any]]:
+    """What was spent by calls that began in this time. Holds are left out."""
     call, total = tables.calls.c, tables.totals.c
-    left_out = ("void",) if with_holds else ("void", "held")
-    recent = calls_as_totals().where(call.state.not_in(left_out), call.id >= id_at(since))
+    recent = calls_as_totals().where(call.state.not_in(("void", "held")), *_started(since, until))
     pruned = sa.select(tables.totals).where(total.at >= since)
     if until is not None:
-        recent, pruned = recent.where(call.id < id_at(until)), pruned.where(total.at < until)
+        pruned = pruned.where(total.at < until)
     return list(connection.execute(summed(sa.union_all(recent, pruned).subquery(), by)))
 
 
 def in_span(connection: sa.Connection, span: Span) -> tuple[int, int]:
-    """The nanodollars and tokens that a budget covers in a period. Holds count as spent."""
-    names = {key.id: key.name for key in connection.execute(sa.select(tables.keys))}
-    rows = totals(connection, ("team", "key_id", "model"), span.start, span.end, with_holds=True)
-    covered = [
-        r for r in rows if span.budget.covers(r.team, r.key_id, names.get(r.key_id, ""), r.model)
-    ]
+    """The nanodollars and tokens spent in a period by the calls that its budget covers."""
+    rows = totals(connection, ("team", "key_id", "model"), span.start, span.end)
+    covered = _covered(connection, span, rows)
     return sum(r.usd for r in covered), sum(r.input_tokens + r.output_tokens for r in covered)
+
+
+def held_in_span(connection: sa.Connection, span: Span) -> list[str]:
+    """Lock the calls in flight that a budget covers in a period, and give their ids."""
+    call = tables.calls.c
+    held = sa.select(*call["id", "team", "key_id", "model"]).where(
+        HELD, call.started_at >= span.start
+    )
+    if span.end is not None:
+        held = held.where(call.started_at < span.end)
+    ids = [row.id for row in _covered(connection, span, connection.execute(held).all())]
+    still = sa.select(call.id).where(call.id.in_(ids), HELD).order_by(call.id).with_for_update()
+    return list(connection.scalars(still)) if ids else []
+
+
+def _covered(
+    connection: sa.Connection, span: Span, rows: Sequence[sa.Row[Any]]
+) -> list[sa.Row[Any]]:
+    names = {key.id: key.name for key in connection.execute(sa.select(tables.keys))} if rows else {}
+    covers = span.budget.covers
+    return [r for r in rows if covers(r.team, r.key_id, names.get(r.key_id, ""), r.model)]
