@@ -26,6 +26,7 @@ from loopguard.spend.overrides import PriceOverride
 from loopguard.units import Count, Dollars, Duration
 
 DAILY_BUDGET = "daily"
+AWS_REGION = r"[a-z]{2,4}(?:-[a-z]+){1,2}-\d{1,2}"
 # First path segments that mean something else.
 _RESERVED_NAMES = ("s", "v1", "v1beta")
 
@@ -55,6 +56,12 @@ def _variable_name(name: str) -> str:
     return name
 
 
+def _aws_region(name: str) -> str:
+    if not re.fullmatch(AWS_REGION, name):
+        raise ValueError("is not an AWS region: write one like us-east-1")
+    return name
+
+
 Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Variable = Annotated[str, AfterValidator(_variable_name)]
@@ -75,6 +82,17 @@ class UpstreamSettings(Table):
     url: BaseUrl | None = None  # may be left out for a built-in name
     provider: Annotated[str, Word] | None = None
     api_key_env: Variable | None = None
+    aws_sign: bool = False  # with this process's own AWS credentials
+    aws_region: Annotated[str, Word, AfterValidator(_aws_region)] | None = None
+    aws_profile: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_credential(self) -> Self:
+        if self.aws_sign and self.api_key_env:
+            raise ValueError("give either aws_sign or api_key_env, not both")
+        if self.aws_profile and not self.aws_sign:
+            raise ValueError("aws_profile is only for signing: add aws_sign = true")
+        return self
 
 
 class ApprovalRule(Table):
@@ -183,6 +201,17 @@ class Settings(Table):
     def phase_caps(self, phase: str) -> Caps:
         named = (caps for name, caps in self.phases.items() if name.casefold() == phase.casefold())
         return next(named, CapSettings()).caps()
+
+    @functools.cached_property
+    def solo(self) -> bool:
+        """Whether every caller can be taken for the one who runs it: on loopback, and no keys."""
+        keyed = (
+            self.require_key
+            or self.teams
+            or any(budget.team or budget.key for budget in self.budgets)
+            or any(upstream.api_key_env for upstream in self.upstreams.values())
+        )
+        return self.local and not keyed
 
     @functools.cached_property
     def local(self) -> bool:

@@ -1,12 +1,17 @@
 """The hosts that calls can go to: the built-in ones, the config's, and `--upstream`."""
 
 import difflib
+import importlib.util
 import os
-from dataclasses import dataclass, field
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from loopguard.config.settings import Settings, UpstreamSettings
+from loopguard.config.settings import AWS_REGION, Settings, UpstreamSettings
 from loopguard.spend import prices
+from loopguard.wire.body import BadRequest
 
 FALLBACK = "upstream"
 BUILT_IN = {
@@ -23,7 +28,16 @@ BUILT_IN = {
     "vllm": ("http://127.0.0.1:8000", "free"),
     "llamacpp": ("http://127.0.0.1:8080", "free"),
 }
-_PROVIDER_NAMES = {"gemini": "google", "xai": "x-ai", "bedrock": "aws", "vertex": "google"}
+# These have a host for each region or customer, so their `url` is empty unless it is configured.
+CLOUDS = {"azure": "azure", "vertex": "google", "bedrock": "aws"}
+_PROVIDER_NAMES = {"gemini": "google", "xai": "x-ai", **CLOUDS}
+_REGION_IN_HOST = re.compile(rf"\.({AWS_REGION})\.")
+_LOCATION_IN_PATH = re.compile(r"/locations/([a-z][a-z0-9-]{1,39})(?:/|$)")
+
+
+class Signing(NamedTuple):
+    profile: str | None
+    solo: bool  # a caller needs no LoopGuard key
 
 
 @dataclass(frozen=True)
@@ -32,6 +46,42 @@ class Upstream:
     url: str
     provider: str  # whose price list applies; "free"; or empty, to go by the model's name
     key: str | None = field(default=None, repr=False)
+    signing: Signing | None = None  # set if calls are signed with our own AWS credentials
+    region: str = ""
+
+    def needs_key(self, headers: Mapping[str, str]) -> bool:
+        """Whether a caller has to show a LoopGuard key, because we would lend it a credential."""
+        if self.signing is None:
+            return self.key is not None
+        # Any web page can make its visitor's browser post to loopback.
+        return not self.signing.solo or "origin" in headers or "sec-fetch-site" in headers
+
+    def located(self, path: str, signed_for: str) -> "Upstream":
+        """With the host and the AWS region of one call. `signed_for` is its client's region."""
+        if self.url and self.signing is None:
+            return self
+        if self.name == "vertex" and not self.url:
+            return replace(self, url=f"https://{_vertex_host(path)}.googleapis.com")
+        if self.name == "azure" and not self.url:
+            raise BadRequest(
+                "Which Azure resource is this call for? Add it to loopguard.toml:\n"
+                '[upstreams.azure]\nurl = "https://RESOURCE.openai.azure.com"'
+            )
+        region = self._aws_region(signed_for)
+        url = self.url or f"https://bedrock-runtime.{region}.amazonaws.com"
+        return replace(self, url=url, region=region)
+
+    def _aws_region(self, signed_for: str) -> str:
+        in_host = _REGION_IN_HOST.search(self.host)
+        ours = (os.environ.get(name, "").strip() for name in ("AWS_REGION", "AWS_DEFAULT_REGION"))
+        # There is no default: a prompt must not go to a region that nobody chose.
+        for region in (in_host[1] if in_host else "", self.region, signed_for, *ours):
+            if re.fullmatch(AWS_REGION, region):
+                return region
+        raise BadRequest(
+            "Which AWS region is this call for? Set AWS_REGION where LoopGuard runs, or add it to "
+            f'loopguard.toml:\n[upstreams.{self.name}]\naws_region = "us-east-1"'
+        )
 
     def address(self, path: str) -> str:
         """People paste base URLs that end in /v1, and clients then add /v1 again."""
@@ -44,16 +94,25 @@ class Upstream:
         return urlsplit(self.url).netloc
 
 
+def _vertex_host(path: str) -> str:
+    found = _LOCATION_IN_PATH.search(path)
+    location = found[1] if found else "global"
+    if location in ("us", "eu"):
+        return f"aiplatform.{location}.rep"
+    return "aiplatform" if location == "global" else f"{location}-aiplatform"
+
+
 def resolve(settings: Settings) -> dict[str, Upstream]:
     """By name. The one for bare paths, if there is one, is under the empty name."""
     table = {name: Upstream(name, url, provider) for name, (url, provider) in BUILT_IN.items()}
+    table |= {name: Upstream(name, "", provider) for name, provider in CLOUDS.items()}
     if settings.upstream:
         table = {
             n: Upstream(n, settings.upstream, u.provider.replace("free", ""))
             for n, u in table.items()
         }
     for name, given in settings.upstreams.items():
-        table[name] = _configured(name, given)
+        table[name] = _configured(name, given, settings.solo)
     if settings.upstream:
         same = (
             u
@@ -65,10 +124,11 @@ def resolve(settings: Settings) -> dict[str, Upstream]:
     return table
 
 
-def _configured(name: str, given: UpstreamSettings) -> Upstream:
-    built_in_url, built_in_provider = BUILT_IN.get(name, (None, ""))
+def _configured(name: str, given: UpstreamSettings, solo: bool) -> Upstream:
+    built_in_url, built_in_provider = BUILT_IN.get(name, ("", CLOUDS.get(name, "")))
+    built_in_provider = "aws" if given.aws_sign or given.aws_region else built_in_provider
     url = given.url or built_in_url
-    if url is None:
+    if not url and name != "vertex" and built_in_provider != "aws":
         raise ValueError(f"upstreams.{name}.url: is missing")
     provider = given.provider or prices.provider_at(url) or built_in_provider
     provider = _PROVIDER_NAMES.get(provider, provider)
@@ -78,7 +138,13 @@ def _configured(name: str, given: UpstreamSettings) -> Upstream:
         hint = f"did you mean {near[0]!r}?" if near else f"use one of {', '.join(known)}"
         raise ValueError(f"upstreams.{name}.provider: {provider!r} has no price list; {hint}")
     key = os.environ.get(given.api_key_env, "").strip() if given.api_key_env else None
-    return Upstream(name, url, provider, key)
+    if given.aws_sign and importlib.util.find_spec("botocore") is None:
+        raise ValueError(
+            f"upstreams.{name}.aws_sign: needs botocore. Install LoopGuard with its extra: "
+            "pip install '.[bedrock]'"
+        )
+    signing = Signing(given.aws_profile, solo) if given.aws_sign else None
+    return Upstream(name, url, provider, key, signing, given.aws_region or "")
 
 
 def missing_keys(settings: Settings) -> list[str]:

@@ -6,8 +6,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from loopguard.config.upstreams import Upstream
-from loopguard.guard import targets
-from loopguard.guard.ports import Agent, Headers, Provider, ProviderError, ProviderReply
+from loopguard.guard import signing, targets
+from loopguard.guard.ports import (
+    Agent,
+    Headers,
+    Incoming,
+    Provider,
+    ProviderError,
+    ProviderReply,
+)
 from loopguard.guard.refusal import Refusal
 from loopguard.wire.body import Body
 
@@ -23,6 +30,26 @@ class Channel:
     headers: Headers  # as the provider is to get them
     body: bytes  # as it came, still encoded
     opened: bool = False  # the agent has had a stream's headers from us, while it waited
+    sealed: bool = False  # it carries the client's own AWS signature, which an edit would break
+
+    def locate(self, incoming: Incoming) -> None:
+        """Settle a cloud's host, and refuse at once a signature that cannot hold there."""
+        signature = signing.signature_in(incoming.named.get("authorization", ""))
+        upstream = self.upstream.located(self.path, signature.region if signature else "")
+        self.upstream = upstream
+        if signature is None or upstream.signing or not signature.service.startswith("bedrock"):
+            return
+        if _has_bearer_key(self.headers):  # in place of a LoopGuard key
+            return
+        signed = set(signature.headers.split(";")) - {"host", "content-length", "connection"}
+        if incoming.upstream is None and incoming.named.get("host") != upstream.host:
+            why = f"is for LoopGuard's address and not for {upstream.host}"
+        elif not signed | {"authorization"} <= dict(self.headers).keys():
+            why = "covers a header that is not forwarded"
+        else:
+            self.sealed = True
+            return
+        raise self.unreachable(signing.broken(upstream, why))
 
     @property
     def target(self) -> str:
@@ -31,15 +58,21 @@ class Channel:
     async def send(self, edited: Body | None = None, path: str = "") -> ProviderReply:
         headers, body = self.headers, self.body
         if edited is not None and (edited.edited or path):
+            if self.sealed:
+                raise signing.broken(self.upstream, "covers a body that LoopGuard has to edit")
             stale = ("content-encoding", "content-md5", "content-digest")
             headers, body = targets.without(headers, *stale), edited.encode()
         if path:  # a call of our own, whose answer we read ourselves
             headers = targets.without(headers, "accept-encoding", "accept", "idempotency-key")
         query = self.query.replace("alt=sse", "").strip("&") if path else self.query
         url = self.upstream.address(path or self.path) + (f"?{query}" if query else "")
+        if self.upstream.signing and not _has_bearer_key(headers):
+            headers = await signing.sign(self.upstream, self.method, url, headers, body)
         return await self.provider.send(self.method, url, headers, body)
 
     def unreachable(self, error: ProviderError, session: str = "") -> Refusal:
+        if isinstance(error, signing.Unsigned):
+            return Refusal(error.status, "signature", str(error), session)
         what = "broke off before it answered" if error.sent else "cannot be reached"
         text = f"The upstream {self.upstream.name} at {self.upstream.host} {what}: {error}"
         return Refusal(502, "upstream", text, session)
@@ -80,3 +113,7 @@ class Channel:
             self.agent.abort()
         finally:
             reply.close()
+
+
+def _has_bearer_key(headers: Headers) -> bool:
+    return dict(headers).get("authorization", "")[:7].lower() == "bearer "

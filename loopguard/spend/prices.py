@@ -38,6 +38,16 @@ _LIST_KEYS = {
     "request": "requests_kcount",
 }
 _SNAPSHOT_SUFFIX = re.compile(r"([-@]20\d\d-?\d\d-?\d\d|[-:]latest)$")
+# Bedrock's ids name the maker first: us.anthropic.claude-..., or that at the end of an ARN.
+_BEDROCK_ID = re.compile(r"arn:aws|[a-z-]+\d*\.[a-z]")
+_BEDROCK_PREFIX = re.compile(r"^([a-z-]+\d*\.(?=[a-z]))+")
+_HOSTS_NOT_LISTED = {
+    "aws": re.compile(
+        r"https://([\w-]+\.)?bedrock-(runtime|mantle)[\w.-]*\.(amazonaws\.com|aws)\b"
+    ),
+    "azure": re.compile(r"https://[\w.-]+\.(openai|cognitive\w*|ai)\.azure\.(com|us|cn)\b"),
+}
+_MOST_DEPLOYMENTS = 1_000
 
 
 class Bill(NamedTuple):
@@ -53,7 +63,9 @@ def provider_ids() -> list[str]:
 def provider_at(url: str) -> str:
     """Whose price list applies at an address, if the list knows the host."""
     providers = data_snapshot.get_snapshot().providers
-    return next((provider.id for provider in providers if re.match(provider.api_pattern, url)), "")
+    patterns = {provider.id: provider.api_pattern for provider in providers}
+    hosts = (*patterns.items(), *((name, own.pattern) for name, own in _HOSTS_NOT_LISTED.items()))
+    return next((name for name, pattern in hosts if re.match(pattern, url)), "")
 
 
 class PriceBook:
@@ -68,6 +80,15 @@ class PriceBook:
             for name in (*override.aliases, model)
         }
         self._find = functools.lru_cache(maxsize=2048)(self._look_up)
+        # An Azure deployment's name may suggest a cheaper model than the one that answers.
+        self._dearer: dict[tuple[str, str], str] = {}
+
+    def ceiling(self, provider: str, model: str, tier: str, now: float) -> Price | None:
+        """The price at which to hold a call: that of the dearest model seen under this name."""
+        if answered := self._dearer.get((provider, model)):
+            price = self.price(provider, answered, tier, now)
+            return price and dataclasses.replace(price, like=answered)
+        return self.price(provider, model, tier, now)
 
     def price(self, provider: str, model: str, tier: str, now: float) -> Price | None:
         moment = int(self._date.timestamp() if self._date else now) // _PRICE_SECONDS
@@ -76,13 +97,21 @@ class PriceBook:
     def bill(self, provider: str, asked: str, reading: Reading, now: float) -> Bill:
         """What a reply with usage cost. The model that answered is billed, where it is known."""
         assert reading.usage is not None
+        if reading.reported_usd is not None:
+            return Bill(nanodollars(reading.reported_usd), estimated=False, unpriced=False)
         price = self.price(provider, asked, reading.tier, now)
         configured = price is not None and price.source in ("config", "free")
-        if reading.reported_usd is not None and not configured:
-            return Bill(nanodollars(reading.reported_usd), estimated=False, unpriced=False)
-        if not configured and reading.model and reading.model != asked:
+        # Claude's reply on Bedrock leaves out the id's prefix, which says which rate applies.
+        vaguer = (
+            price is not None
+            and price.source == "list"
+            and _BEDROCK_ID.match(asked)
+            and not _BEDROCK_ID.match(reading.model)
+        )
+        if not (configured or vaguer) and reading.model and reading.model != asked:
             answered = self.price(provider, reading.model, reading.tier, now)
             if answered is not None and (price is None or answered.source != "family"):
+                self._remember(provider, asked, reading, answered, now)
                 price = answered
         if price is None:
             return Bill(0, estimated=False, unpriced=True)
@@ -92,6 +121,15 @@ class PriceBook:
             usd += (own or price).cost(usage)
         return Bill(usd, estimated=price.source == "family", unpriced=False)
 
+    def _remember(
+        self, provider: str, asked: str, reading: Reading, answered: Price, now: float
+    ) -> None:
+        held = self.ceiling(provider, asked, reading.tier, now)
+        if held is not None and len(self._dearer) < _MOST_DEPLOYMENTS:
+            old, new = held.base, answered.base
+            if new.input + new.output > old.input + old.output:
+                self._dearer[provider, asked] = reading.model
+
     def _look_up(self, provider_id: str, model: str, tier: str, moment: int) -> Price | None:
         at = datetime.fromtimestamp(moment * _PRICE_SECONDS, UTC)
         bare = model.rpartition("/")[2]
@@ -99,7 +137,10 @@ class PriceBook:
             if name in self._overrides:
                 named, override = self._overrides[name]
                 listed = self._listed(provider_id, (override.like or named).lower(), tier, at)
-                return override.price(listed)
+                price = override.price(listed)
+                if price is not None and price.source != "family" and override.like:
+                    return dataclasses.replace(price, like=override.like)
+                return price
         if provider_id == "free" or (provider_id == "openrouter" and model.endswith(":free")):
             return FREE
         return self._listed(provider_id, model, tier, at) or self._by_family(model, tier, at)
@@ -110,6 +151,8 @@ class PriceBook:
     def _listed(self, provider_id: str, model: str, tier: str, at: datetime) -> Price | None:
         model = model.removeprefix("models/")
         bare = model.rpartition("/")[2]
+        if provider_id in ("", "aws") and _BEDROCK_ID.match(model):
+            provider_id, model = "aws", bare
         host = self._provider(provider_id) if provider_id else None
         makers = [p for p in self._providers if p.model_match and p.model_match.is_match(bare)]
         for provider, name in [*([(host, model)] if host else []), *((p, bare) for p in makers)]:
@@ -129,9 +172,12 @@ class PriceBook:
         maker = self._provider(brand[1]) if brand else None
         if brand is None or maker is None:
             return None
-        listed = {info.id.lower(): info for info in maker.models if not info.deprecated}
-        kin = families.current_kin(model.rpartition("/")[2], brand[0], listed)
-        prices = {name: price for name in kin if (price := _from_list(listed[name], tier, at))}
+        name = _BEDROCK_PREFIX.sub("", model.rpartition("/")[2])
+        prices = _kin(name, brand[0], maker.models, tier, at)
+        if _BEDROCK_ID.match(model) and (aws := self._provider("aws")):
+            # Outside its global profiles, Bedrock charges more than the maker does.
+            regional = [info for info in aws.models if not info.id.startswith("global.")]
+            prices |= _kin(name, brand[0], regional, tier, at)
         if not any(not price.free for price in prices.values()):
             return None
         like = max(prices, key=lambda name: (prices[name].base.output, prices[name].base.input))
@@ -144,6 +190,14 @@ class PriceBook:
             writes_unasked=any(price.writes_unasked for price in prices.values()),
             like=like,
         )
+
+
+def _kin(
+    model: str, brand: str, models: list[ModelInfo], tier: str, at: datetime
+) -> dict[str, Price]:
+    listed = {_BEDROCK_PREFIX.sub("", m.id.lower()): m for m in models if not m.deprecated}
+    kin = (listed[name] for name in families.current_kin(model, brand, listed))
+    return {info.id.lower(): price for info in kin if (price := _from_list(info, tier, at))}
 
 
 def _highest(rates: list[Rates]) -> Rates:

@@ -31,11 +31,19 @@ from loopguard.wire.body import (
     raw_items,
     string,
 )
-from loopguard.wire.framing import NAMED_SSE
+from loopguard.wire.framing import NAMED_SSE, Framing
 from loopguard.wire.reading import Call, Reading, Usage
 
 _BUILT_IN_TOOLS = ("bash_", "text_editor_", "computer_", "memory_")
-_COUNTED = ("model", "messages", "system", "tools", "tool_choice", "thinking", "output_config")
+COUNTED_FIELDS = (
+    "model",
+    "messages",
+    "system",
+    "tools",
+    "tool_choice",
+    "thinking",
+    "output_config",
+)
 _ERROR_TYPES = {
     401: "authentication_error",
     402: "billing_error",
@@ -94,7 +102,7 @@ class Messages(ConversationApi):
     name = "anthropic-messages"
     history_field = "messages"
     prompt_fields = ("system", "tools", "output_config", "cache_control")
-    framing = NAMED_SSE
+    framing: Framing = NAMED_SSE
     telling = re.compile(rb'message_(?:start|delta|stop)|"tool_use"')
 
     def options(self, body: Body, path: str) -> Options:
@@ -185,7 +193,7 @@ class Messages(ConversationApi):
         body.set("thinking", "budget_tokens", to=budget)
 
     def count_request(self, body: Body, path: str) -> str | None:
-        body.keep_only(_COUNTED)
+        body.keep_only(COUNTED_FIELDS)
         return path.rstrip("/") + "/count_tokens"
 
     def note_place(self, item: Json) -> int | None:

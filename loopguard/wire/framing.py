@@ -11,6 +11,10 @@ class Framing(ABC):
     # Whether an event's JSON can be searched for in the stream's bytes.
     textual = True
 
+    def carries(self, content_type: str, streamed: bool) -> bool:
+        """Whether a reply is framed so. Some hosts send a stream under no or the wrong type."""
+        return self.content_type in content_type or (streamed and "json" not in content_type)
+
     @abstractmethod
     def whole(self, data: bytes) -> int:
         """How many leading bytes are complete frames."""
@@ -56,5 +60,25 @@ class ServerSentEvents(Framing):
         return name + b"data: " + encode(event) + b"\n\n"
 
 
+class JsonLines(Framing):
+    content_type = "application/x-ndjson"
+
+    def carries(self, content_type: str, streamed: bool) -> bool:
+        return streamed or self.content_type in content_type  # some hosts call it plain JSON
+
+    def whole(self, data: bytes) -> int:
+        return data.rfind(b"\n") + 1
+
+    def split(self, data: bytes) -> list[bytes]:
+        return data.splitlines(keepends=True)
+
+    def payload(self, frame: bytes) -> bytes:
+        return frame.strip()
+
+    def frame(self, event: Json) -> bytes:
+        return encode(event) + b"\n"
+
+
+JSON_LINES = JsonLines()
 SSE = ServerSentEvents()
 NAMED_SSE = ServerSentEvents(named=True)

@@ -145,6 +145,7 @@ class GeminiEmbeddings(Api):
 class Gemini(GeminiEmbeddings, ConversationApi):
     name = "gemini"
     history_field = "contents"
+    calls_lack_ids = True
     prompt_fields = ("systemInstruction", "tools", "system_instruction")
 
     def options(self, body: Body, path: str) -> Options:

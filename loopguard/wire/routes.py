@@ -9,11 +9,16 @@ from urllib.parse import unquote
 
 from loopguard.wire.anthropic import MESSAGES
 from loopguard.wire.api import Api
+from loopguard.wire.bedrock import TITAN_EMBEDDINGS
+from loopguard.wire.bedrock_claude import BEDROCK_CLAUDE, BEDROCK_CLAUDE_COUNT
 from loopguard.wire.body import BadRequest, Body
 from loopguard.wire.chat import CHAT, COMPLETIONS
+from loopguard.wire.converse import CONVERSE, CONVERSE_COUNT
 from loopguard.wire.gemini import GEMINI, GEMINI_EMBEDDINGS
+from loopguard.wire.ollama import OLLAMA_CHAT, OLLAMA_EMBEDDINGS, OLLAMA_GENERATE
 from loopguard.wire.openai import EMBEDDINGS
 from loopguard.wire.responses import COMPACTION, RESPONSES
+from loopguard.wire.vertex import VERTEX_CLAUDE, VERTEX_EMBEDDINGS
 
 
 class Kind(Enum):
@@ -45,12 +50,23 @@ _POSTS: list[tuple[str, Kind, Api | None]] = [
     (r":(stream)?generateContent$", Kind.MODEL, GEMINI),
     (r":countTokens$", Kind.COUNT, GEMINI),
     (r":(embedContent|batchEmbedContents)$", Kind.MODEL, GEMINI_EMBEDDINGS),
-    (r"(?<!/api)/embeddings$", Kind.MODEL, EMBEDDINGS),
+    (r"/publishers/anthropic/models/count-tokens:rawPredict$", Kind.COUNT, VERTEX_CLAUDE),
+    (r"/publishers/anthropic/models/[^/]+:(stream)?rawPredict$", Kind.MODEL, VERTEX_CLAUDE),
+    (r"/models/(gemini|text)-[\w-]*embedding[^/]*:predict$", Kind.MODEL, VERTEX_EMBEDDINGS),
+    (r"/model/.+/converse(-stream)?$", Kind.MODEL, CONVERSE),
+    (r"/model/.+/count-tokens$", Kind.COUNT, CONVERSE_COUNT),
+    (r"/model/.*titan-embed-text[^/]*/invoke$", Kind.MODEL, TITAN_EMBEDDINGS),
+    (r"/model/.+/invoke(-with-response-stream)?$", Kind.MODEL, BEDROCK_CLAUDE),
+    (r"/api/chat$", Kind.MODEL, OLLAMA_CHAT),
+    (r"/api/generate$", Kind.MODEL, OLLAMA_GENERATE),
+    (r"/api/embed(dings)?$", Kind.MODEL, OLLAMA_EMBEDDINGS),
+    (r"/embeddings$", Kind.MODEL, EMBEDDINGS),
     (r"[/:](cancel|moderations|(de)?tokenize|apply-template|computeTokens)$", Kind.FREE, None),
     (r"/api/(show|pull|push|create|copy)$", Kind.FREE, None),
     (
         r"/(images|audio|videos|batches|fine_tuning|realtime|interactions|cachedContents"
-        r"|tunedModels|batchPredictionJobs|runs|sessions|ocr|rerank|async-invoke)(/|$)"
+        r"|tunedModels|batchPredictionJobs|runs|sessions|ocr|rerank|async-invoke"
+        r"|guardrail|guardrail-checks|retrieveAndGenerate(Stream)?)(/|$)"
         r"|/(models?|endpoints)/.+[:/]\w[\w-]*$",
         Kind.UNMETERED,
         None,
@@ -58,10 +74,40 @@ _POSTS: list[tuple[str, Kind, Api | None]] = [
 ]
 _COMPILED = [(re.compile(pattern, re.IGNORECASE), kind, api) for pattern, kind, api in _POSTS]
 _FETCH = re.compile(_FETCHED + "$", re.IGNORECASE)
+_OWN_PATHS = {
+    "bedrock": re.compile(r"/(model/.+/[\w-]+$|async-invoke|guardrail|inference-profiles)"),
+    "vertex": re.compile(r"/v1\w*/(projects/[^/]+/locations|publishers)/"),
+    "ollama": re.compile(
+        r"/api/(chat|generate|embed(dings)?|tags|show|ps|version|pu(ll|sh)|create|copy|delete)$"
+        r"|/api/blobs/"
+    ),
+}
+_ENVELOPES = {
+    "anthropic": MESSAGES,
+    "gemini": GEMINI,
+    "vertex": GEMINI,
+    "bedrock": CONVERSE,
+    "ollama": OLLAMA_CHAT,
+}
+
+
+def classify(method: str, raw_path: str, body: bytes = b"") -> Route:
+    """Only Bedrock needs the body: it has one path for every maker's format.
+
+    A quote inside a string is escaped, so these names can only be found as keys or whole values.
+    """
+    route = _by_path(method, raw_path)
+    if route.api is BEDROCK_CLAUDE and not (
+        b'"anthropic_version"' in body and b'"messages"' in body
+    ):
+        return Route(Kind.UNMETERED, None, route.path)
+    if route.api is CONVERSE_COUNT and b'"invokeModel"' in body[:64]:
+        return route._replace(api=BEDROCK_CLAUDE_COUNT)
+    return route
 
 
 @functools.lru_cache(maxsize=512)
-def classify(method: str, raw_path: str) -> Route:
+def _by_path(method: str, raw_path: str) -> Route:
     """Read a path as the most lenient server would, so that no spelling escapes the meter."""
     segments = [s.partition(";")[0].strip() for s in re.split(r"[/\\]", unquote(unquote(raw_path)))]
     if ".." in segments:
@@ -85,8 +131,19 @@ def named_model(data: bytes) -> str:
     return model if isinstance(model, str) else ""
 
 
+def is_for_azure(path: str, headers: Mapping[str, str]) -> bool:
+    """Azure's own paths begin with /openai/, just as those to our upstream of that name do."""
+    return path.startswith("/openai/deployments/") or (
+        path.startswith("/openai/") and "api-key" in headers
+    )
+
+
 def implied_provider(path: str, headers: Mapping[str, str]) -> str:
     """Which built-in upstream a bare path is meant for."""
+    if is_for_azure(path, headers):
+        return "azure"
+    if name := next((name for name, own in _OWN_PATHS.items() if own.match(path)), ""):
+        return name
     if "anthropic-version" in headers or re.search(r"/v1/messages(/|$)", path):
         return "anthropic"
     if "x-goog-api-key" in headers or re.search(r"/v1(beta|alpha)|/models/[^/]+:[a-z]+[A-Z]", path):
@@ -100,7 +157,7 @@ def envelope_api(route: Route | None, path: str, headers: Mapping[str, str]) -> 
     """In whose error envelope to answer."""
     if route is not None and route.api is not None:
         return route.api
-    return {"anthropic": MESSAGES, "gemini": GEMINI}.get(implied_provider(path, headers), CHAT)
+    return _ENVELOPES.get(implied_provider(route.path if route else path, headers), CHAT)
 
 
 def key_header(route: Route, provider: str, headers: Mapping[str, str]) -> str:
@@ -108,6 +165,6 @@ def key_header(route: Route, provider: str, headers: Mapping[str, str]) -> str:
     api = envelope_api(route, route.path, headers)
     if api is MESSAGES:
         return "x-api-key"
-    if api in (GEMINI, GEMINI_EMBEDDINGS):
+    if api in (GEMINI, GEMINI_EMBEDDINGS, VERTEX_EMBEDDINGS):
         return "x-goog-api-key"
     return "api-key" if provider == "azure" else "authorization"

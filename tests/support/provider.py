@@ -6,16 +6,17 @@ import threading
 
 from aiohttp import web
 
-from .model import Model
-from .received import Received
+from .apis.hosted import AnyModel, AnyReceived
 from .script import Gate
+
+STREAM_TYPES = ("event-stream", "eventstream", "x-ndjson")
 
 
 class Provider:
     """Use as a context manager. `model` holds the switches: greedy, caching, max_output."""
 
     def __init__(self):
-        self.model = Model()
+        self.model = AnyModel()
         self.requests = []
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -35,7 +36,7 @@ class Provider:
 
     def reset(self):
         """Forget the script and the bill, and let go of replies still held at a gate."""
-        self.model = Model()
+        self.model = AnyModel()
         self.requests = []
 
     def script(self, *replies):
@@ -76,7 +77,7 @@ class Provider:
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
 
     async def _handle(self, http):
-        request = Received(http.method, http.raw_path, http.headers, await http.content.read())
+        request = AnyReceived(http.method, http.raw_path, http.headers, await http.content.read())
         model = self.model
         raw = model.answer(request)
         chunks = [raw.chunks] if isinstance(raw.chunks, bytes) else raw.chunks
@@ -87,7 +88,7 @@ class Provider:
 
         headers = {"content-type": raw.content_type, **raw.headers}
         response = web.StreamResponse(status=raw.status, headers=headers)
-        if "event-stream" not in raw.content_type and not raw.cut:
+        if not raw.cut and not raw.content_type.partition(";")[0].endswith(STREAM_TYPES):
             response.content_length = len(request.sent)
         with contextlib.suppress(ConnectionError):
             for chunk in chunks:

@@ -28,6 +28,7 @@ class Api:
 
     name: str
     history_key: str
+    can_disable_tools = True
 
     def __repr__(self):
         return self.name
