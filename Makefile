@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-agents test-real-model lint constraints
+.PHONY: run test test-agents test-intercept test-real-model lint constraints
 
 run: .venv/.run
 	$(BIN)/loopguard serve $(ARGS)
@@ -16,6 +16,21 @@ test-agents: .venv/.dev
 		|| ../shared/clients/install.sh "$(LOOPGUARD_CLIENTS)"
 	LOOPGUARD_CLIENTS="$(LOOPGUARD_CLIENTS)" unshare -n $$([ "$$(id -u)" = 0 ] || echo -r) \
 		sh -c 'ip link set lo up && exec "$$@"' sh $(BIN)/pytest -m agents --figures tests/agents $(ARGS)
+
+# mitmproxy needs Python 3.12 and pins its own dependencies, so it gets a second environment.
+# With AGENTS=1, the real agents are run through it too.
+INTERCEPT := .cache/venv-intercept
+INTERCEPT_PYTHON ?= $(or $(wildcard .cache/tools/bin/python3.12),python3.12)
+test-intercept: $(INTERCEPT)/.dev
+	$(INTERCEPT)/bin/mypy --cache-dir $(INTERCEPT)/mypy loopguard/proxy/interceptor.py addons
+	$(INTERCEPT)/bin/pytest -k 'intercept or mitmdump' tests/conformance tests/frontends $(ARGS)
+	$(if $(AGENTS),$(MAKE) test-agents BIN=$(INTERCEPT)/bin -o .venv/.dev ARGS='-k intercept')
+
+$(INTERCEPT)/.dev: pyproject.toml constraints.txt
+	$(INTERCEPT_PYTHON) -m venv $(INTERCEPT)
+	grep -v '^cryptography==' constraints.txt > $(INTERCEPT)/constraints.txt
+	$(INTERCEPT)/bin/pip install --quiet -c $(INTERCEPT)/constraints.txt -e '.[dev,intercept]' mitmproxy==12.3.2
+	@touch $@
 
 test-real-model: .venv/.dev
 	$(BIN)/pytest -m real_model --figures tests/real_model $(ARGS)

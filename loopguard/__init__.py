@@ -1,1 +1,23 @@
-"""LoopGuard: a circuit breaker for AI agents."""
+"""LoopGuard: a circuit breaker for AI agents.
+
+The names here guard a Python program from inside. See docs/python.md.
+"""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from loopguard.config import ConfigError
+    from loopguard.proxy.inprocess import LoopGuard, Session, Usage
+    from loopguard.proxy.transport import Transport
+
+__all__ = ["ConfigError", "LoopGuard", "Session", "Transport", "Usage"]
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name):
+        """Import on first use, so that the command line stays quick."""
+        if name not in __all__:
+            raise AttributeError(f"module 'loopguard' has no attribute {name!r}")
+        from loopguard.proxy import inprocess
+
+        return getattr(inprocess, name)

@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
+import importlib.util
 import logging
 import os
 import secrets
 import socket
 import ssl
+import sys
 from collections.abc import Coroutine, Iterator, Sequence
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from urllib.parse import urlsplit
 
 import uvicorn
 
@@ -17,11 +20,14 @@ from loopguard.config import ConfigError, Settings, Source
 from loopguard.config.settings import is_loopback
 from loopguard.guard.guard import Guard
 from loopguard.guard.observers import Observer
-from loopguard.proxy import tls
+from loopguard.proxy import hosts, tls, trust
 from loopguard.proxy.asgi import ProxyApp
 from loopguard.proxy.client import Client
 from loopguard.store import keys
 from loopguard.store.database import Database
+
+if TYPE_CHECKING:
+    from loopguard.proxy.interceptor import Interceptor
 
 T = TypeVar("T")
 log = logging.getLogger("loopguard")
@@ -97,12 +103,15 @@ def _bind(host: str, port: int, flag: str) -> socket.socket:
     host = host.strip("[]")
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=4096)
+        bound = socket.create_server((host, port), family=family, backlog=4096)
     except OSError as error:
         why = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
         raise ConfigError(
             f"Cannot listen on {host}:{port}: {why}. Choose another with {flag}."
         ) from None
+    # Connections inherit this. Without uvloop nothing else sets it, and replies lag by 40 ms.
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return bound
 
 
 def _url(bound: socket.socket, context: ssl.SSLContext | None) -> str:
@@ -123,9 +132,14 @@ class Server:
     ) -> None:
         self._settings, self._source, self._observers = settings, source, observers
         self.token = os.environ.get(TOKEN_VARIABLE, "").strip() or secrets.token_urlsafe(24)
+        self.interceptor: Interceptor | None = None
+        self._listeners: list[_Listener] = []
 
     async def __aenter__(self) -> Self:
         settings = self._settings
+        if settings.intercept:
+            _require_mitmproxy()
+            leave_own_proxy(settings.intercept_port)
         async with contextlib.AsyncExitStack() as stack:
             agents = stack.enter_context(_bind(settings.host, settings.port, "--port"))
             admin_host = settings.admin_host or settings.host
@@ -141,19 +155,46 @@ class Server:
             self.core.observers += self._observers
             stack.push_async_callback(self.guard.close)
             await self.guard.start()
-            client = Client(settings.upstream_timeout)
-            stack.push_async_callback(client.close)
+            self._client = Client(settings.upstream_timeout)
+            stack.push_async_callback(self._client.close)
             # The people's port closes last, so that probes see the drain.
-            admin = _Listener(admin_app(self.core, self.token), people, 1, admin_secure)
+            admin = _Listener(admin_app(self.core, self.token, self.url), people, 1, admin_secure)
             stack.push_async_callback(admin.stop)
-            self._proxy = _Listener(
-                ProxyApp(self.guard, client), agents, settings.drain_timeout, secure
-            )
-            stack.push_async_callback(self._proxy.stop)
+            outer = await stack.enter_async_context(contextlib.AsyncExitStack())
+            stack.push_async_callback(self._drain)  # before the interceptor that carries the calls
+            app = ProxyApp(self.guard, self._client)
+            self._listeners.append(_Listener(app, agents, settings.drain_timeout, secure))
+            if settings.intercept:
+                await self._intercept(outer)
             if self._source is not None and self._source.path is not None:
                 stack.callback(asyncio.create_task(self._reload(self._source)).cancel)
             self._stack = stack.pop_all()
         return self
+
+    def open_origin_port(self) -> int:
+        """Listen on loopback for the requests that mitmproxy has decrypted."""
+        bound = _bind("127.0.0.1", 0, "--intercept")
+        app = ProxyApp(cast(Guard, hosts.ByOrigin(self.guard)), self._client)
+        self._listeners.append(_Listener(app, bound, self._settings.drain_timeout, None))
+        return int(bound.getsockname()[1])
+
+    async def _intercept(self, stack: contextlib.AsyncExitStack) -> None:
+        from loopguard.proxy.addon import Interception
+        from loopguard.proxy.interceptor import Interceptor
+
+        addon = Interception(self.core, self.open_origin_port())
+        interceptor = Interceptor(addon, self._settings.intercept_port)
+        self.interceptor = await stack.enter_async_context(interceptor)
+
+    def intercept_env(self, session_id: str = "") -> dict[str, str]:
+        """Variables to lay over a child's environment, so that its calls land in this session."""
+        if self.interceptor is None:
+            raise RuntimeError("This server was started without `intercept`.")
+        address, ca = self.interceptor.address, self.interceptor.ca
+        return trust.child_env(address, session_id, ca, hosts.known_origins(self.core))
+
+    async def _drain(self) -> None:
+        await asyncio.gather(*(listener.stop() for listener in self._listeners))
 
     async def __aexit__(self, *_: object) -> None:
         self.core.draining = True
@@ -161,7 +202,8 @@ class Server:
 
     def abandon_calls(self) -> None:
         """Cut the drain short. Calls in flight are charged as estimates."""
-        self._proxy.abandon()
+        for listener in self._listeners:
+            listener.abandon()
 
     async def _reload(self, source: Source) -> None:
         applied = seen = _content(source)
@@ -184,6 +226,27 @@ class Server:
             self.core.configure(settings.model_copy(update=fixed))
             later = f" A change to {', '.join(changed)} needs a restart." if changed else ""
             log.info("Reloaded %s.%s", source.path, later)
+
+
+def _require_mitmproxy() -> None:
+    if importlib.util.find_spec("mitmproxy") is None:
+        running = "{}.{}".format(*sys.version_info)
+        under = f"Python 3.12 or newer (this is {running})"
+        where = f"under {under}, " if sys.version_info < (3, 12) else ""
+        raise ConfigError(
+            f"--intercept needs mitmproxy: {where}install LoopGuard as "
+            "'loopguard-proxy[intercept]' (in a clone: pip install '.[intercept]')."
+        )
+
+
+def leave_own_proxy(port: int) -> None:
+    """In a shell that is set up for the agent, our own calls would come back to us for ever."""
+    for name, value in list(os.environ.items()):
+        if name.lower() in ("https_proxy", "http_proxy"):
+            with contextlib.suppress(ValueError):
+                proxy = urlsplit(value if "://" in value else f"//{value}")
+                if proxy.port == port and is_loopback(proxy.hostname or ""):
+                    del os.environ[name]
 
 
 def _content(source: Source) -> bytes | None:

@@ -27,6 +27,10 @@ def serve(
     tls_key: Annotated[
         str | None, Option(metavar="FILE", help="Its key, if that is in a file of its own.")
     ] = None,
+    intercept: Annotated[
+        bool, Option("--intercept", help="Also guard agents that only have HTTPS_PROXY set.")
+    ] = False,
+    intercept_port: Annotated[str | None, Option(metavar="N", help="Default: 4749.")] = None,
     database: options.Database = None,
     upstream: options.Upstream = None,
     max_usd: options.MaxUsd = None,
@@ -79,7 +83,9 @@ async def _serve(settings: "Settings", source: "Source") -> None:
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(on_signal))
         gc.freeze()  # the price list and modules need never be searched for garbage again
         if settings.log_format == "json":
-            urls = {"event": "start", "url": server.url, "admin_url": _sign_in_link(server)}
+            urls = {"event": "start", "url": server.url, "admin_url": sign_in_link(server)}
+            if server.interceptor:
+                urls["intercept_url"] = f"http://{server.interceptor.address}"
             log.info("LoopGuard is running. %s", describe_caps(settings), extra={"fields": urls})
         else:
             print(_banner(server, source), flush=True)
@@ -99,14 +105,21 @@ def _raise_file_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-def _sign_in_link(server: "Server") -> str:
+def sign_in_link(server: "Server") -> str:
     """A token that the user set is a secret of theirs, and stays out of the log."""
     import os
+    import sys
 
+    from loopguard.admin import tokens
+    from loopguard.config.settings import is_loopback
     from loopguard.server import TOKEN_VARIABLE
 
-    given = os.environ.get(TOKEN_VARIABLE, "").strip()
-    return server.admin_url + ("/" if given else f"/#token={server.token}")
+    if not os.environ.get(TOKEN_VARIABLE, "").strip():
+        return f"{server.admin_url}/#token={server.token}"
+    settings = server.core.settings
+    # A shipped log of an exposed port gets no link that works.
+    private = is_loopback(settings.admin_host or settings.host) or sys.stdout.isatty()
+    return server.admin_url + (f"/#token={tokens.for_link(server.token)}" if private else "/")
 
 
 def describe_caps(settings: "Settings") -> str:
@@ -119,6 +132,18 @@ def describe_caps(settings: "Settings") -> str:
     if settings.all_budgets:
         parts.append(f"Budgets: {', '.join(budget.name for budget in settings.all_budgets)}.")
     return " ".join(parts) or "No cap is set: spend is only metered. Set one with --max-usd 5."
+
+
+def _intercept_rows(server: "Server") -> list[tuple[str, str]]:
+    import shlex
+
+    if server.interceptor is None:
+        return []
+    settings = (
+        f"export {name}={shlex.quote(value)}" for name, value in server.intercept_env().items()
+    )
+    first = f"http://{server.interceptor.address}  (for an agent with no base URL to change)"
+    return [("Proxy", first), *(("", setting) for setting in settings)]
 
 
 def _banner(server: "Server", source: "Source") -> str:
@@ -144,7 +169,8 @@ def _banner(server: "Server", source: "Source") -> str:
             ("", f"{url}/{name}  (to {server.core.upstreams[name].host})")
             for name in settings.upstreams
         ),
-        ("People", _sign_in_link(server)),
+        *_intercept_rows(server),
+        ("People", sign_in_link(server)),
         *(
             []
             if os.environ.get(TOKEN_VARIABLE, "").strip()

@@ -1,0 +1,103 @@
+"""Real agents that call their providers' own hosts, and have only HTTPS_PROXY and a CA set.
+
+The config sends those hosts on to a TLS server on loopback.
+Start with `make test-intercept AGENTS=1`.
+"""
+
+import os
+import signal
+import ssl
+import subprocess
+from contextlib import suppress
+
+import httpx
+import pytest
+
+from tests.frontends.certificates import Certificates, TlsProvider
+from tests.frontends.ways import Intercepted, needs_mitmproxy
+from tests.support import Raw, Reply
+from tests.support.reference import reference
+
+pytestmark = [pytest.mark.agents, needs_mitmproxy]
+
+# What undoes the base URL that the launcher gives each client.
+OWN_HOST = {
+    "claude": ([], {"ANTHROPIC_BASE_URL": ""}),
+    "codex": (["-c", "model_provider=openai"], {"CODEX_API_KEY": "made-up-key"}),
+}
+CA_VARIABLE = {"claude": "NODE_EXTRA_CA_CERTS", "codex": "SSL_CERT_FILE"}
+UNUSED_BASE_URL = "http://127.0.0.1:9"
+
+
+@pytest.fixture
+def looping(tmp_path, mock_model):
+    """A provider behind TLS, whose model greps for as long as it has tools."""
+    model = mock_model("loop")
+
+    def answer(request):
+        if request.tools_off:
+            return Reply("needle_xyz is not in this project.")
+        reply = httpx.post(model.url + request.target, json=request.json, trust_env=False)
+        return Raw(reply.content, content_type=reply.headers["content-type"])
+
+    with TlsProvider(Certificates(tmp_path)) as provider:
+        provider.always(answer)
+        yield provider
+
+
+def hosts_lead_to(provider):
+    return "".join(
+        f'[upstreams.{n}]\nurl = "{provider.tls_url}"\n' for n in ("anthropic", "openai")
+    )
+
+
+def launcher(clients_folder, client):
+    script = reference("clients/run_client.sh")
+    return [
+        script,
+        clients_folder,
+        client,
+        UNUSED_BASE_URL,
+        "Find needle_xyz.",
+        *OWN_HOST[client][0],
+    ]
+
+
+def run_to_end(command, env, folder):
+    output = folder / "client-output.txt"
+    env = {"PATH": os.environ["PATH"], "CLIENT_SCRATCH": str(folder / "client"), **env}
+    with output.open("w") as sink:
+        process = subprocess.Popen(
+            command, cwd=folder, env=env, stdout=sink, stderr=sink, start_new_session=True
+        )
+        try:
+            process.wait(150)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    return process.returncode, output.read_text()
+
+
+def as_lines(env):
+    return "\n".join(f"{name}={value}" for name, value in env.items())
+
+
+@pytest.mark.parametrize("client", OWN_HOST)
+def test_the_endless_grep_is_stopped(clients_folder, looping, tmp_path, client, figure):
+    with (
+        Intercepted(tmp_path, looping, hosts_lead_to(looping)) as way,
+        TlsProvider(looping.certificates) as website,
+    ):
+        env = {name: way.env[name] for name in ("HTTPS_PROXY", CA_VARIABLE[client])}
+        settings = {"CLIENT_ENV": as_lines(OWN_HOST[client][1] | env)}
+        code, output = run_to_end(launcher(clients_folder, client), settings, tmp_path)
+        figure("result", f"{len(looping.calls)} paid calls, exit {code}")
+        assert "cut short" in output
+        assert 4 <= len(looping.calls) <= 7
+        [session] = way.inner.admin("GET", "/api/sessions").json()["sessions"]
+        assert (session["turns"], session["reason"]) == (len(looping.calls), "loop")
+
+        with way.client(roots=way.env["SSL_CERT_FILE"]) as http:
+            stream = http.get(f"{website.tls_url}/models").extensions["network_stream"]
+            shown = stream.get_extra_info("ssl_object").getpeercert(True)
+        assert shown == ssl.PEM_cert_to_DER_cert(looping.certificates.cert.read_text())
