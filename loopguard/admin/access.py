@@ -1,13 +1,27 @@
 """Who may use the admin port."""
 
-import hmac
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from loopguard.admin import tokens
 from loopguard.config.settings import is_loopback
+
+SIGN_IN = "/api/sign-in"
+_HEADERS = {
+    # With Trusted Types and no policy, the browser refuses to parse any string as HTML.
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "cache-control": "no-store",
+}
 
 
 def problem(status: int, message: str) -> JSONResponse:
@@ -19,10 +33,16 @@ class Access:
     """The token guards `/api/`. No cookie is used, so no other site's page can borrow a login."""
 
     def __init__(self, app: ASGIApp, token: str, local: bool) -> None:
-        self._app, self._token, self._local = app, token.encode(), local
+        self._app, self._token, self._local = app, token, local
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (self._check(scope["path"], Headers(scope=scope)) or self._app)(scope, receive, send)
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        refusal = self._check(scope["path"], Headers(scope=scope))
+        await (refusal or self._app)(scope, receive, send_guarded)
 
     def _check(self, path: str, headers: Headers) -> JSONResponse | None:
         host, origin = headers.get("host", ""), headers.get("origin")
@@ -36,12 +56,15 @@ class Access:
             return problem(403, "This port answers only as localhost. To change that: --admin-host")
         if foreign:
             return problem(403, "Another site's page may not use this port.")
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        signed_in = scheme.lower() == "bearer" and hmac.compare_digest(
-            token.strip().encode(), self._token
-        )
-        if path.startswith("/api") and not signed_in:
+        if path.startswith("/api") and not self._signed_in(path, headers):
             return problem(
                 401, "Send the admin token: Authorization: Bearer $LOOPGUARD_ADMIN_TOKEN"
             )
         return None
+
+    def _signed_in(self, path: str, headers: Headers) -> bool:
+        sent = headers.get("authorization", "").encode("latin-1").decode(errors="replace")
+        scheme, _, given = sent.partition(" ")
+        return scheme.lower() == "bearer" and tokens.accepts(
+            self._token, given.strip(), signing_in=path == SIGN_IN
+        )

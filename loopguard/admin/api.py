@@ -1,27 +1,29 @@
 """`/api/`: sessions, budgets and approvals, and what a person can do to them."""
 
-import asyncio
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import sqlalchemy as sa
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+from loopguard.admin.forecast import Forecasts
+from loopguard.admin.reading import read
 from loopguard.guard import controls, views
 from loopguard.guard.controls import NotFound
 from loopguard.guard.core import Core
 from loopguard.spend.caps import CapSettings
 from loopguard.store import approvals, history
 from loopguard.store.book import Book, Wants
-from loopguard.store.records import Session
+from loopguard.store.records import Session, clean
 from loopguard.units import Count, Dollars, nanodollars
 
-T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
+_MOST_BODY_BYTES = 2**16
 
 
 class _Body(BaseModel):
@@ -30,9 +32,10 @@ class _Body(BaseModel):
 
 class Page(BaseModel):
     limit: int = Field(100, ge=1, le=1000)
-    cursor: str = Field("", pattern=r"^([\d.]+_.+)?$")
-    state: str = ""
+    cursor: str = Field("", pattern=r"^([0-9]{1,12}(\.[0-9]+)?_.+)?$")
+    state: Literal["", "active", "paused", "stopped"] = ""
     team: str = ""
+    q: str = ""
 
 
 class Tail(BaseModel):
@@ -44,7 +47,12 @@ class Resume(CapSettings):
 
 
 class Steer(_Body):
-    text: str
+    text: Annotated[
+        str,
+        StringConstraints(
+            strip_whitespace=True, min_length=1, max_length=controls.MOST_STEER_CHARACTERS
+        ),
+    ]
 
 
 class Approve(_Body):
@@ -61,19 +69,11 @@ class Grant(_Body):
 
 
 async def parse(model: type[M], request: Request) -> M:
-    return model.model_validate_json(
-        (await request.body()).removeprefix(b"\xef\xbb\xbf").strip() or b"{}"
-    )
-
-
-async def read(core: Core, query: Callable[[sa.Connection], T]) -> T:
-    """Reads have connections and threads of their own, and never hold up the ledger."""
-
-    def run() -> T:
-        with core.database.read() as connection:
-            return query(connection)
-
-    return await asyncio.to_thread(run)
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > _MOST_BODY_BYTES:
+            raise HTTPException(413, "The body is larger than the limit of 64 KiB.")
+    return model.model_validate_json(body.removeprefix(b"\xef\xbb\xbf").strip() or b"{}")
 
 
 def existing(connection: sa.Connection, session_id: str) -> Session:
@@ -86,6 +86,7 @@ def existing(connection: sa.Connection, session_id: str) -> Session:
 class Api:
     def __init__(self, core: Core) -> None:
         self._core = core
+        self._forecasts = Forecasts(core)
         self.routes = [
             Route("/api/sessions", self.sessions),
             Route("/api/sessions/{id}", self.session),
@@ -94,6 +95,7 @@ class Api:
             Route("/api/budgets", self.budgets),
             Route("/api/budgets/{name:path}/grant", self.grant, methods=["POST"]),
             Route("/api/approvals", self.approvals),
+            Route("/api/approvals/{id}", self.approval),
             Route("/api/approvals/{id}/{action}", self.decide, methods=["POST"]),
         ]
 
@@ -102,7 +104,12 @@ class Api:
         found, cursor = await read(
             self._core,
             lambda c: history.sessions(
-                c, page.limit, page.cursor, state=page.state, team=page.team
+                c,
+                page.limit,
+                page.cursor,
+                state=page.state,
+                team=page.team,
+                containing=page.q.strip(),
             ),
         )
         return JSONResponse(
@@ -143,8 +150,11 @@ class Api:
 
     async def budgets(self, request: Request) -> JSONResponse:
         spans = self._core.spans(time.time())
+        budgets = await read(
+            self._core, lambda c: [views.budget(s, history.period(c, s)) for s in spans]
+        )
         return JSONResponse(
-            await read(self._core, lambda c: [views.budget(s, history.period(c, s)) for s in spans])
+            [b | await self._forecasts.of(s, b) for s, b in zip(spans, budgets, strict=True)]
         )
 
     async def grant(self, request: Request) -> JSONResponse:
@@ -158,7 +168,16 @@ class Api:
         return JSONResponse(await self._core.ledger.run(grant, Wants(periods=(span.id,))))
 
     async def approvals(self, request: Request) -> JSONResponse:
-        return JSONResponse([views.approval(a) for a in await read(self._core, approvals.pending)])
+        pending = await read(self._core, approvals.pending)
+        return JSONResponse([views.approval(approval) for approval in pending])
+
+    async def approval(self, request: Request) -> JSONResponse:
+        found = await read(
+            self._core, lambda c: approvals.find(c, clean(request.path_params["id"]))
+        )
+        if found is None:
+            raise NotFound("There is no such approval.")
+        return JSONResponse(views.approval(found))
 
     async def decide(self, request: Request) -> JSONResponse:
         approval_id, action = request.path_params["id"], request.path_params["action"]

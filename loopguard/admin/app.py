@@ -8,8 +8,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from loopguard.admin.access import Access, problem
+from loopguard.admin import metrics, page, tokens
+from loopguard.admin.access import SIGN_IN, Access, problem
 from loopguard.admin.api import Api
+from loopguard.admin.overview import Overview
 from loopguard.config.settings import is_loopback
 from loopguard.guard.controls import NotFound, NotPossible
 from loopguard.guard.core import Core
@@ -27,7 +29,9 @@ def _explain(_request: Request, error: Exception) -> Response:
     return problem(next(s for kind, s in _STATUSES.items() if isinstance(error, kind)), str(error))
 
 
-def admin_app(core: Core, token: str) -> ASGIApp:
+def admin_app(core: Core, token: str, agent_url: str = "") -> ASGIApp:
+    """`agent_url` is what the page tells a new user to point an agent at."""
+
     async def healthz(_request: Request) -> Response:
         return JSONResponse({"status": "ok"})
 
@@ -37,7 +41,12 @@ def admin_app(core: Core, token: str) -> ASGIApp:
         )
         return JSONResponse({"status": trouble or "ready"}, 503 if trouble else 200)
 
+    async def sign_in(_request: Request) -> Response:
+        return JSONResponse({"token": tokens.for_page(token)})
+
     routes = [Route("/healthz", healthz), Route("/readyz", readyz), *Api(core).routes]
+    routes += [Route(SIGN_IN, sign_in, methods=["POST"]), *Overview(core, agent_url).routes]
+    routes += [*metrics.routes(core), *page.routes()]
     handlers = dict.fromkeys((*_STATUSES, ValidationError, HTTPException), _explain)
     app = Starlette(routes=routes, exception_handlers=handlers)
     return Access(app, token, local=is_loopback(core.settings.admin_host or core.settings.host))

@@ -1,30 +1,26 @@
-"""Holds a reply's tool calls until a person, or a rule, has decided."""
+"""Holds a reply's tool calls, and keeps its client waiting, until they are decided."""
 
 import asyncio
 import contextlib
-import re
 import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
-from xxhash import xxh3_64_hexdigest
 
-from loopguard.config.settings import ApprovalRule
-from loopguard.guard import controls
+from loopguard.guard import approval_rules, controls, targets
 from loopguard.guard.admission import Ask
+from loopguard.guard.approval_rules import Decision, Match
 from loopguard.guard.channel import Channel
 from loopguard.guard.core import Core
-from loopguard.guard.ports import Headers
+from loopguard.guard.ports import Agent, Headers
 from loopguard.guard.refusal import Refusal
 from loopguard.guard.turns import Turn, encode_memo
-from loopguard.loops import mask_secrets
+from loopguard.guard.wording import operator_stopped
 from loopguard.store import approvals as stored
 from loopguard.store.book import Book, Wants
 from loopguard.store.ledger import LedgerDown
-from loopguard.store.records import Approval, Session, clean, new_id
-from loopguard.wire.body import loads
+from loopguard.store.records import Approval, clean
 from loopguard.wire.editor import Editor, PlainEditor
 from loopguard.wire.reading import Call
 
@@ -34,7 +30,12 @@ _POLL_SECONDS = 0.2
 _RETRY_SECONDS = 120
 
 
-@dataclass(slots=True)
+class _Ending(NamedTuple):
+    data: bytes
+    denied: bool = False
+
+
+@dataclass(slots=True, eq=False)
 class Withheld:
     """A reply whose end has not gone to the agent yet."""
 
@@ -47,226 +48,149 @@ class Withheld:
     line: str
     gated: bool
     ending: "asyncio.Future[_Ending] | None" = None
+    listener: Agent | None = None  # the latest try of its request
+
+    @property
+    def plain(self) -> bool:
+        return isinstance(self.editor, PlainEditor)
 
 
-class _Ending(NamedTuple):
-    data: bytes
-    denied: bool
-
-
-class _Decision(NamedTuple):
-    denial: str | None = None  # the reason, if it was denied
-    pending: Approval | None = None
-
-
-def _key(ask: Ask) -> tuple[str, str, str, int]:
-    chain = ask.request.chain() if ask.request else 0
-    return ask.caller.key_id, ask.lineage.session, ask.lineage.thread, chain
-
-
-def _readings(arguments: str) -> list[str]:
-    """Arguments as sent and as the tool will read them, so that escapes hide nothing."""
-    texts, values = [arguments], [loads(arguments.encode(errors="replace"))]
-    while values:
-        value = values.pop()
-        if isinstance(value, str):
-            texts.append(value)
-        elif isinstance(value, dict):
-            values += value.values()
-        elif isinstance(value, list):
-            values += value
-            texts.append(" ".join(word for word in value if isinstance(word, str)))  # an argv
-    return texts
-
-
-def matching(rules: tuple[ApprovalRule, ...], calls: list[Call]) -> list[tuple[ApprovalRule, Call]]:
-    """Each rule with the first call that it matches, those that deny first."""
-    found = []
-    for rule in rules:
-        for call in calls:
-            texts = _readings(call.arguments) if rule.names(call.name) else []
-            if any(rule.match is None or re.search(rule.match, text) for text in texts):
-                found.append((rule, call))
-                break
-    return sorted(found, key=lambda pair: pair[0].action != "deny")
-
-
-def _preview(call: Call) -> str:
-    return clean(f"{clean(call.name, 60)}({mask_secrets(call.arguments[:2000])[:80]})")
+def _key(ask: Ask) -> tuple[object, ...]:
+    """What every try of one request has in common. Its session may be a new guess each time."""
+    if ask.request is None:
+        return ()
+    options, lineage = ask.request.options, ask.lineage
+    form = (ask.call.upstream, ask.path, options.model, options.stream)
+    return (lineage.scope, lineage.thread, ask.request.chain(), options.previous, *form)
 
 
 class Approvals:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._held: dict[tuple[str, str, str, int], Withheld] = {}
+        self._held: dict[tuple[object, ...], list[Withheld]] = {}
 
     def retried(self, ask: Ask) -> Withheld | None:
         """The reply that an earlier try of this request is still waiting for."""
-        return self._held.get(_key(ask)) if self._held else None
+        for held in self._held.get(_key(ask), ()) if self._held else ():
+            # A first turn that names no session looks like a new run of the same prompt, so it
+            # counts as a retry only if the earlier one has hung up.
+            abandoned = held.listener is not None and held.listener.gone
+            if held.ask.lineage.session == ask.lineage.session or (
+                abandoned and ask.lineage.parent is None
+            ):
+                held.listener = None
+                return held
+        return None
 
     async def release(self, held: Withheld, channel: Channel, again: bool = False) -> None:
         """Finish a reply. `again`: for a retry, which has had none of it yet."""
-        agent, plain = channel.agent, isinstance(held.editor, PlainEditor)
-        if again and not plain:
-            await agent.start(held.status, held.headers)
-            await agent.write(b"".join(held.flowed))
-        if held.ending is None:
+        agent = held.listener = channel.agent
+        if again:
+            await self._refuse_if_stopped(held)
+            if not held.plain:
+                await agent.start(held.status, held.headers)
+                await agent.write(b"".join(held.flowed))
+        else:
             calls = held.editor.calls() if held.gated else []
-            if matched := matching(held.ask.settings.approvals, calls):
+            if matched := approval_rules.matches(held.ask.settings.approvals, calls):
                 held.ending = asyncio.ensure_future(self._decide(held, calls, matched))
-                self._held[_key(held.ask)] = held
-        ending = _Ending(held.editor.finish(held.line), False) if held.ending is None else None
-        while ending is None and held.ending is not None:
-            done, _ = await asyncio.wait([held.ending], timeout=KEEP_ALIVE_SECONDS)
-            if agent.gone:
-                return None
-            if done:
-                ending = held.ending.result()
-                self._forget(held)
-            elif self._core.draining and plain:
-                raise Refusal(503, "shutdown", "LoopGuard is restarting. Try again.")
-            elif self._core.draining:
-                return agent.abort()
-            elif not plain:
-                await agent.write(held.editor.keep_alive())
-        assert ending is not None
-        if plain and not channel.opened:
+                self._held.setdefault(_key(held.ask), []).append(held)
+        ending = await self._until_decided(held, agent)
+        if ending is None:
+            return
+        if held.plain and not channel.opened:
             headers = held.headers
             if ending.denied:
-                headers = [
-                    h for h in headers if h[0] not in ("x-loopguard-action", "x-loopguard-reason")
-                ]
+                headers = targets.without(headers, "x-loopguard-action", "x-loopguard-reason")
                 headers += [("x-loopguard-action", "reply"), ("x-loopguard-reason", "denied")]
             await agent.start(held.status, [*headers, ("content-length", str(len(ending.data)))])
-        return await agent.write(ending.data, last=True)
+        await agent.write(ending.data, last=True)
+
+    async def _refuse_if_stopped(self, held: Withheld) -> None:
+        session_id = held.turn.call.session_id
+        with contextlib.suppress(LedgerDown):
+            session = await self._core.ledger.run(lambda book: book.session(session_id))
+            if session and session.ordered == "stopped":
+                self._forget(held)
+                raise Refusal(402, "operator", operator_stopped(session_id), session_id)
+
+    async def _until_decided(self, held: Withheld, agent: Agent) -> _Ending | None:
+        """None if the agent is not to be answered."""
+        if held.ending is None:
+            return _Ending(held.editor.finish(held.line))
+        while True:
+            done, _ = await asyncio.wait([held.ending], timeout=KEEP_ALIVE_SECONDS)
+            if agent.gone:
+                held.ending.add_done_callback(lambda _: self._forget_later(held))
+                return None
+            if done:
+                self._forget(held)
+                return held.ending.result()
+            if self._core.draining and held.plain:
+                raise Refusal(503, "shutdown", "LoopGuard is restarting. Try again.")
+            if self._core.draining:
+                agent.abort()
+                return None
+            if not held.plain:
+                await agent.write(held.editor.keep_alive())
+
+    def _forget_later(self, held: Withheld) -> None:
+        asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._forget, held)
 
     def _forget(self, held: Withheld) -> None:
-        if self._held.get(_key(held.ask)) is held:
-            del self._held[_key(held.ask)]
+        key = _key(held.ask)
+        if others := [other for other in self._held.pop(key, ()) if other is not held]:
+            self._held[key] = others
 
-    async def _decide(
-        self, held: Withheld, calls: list[Call], matched: list[tuple[ApprovalRule, Call]]
-    ) -> _Ending:
-        ledger, turn = self._core.ledger, held.turn
-        wants = Wants((turn.call.session_id,))
+    async def _decide(self, held: Withheld, calls: list[Call], matched: list[Match]) -> _Ending:
+        ledger, ask, turn = self._core.ledger, held.ask, held.turn
         try:
-            decision = await ledger.run(lambda book: _open(book, held, calls, matched), wants)
+            decision = await ledger.run(
+                lambda book: approval_rules.decide(book, ask, turn.call, calls, matched),
+                Wants((turn.call.session_id,)),
+            )
         except LedgerDown:
-            decision = _Decision("nobody can be asked while LoopGuard's database is down")
+            down = "nobody can be asked while LoopGuard's database is down"
+            decision = Decision(None if ask.settings.observe else down)
         denial = await self._wait(decision.pending) if decision.pending else decision.denial
-        asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._forget, held)
         if denial is None:
-            return _Ending(held.editor.finish(held.line), False)
+            return _Ending(held.editor.finish(held.line))
         if turn.memo.calls:  # the provider remembers the calls, and will want their results
             turn.memo.denied = True
             with contextlib.suppress(LedgerDown):
                 await ledger.run(lambda book: _save_memo(book, turn), Wants(calls=(turn.call.id,)))
-        tools = ", ".join(dict.fromkeys(clean(call.name, 60) for call in calls))
-        line = f"[LoopGuard] The call to {tools} was denied and was not run."
-        return _Ending(
-            held.editor.finish(f"{line} Reason: {denial}" if denial else line, drop_calls=True),
-            True,
-        )
+        text = "\n\n".join(filter(None, (_denial_text(calls, denial), held.line)))
+        return _Ending(held.editor.finish(text, drop_calls=True), denied=True)
 
     async def _wait(self, approval: Approval) -> str | None:
         """Gives the reason for a denial, or None for an approval."""
         deadline = time.monotonic() + approval.expires_at - time.time()
+
+        def look(book: Book) -> Approval | None:
+            if time.monotonic() > deadline:
+                return controls.expire(book, approval.id)
+            return stored.find(book.connection, approval.id)
+
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            late = time.monotonic() > deadline
             try:
-                now = await self._core.ledger.run(
-                    (lambda book: controls.expire(book, approval.id))
-                    if late
-                    else (lambda book: stored.find(book.connection, approval.id))
-                )
+                now = await self._core.ledger.run(look)
             except LedgerDown:
-                now = None if late else approval
-            if now is None or now.state != "pending":
-                return (
-                    None
-                    if now and now.state == "approved"
-                    else now.reason
-                    if now
-                    else controls.SILENCE
-                )
+                now = None if time.monotonic() > deadline else approval
+            if now is None:
+                return controls.SILENCE
+            if now.state != "pending":
+                return None if now.state == "approved" else now.reason
+
+
+def _denial_text(calls: list[Call], reason: str) -> str:
+    tools = ", ".join(dict.fromkeys(clean(call.name, 60) for call in calls))
+    text = f"[LoopGuard] The call to {tools} was denied and was not run."
+    if len(calls) > 1:
+        text = f"[LoopGuard] The {len(calls)} calls to {tools} were denied, and none was run."
+    return f"{text} Reason: {reason}" if reason else text
 
 
 def _save_memo(book: Book, turn: Turn) -> None:
     if call := book.call(turn.call.id):
         book.put_call(replace(call, memo=encode_memo(turn.memo)))
-
-
-def _open(
-    book: Book, held: Withheld, calls: list[Call], matched: list[tuple[ApprovalRule, Call]]
-) -> _Decision:
-    ask, record = held.ask, held.turn.call
-    session = book.open_session(ask.lineage.session, ask.caller)
-    due = [(rule, call) for rule, call in matched if _is_due(rule, session)]
-    if not due:
-        return _Decision()
-    rule, call = due[0]
-    if ask.settings.observe:
-        verb = "denied" if rule.action == "deny" else "asked about"
-        session.asked_at_turn[rule.label] = session.account.turns
-        book.record(
-            "observed", session.id, f"Would have {verb} {_preview(call)}.", "approval", record
-        )
-        return _Decision()
-    if rule.action == "deny":
-        reason = rule.reason or "a rule forbids it"
-        controls.record_denial(book, session, _preview(call), reason, "rule")
-        return _Decision(reason)
-    unpassed = [pair for pair in due if not session.passes.get(pair[0].label)]
-    for label in {rule.label for rule, _ in due} & session.passes.keys() if not unpassed else ():
-        session.passes[label] -= 1
-    if not unpassed:
-        book.record(
-            "approve", session.id, f"Approved in advance: {_preview(call)}.", "approval", record
-        )
-        return _Decision()
-    rule, call = unpassed[0]
-    # With the arguments in the digest, a retry on another replica joins only the very same calls.
-    digest = xxh3_64_hexdigest(repr((_key(ask), [c[1:] for c in calls])).encode(errors="replace"))
-    for approval in stored.pending(book.connection, session.id):
-        if approval.digest == digest:
-            return _Decision(pending=approval)
-    shown = [
-        {
-            "tool": clean(c.name),
-            "arguments": mask_secrets(c.arguments).encode(errors="replace").decode(),
-        }
-        for c in calls
-    ]
-    approval = Approval(
-        id=new_id(),
-        session_id=session.id,
-        digest=digest,
-        rule=rule.label,
-        tool=clean(call.name),
-        preview=_preview(call),
-        calls=msgspec.json.encode(shown).decode(),
-        state="pending",
-        reason="",
-        created_at=book.now,
-        expires_at=book.now + rule.timeout,
-    )
-    stored.add(book.connection, approval)
-    session.waiting_since = session.waiting_since or book.now
-    text = f"Waiting for approval of {approval.preview}: loopguard approve {approval.id}"
-    book.record("ask", session.id, text, "approval", record, approval=approval.id)
-    book.announce(
-        "approval_pending",
-        f"Session {session.id}: {text}",
-        session=session.id,
-        team=session.caller.team,
-        approval=approval.id,
-        tool=approval.tool,
-        expires_at=approval.expires_at,
-    )
-    return _Decision(pending=approval)
-
-
-def _is_due(rule: ApprovalRule, session: Session) -> bool:
-    since = session.account.turns - session.asked_at_turn.get(rule.label, 0)
-    return rule.every_turns is None or since >= rule.every_turns

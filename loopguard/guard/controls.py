@@ -5,9 +5,10 @@ from loopguard.spend.budgets import Span
 from loopguard.spend.caps import Caps, show
 from loopguard.store import approvals
 from loopguard.store.book import Book
-from loopguard.store.records import Approval, Session, clean
+from loopguard.store.records import Approval, Call, Session, clean
 
 SILENCE = "nobody approved it in time"
+STOPPED = "a person stopped the session"
 MOST_STEER_CHARACTERS = 4_000
 _MOST_STEERS = 20
 
@@ -33,12 +34,20 @@ def _stop_waiting(book: Book, session: Session) -> None:
     if (
         session.waiting_since
         and session.state != "paused"
+        and session.ordered == "active"
         and not approvals.pending(book.connection, session.id)
     ):
         for account in (session.account, *session.phases.values()):
             if account.started_at:
                 account.waited += max(book.now - max(session.waiting_since, account.started_at), 0)
         session.waiting_since = 0
+
+
+def end_loop_pause(book: Book, session: Session) -> None:
+    """A loop's pause waits for a person, and their message clears the loop."""
+    if session.state == "paused" and session.ordered == "active":
+        session.state, session.reason, session.message = "active", "", ""
+        _stop_waiting(book, session)
 
 
 def pause(book: Book, session_id: str) -> Session:
@@ -57,7 +66,7 @@ def stop(book: Book, session_id: str) -> Session:
     session = _session(book, session_id)
     already = session.ordered == "stopped"
     for approval in approvals.pending(book.connection, session.id):
-        deny(book, approval.id, "a person stopped the session")
+        deny(book, approval.id, STOPPED)
     session.ordered = session.state = "stopped"
     session.reason, session.message = "operator", wording.operator_stopped(session.id)
     session.waiting_since = session.waiting_since or book.now
@@ -109,6 +118,7 @@ def steer(book: Book, session_id: str, text: str) -> Session:
     if len(session.steers) >= _MOST_STEERS:
         raise NotPossible(f"{_MOST_STEERS} messages are waiting for the agent's next turn already.")
     session.steers = [*session.steers, text]
+    end_loop_pause(book, session)
     book.record("steer", session.id, "A person sent a message for the next turn.", "operator")
     return session
 
@@ -121,7 +131,6 @@ def _pending(book: Book, approval_id: str) -> tuple[Approval, Session]:
     approval = approvals.find(book.connection, approval.id) or approval  # now under the lock
     if approval.state != "pending":
         raise NotPossible(f"That call has been {approval.state} already.")
-    session.asked_at_turn[approval.rule] = session.account.turns
     return approval, session
 
 
@@ -132,8 +141,10 @@ def approve(book: Book, approval_id: str, following: int = 0) -> Approval:
         raise NotPossible("That call waited too long, and is denied.")
     approval.state = "approved"
     approvals.close(book.connection, approval)
-    if following:
-        session.passes[approval.rule] = following
+    for rule in approval.rule.split("\n"):
+        session.asked_at_turn[rule] = session.account.turns
+        if following:
+            session.passes[rule] = following
     _stop_waiting(book, session)
     more = f", and the next {following}" if following else ""
     book.record("approve", session.id, f"A person approved {approval.preview}{more}.", "operator")
@@ -157,11 +168,13 @@ def expire(book: Book, approval_id: str) -> Approval | None:
         return approvals.find(book.connection, approval_id)
 
 
-def record_denial(book: Book, session: Session, preview: str, reason: str, by: str) -> None:
-    session.message = f"Denied {preview}" + (f": {reason}" if reason else ".")
+def record_denial(
+    book: Book, session: Session, preview: str, reason: str, by: str, call: Call | None = None
+) -> None:
+    text = f"Denied {preview}" + (f": {reason}" if reason else ".")
     if session.state == "active":
-        session.reason = "denied"
-    book.record("deny", session.id, session.message, by, denied=preview, why=reason)
+        session.reason, session.message = "denied", text
+    book.record("deny", session.id, text, by, call, denied=preview, why=reason)
 
 
 def named_span(spans: list[Span], name: str) -> Span:

@@ -6,9 +6,11 @@ from typing import Any
 
 import msgspec
 import sqlalchemy as sa
+from xxhash import xxh3_64_hexdigest
 
 from loopguard.config import Settings
 from loopguard.guard.turns import decode_memo
+from loopguard.loops import Print
 from loopguard.spend.budgets import Span
 from loopguard.spend.caps import Account, Caps
 from loopguard.store import accounting, history
@@ -29,7 +31,7 @@ def dollars(nano: int | None) -> float | None:
     return None if nano is None else nano / NANO
 
 
-def _account(account: Account, configured: Caps) -> View:
+def _account(account: Account, configured: Caps, now: float) -> View:
     caps = account.caps(configured)
     return {
         "turns": account.turns,
@@ -42,14 +44,15 @@ def _account(account: Account, configured: Caps) -> View:
         "max_tokens": caps.get("max_tokens"),
         "max_turns": caps.get("max_turns"),
         "timeout": caps["timeout"] / 1000 if "timeout" in caps else None,
-        "seconds": account.used("timeout", time.time()) / 1000,
+        "seconds": account.used("timeout", now) / 1000,
         "started_at": moment(account.started_at),
     }
 
 
 def session(session: Session, settings: Settings | None = None) -> View:
+    now = session.waiting_since or time.time()  # the clock stands while a person is waited for
     phases = (
-        {"name": name, **_account(account, settings.phase_caps(name) if settings else {})}
+        {"name": name, **_account(account, settings.phase_caps(name) if settings else {}, now)}
         for name, account in session.phases.items()
     )
     return {
@@ -57,7 +60,7 @@ def session(session: Session, settings: Settings | None = None) -> View:
         "state": session.state,
         "reason": session.reason or None,
         "message": session.message or None,
-        **_account(session.account, session.caps),
+        **_account(session.account, session.caps, now),
         "input_tokens": session.input_tokens,
         "cache_read_tokens": session.cache_read_tokens,
         "cache_write_tokens": session.cache_write_tokens,
@@ -102,7 +105,14 @@ def call(call: Call) -> View:
         "unpriced": bool(call.unpriced),
         "unbounded": call.unbounded or None,
         "steps": [seen.preview for seen in prints if seen.preview],
+        "fingerprint": _fingerprint(prints),
     }
+
+
+def _fingerprint(prints: tuple[Print, ...]) -> str | None:
+    """Equal for two calls that follow the same steps with the same results."""
+    steps = [(p.digest, [(m.call, m.outline) for m in p.marks]) for p in prints if p.preview]
+    return xxh3_64_hexdigest(repr(steps).encode()) if steps else None
 
 
 def event(event: Event) -> View:
@@ -124,6 +134,11 @@ def timeline(
 ) -> View:
     """A session with its latest calls and events, oldest first."""
     return session(of, settings) | {
+        "steers": of.steers,
+        "threads": [
+            {"id": row.thread, "turns": row.turns, "usd": row.usd / NANO, "tokens": row.tokens}
+            for row in history.threads(connection, of.id)
+        ],
         "calls": [call(each) for each in history.calls(connection, of.id, most)],
         "events": [event(each) for each in history.events(connection, of.id, most)],
     }
@@ -161,7 +176,7 @@ def approval(approval: Approval) -> View:
         "id": approval.id,
         "session": approval.session_id,
         "state": approval.state,
-        "rule": approval.rule,
+        "rule": approval.rule.replace("\n", "; "),
         "tool": approval.tool,
         "preview": approval.preview,
         "calls": msgspec.json.decode(approval.calls),

@@ -25,6 +25,12 @@ def pending(connection: sa.Connection, session_id: str | None = None) -> list[Ap
     return [Approval(*row) for row in connection.execute(query)]
 
 
+def waiting(connection: sa.Connection) -> list[tuple[str, str]]:
+    """The id and session of each pending one, without its calls, which can be long."""
+    query = sa.select(_COLUMN.id, _COLUMN.session_id).where(_COLUMN.state == "pending")
+    return [(row.id, row.session_id) for row in connection.execute(query.order_by(_COLUMN.id))]
+
+
 def close(connection: sa.Connection, approval: Approval) -> None:
     """Store the decision, and erase the arguments, which were kept only to be shown."""
     decided = tables.approvals.update().where(_COLUMN.id == approval.id)

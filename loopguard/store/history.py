@@ -1,5 +1,7 @@
 """Reads sessions, their calls and their events. Nothing here takes a lock."""
 
+from typing import Any
+
 import sqlalchemy as sa
 
 from loopguard.spend.budgets import BUDGETS, Budget, Span
@@ -22,6 +24,8 @@ def sessions(
     state: str = "",
     team: str = "",
     prefix: str = "",
+    containing: str = "",
+    since: float = 0,
 ) -> tuple[list[Session], str | None]:
     """The latest first, and the cursor of the next page. Raises `ValueError` for a bad cursor."""
     column = tables.sessions.c
@@ -35,6 +39,12 @@ def sessions(
         query = query.where(column[name] == clean(wanted)) if wanted else query
     if prefix:
         query = query.where(column.id.startswith(clean(prefix), autoescape=True))
+    if containing:
+        texts = (column.id, column.team)
+        part = clean(containing)
+        query = query.where(sa.or_(*(text.icontains(part, autoescape=True) for text in texts)))
+    if since:
+        query = query.where(column.updated_at >= since)
     found = [decode_session(body) for body in connection.scalars(query.limit(most + 1))]
     page = found[:most]
     return page, f"{page[-1].updated_at!r}_{page[-1].id}" if len(found) > most else None
@@ -47,6 +57,19 @@ def calls(connection: sa.Connection, session_id: str, most: int | None = None) -
         sa.select(tables.calls).where(column.session_id == session_id).order_by(column.id.desc())
     )
     return [Call(*row) for row in connection.execute(query.limit(most))][::-1]
+
+
+def threads(connection: sa.Connection, session_id: str) -> list[sa.Row[Any]]:
+    """What each thread's calls add up to, in the order in which they began."""
+    column = tables.calls.c
+    paid = column.state.in_(("settled", "provisional"))
+    amounts = {"turns": 1, "usd": column.usd, "tokens": column.input_tokens + column.output_tokens}
+    sums = (
+        sa.cast(sa.func.sum(sa.case((paid, amount), else_=0)), sa.BigInteger).label(name)
+        for name, amount in amounts.items()
+    )
+    query = sa.select(column.thread, *sums).where(column.session_id == session_id)
+    return list(connection.execute(query.group_by(column.thread).order_by(sa.func.min(column.id))))
 
 
 def events(connection: sa.Connection, session_id: str, most: int | None = None) -> list[Event]:

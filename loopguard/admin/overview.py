@@ -1,0 +1,125 @@
+"""`/api/overview` and `/api/spend`: what the live page opens on.
+
+Both come from the ledger, so they cover every replica and `loopguard run`.
+"""
+
+import heapq
+import time
+from typing import Literal
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from loopguard.admin import activity
+from loopguard.admin.reading import Sums, read
+from loopguard.guard import views
+from loopguard.guard.core import Core
+from loopguard.guard.views import View
+from loopguard.store import approvals, history
+from loopguard.store.records import Session
+from loopguard.units import NANO
+
+_MOST = 50  # of each list
+_DAY = 86400
+_NEAR_CAP = 0.8
+# Seconds to a bar, and bars.
+_RANGES = {"5m": (5, 60), "1h": (60, 60), "24h": (1800, 48), "7d": (10800, 56), "30d": (43200, 60)}
+
+
+class Range(BaseModel):
+    range: Literal["5m", "1h", "24h", "7d", "30d"] = "1h"
+
+
+class Overview:
+    def __init__(self, core: Core, agent_url: str) -> None:
+        self._core = core
+        self._agent_url = agent_url or f"http://127.0.0.1:{core.settings.port}"
+        self._burn = Sums[dict[str, float]](core)
+        self._spend = Sums[View](core)
+        self.routes = [Route("/api/overview", self.overview), Route("/api/spend", self.spend)]
+
+    async def overview(self, request: Request) -> JSONResponse:
+        burn = await self._burn.read("", lambda c: activity.burn_rates(c, time.time()))
+        return JSONResponse(await read(self._core, lambda c: self._overview(c, burn)))
+
+    async def spend(self, request: Request) -> JSONResponse:
+        name = Range.model_validate(dict(request.query_params)).range
+        return JSONResponse(await self._spend.read(name, lambda c: _spend(c, *_RANGES[name])))
+
+    def _overview(self, connection: sa.Connection, burn: dict[str, float]) -> View:
+        now, settings = time.time(), self._core.settings
+        running, waiting = activity.running(connection, now), approvals.waiting(connection)
+        # The dearest, and the newest, which have had no time to be dear.
+        dearest = heapq.nlargest(_MOST - 10, running, key=lambda name: burn.get(name, 0))
+        shown = activity.named(connection, [*dearest, *running[:10]])
+        listed = [
+            views.session(session, settings) | {"usd_per_hour": burn.get(session.id, 0) / NANO}
+            for session in sorted(shown, key=lambda s: (s.account.started_at, s.id))
+        ]
+        return {
+            "now": views.moment(now),
+            "agent_url": self._agent_url,
+            "upstream": bool(settings.upstream),
+            "observe": settings.observe,
+            "empty": not running and not history.sessions(connection, 1)[0],
+            "usd_per_hour": sum(burn.get(name, 0) for name in running) / NANO,
+            "running_count": len(running),
+            "running": listed,
+            "approval_count": len(waiting),
+            "approvals": [{"id": name, "session": owner} for name, owner in waiting[:_MOST]],
+            "attention": self._attention(connection, now, listed),
+        }
+
+    def _attention(self, connection: sa.Connection, now: float, running: list[View]) -> list[View]:
+        """Sessions that a person should look at, the most pressing first."""
+        found: dict[str, View] = {}
+
+        def add(concern: str, session: Session | View, text: str) -> None:
+            view = session if isinstance(session, dict) else views.session(session)
+            found.setdefault(view["id"], view | {"concern": concern, "concern_text": text})
+
+        for session in history.sessions(connection, _MOST, state="paused", since=now - 7 * _DAY)[0]:
+            add("paused", session, session.message)
+        loops = {event.session_id: event for event in activity.open_loops(connection, now, _MOST)}
+        for session in sorted(activity.named(connection, list(loops)), key=lambda s: s.id):
+            if session.state == "active":
+                add("looping", session, loops[session.id].text)
+        for view in running:
+            if view["reason"] and view["reason"] != "denied":
+                add("refused", view, view["message"])
+            elif cap := _near_cap(view):
+                add("near_cap", view, cap)
+        for session in history.sessions(connection, _MOST, state="stopped", since=now - _DAY)[0]:
+            if session.reason != "operator":
+                add("stopped", session, session.message)
+        return list(found.values())
+
+
+def _near_cap(session: View) -> str:
+    for used, cap, name in (
+        ("usd", "max_usd", "spending"),
+        ("tokens", "max_tokens", "token"),
+        ("turns", "max_turns", "turn"),
+        ("seconds", "timeout", "time"),
+    ):
+        if session[cap] and session[used] >= _NEAR_CAP * session[cap]:
+            return f"It has used {min(session[used] / session[cap], 1):.0%} of its {name} cap."
+    return ""
+
+
+def _spend(connection: sa.Connection, step: int, count: int) -> View:
+    since = (int(time.time()) // step - count + 1) * step
+    found = activity.spend_by_time(connection, since, step)
+    bars = [found.get(number, (0, 0)) for number in range(count)]
+    return {
+        "step": step,
+        "usd": sum(usd for usd, _ in bars) / NANO,
+        "calls": sum(calls for _, calls in bars),
+        "points": [
+            {"at": views.moment(since + number * step), "usd": usd / NANO, "calls": calls}
+            for number, (usd, calls) in enumerate(bars)
+        ],
+    }

@@ -1,0 +1,61 @@
+// Spend over time, and a session's cost curve. Labels are HTML, so they keep their size.
+
+import { h } from "./dom.js";
+import { clock, count, date, minute, usd } from "./format.js";
+
+const percent = (share) => `${(share * 100).toFixed(2)}%`;
+
+/** The least round figure at or above an amount, whose half is round too. */
+function ceiling(amount) {
+  const unit = 10 ** Math.floor(Math.log10(amount || 1));
+  return unit * [1, 2, 4, 6, 8, 10].find((factor) => unit * factor >= amount);
+}
+
+function frame(label, top, ticks, ...plot) {
+  return h(
+    "div.chart",
+    { role: "img", "aria-label": label },
+    h("div.scale", [top, top / 2, 0].map((amount) => h("span", usd(amount)))),
+    h("div.plot", plot),
+    h("div.ticks", ticks.map((text) => h("span", text))),
+  );
+}
+
+export function spendChart({ points, step, usd: total }) {
+  const top = ceiling(Math.max(...points.map((point) => point.usd)));
+  const time = step < 60 ? clock : step < 3600 ? minute : date;
+  const bar = (point, index) =>
+    h(
+      "div.bar",
+      { key: point.at, "--height": percent(point.usd / top), class: index > points.length / 2 && "late" },
+      h("span.tip", h("strong", usd(point.usd)), `${count(point.calls, "call")} from ${time(point.at)}`),
+    );
+  const ticks = [time(points[0].at), time(points[points.length >> 1].at), "now"];
+  return frame(`${usd(total)} spent since ${ticks[0]}`, top, ticks, h("div.bars", points.map(bar)));
+}
+
+export function costCurve(session) {
+  const calls = session.calls.filter((call) => call.state !== "held");
+  // Calls that are not shown, or were pruned, still count.
+  const before = Math.max(session.usd - calls.reduce((sum, call) => sum + call.usd, 0), 0);
+  const showsCap = session.max_usd != null && session.max_usd <= session.usd * 4;
+  const top = ceiling(Math.max(session.usd, showsCap ? session.max_usd : 0));
+  let spent = before;
+  const points = calls.map((call, index) => ({ call, x: (index + 1) / calls.length, y: (spent += call.usd) / top }));
+  const line = [{ x: 0, y: before / top }, ...points].map(({ x, y }) => `${x * 100},${100 - y * 100}`).join(" ");
+  const dot = ({ call, x, y }) =>
+    h("span.dot", { class: call.action === "note" ? "warn" : "bad", "--x": percent(x), "--y": percent(y) });
+  return frame(
+    `${usd(session.usd)} over ${count(session.turns, "turn")}`,
+    top,
+    calls.length ? [clock(calls[0].at), count(calls.length, "call"), clock(calls.at(-1).at)] : [],
+    h(
+      "svg",
+      { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
+      calls.length > 0 && h("polygon.area", { points: `0,100 ${line} 100,100` }),
+      h("polyline.line", { points: line }),
+    ),
+    showsCap && h("span.cap", { "--y": percent(session.max_usd / top) }, `cap ${usd(session.max_usd)}`),
+    points.filter(({ call }) => call.action !== "allow" && call.reason !== "operator").map(dot),
+  );
+}

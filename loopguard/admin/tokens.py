@@ -1,0 +1,47 @@
+"""Stand-ins for the admin token, so that it need never be printed or kept in a browser."""
+
+import functools
+import hmac
+import secrets
+import time
+
+_LINK_SECONDS = 3600
+_PAGE_SECONDS = 30 * 86400
+
+
+def for_link(token: str) -> str:
+    """For the link that start-up prints. It only signs a browser in: here, and for an hour."""
+    return _signed(_link_key(token), int(time.time()) + _LINK_SECONDS)
+
+
+def for_page(token: str) -> str:
+    """What a browser keeps. Every replica takes it, until the admin token is changed."""
+    return _signed(_page_key(token), int(time.time()) + _PAGE_SECONDS)
+
+
+def accepts(token: str, given: str, *, signing_in: bool) -> bool:
+    """A page's token cannot sign in again, or it would never expire."""
+    if _same(given, token):
+        return True
+    until = given.partition(".")[0]
+    if not (until.isascii() and until.isdigit() and len(until) < 12) or int(until) < time.time():
+        return False
+    return _same(given, _signed(_link_key(token) if signing_in else _page_key(token), int(until)))
+
+
+@functools.cache
+def _link_key(token: str) -> bytes:
+    # Random rather than derived, so that a link in a log is no help in guessing the token.
+    return secrets.token_bytes(32)
+
+
+def _page_key(token: str) -> bytes:
+    return b"page " + token.encode(errors="replace")
+
+
+def _signed(key: bytes, until: int) -> str:
+    return f"{until}.{hmac.digest(key, str(until).encode(), 'sha256')[:16].hex()}"
+
+
+def _same(first: str, second: str) -> bool:
+    return hmac.compare_digest(first.encode(errors="replace"), second.encode(errors="replace"))

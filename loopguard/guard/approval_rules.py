@@ -1,0 +1,139 @@
+"""Whether a reply's tool calls pass, are denied, or need a person."""
+
+import re
+from typing import NamedTuple
+
+import msgspec
+from xxhash import xxh3_64_hexdigest
+
+from loopguard.config.settings import ApprovalRule
+from loopguard.guard import controls, disclosure
+from loopguard.guard.admission import Ask
+from loopguard.store import approvals, records
+from loopguard.store.book import Book
+from loopguard.store.records import Approval, Session, clean, new_id
+from loopguard.wire.body import loads
+from loopguard.wire.reading import Call
+
+
+class Match(NamedTuple):
+    rule: ApprovalRule
+    calls: list[Call]
+
+    @property
+    def label(self) -> str:
+        return clean(self.rule.label, 1_000)
+
+
+class Decision(NamedTuple):
+    denial: str | None = None  # the reason, if it was denied
+    pending: Approval | None = None
+
+
+def matches(rules: tuple[ApprovalRule, ...], calls: list[Call]) -> list[Match]:
+    """The rules that match any of the calls, those that deny first."""
+    found = (Match(rule, [call for call in calls if _matches(rule, call)]) for rule in rules)
+    return sorted((m for m in found if m.calls), key=lambda m: m.rule.action != "deny")
+
+
+def _matches(rule: ApprovalRule, call: Call) -> bool:
+    return rule.names(call.name) and (
+        rule.match is None or any(re.search(rule.match, text) for text in _readings(call.arguments))
+    )
+
+
+def _readings(arguments: str) -> list[str]:
+    """Arguments as sent and as the tool will read them, so that escapes hide nothing."""
+    texts, values = [arguments], [loads(arguments.encode(errors="replace"))]
+    while values:
+        value = values.pop()
+        if isinstance(value, str):
+            texts.append(value)
+        elif isinstance(value, dict):
+            values += value.values()
+        elif isinstance(value, list):
+            values += value
+            texts.append(" ".join(word for word in value if isinstance(word, str)))  # an argv
+    return texts
+
+
+def decide(
+    book: Book, ask: Ask, turn: records.Call, calls: list[Call], matched: list[Match]
+) -> Decision:
+    """A ledger operation. `calls` are all of the reply's, which stand or fall together."""
+    session = book.open_session(ask.lineage.session, ask.caller)
+    due = [match for match in matched if _is_due(match, session)]
+    if not due:
+        return Decision()
+    session.updated_at = book.now
+    rule, preview = due[0].rule, disclosure.preview(due[0].calls[0])
+    if ask.settings.observe:
+        session.asked_at_turn |= {match.label: session.account.turns for match in due}
+        verb = "denied" if rule.action == "deny" else "asked about"
+        book.record("observed", session.id, f"Would have {verb} {preview}.", "approval", turn)
+        return Decision()
+    if rule.action == "deny":
+        reason = rule.reason or "a rule forbids it"
+        controls.record_denial(book, session, preview, reason, "rule", turn)
+        return Decision(reason)
+    if session.ordered == "stopped":  # while this reply was on its way
+        controls.record_denial(book, session, preview, controls.STOPPED, "operator", turn)
+        return Decision(controls.STOPPED)
+    if asking := [m for m in due if session.passes.get(m.label, 0) < len(m.calls)]:
+        return Decision(pending=_ask_a_person(book, session, ask, turn, calls, asking))
+    for label, count in {match.label: len(match.calls) for match in due}.items():
+        session.passes[label] -= count
+        session.asked_at_turn[label] = session.account.turns
+    book.record("approve", session.id, f"Approved in advance: {preview}.", "approval", turn)
+    return Decision()
+
+
+def _is_due(match: Match, session: Session) -> bool:
+    since = session.account.turns - session.asked_at_turn.get(match.label, 0)
+    return match.rule.every_turns is None or since >= match.rule.every_turns
+
+
+def _ask_a_person(
+    book: Book,
+    session: Session,
+    ask: Ask,
+    turn: records.Call,
+    calls: list[Call],
+    asking: list[Match],
+) -> Approval:
+    # With the arguments in the digest, a retry on another replica joins only the very same calls.
+    request = (ask.lineage.thread, ask.request.chain() if ask.request else 0)
+    digest = xxh3_64_hexdigest(ascii((request, [(c.name, c.arguments) for c in calls])).encode())
+    for approval in approvals.pending(book.connection, session.id):
+        if approval.digest == digest:
+            return approval
+    first = asking[0].calls[0]
+    approval = Approval(
+        id=new_id(),
+        session_id=session.id,
+        digest=digest,
+        rule="\n".join(dict.fromkeys(match.label for match in asking)),
+        tool=clean(first.name),
+        preview=disclosure.preview(first),
+        calls=msgspec.json.encode([disclosure.whole(call) for call in calls]).decode(),
+        state="pending",
+        reason="",
+        created_at=book.now,
+        expires_at=book.now + min(match.rule.timeout for match in asking),
+    )
+    approvals.add(book.connection, approval)
+    session.waiting_since = session.waiting_since or book.now
+    text = f"Waiting for approval of {approval.preview}: loopguard approve {approval.id}"
+    book.record(
+        "ask", session.id, text, "approval", turn, approval=approval.id, held=approval.preview
+    )
+    book.announce(
+        "approval_pending",
+        f"Session {session.id}: {text}",
+        session=session.id,
+        team=session.caller.team,
+        approval=approval.id,
+        tool=approval.tool,
+        expires_at=approval.expires_at,
+    )
+    return approval
