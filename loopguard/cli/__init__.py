@@ -4,7 +4,19 @@ import sys
 
 import typer
 
-from loopguard.cli import budgets, config, controls, demo, keys, report, scan, serve, sessions
+from loopguard.cli import (
+    budgets,
+    config,
+    controls,
+    demo,
+    init,
+    keys,
+    report,
+    run,
+    scan,
+    serve,
+    sessions,
+)
 from loopguard.cli.errors import explained
 
 app = typer.Typer(
@@ -15,13 +27,16 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (serve.serve, demo.demo):
-    app.command(rich_help_panel="Guard")(command)
+app.command(rich_help_panel="Guard")(serve.serve)
+# From the agent's name on, options are the agent's, with or without a `--` before it.
+app.command(rich_help_panel="Guard", context_settings={"allow_interspersed_args": False})(run.run)
+app.command(rich_help_panel="Guard")(demo.demo)
 for looking in (sessions.sessions, report.report, scan.scan, controls.approvals):
     app.command(rich_help_panel="Look")(looking)
 app.add_typer(budgets.app, name="budgets", rich_help_panel="Look")
 for control in controls.COMMANDS:
     app.command(rich_help_panel="Step in")(control)
+app.command(rich_help_panel="Set up")(init.init)
 app.add_typer(keys.app, name="keys", rich_help_panel="Set up")
 app.add_typer(config.app, name="config", rich_help_panel="Set up")
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 from loopguard.guard import views
 from loopguard.guard.admission import MOST_PHASES
 from loopguard.guard.core import Core
+from loopguard.guard.linking import ALONE
 from loopguard.guard.refusal import Refusal
 from loopguard.guard.targets import NAME
 from loopguard.spend.caps import CapSettings, tightest
@@ -17,6 +18,7 @@ from loopguard.store.records import Caller, Session
 
 PATHS = ("/loopguard", "/loopguard/gates")
 _EVENTS_SHOWN = 20
+_CALLS_SEARCHED = 5
 PhaseName = Annotated[str, StringConstraints(pattern=f"^({NAME.pattern})?$")]
 
 
@@ -49,7 +51,7 @@ async def answer(
         raise Refusal(400, "bad_request", "; ".join(problems)[:500]) from None
     settings = core.settings
 
-    def operation(book: Book) -> dict[str, Any]:
+    def operation(book: Book) -> tuple[dict[str, Any], str]:
         session = book.open_session(name, caller) if change else book.find_session(name, caller)
         session = session or Session(name, name, caller)
         session.caps = settings.session_caps(caller.team)
@@ -62,12 +64,25 @@ async def answer(
         events = (
             history.events(book.connection, session.id, _EVENTS_SHOWN) if session.updated_at else []
         )
-        return views.session(session, settings) | {"events": [views.event(e) for e in events]}
+        view = views.session(session, settings) | {"events": [views.event(e) for e in events]}
+        return view, _latest_turn(book, session)
 
     try:
-        return await core.ledger.run(operation, Wants((name,)))
+        view, call_id = await core.ledger.run(operation, Wants((name,)))
+        turn = await core.linker.turns.load(call_id) if call_id else None
     except LedgerDown as down:
         raise Refusal(503, "database", f"{down}. Try again.") from None
+    finding = turn.watch.finding if turn else None
+    loop = finding and {"summary": finding.summary, "evidence": finding.evidence}
+    return view | {"loop": loop, "observing": settings.observe}
+
+
+def _latest_turn(book: Book, session: Session) -> str:
+    """The id of the last call that is no side call, if its thread could be in a loop."""
+    if not session.loop_notes and session.reason != "loop":
+        return ""
+    calls = reversed(history.calls(book.connection, session.id, _CALLS_SEARCHED))
+    return next((c.id for c in calls if c.thread != ALONE or not session.has_tools), "")
 
 
 def _tighten(session: Session, change: Tightening) -> None:

@@ -1,0 +1,92 @@
+"""`loopguard run`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from loopguard.cli import options
+
+
+def run(
+    command: Annotated[
+        list[str],
+        Argument(metavar="-- AGENT COMMAND", help="{prompt} in it is each attempt's prompt."),
+    ],
+    prompt: Annotated[str | None, Option(metavar="TEXT", help="The task.")] = None,
+    check: Annotated[
+        list[str] | None, Option(metavar="CMD", help="Done only when this exits 0. Repeatable.")
+    ] = None,
+    check_timeout: Annotated[
+        str | None, Option(metavar="TIME", help="For each check. Default: 10m.")
+    ] = None,
+    goal: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="Done only when a judge says this holds.")
+    ] = None,
+    workflow: Annotated[
+        Path | None, Option(metavar="FILE", help="Phases. `loopguard init` writes a starter.")
+    ] = None,
+    attempts: Annotated[str | None, Option(metavar="N", help="Per phase. Default: 3.")] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on with this folder's latest run of this task.")
+    ] = False,
+    run_id: Annotated[
+        str | None, Option("--run", metavar="ID", help="Go on with this run.")
+    ] = None,
+    max_usd: options.MaxUsd = None,
+    max_tokens: options.MaxTokens = None,
+    max_turns: options.MaxTurns = None,
+    timeout: options.Timeout = None,
+    daily_usd: options.DailyUsd = None,
+    config: options.Config = None,
+    database: options.Database = None,
+    upstream: Annotated[
+        str | None, Option(metavar="URL", help="Where every base URL leads.")
+    ] = None,
+    server: Annotated[
+        str | None, Option(metavar="URL", help="A team's LoopGuard, in place of a private one.")
+    ] = None,
+    intercept: Annotated[
+        bool, Option("--intercept", help="Also catch HTTPS calls that ignore the base URLs.")
+    ] = False,
+    as_json: Annotated[
+        bool, Option("--json", help="Print the summary as JSON, and the agent's output on stderr.")
+    ] = False,
+) -> None:
+    """Run an agent unattended, until its gates pass or a cap is reached.
+
+    Exits 0 done, 1 the agent failed, 2 bad usage, 10 a cap, 11 a loop, 12 a gate, 13 a person.
+    """
+    from loopguard.config.files import ConfigError, validate
+
+    if os.name != "posix":
+        raise ConfigError("`loopguard run` needs Linux, macOS or WSL.")
+    from loopguard.runner.start import Flags, start
+    from loopguard.runner.workflow import Job
+
+    given = {
+        "command": command,
+        "prompt": prompt,
+        "check": check,
+        "check_timeout": check_timeout,
+        "goal": goal,
+        "attempts": attempts,
+        "workflow": workflow,
+    }
+    job = validate(
+        Job,
+        {name: value for name, value in given.items() if value is not None},
+        lambda location: "--" + str(location[0]).replace("_", "-"),
+    )
+    settings = {
+        "max_usd": max_usd,
+        "max_tokens": max_tokens,
+        "max_turns": max_turns,
+        "timeout": timeout,
+        "daily_usd": daily_usd,
+        "database": database,
+        "upstream": upstream,
+        "intercept": intercept or None,
+    }
+    raise Exit(start(job, Flags(config, settings, server, resume, run_id, as_json)))

@@ -1,0 +1,1 @@
+"""`loopguard run`: starts an agent behind a LoopGuard, and decides when its work is done."""

@@ -1,0 +1,63 @@
+"""Codex. Its config beats the variable, and `-c` beats its config."""
+
+import contextlib
+import json
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from loopguard.runner.agents.launch import Launch, Pointer, dig, merged, read_json, values_of
+from loopguard.runner.routing import Routing
+from loopguard.wire.body import Json, obj
+
+_SUBSCRIPTION_URL = "https://chatgpt.com/backend-api/codex"
+
+
+def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Pointer:
+    home = Path(env.get("CODEX_HOME") or Path.home() / ".codex")
+    given = merged(*map(_override, values_of(arguments, "-c", "--config")))
+    config = _read(home / "config.toml")
+    profile = next(values_of(arguments, "-p", "--profile"), dig(merged(config, given), "profile"))
+    if profile:
+        config = merged(
+            config,
+            obj(obj(config.get("profiles")).get(profile)),
+            _read(home / f"{profile}.config.toml"),
+        )
+    config = merged(config, given)
+
+    login = read_json(home / "auth.json")
+    provider = dig(config, "model_provider") or "openai"
+    key = "openai_base_url" if provider == "openai" else f"model_providers.{provider}.base_url"
+    own = dig(config, *key.split("."))
+    subscribed = login.get("tokens") and not (login.get("OPENAI_API_KEY") or "CODEX_API_KEY" in env)
+    if provider == "openai" and subscribed and not own:
+        own = _SUBSCRIPTION_URL
+    path = routing.variables["OPENAI_BASE_URL"]
+    if own:
+        path = routing.path("openai", own, f"{key} in Codex's config", "/v1")
+
+    def point(launch: Launch) -> None:
+        launch.add("-c", f"{key}={json.dumps(launch.url + path)}")
+        if provider == "openai" and not login and env.get("OPENAI_API_KEY"):
+            launch.env.setdefault("CODEX_API_KEY", env["OPENAI_API_KEY"])
+
+    return point
+
+
+def _read(path: Path) -> Json:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError):
+        return {}
+
+
+def _override(setting: str) -> Json:
+    """`a.b=VALUE`, where a value that is not TOML is a string."""
+    key, _, text = setting.partition("=")
+    value: Any = text.strip()
+    with contextlib.suppress(ValueError):
+        value = tomllib.loads(f"value = {text}")["value"]
+    for part in reversed(key.strip().split(".")):
+        value = {part: value}
+    return obj(value)

@@ -1,0 +1,26 @@
+"""What the runner says. It goes to stderr, since stdout is the agent's."""
+
+import contextlib
+import re
+import sys
+
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)")
+
+
+def plain(text: str) -> str:
+    """Other programs' output without colours, or anything else that a terminal would obey."""
+    text = _ESCAPES.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
+    return "".join(c if c.isprintable() or c in "\n\t" else " " for c in text)
+
+
+def show(text: str, end: str = "\n") -> None:
+    with contextlib.suppress(OSError):  # a closed terminal must not stop us from cleaning up
+        print(plain(text), end=end, file=sys.stderr, flush=True)
+
+
+def say(text: str) -> None:
+    show(f"loopguard: {text}")
+
+
+def warn(text: str) -> None:
+    say(f"WARNING: {text}")

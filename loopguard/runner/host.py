@@ -1,0 +1,141 @@
+"""The LoopGuard behind a run: a private one, or a team's."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+from loopguard.config import ConfigError, Settings
+from loopguard.runner.console import say, warn
+from loopguard.runner.endings import Ending, Exit
+from loopguard.runner.folder import State
+from loopguard.runner.routing import Routing, own_key
+from loopguard.runner.session import Session, Unreachable
+from loopguard.runner.workflow import Phase
+from loopguard.server import TOKEN_VARIABLE, Server
+from loopguard.spend.caps import CAP_NAMES, Account, CapSettings
+from loopguard.store.book import Book, Wants
+
+
+class Host:
+    """A private LoopGuard has the caps as its config, so that a resumed run can have larger ones.
+
+    A team's is sent them, and there they can only tighten.
+    """
+
+    def __init__(
+        self, session: Session, server: Server | None, state: State, settings: Settings
+    ) -> None:
+        self.session, self.server, self._state, self._settings = session, server, state, settings
+
+    async def open(self, phases: Sequence[Phase], ledger: str) -> None:
+        state = self._state
+        try:
+            status = await self.session.read()
+            if status.turns < state.turns:
+                raise ConfigError(
+                    f"{ledger} does not hold what {state.id} has spent. It ran on {state.ledger}: "
+                    "give the same --database or --server, and the same key."
+                )
+            # A team's server would count the wait at a checkpoint, so there we keep the time alone.
+            waits = any(phase.checkpoint for phase in phases)
+            caps = self._unsent("", self._settings.session, ("timeout",) if waits else ())
+            status = await self.session.tighten(caps)
+        except Unreachable as error:
+            raise ConfigError(str(error)) from None
+        state.ledger = ledger
+        if status.observing:
+            warn("that LoopGuard only observes: it holds no cap, and stops no loop.")
+        for name in CAP_NAMES:
+            wished, held = getattr(self._settings.session, name), getattr(status, name)
+            if wished is not None and held is not None and held < float(wished) * 0.999999:
+                say(f"A run cannot loosen a cap on a server: {name} stays at {held:g}.")
+        if status.seconds > state.seconds:
+            await self.excuse()
+
+    async def enter(self, phase: Phase) -> None:
+        if phase.name:
+            change = {"phase": phase.account, "phase_caps": self._unsent(phase.account, phase)}
+            try:
+                await self.session.tighten(change)
+            except Unreachable as error:
+                self._state.sent = [s for s in self._state.sent if s.split("=")[0] != phase.account]
+                raise Ending(Exit.AGENT, "server", str(error)) from None
+
+    def _unsent(self, whose: str, caps: CapSettings, but: Sequence[str] = ()) -> dict[str, Any]:
+        """Each cap is sent once, or resuming would undo what a person has raised since."""
+        unsent: dict[str, Any] = {}
+        for name in CAP_NAMES if self.server is None else ():
+            value = getattr(caps, name)
+            mark = f"{whose}={name}={value}"
+            if value is not None and name not in but and mark not in self._state.sent:
+                self._state.sent = [*self._state.sent, mark]
+                unsent[name] = str(value)
+        return unsent
+
+    async def excuse(self) -> None:
+        """Set the session's clocks back to ours, which stand still while no run is going on."""
+        if self.server is None:
+            return
+        state, session_id = self._state, self.session.status.id
+
+        def set_back(book: Book) -> None:
+            session = book.session(session_id)
+            assert session is not None
+            clocks: list[tuple[Account | None, float]] = [(session.account, state.seconds)]
+            clocks += [(session.phases.get(n), p.seconds) for n, p in state.phases.items()]
+            for account, seconds in clocks:
+                if account is not None:
+                    account.waited += max(account.used("timeout", time.time()) / 1000 - seconds, 0)
+
+        await self.server.core.ledger.run(set_back, Wants((session_id,)))
+
+
+def _private(settings: Settings, routing: Routing, phases: Sequence[Phase]) -> Settings:
+    by_phase = dict(settings.phases)
+    for phase in phases:
+        named = (
+            by_phase.pop(n) for n in settings.phases if n.casefold() == phase.account.casefold()
+        )
+        own: dict[str, Any] = {
+            name: cap for name in CAP_NAMES if (cap := getattr(phase, name)) is not None
+        }
+        by_phase[phase.account] = next(named, CapSettings()).model_copy(update=own)
+    # A team's caps stand in place of the session's, and must not loosen those of the run.
+    teams = {name: _within(caps, settings.session) for name, caps in settings.teams.items()}
+    fields = {name: getattr(settings, name) for name in Settings.model_fields}
+    fields |= {"host": "127.0.0.1", "admin_host": None, "tls_cert": None, "tls_key": None}
+    fields |= {"port": 0, "admin_port": 0, "intercept_port": 0, "drain_timeout": 1.0}
+    fields |= {"observe": False, "upstreams": routing.upstreams, "phases": by_phase, "teams": teams}
+    return Settings.model_construct(**fields)
+
+
+def _within(caps: CapSettings, most: CapSettings) -> CapSettings:
+    pairs = {name: (getattr(caps, name), getattr(most, name)) for name in CAP_NAMES}
+    return caps.model_copy(update={n: min(p) for n, p in pairs.items() if None not in p})
+
+
+@contextlib.asynccontextmanager
+async def hosting(
+    settings: Settings,
+    server_url: str | None,
+    routing: Routing,
+    phases: Sequence[Phase],
+    state: State,
+) -> AsyncIterator[Host]:
+    async with contextlib.AsyncExitStack() as stack:
+        server = None
+        if server_url is None:
+            # It is not told of the config file, so an agent that edits the file gains nothing.
+            server = await stack.enter_async_context(Server(_private(settings, routing, phases)))
+            stack.callback(server.abandon_calls)
+            # The token is shown only to a person, never to a log that the agent could read.
+            shown = sys.stderr.isatty() and not os.environ.get(TOKEN_VARIABLE)
+            say(f"Watch it at {server.admin_url}/" + (f"#token={server.token}" if shown else ""))
+        session = Session(server.url if server else server_url or "", state.id, own_key())
+        stack.push_async_callback(session.close)
+        host = Host(session, server, state, settings)
+        await host.open(phases, server.core.database.label if server else server_url or "")
+        yield host

@@ -1,0 +1,205 @@
+"""Takes a run through its phases, and each phase through its attempts."""
+
+import asyncio
+import os
+import termios
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from loopguard.runner import artifacts, prompts
+from loopguard.runner.console import say, show, warn
+from loopguard.runner.endings import Ending, Exit, PhaseSpent, Setback
+from loopguard.runner.folder import Folder, Progress
+from loopguard.runner.gates import Gates, exit_text
+from loopguard.runner.host import Host
+from loopguard.runner.process import Group, Sink, Tail, has_terminal
+from loopguard.runner.tap import Hearing, Tap
+from loopguard.runner.transcript import Transcript
+from loopguard.runner.watch import NO_CALLS, Watch, made_calls, require_unstopped
+from loopguard.runner.workflow import Job, Phase
+from loopguard.units import NANO, format_usd
+
+_OUTPUT_BYTES = 6_000
+_STDIN, _STDOUT, _STDERR = 0, 1, 2
+
+
+@dataclass
+class Run:
+    job: Job
+    phases: tuple[Phase, ...]
+    command: list[str]
+    env: dict[str, str]
+    keeps_stdout: bool  # for the summary as JSON
+    folder: Folder
+    host: Host
+    tap: Tap
+    watch: Watch
+    gates: Gates
+    unguarded: bool = False  # an attempt made no call through the proxy
+
+    async def go(self) -> None:
+        """Returns when all is done, and raises `Setback` otherwise."""
+        for phase in self.phases:
+            progress = self.folder.state.phases.setdefault(phase.account, Progress())
+            if progress.stage in ("working", "ungated"):
+                await self._work(phase, progress)
+                progress.stage = "passed"
+                self.folder.save()
+            if progress.stage == "passed" and phase.checkpoint:
+                await self._checkpoint(phase, progress)
+            elif progress.stage == "waiting":
+                await self._approved(phase, "by resuming the run")
+            progress.stage = "done"
+            self.folder.save()
+
+    async def _work(self, phase: Phase, progress: Progress) -> None:
+        if phase.artifact and progress.artifact_before is None:
+            progress.artifact_before = artifacts.stamp(phase.artifact)
+        await self.host.enter(phase)
+        setback, journal = None, self.folder.journal() if self.folder.state.setbacks else ""
+        # The agent has been paid for already. A goal would need its transcript, which is gone.
+        if progress.stage == "ungated" and not phase.goal:
+            if not (setback := await self._fails(self.gates.require_free(phase))):
+                return
+            self._record(setback, progress)
+        most = phase.attempts or self.job.attempts
+        for number in range(1, most + 1):
+            prompt = prompts.attempt_prompt(
+                self.job.prompt, self.phases, phase, setback, journal, self.folder.journal_path
+            )
+            title = f"Phase {phase.name}, attempt" if phase.name else "Attempt"
+            setback = await self._fails(
+                self._attempt(phase, progress, prompt, title, f"{number} of {most}")
+            )
+            if setback is None:
+                return
+            if number == most or (setback.code is Exit.AGENT and not phase.gated):
+                progress.stage = "working"
+                raise setback
+            journal = self.folder.journal()
+            self._record(setback, progress)
+
+    async def _fails(self, step: Awaitable[None]) -> Setback | None:
+        try:
+            await step
+        except Ending:
+            raise
+        except Setback as setback:
+            return setback
+        return None
+
+    def _record(self, setback: Setback, progress: Progress) -> None:
+        progress.stage = "working"
+        self.folder.state.setbacks += 1
+        self.folder.note(setback.message, setback.detail[-1_000:])
+        self.folder.save()
+        say(setback.message)
+
+    async def _attempt(
+        self, phase: Phase, progress: Progress, prompt: str, title: str, count: str
+    ) -> None:
+        transcript = Transcript() if phase.goal else None
+        hearing, output = (
+            Hearing(os.urandom(4).hex(), phase.account, transcript),
+            Tail(_OUTPUT_BYTES),
+        )
+        try:
+            await self.watch.look()
+            self.watch.require_leave(phase)
+            progress.stage, progress.attempts = "working", progress.attempts + 1
+            self.folder.save()
+            self.folder.heading(f"{title} {progress.attempts}")
+            say(f"{title} {count}.")
+            await self._agent(phase, progress, prompt, hearing, output)
+        except PhaseSpent as spent:
+            if not phase.gated:
+                raise
+            say(f"Phase {phase.name} has spent its budget. Its gates decide.")
+            self.folder.note(spent.message)
+            if setback := await self._fails(self._pass_gates(phase, hearing, output)):
+                message = f"{setback.message} The phase has spent its budget. {spent.message}"
+                raise Ending(Exit.CAP, spent.reason, message, setback.detail) from None
+            return
+        progress.stage = "ungated"
+        self.folder.save()
+        await self._pass_gates(phase, hearing, output)
+
+    async def _pass_gates(self, phase: Phase, hearing: Hearing, output: Tail) -> None:
+        await self.gates.require_free(phase)
+        await self.gates.require_goals(phase, hearing, output.text())
+
+    async def _agent(
+        self, phase: Phase, progress: Progress, prompt: str, hearing: Hearing, output: Tail
+    ) -> None:
+        before, self.tap.hearing = self.host.session.status, hearing
+        env = self.env | {"LOOPGUARD_PROMPT": prompt, "LOOPGUARD_PHASE": phase.name}
+        env["LOOPGUARD_ATTEMPT"] = str(progress.attempts)
+
+        def stream(descriptor: int) -> Sink | int:
+            listened = phase.goal and not os.isatty(descriptor)
+            return output.copying_to(descriptor) if listened else descriptor
+
+        group = Group(
+            [word.replace("{prompt}", prompt) for word in self.command],
+            env,
+            listens=True,
+            stdout=stream(_STDERR if self.keeps_stdout else _STDOUT),
+            stderr=stream(_STDERR),
+        )
+        try:
+            async with group:
+                await self.watch.agent(group, phase, hearing)
+            if group.interrupted:
+                self.watch.interrupt("Ctrl-C")
+        except OSError as error:
+            message = f"Cannot run {error.filename or self.command[0]}: {error.strerror}."
+            raise Ending(Exit.USAGE, "usage", message) from None
+        finally:
+            after = await self.watch.look()
+            spent = format_usd(round((after.usd - before.usd) * NANO))
+            self.folder.note(f"Model calls: {after.turns - before.turns}, for {spent}.")
+            if not made_calls(before, after):
+                self.unguarded = True
+                warn(NO_CALLS)
+        self.watch.require_leave(phase, overtime=True)
+        require_unstopped(before, after, phase, hearing)
+        if code := group.exited.result():
+            raise Setback(Exit.AGENT, "agent", f"The agent {exit_text(code)}.")
+
+    async def _checkpoint(self, phase: Phase, progress: Progress) -> None:
+        look = f" Look at {phase.artifact}." if phase.artifact else ""
+        needs = f"Phase {phase.name} is finished, and needs a person's approval.{look}"
+        if not has_terminal():
+            progress.stage = "waiting"
+            raise Ending(Exit.PERSON, "checkpoint", f"{needs} There is no terminal to ask at.")
+        termios.tcflush(_STDIN, termios.TCIFLUSH)  # what was typed earlier is no answer
+        show(f"loopguard: {needs} Go on? [y/N] ", end="")
+        try:
+            answer = await _typed_line(self.watch.for_person)
+        finally:
+            await self.host.excuse()
+        if answer.strip().lower() not in ("y", "yes"):
+            progress.stage = "waiting"
+            await self.host.session.record_gate("checkpoint", False, phase.account)
+            raise Ending(Exit.PERSON, "checkpoint", f"Phase {phase.name} was not approved.")
+        await self._approved(phase, "at the terminal")
+
+    async def _approved(self, phase: Phase, how: str) -> None:
+        await self.host.session.record_gate("checkpoint", True, phase.account)
+        self.folder.note(f"A person approved phase {phase.name}, {how}.")
+
+
+async def _typed_line(wait: Callable[[asyncio.Future[None]], Awaitable[None]]) -> str:
+    loop = asyncio.get_running_loop()
+    typed: asyncio.Future[None] = loop.create_future()
+    # The loop makes what it watches non-blocking, so it must not be the agents' own descriptor.
+    terminal = os.open(os.ttyname(_STDIN), os.O_RDONLY | os.O_NOCTTY)
+    loop.add_reader(terminal, lambda: None if typed.done() else typed.set_result(None))
+    try:
+        await wait(typed)
+        return os.read(terminal, 1024).decode(errors="replace")
+    except OSError:  # the terminal was closed
+        return ""
+    finally:
+        loop.remove_reader(terminal)
+        os.close(terminal)

@@ -1,0 +1,213 @@
+"""From the command line to an exit code. What can be refused is refused before a cent is spent."""
+
+import asyncio
+import json
+import logging
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from xxhash import xxh3_64_hexdigest
+
+from loopguard import console, server
+from loopguard.config import ConfigError, Settings, Source
+from loopguard.config.files import validate
+from loopguard.config.settings import UpstreamSettings
+from loopguard.runner import agents, summary
+from loopguard.runner.console import say, show, warn
+from loopguard.runner.endings import Setback
+from loopguard.runner.folder import Folder
+from loopguard.runner.gates import Gates
+from loopguard.runner.host import hosting
+from loopguard.runner.judge import Judge
+from loopguard.runner.routing import Routing, own_key
+from loopguard.runner.run import Run
+from loopguard.runner.tap import Tap
+from loopguard.runner.watch import Watch
+from loopguard.runner.workflow import Job, Phase
+from loopguard.spend import caps
+
+_LIMITS = (*caps.CAP_NAMES, "daily_usd")
+# With any of these the agent could approve its own calls or raise its own caps.
+_WITHHELD = ("ADMIN_TOKEN", "DATABASE", "DATABASE_URL", "WEBHOOK", "ALERTS_WEBHOOK")
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Those that say where to run, and how."""
+
+    config: Path | None
+    settings: Mapping[str, str | bool | None]
+    server: str | None
+    resume: bool
+    run_id: str | None
+    as_json: bool
+
+
+def start(job: Job, flags: Flags) -> int:
+    phases = job.phases()
+    _check_command(job)
+    folder = _folder(job, phases, flags)
+    state = folder.state
+    # A cap that is left out on resuming is still the run's cap.
+    state.caps |= {name: str(value) for name in _LIMITS if (value := flags.settings.get(name))}
+    server_url = _server_url(flags)
+    source = Source.find(flags.config, **{**flags.settings, **state.caps})
+    settings = source.read(serving=server_url is None)
+    console.set_up("text", logging.StreamHandler(sys.stderr))
+    return server.run(_conduct(job, phases, flags, server_url, settings, folder))
+
+
+def _check_command(job: Job) -> None:
+    program = job.command[0]
+    if shutil.which(program) is None:
+        hint = " Give the command without quotes around it." if " " in program else ""
+        raise ConfigError(f"The command {program!r} was not found, or cannot be run.{hint}")
+    known = agents.recognise(job.command) is not None
+    if known and (job.prompt or job.workflow) and not job.takes_prompt:
+        raise ConfigError("The agent would not see its prompt. Put {prompt} in its command.")
+    if known and (job.check or job.goal) and not job.takes_prompt:
+        warn("without {prompt} in its command, the agent is not told why a gate failed.")
+
+
+def _folder(job: Job, phases: tuple[Phase, ...], flags: Flags) -> Folder:
+    task = xxh3_64_hexdigest(ascii([job.prompt, [phase.account for phase in phases]]).encode())
+    gated = any(phase.gated for phase in phases)
+    if not flags.resume and not flags.run_id:
+        folder = Folder.new(task)
+    else:
+        folder = Folder.to_resume(task, flags.run_id)
+        state = folder.state
+        if state.gated and not gated:
+            raise ConfigError(
+                f"{state.id} has gates. Give its --check, --goal or --workflow again."
+            )
+        if state.task != task:
+            if job.prompt and not flags.run_id:
+                raise ConfigError(
+                    "No run here has this prompt and these phases. To go on with the latest "
+                    f"all the same, add --run {state.id}"
+                )
+            warn(f"{state.id} began with another prompt or other phases.")
+    folder.state.gated = gated
+    return folder
+
+
+def _server_url(flags: Flags) -> str | None:
+    if flags.server is None:
+        return None
+    for name in ("daily_usd", "intercept"):
+        if flags.settings.get(name):
+            raise ConfigError(f"--{name.replace('_', '-')} cannot be used with --server.")
+    for name in ("upstream", "database"):
+        if flags.settings.get(name):
+            warn(f"--{name} is not used: with --server, the server has its own.")
+    url = flags.server if "://" in flags.server else f"http://{flags.server}"
+    return (validate(UpstreamSettings, {"url": url}, lambda _: "--server").url or "").removesuffix(
+        "/v1"
+    )
+
+
+def _environment(settings: Settings) -> dict[str, str]:
+    """For the agent, and for checks, which run the code that it wrote."""
+    withheld = {settings.alerts.secret_env.upper(), *(f"LOOPGUARD_{name}" for name in _WITHHELD)}
+    return {name: value for name, value in os.environ.items() if name.upper() not in withheld}
+
+
+def _past_proxies(env: dict[str, str]) -> dict[str, str]:
+    """A company's HTTP_PROXY cannot reach this machine's loopback."""
+    if not any(name.lower() in ("http_proxy", "all_proxy") for name in env):
+        return {}
+    hosts = env.get("no_proxy") or env.get("NO_PROXY")
+    hosts = hosts if hosts == "*" else ",".join(filter(None, (hosts, "127.0.0.1")))
+    return {"no_proxy": hosts or "", "NO_PROXY": hosts or ""}
+
+
+def _describe(settings: Settings, phases: tuple[Phase, ...], run: Run) -> str:
+    status = run.host.session.status
+    in_force = caps.CapSettings(**{name: getattr(status, name) for name in caps.CAP_NAMES}).caps()
+    if held := settings.session_caps() | in_force:
+        return "Caps: " + ", ".join(caps.show(name, cap) for name, cap in held.items()) + "."
+    if settings.all_budgets or all(phase.caps() for phase in phases):
+        return "It has no cap of its own."
+    return "No cap is set: spend is only metered. Set one with --max-usd 5."
+
+
+async def _conduct(
+    job: Job,
+    phases: tuple[Phase, ...],
+    flags: Flags,
+    server_url: str | None,
+    settings: Settings,
+    folder: Folder,
+) -> int:
+    routing = Routing(settings, server_url)
+    point = agents.pointer_for(job.command, routing)
+    judge = Judge(settings, routing) if any(phase.goal for phase in phases) else None
+    folder.lock()
+    async with (
+        hosting(settings, server_url, routing, phases, folder.state) as host,
+        Tap(host.session.url, own_key()) as tap,
+    ):
+        with tempfile.TemporaryDirectory(
+            prefix="loopguard-", ignore_cleanup_errors=True
+        ) as scratch:
+            plain_env = _environment(settings)
+            env = plain_env | {name: tap.url + path for name, path in routing.variables.items()}
+            env |= {"LOOPGUARD_SESSION": folder.state.id, "LOOPGUARD_URL": tap.url}
+            env |= {"LOOPGUARD_JOURNAL": str(folder.journal_path)}
+            if settings.intercept and host.server is not None:
+                env |= host.server.intercept_env(folder.state.id)
+            at = (agents.recognise(job.command) or 0) + 1
+            launch = agents.Launch(
+                [*job.command[at:]], env | _past_proxies(env), tap.url, Path(scratch)
+            )
+            if point is not None:
+                point(launch)
+
+            watch = Watch(host.session, folder, settings.session.timeout if server_url else None)
+            _catch_signals(watch)
+            gates = Gates(host.session, folder, watch, judge, plain_env, job.check_timeout)
+            command = [*job.command[:at], *launch.arguments]
+            run = Run(
+                job, phases, command, launch.env, flags.as_json, folder, host, tap, watch, gates
+            )
+            verb = "Resuming" if folder.state.phases else "Starting"
+            say(f"{verb} {host.session.status.id}. {_describe(settings, phases, run)}")
+            return await _finish(run, flags.as_json)
+
+
+def _catch_signals(watch: Watch) -> None:
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # under nohup
+            how = "Ctrl-C" if number == signal.SIGINT else number.name
+            loop.add_signal_handler(number, watch.interrupt, how)
+
+
+async def _finish(run: Run, as_json: bool) -> int:
+    folder, end = run.folder, None
+    try:
+        await run.go()
+    except Setback as setback:
+        end = setback
+        folder.state.setbacks += setback.reason != "checkpoint"
+    folder.save()
+    await run.watch.last_look()
+    result = summary.summarise(folder, run.phases, run.host.session.status, end, run.unguarded)
+    folder.note(
+        f"The run ended with exit {result['exit_code']}. {result['message']}",
+        result["detail"][-1_000:],
+    )
+    folder.write("summary.json", json.dumps(result, indent=2).encode() + b"\n")
+    folder.save()
+    show("")
+    say(summary.as_text(result, end.detail if end else ""))
+    if as_json:
+        print(json.dumps(result))
+    return int(result["exit_code"])

@@ -1,0 +1,106 @@
+"""How a run ended, for people and as JSON."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from loopguard.runner.endings import Exit, Setback
+from loopguard.runner.folder import Folder, Progress, without_secrets
+from loopguard.runner.session import Account, Status
+from loopguard.runner.watch import NO_CALLS
+from loopguard.runner.workflow import JUDGE_PHASE, Phase
+from loopguard.units import NANO, format_duration, format_usd
+
+Summary = dict[str, Any]
+
+_HEADLINES = {
+    Exit.DONE: "Done",
+    Exit.AGENT: "The agent failed",
+    Exit.USAGE: "The agent could not be started",
+    Exit.CAP: "Stopped by a cap",
+    Exit.LOOP: "Stopped by a loop",
+    Exit.GATE: "Stopped by a gate",
+    Exit.PERSON: "Stopped for a person",
+}
+_AGAIN = "run the same command again with --resume"
+_NEXT = {
+    "checkpoint": f"To approve it and go on, {_AGAIN}.",
+    "operator": f"Then {_AGAIN}.",
+    "budget": f"Then {_AGAIN}.",
+    "unpriced": f"Then {_AGAIN}.",
+}
+
+
+def _spend(account: Account) -> Summary:
+    return {"turns": account.turns, "tokens": account.tokens, "usd": account.usd}
+
+
+def _phase_state(progress: Progress) -> str:
+    if progress.stage in ("working", "ungated"):
+        return "unfinished" if progress.attempts else "not started"
+    return "done" if progress.stage == "done" else "awaiting approval"
+
+
+def summarise(
+    folder: Folder, phases: Sequence[Phase], status: Status, end: Setback | None, unguarded: bool
+) -> Summary:
+    state, code = folder.state, end.code if end else Exit.DONE
+    rows = []
+    for phase in phases:
+        progress = state.phases.get(phase.account, Progress())
+        row = {"name": phase.name, "state": _phase_state(progress), "attempts": progress.attempts}
+        rows.append(row | _spend(status.phase(phase.account)))
+    # Those that the agent named itself, with the header.
+    others = (p for p in status.phases if p.name not in (JUDGE_PHASE, *state.phases))
+    own = [{"name": p.name, "state": None, "attempts": None} | _spend(p) for p in others]
+    gated = any(phase.gated for phase in phases)
+    done = "Every gate passed." if gated else "The agent exited 0. There was no gate to pass."
+    return {
+        "id": status.id,
+        "exit_code": int(code),
+        "outcome": code.name.lower(),
+        "reason": end.reason if end else "done",
+        "message": without_secrets(end.message) if end else done,
+        "detail": without_secrets(end.detail) if end else "",
+        "attempts": sum(progress.attempts for progress in state.phases.values()),
+        **_spend(status),
+        "estimated": status.estimated,
+        "unpriced": status.unpriced,
+        "unguarded": unguarded,
+        "seconds": round(state.seconds, 1),
+        "phases": [row for row in (*rows, *own) if row["name"]],
+        "judge": _spend(status.phase(JUDGE_PHASE)),
+        "journal": str(folder.journal_path),
+    }
+
+
+def as_text(summary: Summary, detail: str) -> str:
+    code = Exit(summary["exit_code"])
+    lines = [f"{_HEADLINES[code]} (exit {code:d}). {summary['message']}"]
+    lines += [f"    {line}" for line in detail.splitlines()]
+    judge = [{"name": "(judge)", **summary["judge"]}] if summary["judge"]["turns"] else []
+    table = [["phase", "state", "attempts", "turns", "tokens", "dollars"]]
+    rows: list[Summary] = [*summary["phases"], *judge, summary | {"name": "total"}]
+    for row in rows:
+        attempts = "" if row.get("attempts") is None else str(row["attempts"])
+        figures = [f"{row['turns']:,}", f"{row['tokens']:,}", format_usd(round(row["usd"] * NANO))]
+        table.append([row["name"], row.get("state") or "", attempts, *figures])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines.append("")
+    for cells in table:
+        padded = (
+            c.rjust(widths[at]) if at > 1 else c.ljust(widths[at]) for at, c in enumerate(cells)
+        )
+        lines.append("  " + "  ".join(padded))
+    caveat = ", and some calls had no price" if summary["unpriced"] else ""
+    caveat += ", and some are estimates" if summary["estimated"] else ""
+    lines += [
+        "",
+        f"It took {format_duration(summary['seconds'])}. Dollars are at list prices{caveat}.",
+    ]
+    lines.append(f"The journal: {summary['journal']}")
+    if summary["unguarded"]:
+        lines.append(f"WARNING: in at least one attempt, {NO_CALLS}")
+    if code:
+        raise_it = "raise the cap and " if code is Exit.CAP else ""
+        lines.append(_NEXT.get(summary["reason"], f"To go on, {raise_it}{_AGAIN}."))
+    return "\n".join(lines)

@@ -1,0 +1,188 @@
+"""The address that the agent is given. It passes bytes to the run's LoopGuard, and listens.
+
+A LoopGuard keeps no conversation and no key, and a team's is out of our reach, so this is where
+the judge gets both. It also holds every call to the run's session and phase, and since it ends
+with this process, an agent that outlives a killed run cannot spend.
+"""
+
+import asyncio
+import contextlib
+import logging
+import re
+from dataclasses import dataclass, field
+from typing import Self
+
+from aiohttp import web
+
+from loopguard.guard import callers, targets
+from loopguard.guard.ports import Headers, Incoming, ProviderError, ProviderReply
+from loopguard.proxy.client import Client
+from loopguard.runner.transcript import Transcript
+from loopguard.wire import clients, codings, routes
+from loopguard.wire.api import ConversationApi
+from loopguard.wire.body import BadRequest, encode
+from loopguard.wire.meter import Meter, framing_of
+from loopguard.wire.request import Reader, Request
+
+log = logging.getLogger("loopguard")
+
+_SESSION_PREFIX = re.compile(r"^/s/[^/]*")
+_SILENCE_SECONDS = 7 * 86400  # a paused call waits for a person; the LoopGuard has its own limit
+
+
+@dataclass(frozen=True)
+class Way:
+    """How the agent reaches its model."""
+
+    api: ConversationApi
+    path: str
+    query: str = field(repr=False)
+    headers: Headers = field(repr=False)
+    model: str
+
+
+@dataclass
+class Hearing:
+    """What the tap has heard in one attempt."""
+
+    attempt: str = ""
+    phase: str = ""
+    transcript: Transcript | None = None
+    way: Way | None = None
+    threads: set[tuple[str, str, int]] = field(default_factory=set)
+    reply: str = ""
+    left_calls: bool = False  # the last reply asked for a tool, whose result never came
+    repeated: bool = False  # the last reply's text was that of the one before
+
+
+class Tap:
+    """Use with `async with`. `session_url` ends in /s/ID."""
+
+    def __init__(self, session_url: str, key: str) -> None:
+        self._session_url, self._key = session_url, key
+        self._client, self._reader = Client(_SILENCE_SECONDS), Reader()
+        self.hearing = Hearing()
+
+    async def __aenter__(self) -> Self:
+        server = web.Server(
+            self._handle,
+            handler_cancellation=True,
+            auto_decompress=False,
+            access_log=None,
+            max_field_size=2**16,
+            max_line_size=2**16,
+        )
+        self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
+        session = self._session_url.rpartition("/")[2]
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/s/{session}"
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._runner.cleanup()
+        await self._client.close()
+
+    async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        path, _, query = http.raw_path.partition("?")
+        headers = [(n.decode("latin-1").lower(), v.decode("latin-1")) for n, v in http.raw_headers]
+        incoming = Incoming(http.method, _SESSION_PREFIX.sub("", path), query, headers, b"")
+        if not path.startswith("/"):
+            return _refusal(incoming, 400, "This is a base URL, not a forward proxy.")
+        if not self._key and callers.credentials(incoming).ours:
+            # Under that key it would be another session, without the run's caps.
+            advice = "The agent has a LoopGuard key that the run lacks. Set LOOPGUARD_KEY to it."
+            return _refusal(incoming, 401, advice)
+        if incoming.named.get("expect", "").lower() == "100-continue":
+            await http.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        body = bytearray()
+        while chunk := await http.content.readany():
+            body += chunk
+            if len(body) > codings.MAX_REQUEST_BYTES:
+                return _refusal(incoming, 413, str(codings.TooLarge()))
+        incoming.body, hearing = bytes(body), self.hearing
+        request = await self._hear(incoming, hearing)
+        url = self._session_url + incoming.path + (f"?{query}" if query else "")
+        try:
+            sent = self._headers(incoming, hearing)
+            reply = await self._client.send(http.method, url, sent, incoming.body)
+        except ProviderError as error:
+            return _refusal(incoming, 503, f"The run's LoopGuard cannot be reached: {error}")
+        with contextlib.closing(reply):
+            return await _relay(http, reply, request, hearing)
+
+    def _headers(self, incoming: Incoming, hearing: Hearing) -> Headers:
+        ours = {name: value for name, value in incoming.headers if name.startswith("x-loopguard-")}
+        ours["upgrade"] = incoming.named.get("upgrade", "")  # for the guard to decline
+        ours["x-loopguard-key"], ours["x-loopguard-attempt"] = self._key, hearing.attempt
+        if hearing.phase:
+            ours["x-loopguard-phase"] = hearing.phase
+        return targets.request_headers(incoming) + [pair for pair in ours.items() if pair[1]]
+
+    async def _hear(self, incoming: Incoming, hearing: Hearing) -> Request | None:
+        """The request, if it is a turn of the agent's own work."""
+        try:
+            route = routes.classify(incoming.method, incoming.path)
+            if route.kind is not routes.Kind.MODEL or not isinstance(route.api, ConversationApi):
+                return None
+            data = incoming.body
+            if encoding := incoming.named.get("content-encoding"):
+                data = await asyncio.to_thread(codings.decode_request, data, encoding)
+            request = self._reader.read(route.api, route.path, data)
+            client = clients.identify(incoming.named, request)
+            if client.side or (hearing.threads and not request.has_tools):
+                return None
+            if request.has_tools:
+                root = 0 if client.thread or request.stateful else request.root()
+                hearing.threads.add((client.session, client.thread, root))
+            model = request.options.model
+            hearing.way = Way(route.api, incoming.path, incoming.query, incoming.headers, model)
+            if hearing.transcript is not None:
+                hearing.transcript.hear_request(request)
+            return request
+        except BadRequest:  # the guard will say so
+            return None
+        except Exception:
+            log.exception("A request is missing from the judge's transcript")
+            return None
+
+
+async def _relay(
+    http: web.BaseRequest, reply: ProviderReply, request: Request | None, hearing: Hearing
+) -> web.StreamResponse:
+    named = dict(reply.headers)
+    headers = targets.reply_headers(reply.headers, named.get("connection"))
+    response = web.StreamResponse(status=reply.status, headers=headers)
+    meter = None
+    if request is not None and reply.status == 200:
+        framing = framing_of(request.api, named.get("content-type", ""), request.options.stream)
+        meter = Meter(request.api, framing, named.get("content-encoding", ""), wants_text=True)
+    try:
+        await response.prepare(http)
+        while chunk := await reply.read():
+            await response.write(chunk)
+            if meter is not None:
+                with contextlib.suppress(Exception):  # listening never fails a call
+                    meter.feed(chunk)
+    except (ProviderError, ConnectionError):
+        if http.transport is not None:
+            http.transport.close()  # so that the agent can tell that the reply was cut
+    finally:
+        if request is not None and meter is not None:
+            with contextlib.suppress(Exception):
+                _hear_reply(request, meter, hearing)
+    return response
+
+
+def _hear_reply(request: Request, meter: Meter, hearing: Hearing) -> None:
+    reading = meter.close()
+    hearing.left_calls = bool(reading.calls)
+    hearing.repeated, hearing.reply = reading.text == hearing.reply != "", reading.text
+    if hearing.transcript is not None:
+        hearing.transcript.hear_reply(request, reading)
+
+
+def _refusal(incoming: Incoming, status: int, message: str) -> web.Response:
+    api = routes.envelope_api(None, incoming.path, incoming.named)
+    body = encode(api.error(status, "run", f"[LoopGuard] {message}"))
+    return web.Response(status=status, body=body, content_type="application/json")

@@ -1,0 +1,59 @@
+"""What one attempt's agent and model said to each other. It is kept in memory only."""
+
+from collections import deque
+
+from loopguard.wire.reading import Reading
+from loopguard.wire.request import Request
+
+_MOST_PER_ITEM = 4_000
+_MOST_KEPT = 200_000
+
+
+def clip(text: str, most: int) -> str:
+    """Keep both ends: a result's verdict is at its end, and its subject at its start."""
+    if len(text) <= most:
+        return text
+    head = most // 4
+    return f"{text[:head]}\n[{len(text) - most:,} characters left out]\n{text[head - most :]}"
+
+
+class Transcript:
+    """Grows by what is new in each request, so compaction and sub-agents lose nothing."""
+
+    def __init__(self) -> None:
+        self._lines: deque[str] = deque()
+        self._size = 0
+        self._seen: set[tuple[int, bytes]] = set()
+
+    def hear_request(self, request: Request) -> None:
+        for index in range(request.start, len(request.marks)):
+            key = (index, request.marks[index].key)
+            if key in self._seen and not request.stateful:
+                continue
+            self._seen.add(key)
+            entry = request.entry(index)
+            for result in entry.results:
+                self._add("TOOL FAILED" if result.failed else "TOOL RESULT", result.text)
+            for text in entry.texts if entry.role != "system" else ():
+                self._add("AGENT" if entry.role == "assistant" else "USER", text)
+            for call in entry.calls:
+                self._add("TOOL CALL", f"{call.name} {call.arguments}")
+
+    def hear_reply(self, request: Request, reading: Reading) -> None:
+        """The last reply is in no request, and neither is one that the provider stores."""
+        self._add("AGENT", reading.text)
+        for call in reading.calls if request.stateful else ():
+            self._add("TOOL CALL", f"{call.name} {call.arguments}")
+
+    def _add(self, speaker: str, text: str) -> None:
+        # Indented, so that a text cannot pass one of its own lines off as another speaker's.
+        line = f"{speaker}: " + clip(text.strip(), _MOST_PER_ITEM).replace("\n", "\n  ")
+        said = text.strip() or speaker.startswith("TOOL")
+        if said and not (self._lines and self._lines[-1] == line):
+            self._lines.append(line)
+            self._size += len(line)
+        while self._size > _MOST_KEPT:
+            self._size -= len(self._lines.popleft())
+
+    def text(self) -> str:
+        return "\n".join(self._lines)

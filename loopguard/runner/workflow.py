@@ -1,0 +1,153 @@
+"""What a run is to do: its phases, and the gates that each must pass."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from loopguard.config import ConfigError
+from loopguard.config.files import Location, dotted, normalise, read_toml, validate
+from loopguard.spend.caps import CapSettings
+from loopguard.units import Count, Duration
+
+# The judge's calls have an account of their own, so that a spent phase can still be judged.
+JUDGE_PHASE = "goal-judge"
+# Linux passes no argument or variable over 128 KiB, and a prompt is made of several texts.
+MOST_TEXT_BYTES = 90_000
+_MOST_PHASES = 50
+
+
+def _usable(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is blank")
+    if "\0" in text:
+        raise ValueError("holds a NUL character")
+    if len(text.encode(errors="replace")) > MOST_TEXT_BYTES:
+        raise ValueError(f"is over {MOST_TEXT_BYTES:,} bytes: put it in a file, and name the file")
+    return text
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Text = Annotated[str, AfterValidator(_usable)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
+Attempts = Annotated[Count, Field(ge=1)]
+Limit = Annotated[Duration, Field(gt=0)]
+
+
+class Phase(CapSettings):
+    name: Text
+    prompt: Text
+    artifact: Annotated[Text, AfterValidator(str.strip)] | None = None
+    check: Texts = ()
+    check_timeout: Limit | None = None
+    goal: Texts = ()
+    attempts: Attempts | None = None
+    checkpoint: bool = False
+
+    @property
+    def account(self) -> str:
+        """Its name in the ledger, which takes fewer characters than people do."""
+        return re.sub(r"[^A-Za-z0-9._:-]", _spelled, self.name.strip())[:128]
+
+    @property
+    def gated(self) -> bool:
+        return bool(self.artifact or self.check or self.goal)
+
+    @field_validator("name")
+    @classmethod
+    def _one_line(cls, name: str) -> str:
+        if not (name := " ".join(name.split())).isprintable() or len(name) > 60:
+            raise ValueError("must be a short line of text")
+        if name.casefold().replace(" ", "-") == JUDGE_PHASE:
+            raise ValueError("is what the judge's calls are counted under: choose another")
+        return name
+
+    @field_validator("max_usd", "max_tokens", "max_turns", "timeout")
+    @classmethod
+    def _leaves_room(cls, cap: Any) -> Any:
+        if cap == 0:
+            raise ValueError("is 0, so the phase could never run")
+        return cap
+
+
+def _spelled(character: re.Match[str]) -> str:
+    return "-" if character[0].isascii() else f"{ord(character[0]):x}"
+
+
+class Workflow(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    phases: tuple[Phase, ...]
+
+    @model_validator(mode="after")
+    def _can_be_told_apart(self) -> Self:
+        if not 0 < len(self.phases) <= _MOST_PHASES:
+            raise ValueError(f"phases: a workflow needs 1 to {_MOST_PHASES} [[phases]]")
+        accounts = [phase.account.casefold() for phase in self.phases]
+        for phase, account in zip(self.phases, accounts, strict=True):
+            if accounts.count(account) > 1:
+                raise ValueError(f"phase {phase.name!r}: name: is used twice")
+        return self
+
+
+def read_workflow(path: Path) -> tuple[Phase, ...]:
+    table = normalise(Workflow, read_toml(path), str(path))
+
+    def source_of(location: Location) -> str:
+        if len(location) < 2 or not isinstance(index := location[1], int):
+            return f"{path}: {dotted(location)}".rstrip(": ")
+        entry = table["phases"][index]
+        name = entry.get("name") if isinstance(entry, dict) else None
+        label = repr(name) if isinstance(name, str) and name.strip() else index + 1
+        return f"{path}: phase {label}: {dotted(location[2:3])}".rstrip(": ")
+
+    return validate(Workflow, table, source_of).phases
+
+
+class Job(BaseModel):
+    """The flags of `loopguard run` that say what to do."""
+
+    command: tuple[str, ...]
+    prompt: Text | None = None
+    check: Texts = ()
+    check_timeout: Limit = 600.0
+    goal: Texts = ()
+    attempts: Attempts = 3
+    workflow: Path | None = None
+
+    def phases(self) -> tuple[Phase, ...]:
+        """Without a workflow, one phase with no name. The flags' gates are the last phase's."""
+        if self.workflow is None:
+            return (self._only_phase(),)
+        *earlier, last = phases = read_workflow(self.workflow)
+        for phase in phases:
+            texts = (self.prompt or "") + phase.prompt
+            if len(texts.encode(errors="replace")) > MOST_TEXT_BYTES:
+                raise ConfigError(
+                    f"{self.workflow}: phase {phase.name!r}: prompt: with --prompt it is over "
+                    f"{MOST_TEXT_BYTES:,} bytes: put it in a file, and name the file"
+                )
+        gates = {"check": last.check + self.check, "goal": last.goal + self.goal}
+        return (*earlier, last.model_copy(update=gates))
+
+    def _only_phase(self) -> Phase:
+        prompt = self.prompt or "\n".join(self.goal)
+        if not prompt and self.takes_prompt:
+            raise ConfigError("The command has {prompt}, so give --prompt or --workflow.")
+        return Phase.model_construct(name="", prompt=prompt, check=self.check, goal=self.goal)
+
+    @property
+    def takes_prompt(self) -> bool:
+        return any("{prompt}" in word for word in self.command)
