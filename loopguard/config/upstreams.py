@@ -106,11 +106,6 @@ def resolve(settings: Settings) -> dict[str, Upstream]:
     """By name. The one for bare paths, if there is one, is under the empty name."""
     table = {name: Upstream(name, url, provider) for name, (url, provider) in BUILT_IN.items()}
     table |= {name: Upstream(name, "", provider) for name, provider in CLOUDS.items()}
-    if settings.upstream:
-        table = {
-            n: Upstream(n, settings.upstream, u.provider.replace("free", ""))
-            for n, u in table.items()
-        }
     for name, given in settings.upstreams.items():
         table[name] = _configured(name, given, settings.solo)
     if settings.upstream:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from loopguard.config.upstreams import Upstream
 from loopguard.guard import signing, targets
@@ -35,11 +35,15 @@ class Channel:
     def locate(self, incoming: Incoming) -> None:
         """Settle a cloud's host, and refuse at once a signature that cannot hold there."""
         signature = signing.signature_in(incoming.named.get("authorization", ""))
-        upstream = self.upstream.located(self.path, signature.region if signature else "")
-        self.upstream = upstream
-        if signature is None or upstream.signing or not signature.service.startswith("bedrock"):
-            return
-        if _has_bearer_key(self.headers):  # in place of a LoopGuard key
+        # The caller's own Bedrock API key, or the one that its LoopGuard key was swapped for.
+        bearer = dict(self.headers).get("authorization", "")[:7].lower() == "bearer "
+        upstream = self.upstream
+        if bearer and upstream.signing:
+            upstream = replace(upstream, signing=None)
+        self.upstream = upstream = upstream.located(
+            self.path, signature.region if signature else ""
+        )
+        if bearer or upstream.signing or not (signature and "bedrock" in signature.service):
             return
         signed = set(signature.headers.split(";")) - {"host", "content-length", "connection"}
         if incoming.upstream is None and incoming.named.get("host") != upstream.host:
@@ -66,7 +70,7 @@ class Channel:
             headers = targets.without(headers, "accept-encoding", "accept", "idempotency-key")
         query = self.query.replace("alt=sse", "").strip("&") if path else self.query
         url = self.upstream.address(path or self.path) + (f"?{query}" if query else "")
-        if self.upstream.signing and not _has_bearer_key(headers):
+        if self.upstream.signing:
             headers = await signing.sign(self.upstream, self.method, url, headers, body)
         return await self.provider.send(self.method, url, headers, body)
 
@@ -113,7 +117,3 @@ class Channel:
             self.agent.abort()
         finally:
             reply.close()
-
-
-def _has_bearer_key(headers: Headers) -> bool:
-    return dict(headers).get("authorization", "")[:7].lower() == "bearer "

@@ -275,6 +275,11 @@ def _set_parts(candidate: Json, parts: list[Json]) -> None:
     candidate["content"] = {"role": "model", **obj(candidate.get("content")), "parts": parts}
 
 
+def _is_emptied(event: Json) -> bool:
+    candidates = objects(event.get("candidates"))
+    return bool(candidates) and not any(_parts(c) or c.get("finishReason") for c in candidates)
+
+
 class _GeminiEnding(Ending):
     def __init__(self, api: Gemini) -> None:
         self._api = api
@@ -294,9 +299,11 @@ class _GeminiEnding(Ending):
         return [call for event in held for call in self._api.all_calls(event)]
 
     def without_calls(self, held: list[Json]) -> list[Json]:
+        last = next((event for event in reversed(held) if event.get("candidates")), None)
         for event in held:
             self._api.drop_calls(event)
-        return held
+        # An emptied chunk would cost the client its whole turn. The last gets our line.
+        return [event for event in held if event is last or not _is_emptied(event)]
 
     def with_line(self, held: list[Json], line: str) -> list[Json]:
         part = {"text": paragraph(self._spoke, line)}
@@ -310,7 +317,8 @@ class _GeminiEnding(Ending):
         ]
 
     def keep_alive(self) -> Json:
-        return {}  # Gemini's clients fail on a comment or an event name
+        # Gemini's clients fail on a comment, and their chats drop a turn if a chunk has no parts.
+        return {"candidates": [{"content": {"role": "model", "parts": [{"text": ""}]}}]}
 
 
 GEMINI_EMBEDDINGS = GeminiEmbeddings()

@@ -1,6 +1,6 @@
 """The shared proxy's config, and agents that reach each cloud by its name."""
 
-from tests.support import Agent
+from tests.support import Agent, eventually
 
 SERVER_KEY, SERVER_SECRET, SERVER_TOKEN = "MADEUPSERVERKEY", "made-up-secret", "made-up-token"
 AWS_ENV = {
@@ -20,7 +20,7 @@ url = "{url}"
 url = "{url}"
 [upstreams.ollama]
 url = "{url}"
-[upstreams.paid-ollama]
+[upstreams.gateway]
 url = "{url}"
 [upstreams.signed]
 url = "{url}"
@@ -52,3 +52,11 @@ def agent_for(proxy, api, caps="", **options):
     headers = {"x-loopguard-caps": caps} if caps else {}
     options.setdefault("prefix", UPSTREAMS[api.name])
     return Agent(proxy, api, headers=headers | options.pop("headers", {}), **options)
+
+
+def approve(proxy, session):
+    def pending():
+        return [a for a in proxy.admin("GET", "/api/approvals").json() if session in a.values()]
+
+    [approval] = eventually(pending, "an approval")
+    assert proxy.admin("POST", f"/api/approvals/{approval['id']}/approve").is_success

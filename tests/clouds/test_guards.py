@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.clouds.setting import agent_for
-from tests.support import GREP, Call, Reply, Usage, busy, eventually, fresh_result, stuck
+from tests.clouds.setting import agent_for, approve
+from tests.support import GREP, Call, Reply, Usage, busy, fresh_result, stuck
 from tests.support.apis import AZURE, CONVERSE, MORE_APIS, OLLAMA
 from tests.support.checks import (
     actions,
@@ -109,14 +109,6 @@ def test_a_denied_call_never_reaches_the_agent(proxy, provider, api, stream, tex
     assert answer.text.startswith(text) and answer.text.endswith("Reason: never that")
     assert agent.say("Then stop.").ask().status == 200
     assert proxy.settled(agent.session)["usd"] == dollars(provider.usd)
-
-
-def approve(proxy, session):
-    def pending():
-        return [a for a in proxy.admin("GET", "/api/approvals").json() if session in a.values()]
-
-    [approval] = eventually(pending, "an approval")
-    assert proxy.admin("POST", f"/api/approvals/{approval['id']}/approve").is_success
 
 
 def test_a_call_waits_for_its_approval(proxy, provider, api):

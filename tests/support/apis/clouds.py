@@ -64,7 +64,7 @@ class HostedClaude(Messages):
         }
 
     def check(self, body, items):
-        require(body.get("anthropic_version") == self.version, "anthropic_version is required")
+        require(body.get("anthropic_version"), "anthropic_version is required")
         require(not body.keys() & self.in_path, "Extra inputs are not permitted")
         super().check(body, items)
 

@@ -40,7 +40,7 @@ class Converse(Bedrock, Api):
 
     def read(self, content, stream):
         if stream:
-            blocks, stop = self._join(frames(content))
+            blocks, stop = self.join(frames(content))
         else:
             whole = json.loads(content)
             blocks, stop = whole["output"]["message"]["content"], whole["stopReason"]
@@ -50,7 +50,7 @@ class Converse(Bedrock, Api):
         text = "".join(block.get("text", "") for block in blocks)
         return text, calls, [{"role": "assistant", "content": blocks}]
 
-    def _join(self, stream):
+    def join(self, stream):
         blocks, block, stop = [], {}, None
         for name, data in stream:
             if name.startswith("contentBlock"):
