@@ -25,7 +25,7 @@ WORKS = (
     Work("380 KB, streamed", 380_000, turns=10**6, stream=True),
 )
 HUGE = Work("4 MB", 4_000_000, turns=10**6)
-DIRECT, BARE, LITELLM, OURS = "no proxy", "bare", "LiteLLM", "LoopGuard"
+DIRECT, BARE, HTTPX, LITELLM, OURS = "no proxy", "bare", "bare, on httpx", "LiteLLM", "LoopGuard"
 
 
 @dataclass
@@ -93,7 +93,8 @@ def _print(work: Work, connections: int, figures: dict[str, Figures]) -> None:
     lighter = (
         f", {figures[LITELLM].cpu / ours:.1f} times less than LiteLLM" if LITELLM in figures else ""
     )
-    print(f"CPU: {ours / figures[BARE].cpu:.2f} times the bare pass-through{lighter}", flush=True)
+    bare, on_httpx = (ours / figures[name].cpu for name in (BARE, HTTPX))
+    print(f"CPU: {bare:.2f} times bare, {on_httpx:.2f} times bare on httpx{lighter}", flush=True)
 
 
 def _plot(results: dict[tuple[Work, int], dict[str, Figures]], path: Path) -> None:
@@ -119,6 +120,7 @@ async def main(options: argparse.Namespace) -> None:
     starters = {
         "nginx": processes.nginx,
         BARE: processes.bare,
+        HTTPX: lambda upstream: processes.bare(upstream, "httpx"),
         LITELLM: processes.litellm,
         OURS: processes.loopguard,
     }

@@ -1,4 +1,4 @@
-"""A pass-through on LoopGuard's stack: `python -m benchmarks.rig.bare PORT UPSTREAM`.
+"""A pass-through on LoopGuard's stack: `python -m benchmarks.rig.bare PORT UPSTREAM [httpx]`.
 
 It decodes each request's JSON once, as any proxy that looks at a request must, and no more.
 """
@@ -8,10 +8,18 @@ import sys
 
 import uvicorn
 
+from loopguard.guard.ports import Headers
 from loopguard.proxy.asgi import Message, Receive, Send
 from loopguard.proxy.client import Client
 
 _DROPPED = ("host", "content-length", "connection", "transfer-encoding")
+
+
+async def _start(send: Send, status: int, headers: Headers) -> None:
+    back = [
+        (name.encode(), value.encode()) for name, value in headers if name != "transfer-encoding"
+    ]
+    await send({"type": "http.response.start", "status": status, "headers": back})
 
 
 class Bare:
@@ -27,10 +35,12 @@ class Bare:
             json.loads(body)
         named = ((name.decode(), value.decode()) for name, value in scope["headers"])
         headers = [header for header in named if header[0] not in _DROPPED]
+        await self._forward(scope, headers, body, send)
+
+    async def _forward(self, scope: Message, headers: Headers, body: bytes, send: Send) -> None:
         url = self._upstream + scope["path"]
         reply = await self._client.send(scope["method"], url, headers, body)
-        back = [(n.encode(), v.encode()) for n, v in reply.headers if n != "transfer-encoding"]
-        await send({"type": "http.response.start", "status": reply.status, "headers": back})
+        await _start(send, reply.status, reply.headers)
         more = True
         while more:
             chunk = await reply.read()
@@ -39,7 +49,27 @@ class Bare:
         reply.close()
 
 
+class BareOnHttpx(Bare):
+    """The same with httpx over its aiohttp transport, the commoner way to write it."""
+
+    def __init__(self, upstream: str) -> None:
+        import httpx
+        from httpx_aiohttp import AiohttpTransport
+
+        transport = AiohttpTransport(limits=httpx.Limits(max_connections=None))
+        self._http = httpx.AsyncClient(base_url=upstream, transport=transport, timeout=600)
+
+    async def _forward(self, scope: Message, headers: Headers, body: bytes, send: Send) -> None:
+        method, path = scope["method"], scope["path"]
+        async with self._http.stream(method, path, headers=headers, content=body) as reply:
+            await _start(send, reply.status_code, reply.headers.multi_items())
+            async for chunk in reply.aiter_raw():
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        await send({"type": "http.response.body"})
+
+
 if __name__ == "__main__":
+    app = (BareOnHttpx if "httpx" in sys.argv else Bare)(sys.argv[2])
     quiet = {"log_level": "error", "access_log": False, "lifespan": "off", "proxy_headers": False}
     plain = {"server_header": False, "date_header": False}
-    uvicorn.run(Bare(sys.argv[2]), port=int(sys.argv[1]), interface="asgi3", **quiet, **plain)
+    uvicorn.run(app, port=int(sys.argv[1]), interface="asgi3", **quiet, **plain)

@@ -103,8 +103,8 @@ def provider() -> Started:
     return _start([sys.executable, "-m", "benchmarks.rig.provider", "PORT"])
 
 
-def bare(upstream: str) -> Started:
-    return _start([sys.executable, "-m", "benchmarks.rig.bare", "PORT", upstream])
+def bare(upstream: str, *variant: str) -> Started:
+    return _start([sys.executable, "-m", "benchmarks.rig.bare", "PORT", upstream, *variant])
 
 
 @contextlib.contextmanager

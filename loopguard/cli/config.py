@@ -45,7 +45,7 @@ def check(
     resolved = upstreams.resolve(settings)
     for name in settings.upstreams:
         print(
-            f"Upstream /{name}: {resolved[name].url}, priced as "
+            f"Upstream /{name}: {resolved[name].url or 'the host of its region'}, priced as "
             f"{resolved[name].provider or 'its models suggest'}."
         )
     for rule in settings.approvals:

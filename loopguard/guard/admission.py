@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from loopguard.config import Settings
-from loopguard.guard import wording
+from loopguard.guard import controls, wording
 from loopguard.guard.allowance import Allowance, Allowed, Denied, Doubt, Queue
 from loopguard.guard.judging import Judgement
 from loopguard.guard.lineage import Lineage
@@ -198,8 +198,9 @@ class _Admission:
                 "pause",
                 wording.loop_stopped(session.id, finding.summary, "Paused"),
             )
-            if not session.waiting_since:
-                session.waiting_since = self.book.now
+            if session.state != "paused":
+                session.waiting_since = session.waiting_since or self.book.now
+                session.paused_thread = ruling.call.thread
                 self._set_state("paused", "loop", message, "pause")
             return ruling
         if again or how == "reject" or (same and same.stops > _STOP_RETRIES):
@@ -267,7 +268,9 @@ class _Admission:
             self._withdraw_final_notes()
             if allowed.near:
                 self.due.append(("wrap_up", wording.wrap_up_note(allowed.near)))
-            if not session.waiting_since:
+            if session.paused_thread == ruling.call.thread:
+                controls.end_loop_pause(self.book, session)
+            if session.state != "paused":
                 session.state, session.reason, session.message = "active", "", ""
             session.reported = session.reported if self.observing else ""
         if not ruling.side:
@@ -302,7 +305,7 @@ class _Admission:
         self._set_state("stopped", ruling.reason, message, ruling.action)
 
     def _withdraw_final_notes(self) -> None:
-        """A person let the run go on before the model gave the final answer that it was asked for."""
+        """A person let the run go on before the model gave the final answer asked of it."""
         request, ruling = self.ask.request, self.ruling
         for index, note in list(ruling.placed):
             if note.kind == "final" and request and not wire_notes.was_answered(request, index):

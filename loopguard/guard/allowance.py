@@ -16,6 +16,7 @@ from loopguard.store.records import Session
 _NEAR_PERCENT = 80
 # A recount is a round trip, so it is made only if the bound may be this far out.
 _DOUBTFUL_TOKENS = 1_500
+_AMPLE_HOLDS = 8
 _RANK = {Outcome.REFUSE: 0, Outcome.LAST: 1, Outcome.WAIT: 2, Outcome.SEND: 2}
 
 
@@ -96,8 +97,9 @@ class Allowance:
     def for_call(
         self, bound: Bound, model: str, *, thinking: int, may_end: bool, last: bool, recounted: bool
     ) -> Allowed | Denied | Queue | Doubt:
-        if not self.capped:
-            return Allowed(bound.hold(bound.most), bound.input_tokens())
+        hold = bound.hold(bound.most)
+        if not self.capped or (not last and self._is_ample(bound, hold, thinking)):
+            return Allowed(hold, bound.input_tokens())
         free = bound.price is not None and bound.price.free
         rooms = [room for room in self._rooms if not (free and room.in_usd)]
         ends = self._ended(free) or self._count_turn(may_end)
@@ -128,6 +130,19 @@ class Allowance:
             )
             return self._out_of(fitted.room, least[0 if fitted.room.in_usd else 1])
         return self._allow(bound, fitted, ends, kept if kept != thinking else None, may_end, free)
+
+    def _is_ample(self, bound: Bound, hold: tuple[int, int], thinking: int) -> bool:
+        """Whether every cap is so far off that there is nothing to work out, as for most calls."""
+        if bound.price is None or bound.unbounded or (thinking and self._session.thinking):
+            return False
+        for cap in self._caps:
+            used = cap.used + self._held(cap) + 1
+            if 2 * used >= cap.cap or self._accounts[cap.phase].ended_by:
+                return False
+        for room in self._rooms:
+            if _AMPLE_HOLDS * hold[0 if room.in_usd else 1] > room.left - room.held:
+                return False
+        return True
 
     def _allow(
         self,

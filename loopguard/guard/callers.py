@@ -10,6 +10,7 @@ from xxhash import xxh3_64_hexdigest
 from loopguard.config.upstreams import Upstream
 from loopguard.guard.ports import Headers, Incoming
 from loopguard.guard.refusal import Refusal
+from loopguard.guard.signing import signature_in
 from loopguard.store import keys
 from loopguard.store.ledger import Ledger, LedgerDown
 from loopguard.store.records import Caller, Key
@@ -31,7 +32,8 @@ class Credentials(NamedTuple):
 
 
 def _token(value: str) -> str:
-    return value.strip().rpartition(" ")[2]
+    signature = signature_in(value)
+    return signature.access_key if signature else value.strip().rpartition(" ")[2]
 
 
 def _holds_ours(header: tuple[str, str]) -> bool:

@@ -47,7 +47,7 @@ class Guard:
         route = None
         try:
             target = targets.find(incoming, self.core.upstreams)
-            route = routes.classify(incoming.method, target.path)
+            route = routes.classify(incoming.method, target.path, incoming.body)
             await self._dispatch(incoming, agent, provider, target, route, began)
         except BadRequest as error:
             await self.refuse(
@@ -83,7 +83,7 @@ class Guard:
                 core, caller, target.session, incoming.method, route.path, incoming.body
             )
             return await respond_json(agent, 200, [], state)
-        self._require_key(caller, core.keys_for_all or target.upstream.key is not None)
+        self._require_key(caller, core.keys_for_all or target.upstream.needs_key(named))
         slot = routes.key_header(route, target.upstream.provider, named) if given.ours else ""
         headers, query = callers.for_provider(
             targets.request_headers(incoming), incoming.query, given, target.upstream, slot
@@ -98,6 +98,7 @@ class Guard:
             headers,
             incoming.body,
         )
+        channel.locate(incoming)
 
         request, model, spends = None, "", route.kind is Kind.MODEL
         if route.kind is Kind.MODEL and route.api is not None:
@@ -111,6 +112,7 @@ class Guard:
         self._require_key(caller, core.keys_for_spending)
         client, wishes = clients.identify(named, request), targets.wishes(named)
         lineage = await core.linker.link(request, client, target.session, caller, given.digest)
+        incoming.body = b""  # the channel has it, and lets go of it once it is sent
         call = ModelCall(core, self._approvals, channel, caller, client)
         return await call.run(request, model, lineage, wishes, began)
 

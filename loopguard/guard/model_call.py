@@ -149,7 +149,9 @@ class ModelCall:
 
     def _bound(self, request: Request, lineage: Lineage, now: float) -> Bound:
         core, options, parent = self._core, request.options, lineage.parent
-        price = core.prices.price(self._channel.upstream.provider, options.model, options.tier, now)
+        price = core.prices.ceiling(
+            self._channel.upstream.provider, options.model, options.tier, now
+        )
         if price is None or price.source == "family":
             priced = (
                 f"is priced like {price.like}, as an estimate" if price else "is marked unpriced"

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
@@ -72,6 +73,7 @@ class Relay:
             async with asyncio.timeout(None) as timeout:
                 with channel.ending_if_gone(timeout, lambda: grace):
                     reply = await channel.send(body)
+                    del body
                     try:
                         withheld = await self._relay(reply)
                     finally:
@@ -118,6 +120,9 @@ class Relay:
             await self._relay_refusal(reply, headers)
             return None
         self._framing = framing_of(api, named.get("content-type", ""), self._request.options.stream)
+        if not (self._is_step() or self._channel.opened):
+            self._request.release()
+            self._channel.body = b""
         editor = self._editor()
         try:
             decode = codings.decoder(encoding) if editor or self._channel.opened else None
@@ -131,7 +136,10 @@ class Relay:
         self._meter = Meter(api, self._framing, "" if decode else encoding, self._is_step())
         if not (isinstance(editor, PlainEditor) or self._channel.opened):
             await agent.start(reply.status, headers)
-        flowed = await self._pump(reply, self._meter, editor, decode)
+        if editor is None and decode is None:
+            await self._pump(reply, self._meter)
+            return None
+        flowed = await self._pump_edited(reply, self._meter, editor, decode)
         if editor is None:
             return None
         line = (
@@ -143,37 +151,45 @@ class Relay:
             self._ask, self._turn, reply.status, headers, flowed, editor, line, self._gated()
         )
 
-    async def _pump(
+    async def _pump(self, reply: ProviderReply, meter: Meter) -> None:
+        write, reading, last = self._channel.agent.write, meter.reading, False
+        while not last:
+            chunk = await reply.read()
+            last = not chunk or reply.finished
+            self._tap(meter, chunk)
+            if last or reading.ended:
+                await self._settle(sent=True, whole=True)
+            await write(chunk, last)
+
+    async def _pump_edited(
         self,
         reply: ProviderReply,
         meter: Meter,
         editor: Editor | None,
         decode: codings.Decoder | None,
     ) -> list[bytes]:
-        """Pass the reply on. Gives what went out, if a retry may need it again."""
-        agent, reading, gated = self._channel.agent, meter.reading, self._gated()
+        """Gives what went out, if a retry may need it again."""
+        write, gated, last = self._channel.agent.write, self._gated(), False
         flowed: list[bytes] = []
-        while True:
+        while not last:
             chunk = await reply.read()
             last = not chunk or reply.finished
-            if self.first_chunk is None:
-                self.first_chunk = time.monotonic() - self._began
             for piece in (chunk,) if decode is None else _decoded(decode, chunk):
                 self._tap(meter, piece)
-                if last or reading.ended:
-                    await self._settle(sent=True, whole=True, unless_more=decode is not None)
-                out = editor.feed(piece) if editor else piece
-                if out or (last and editor is None and decode is None):
-                    await agent.write(out, last and editor is None and decode is None)
+                if meter.reading.ended:
+                    await self._settle(sent=True, whole=True)
+                if out := editor.feed(piece) if editor else piece:
+                    await write(out)
                     if gated:
                         flowed.append(out)
-            if last:
-                await self._settle(sent=True, whole=True)
-                if editor is None and decode is not None:
-                    await agent.write(b"", last=True)
-                return flowed
+        await self._settle(sent=True, whole=True)
+        if editor is None:
+            await write(b"", last=True)
+        return flowed
 
     def _tap(self, meter: Meter, piece: bytes) -> None:
+        if self.first_chunk is None:
+            self.first_chunk = time.monotonic() - self._began
         try:
             meter.feed(piece)
         except Exception:
@@ -208,9 +224,9 @@ class Relay:
             return StreamEditor(api, self._framing, True, None)
         return None
 
-    async def _settle(self, *, sent: bool, whole: bool, unless_more: bool = False) -> None:
+    async def _settle(self, *, sent: bool, whole: bool) -> None:
         """`whole`: the provider ended the reply itself."""
-        if self._settled or (unless_more and not (self._meter and self._meter.reading.ended)):
+        if self._settled:
             return
         self._settled = True
         self.latency = time.monotonic() - self._began
@@ -299,8 +315,8 @@ def _shortened(call: ToolCall, most: int) -> ToolCall:
     return call._replace(arguments=short.encode(errors="replace").decode())
 
 
-def _decoded(decode: codings.Decoder, chunk: bytes) -> list[bytes]:
+def _decoded(decode: codings.Decoder, chunk: bytes) -> Iterator[bytes]:
     try:
-        return list(decode(chunk)) if chunk else []
+        yield from decode(chunk) if chunk else ()
     except codings.CodingError as error:
         raise ProviderError(str(error), sent=True) from None

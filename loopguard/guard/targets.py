@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from loopguard.config.upstreams import Upstream
+from loopguard.config.upstreams import BUILT_IN, Upstream
 from loopguard.guard.ports import Headers, Incoming
 from loopguard.guard.refusal import Refusal
 from loopguard.spend.caps import Caps, parse_caps
@@ -54,7 +54,9 @@ def find(incoming: Incoming, upstreams: dict[str, Upstream]) -> Target:
     upstream = incoming.upstream
     if upstream is None:
         first, slash, rest = path[1:].partition("/")
-        if first and (upstream := upstreams.get(first.lower())):
+        upstream = upstreams.get(first.lower()) if first else None
+        at_openai = upstream is not None and upstream.url == BUILT_IN["openai"][0]
+        if upstream and not (at_openai and routes.is_for_azure(path, incoming.named)):
             path = slash + rest
         else:
             upstream = upstreams.get("") or upstreams[routes.implied_provider(path, incoming.named)]

@@ -107,6 +107,7 @@ def unpriced(model: str) -> str:
         f"No price is known for the model {model!r}, so a dollar cap cannot hold. Check its "
         f'spelling, or add this to loopguard.toml:\n[prices."{quoted}"]\n'
         "input = 3.0    # dollars per million tokens\noutput = 15.0\n"
+        'For a deployment or an ARN, name the model behind it instead:\nlike = "gpt-4o"\n'
         'For a local server, set provider = "free" on its upstream.'
     )
 

@@ -3,10 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, MutableMapping
-from typing import Any
+from typing import Any, Protocol
 
-from loopguard.guard.guard import Guard
-from loopguard.guard.ports import Headers, Incoming, Provider
+from loopguard.guard.ports import Agent, Headers, Incoming, Provider
 from loopguard.guard.refusal import Refusal
 from loopguard.wire.codings import MAX_REQUEST_BYTES, TooLarge
 
@@ -16,6 +15,9 @@ Send = Callable[[Message], Awaitable[None]]
 
 log = logging.getLogger("loopguard")
 
+# Listening for a hang-up takes a task, which a call that is over by then is spared.
+_WATCH_AFTER_SECONDS = 0.02
+
 
 class AsgiAgent:
     __slots__ = ("_callback", "_receive", "_send", "_watcher", "gone", "started")
@@ -23,11 +25,14 @@ class AsgiAgent:
     def __init__(self, receive: Receive, send: Send) -> None:
         self._receive, self._send = receive, send
         self._callback: Callable[[], None] | None = None
-        self._watcher: asyncio.Task[None] | None = None
+        self._watcher: asyncio.Task[None] | asyncio.TimerHandle | None = None
         self.gone = self.started = False
 
     def watch(self) -> None:
         """Listen for a hang-up. Only once the request's body has been read."""
+        self._watcher = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._listen)
+
+    def _listen(self) -> None:
         self._watcher = asyncio.ensure_future(self._until_gone())
 
     async def _until_gone(self) -> None:
@@ -62,8 +67,16 @@ class AsgiAgent:
             self._watcher.cancel()
 
 
+class Handler(Protocol):
+    """A `Guard`, or something that stands before one."""
+
+    async def handle(self, incoming: Incoming, agent: Agent, provider: Provider) -> None: ...
+
+    async def refuse(self, incoming: Incoming, agent: Agent, refusal: Refusal) -> None: ...
+
+
 class ProxyApp:
-    def __init__(self, guard: Guard, provider: Provider) -> None:
+    def __init__(self, guard: Handler, provider: Provider) -> None:
         self._guard, self._provider = guard, provider
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
@@ -74,13 +87,13 @@ class ProxyApp:
         incoming = Incoming(scope["method"], path, query, headers, b"")
         agent = AsgiAgent(receive, send)
         try:
-            body = await _read_body(incoming, receive)
-            if body is not None:
-                incoming.body = body
+            if await _read_body(incoming, receive):
                 agent.watch()
                 await self._guard.handle(incoming, agent, self._provider)
         except TooLarge as error:
             await self._guard.refuse(incoming, agent, Refusal(413, "bad_request", str(error)))
+        except asyncio.CancelledError:
+            pass  # the drain was cut short; the call has been charged, and its connection closes
         except Exception:
             log.exception("A request failed inside LoopGuard")
             if not agent.started:
@@ -92,8 +105,8 @@ class ProxyApp:
             agent.close()
 
 
-async def _read_body(incoming: Incoming, receive: Receive) -> bytes | None:
-    """None if the client hung up first."""
+async def _read_body(incoming: Incoming, receive: Receive) -> bool:
+    """False if the client hung up first."""
     if int(incoming.named.get("content-length", 0)) > MAX_REQUEST_BYTES:
         raise TooLarge
     pieces, size = [], 0
@@ -103,5 +116,6 @@ async def _read_body(incoming: Incoming, receive: Receive) -> bytes | None:
         if size > MAX_REQUEST_BYTES:
             raise TooLarge
         if not message["more_body"]:
-            return b"".join(pieces)
-    return None
+            incoming.body = b"".join(pieces)
+            return True
+    return False

@@ -1,5 +1,6 @@
 """The way to providers: aiohttp, told to add nothing, decode nothing and follow nothing."""
 
+import asyncio
 import functools
 import os
 import ssl
@@ -13,6 +14,7 @@ from loopguard.config.settings import is_loopback
 from loopguard.guard.ports import Headers, ProviderError
 
 _CONNECT_SECONDS = 10
+_SWEEPS = 10
 # Below the idle limits of common servers: a call sent on a connection just as the server closes
 # it fails, and we could not tell whether it was billed. A TLS handshake is worth keeping longer.
 _IDLE_SECONDS = {"http": 4, "https": 30}
@@ -53,10 +55,12 @@ def _describe(error: Exception) -> str:
 
 
 class Reply:
-    __slots__ = ("_reply", "headers", "status")
+    __slots__ = ("_content", "_open", "_reply", "headers", "silence", "status")
 
-    def __init__(self, reply: aiohttp.ClientResponse) -> None:
-        self._reply = reply
+    def __init__(self, reply: aiohttp.ClientResponse, open_replies: set["Reply"]) -> None:
+        self._reply, self._content, self._open = reply, reply.content, open_replies
+        self.silence = 0  # sweeps since its last bytes
+        open_replies.add(self)
         self.status = reply.status
         self.headers = [
             (n.decode("latin-1").lower(), v.decode("latin-1")) for n, v in reply.raw_headers
@@ -64,23 +68,28 @@ class Reply:
 
     @property
     def finished(self) -> bool:
-        return self._reply.content.at_eof()
+        return self._content.at_eof()
 
     async def read(self) -> bytes:
+        self.silence = 0
         try:
-            return await self._reply.content.readany()
+            return await self._content.readany()
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError) as error:
             raise ProviderError(_describe(error), sent=True) from None
 
+    def time_out(self) -> None:
+        self._content.set_exception(TimeoutError())
+
     def close(self) -> None:
+        self._open.discard(self)
         self._reply.release()  # closes the connection unless the reply was read to its end
 
 
 class Client:
     def __init__(self, silence_seconds: float) -> None:
-        self._timeout = aiohttp.ClientTimeout(
-            sock_connect=_CONNECT_SECONDS, sock_read=silence_seconds
-        )
+        self._silence_seconds = silence_seconds
+        self._open: set[Reply] = set()
+        self._sweeper: asyncio.TimerHandle | None = None
         self._sessions: dict[str, aiohttp.ClientSession] = {}
 
     def _session(self, scheme: str) -> aiohttp.ClientSession:
@@ -90,7 +99,7 @@ class Client:
                 connector=aiohttp.TCPConnector(
                     limit=0, keepalive_timeout=_IDLE_SECONDS[scheme], ssl=tls
                 ),
-                timeout=self._timeout,
+                timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 auto_decompress=False,
                 skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
@@ -99,20 +108,30 @@ class Client:
             )
         return self._sessions[scheme]
 
+    def _sweep(self) -> None:
+        """One timer for all replies. aiohttp's own read timeout sets a new one for every chunk."""
+        for reply in self._open:
+            reply.silence += 1
+            if reply.silence > _SWEEPS:
+                reply.time_out()
+        pause = self._silence_seconds / _SWEEPS
+        self._sweeper = asyncio.get_running_loop().call_later(pause, self._sweep)
+
     async def send(self, method: str, url: str, headers: Headers, body: bytes) -> Reply:
         try:
             address = URL(url, encoded=True)
-            reply = await self._session(address.scheme).request(
-                method,
-                address,
-                headers=[
-                    (n, v if v.isascii() else v.encode("latin-1").decode(errors="replace"))
-                    for n, v in headers
-                ],
-                data=body or None,
-                allow_redirects=False,
-                proxy=_proxy(address.scheme, address.raw_host or ""),
-            )
+            async with asyncio.timeout(self._silence_seconds):
+                reply = await self._session(address.scheme).request(
+                    method,
+                    address,
+                    headers=[
+                        (n, v if v.isascii() else v.encode("latin-1").decode(errors="replace"))
+                        for n, v in headers
+                    ],
+                    data=body or None,
+                    allow_redirects=False,
+                    proxy=_proxy(address.scheme, address.raw_host or ""),
+                )
         except (
             aiohttp.ClientError,
             aiohttp.http.HttpProcessingError,
@@ -120,8 +139,12 @@ class Client:
             ValueError,
         ) as error:
             raise ProviderError(_describe(error), sent=not isinstance(error, _NEVER_SENT)) from None
-        return Reply(reply)
+        if self._sweeper is None:
+            self._sweep()
+        return Reply(reply, self._open)
 
     async def close(self) -> None:
+        if self._sweeper is not None:
+            self._sweeper.cancel()
         for session in self._sessions.values():
             await session.close()

@@ -135,7 +135,8 @@ def bound(request: Request, price: Price | None, earlier: Earlier | None, allowa
         cached = min(earlier.tokens, expected) if earlier.cached else 0
     unbounded = unbounded or options.unbounded or ("server tools" if offer.hosted else "")
     images = [size for at, extra in request.extras if at >= first_new for size in extra.images]
-    addable, most = _output_range(options.model[:200])
+    behind = price.like if price is not None and price.source != "family" else ""
+    addable, most = _output_range((behind or options.model)[:200])
     if price is not None and price.max_output:
         addable = most = price.max_output
     if not request.api.limitable:

@@ -95,7 +95,7 @@ class Price:
     steps: tuple[tuple[int, Rates], ...] = ()  # in rising order
     writes_unasked: bool = False  # the provider may bill cache writes that no marker asked for
     max_output: int | None = None
-    like: str = ""  # for a family price, the model that it was taken from
+    like: str = ""  # the model that it was taken from, if that is another
 
     def at(self, input_tokens: int) -> Rates:
         for above, rates in reversed(self.steps):

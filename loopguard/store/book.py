@@ -1,6 +1,7 @@
 """One transaction's rows: locked, changed in memory by many calls, and written once."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -64,11 +65,9 @@ class Book:
         self._periods: dict[str, Period | None] = {}
         self._notes: dict[str, list[Note]] = {}
         self._as_read: dict[str, Any] = {}
-        self._new_calls: dict[str, Call] = {}
-        self._changed_calls: dict[str, Call] = {}
+        self._changed_calls: dict[str, tuple[bool, Call]] = {}  # with whether it has a row
         self._links: dict[tuple[int, int], Row] = {}
-        self._note_rows: list[Row] = []
-        self._messages: list[Row] = []
+        self._writes: defaultdict[tuple[sa.Table, bool], list[Row]] = defaultdict(list)
 
     @property
     def connection(self) -> sa.Connection:
@@ -78,14 +77,23 @@ class Book:
 
     def prefetch(self, wants: Iterable[Wants]) -> None:
         # Always in this order, against deadlocks; the busiest rows last, so they are held least.
-        sessions, calls, periods = zip(*wants, strict=True)
-        self._load_sessions({name for names in sessions for name in names})
-        self._load_calls({name for names in calls for name in names})
-        self._load_periods({name for names in periods for name in names})
+        sessions: set[str] = set()
+        calls: set[str] = set()
+        periods: set[str] = set()
+        for wanted in wants:
+            sessions.update(wanted.sessions)
+            calls.update(wanted.calls)
+            periods.update(wanted.periods)
+        if sessions:
+            self._load_sessions(sessions)
+        if calls:
+            self._load_calls(calls)
+        if periods:
+            self._load_periods(periods)
 
     def _fetch(self, table: sa.Table, ids: set[str], into: dict[str, Any]) -> list[Row]:
         into.update(dict.fromkeys(ids))
-        return self._sql.fetch(table.c.id, ids) if ids and self._sql else []
+        return self._sql.fetch(table.c.id, ids) if self._sql else []
 
     def _load_sessions(self, ids: set[str]) -> None:
         for row in self._fetch(tables.sessions, ids, self._sessions):
@@ -132,8 +140,8 @@ class Book:
         return self._calls[call_id]
 
     def put_call(self, call: Call) -> None:
-        known = self._calls.get(call.id) is not None and call.id not in self._new_calls
-        self._calls[call.id] = (self._changed_calls if known else self._new_calls)[call.id] = call
+        stored = self._changed_calls.get(call.id, (self._calls.get(call.id) is not None, call))[0]
+        self._calls[call.id], self._changed_calls[call.id] = call, (stored, call)
 
     def period(self, period_id: str) -> Period | None:
         if period_id not in self._periods:
@@ -175,7 +183,7 @@ class Book:
         session.notes += 1
         body = msgspec.msgpack.encode(note)
         row = NoteRow(session.id, session.notes, session.caller.key_id, note.anchor.lookup, body)
-        self._note_rows.append(astuple(row))
+        self._writes[tables.notes, False].append(astuple(row))
 
     def notes_for(self, lookups: set[int], owner: str) -> list[NoteRow]:
         """The notes, of any session of this key, that may belong to these items."""
@@ -213,46 +221,42 @@ class Book:
             details,
         )
         self.events.append(event)
+        self._writes[tables.events, False].append(astuple(event))
 
     def announce(self, event: str, text: str, **data: Any) -> None:
         """Queue a message for the webhook, if there is one. It is sent only if we commit."""
         if self._announces:
             payload = {"id": new_id(), "event": event, "at": self.now, "text": text, **data}
-            self._messages.append(astuple(Message(payload["id"], _encode(payload).decode())))
+            self._writes[tables.outbox, False].append(
+                astuple(Message(payload["id"], _encode(payload).decode()))
+            )
 
     def flush(self) -> None:
-        sql = self._sql
-        assert sql is not None
-        sessions = [(s.id, _encode(s).decode(), s) for s in self._sessions.values() if s]
-        rows = [
-            (key, s.name, s.caller.team, s.state, s.updated_at, s.account.usd, body)
-            for key, body, s in sessions
-            if body != self._as_read.get("session " + key)
-        ]
-        self._save(sql, tables.sessions, "session ", rows)
-        periods = map(astuple, filter(None, self._periods.values()))
-        rows_now = [row for row in periods if row != self._as_read.get("period " + row[0])]
-        self._save(sql, tables.periods, "period ", rows_now)
-        for table, added, replacing in (
-            (tables.calls, [astuple(call) for call in self._new_calls.values()], False),
-            (tables.calls, [astuple(call) for call in self._changed_calls.values()], True),
-            (tables.links, sorted(self._links.values()), True),
-            (tables.notes, self._note_rows, False),
-            (tables.events, [astuple(event) for event in self.events], False),
-            (tables.outbox, self._messages, False),
-        ):
-            if added:
-                sql.write(table, added, replace=replacing)
-
-    def _save(self, sql: Sql, table: sa.Table, prefix: str, rows: list[Any]) -> None:
+        assert self._sql is not None
+        writes, as_read = self._writes, self._as_read
         # A row that was not there could not be locked. If another replica has made it since,
         # the plain insert fails and the batch is run again.
-        if new := sorted(row for row in rows if prefix + row[0] not in self._as_read):
-            sql.write(table, new, replace=False)
-        if len(new) < len(rows):
-            sql.write(
-                table, [row for row in rows if prefix + row[0] in self._as_read], replace=True
-            )
+        for key, session in self._sessions.items():
+            before = as_read.get("session " + key)
+            if session and (body := _encode(session).decode()) != before:
+                listed = (
+                    session.caller.team,
+                    session.state,
+                    session.updated_at,
+                    session.account.usd,
+                )
+                writes[tables.sessions, bool(before)].append((key, session.name, *listed, body))
+        for key, period in self._periods.items():
+            before = as_read.get("period " + key)
+            if period and (row := astuple(period)) != before:
+                writes[tables.periods, bool(before)].append(row)
+        for stored, call in self._changed_calls.values():
+            writes[tables.calls, stored].append(astuple(call))
+        if self._links:
+            writes[tables.links, True] = list(self._links.values())
+        for (table, replacing), rows in writes.items():
+            rows.sort()  # replicas take the locks of new rows in one order
+            self._sql.write(table, rows, replace=replacing)
 
 
 def _qualified(name: str, caller: Caller) -> str:

@@ -60,6 +60,7 @@ class Session(msgspec.Struct, omit_defaults=True):
     message: str = ""
     ordered: SessionState = "active"  # by a person, for all its threads
     waiting_since: float = 0
+    paused_thread: str = ""  # by its loop
     resumes: int = 0
     steers: list[str] = []
     passes: dict[str, int] = {}  # calls approved in advance, by rule

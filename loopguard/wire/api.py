@@ -141,6 +141,9 @@ class Api(ABC):
     def history(self, body: Body) -> list[Raw]:
         return raw_items(body.fields.get(self.history_field)) or []
 
+    def set_history(self, body: Body, items: list[Raw]) -> None:
+        body.set(self.history_field, to=items)
+
     def entry(self, item: Json) -> Entry:
         return Entry("user")
 

@@ -15,10 +15,7 @@ _MOST_KEPT = 2**20
 
 
 def framing_of(api: Api, content_type: str, streamed: bool) -> Framing | None:
-    """How a reply is framed. Some hosts send a stream under no or the wrong type."""
-    if api.framing.content_type in content_type.lower():
-        return api.framing
-    return api.framing if streamed and "json" not in content_type else None
+    return api.framing if api.framing.carries(content_type.lower(), streamed) else None
 
 
 class Meter:
@@ -33,13 +30,18 @@ class Meter:
         self._kept = b""
         self._skimmer: _Skimmer | None = None
         self._readable = True
+        self._between_events = False
         try:
             self._decode = codings.decoder(encoding) if encoding else None
         except codings.CodingError:
             self._decode, self._readable = None, False
 
     def feed(self, chunk: bytes) -> None:
-        if not self._readable:
+        # Most chunks of a stream are whole events that say nothing of the bill.
+        dull = (
+            self._between_events and chunk.endswith(b"\n\n") and not self._api.telling.search(chunk)
+        )
+        if dull or not self._readable:
             self.size += len(chunk)
         elif self._decode is None:
             self._take(chunk)
@@ -81,10 +83,17 @@ class Meter:
             self._skimmer.feed(data[:-4])
             data = data[-4:]
         self._kept = data
+        plain = (
+            framing is not None and self._decode is None and not self._reads_every_event(framing)
+        )
+        self._between_events = plain and not data
+
+    def _reads_every_event(self, framing: Framing) -> bool:
+        return not framing.textual or (self._wants_text and len(self.reading.text) < TEXT_KEPT)
 
     def _read_frames(self, framing: Framing, frames: bytes) -> None:
         reading, telling = self.reading, self._api.telling.search
-        every = not framing.textual or (self._wants_text and len(reading.text) < TEXT_KEPT)
+        every = self._reads_every_event(framing)
         if not every and not telling(frames):
             return
         for frame in framing.split(frames):

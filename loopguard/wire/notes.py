@@ -108,4 +108,4 @@ def insert(request: Request, body: Body, placed: list[tuple[int, Note]]) -> None
                 items[index], note.anchor.place, note.text, request.options.model
             )
             items[index : index + 1] = written
-    body.set(api.history_field, to=items)
+    api.set_history(body, items)

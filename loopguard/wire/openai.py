@@ -109,8 +109,8 @@ class Embeddings(Api):
 
 
 def model_of(body: Body, path: str) -> str:
-    """The model asked for. On Azure's deployment paths the body may not name one."""
-    return string(body.get("model")) or path.partition("/deployments/")[2].partition("/")[0]
+    """The model asked for. On a deployment's path, Azure ignores the one in the body."""
+    return path.partition("/deployments/")[2].partition("/")[0] or string(body.get("model"))
 
 
 EMBEDDINGS = Embeddings()

@@ -131,7 +131,7 @@ def _strip_caching(value: Any, depth: int = 0) -> int:
             caching = LONG_CACHE if obj(marker).get("ttl") == "1h" else SHORT_CACHE
         elif value.get("type") == "ephemeral":  # a request's own cache_control field
             caching = LONG_CACHE if value.get("ttl") == "1h" else SHORT_CACHE
-        value = value.get("content")
+        value = value.get("content") or value.get("tools")
     if isinstance(value, list) and depth < 3:
         caching = max(caching, *(_strip_caching(inner, depth + 1) for inner in value), NO_CACHE)
         value[:] = [inner for inner in value if "cachePoint" not in obj(inner)]
@@ -204,6 +204,10 @@ class Request:
     def stateful(self) -> bool:
         """Whether the provider holds history that the request lacks."""
         return bool(self.options.previous or self.options.conversation)
+
+    def release(self) -> None:
+        """Let go of the content, which a long stream would keep in memory. Hashes stay."""
+        self.items, self.body, self._entries = [], Body({}), {}
 
     def chain(self, end: int | None = None) -> int:
         """A hash of the conversation up to an item."""
