@@ -37,7 +37,9 @@ def create(
     team = next((known for known in spellings if known.casefold() == team.casefold()), team)
     key, secret = keys.create(ledger, team, name, expires_at)
     print(secret)
-    print(f"Key {key.id} for team {team}. It is not shown again.", file=sys.stderr)
+    print(
+        f"Key {key.id} for team {team}, in {ledger.label}. It is not shown again.", file=sys.stderr
+    )
     if configured and team.casefold() not in {known.casefold() for known in configured}:
         print(
             "Note: no budget names this team. The config has: "

@@ -1,13 +1,16 @@
 """Delivers the outbox to the webhook: signed, retried, and by one replica at a time."""
 
 import asyncio
+import functools
 import hashlib
 import hmac
 import logging
 import os
+import ssl
 import time
 
 import aiohttp
+import certifi
 import msgspec
 import sqlalchemy as sa
 
@@ -29,6 +32,14 @@ _COLUMN = tables.outbox.c
 
 def signature(secret: str, body: bytes) -> str:
     return "sha256=" + hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
+
+
+@functools.cache
+def _tls() -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    if not context.get_ca_certs() and not ssl.get_default_verify_paths().capath:
+        context.load_verify_locations(certifi.where())  # some systems give Python no roots
+    return context
 
 
 def _claim(book: Book) -> Message | None:
@@ -97,7 +108,9 @@ class Alerts:
         try:
             async with (
                 aiohttp.ClientSession(timeout=timeout, trust_env=True) as http,
-                http.post(url, data=body, headers=headers, allow_redirects=False) as reply,
+                http.post(
+                    url, data=body, headers=headers, allow_redirects=False, ssl=_tls()
+                ) as reply,
             ):
                 return "" if 200 <= reply.status < 300 else f"status {reply.status}"
         except (aiohttp.ClientError, OSError, ValueError) as error:

@@ -47,7 +47,7 @@ def beat(connection: sa.Connection, replica: str, budgets: str) -> list[Replica]
     )
     if not connection.execute(mine).rowcount:
         row = Replica(replica, _machine(), budgets, os.getpid(), 0)
-        connection.execute(tables.replicas.insert(), dict(zip(_COLUMN.keys(), row, strict=False)))
+        connection.execute(tables.replicas.insert(), row._asdict())
     return [Replica(*row) for row in connection.execute(sa.select(tables.replicas))]
 
 

@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: loopguard
+    folder: LoopGuard
+    type: file
+    options:
+      path: /etc/grafana/dashboards

@@ -1,0 +1,220 @@
+"""Two replicas' ledgers on one database, checked after every step against a plain model."""
+
+import asyncio
+import contextlib
+import json
+import random
+from collections import Counter
+
+import pytest
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from loopguard.config import Settings
+from loopguard.guard import billing, controls
+from loopguard.guard.allowance import Allowance, Allowed
+from loopguard.spend.bound import bound
+from loopguard.spend.prices import PriceBook
+from loopguard.store import accounting, history, pruning, replicas, spending, tables
+from loopguard.store.accounting import Settlement
+from loopguard.store.book import Wants
+from loopguard.store.ledger import Ledger
+from loopguard.store.records import Call, Caller, id_at, new_id
+from loopguard.wire import routes
+from loopguard.wire.request import Reader
+
+MIDNIGHT = 1_767_225_600
+CENT = 10**7
+PATH = "/v1/chat/completions"
+CALLERS = [Caller("k1", "red", "ann"), Caller("k2", "red", "bob"), Caller("k3", "blue", "cy")]
+SETTINGS = Settings(
+    session={"max_usd": 0.25},
+    prices={"small": {"input": 1, "output": 5}, "large": {"input": 3, "output": 15}},
+    budgets=[
+        {"name": "red", "team": "red", "max_usd": 0.15, "period": "hour"},
+        {"name": "all", "max_tokens": 40_000, "max_usd": 0.4, "period": "day"},
+        {"name": "cy", "key": "k3", "models": ["large"], "max_usd": 0.1, "period": "total"},
+    ],
+)
+PRICES = PriceBook(SETTINGS.prices)
+# A replica, a caller, a session's name, a model and an output limit.
+ASKS = ((0, 1), CALLERS, "abcdefgh", ("small", "large"), (100, 2_000, 8_000))
+MUST_HAPPEN = {
+    "Queue",
+    "Denied",
+    "held to settled",
+    "held to void",
+    "provisional to settled",
+    "pruned",
+}
+
+
+def bound_of(model, limit):
+    body = {"model": model, "max_tokens": limit, "messages": [{"role": "user", "content": "Hi"}]}
+    request = Reader().read(routes.classify("POST", PATH).api, PATH, json.dumps(body).encode())
+    return bound(request, PRICES.price("", model, "", MIDNIGHT), None, 0)
+
+
+class Books:
+    def __init__(self, database, runner, ledgers, charges, seed):
+        self.database, self.runner, self.ledgers = database, runner, ledgers
+        self.charges, self.seen, self.random = charges, Counter(), random.Random(seed)
+        self.now = MIDNIGHT
+        self.calls, self.callers, self.spans, self.granted = {}, {}, {}, Counter()
+        self.pruned = set()
+        self.replicas = [new_id(), new_id()]
+        with database.write() as connection:
+            for replica in self.replicas:
+                replicas.beat(connection, replica, "[]")
+
+    def at_once(self, jobs):
+        async def run():
+            return await asyncio.gather(*(self.ledgers[n].run(*job) for n, *job in jobs))
+
+        return self.runner.run(run())
+
+    def having(self, *states):
+        return [c for c in self.calls.values() if c.state in states and c.id not in self.pruned]
+
+    def admission(self, replica, caller, name, model, limit):
+        self.now += 1
+        covers = (caller.team, caller.key_id, caller.name, model)
+        spans = [b.span(self.now) for b in SETTINGS.budgets if b.covers(*covers)]
+        self.spans |= {span.id: span for span in spans}
+        call = Call(id_at(self.now), team=caller.team, key_id=caller.key_id, model=model)
+        call.replica, call.started_at = self.replicas[replica], self.now
+        call.periods = "\n".join(span.id for span in spans)
+        self.callers[call.id], worst = (name, caller), bound_of(model, limit)
+
+        def admit(book):
+            session = book.open_session(name, caller)
+            session.caps = SETTINGS.session_caps()
+            verdict = Allowance(book, SETTINGS, session, "", spans).for_call(
+                worst, model, thinking=0, may_end=False, last=False, recounted=True
+            )
+            if not isinstance(verdict, Allowed):
+                return verdict
+            usd, tokens = verdict.hold
+            held = replace(call, session_id=session.id, usd=usd, output_tokens=tokens)
+            accounting.hold(book, session, held)
+            return held
+
+        return replica, admit, Wants((name,), (), tuple(call.period_ids))
+
+    def hold(self):
+        asks = [map(self.random.choice, ASKS) for _ in range(self.random.randint(1, 6))]
+        for result in self.at_once([self.admission(*ask) for ask in asks]):
+            self.seen[type(result).__name__] += 1
+            if isinstance(result, Call):
+                self.calls[result.id] = result
+
+    def enter(self, call):
+        """From both replicas at once, as a retry after a commit of unknown outcome would."""
+        self.seen[f"{self.calls[call.id].state} to {call.state}"] += 1
+        self.calls[call.id] = call = replace(call, ended_at=self.now)
+        settlement = Settlement(call, *self.callers[call.id])
+        spans = [self.spans[period] for period in call.period_ids]
+        job = (lambda book: accounting.settle(book, settlement, spans), settlement.wants)
+        self.at_once([(0, *job), (1, *job)])
+
+    def some_unsettled(self, most):
+        waiting = self.having("held", "provisional")
+        return self.random.sample(waiting, min(len(waiting), most))
+
+    def settle(self):
+        for call in self.some_unsettled(4):
+            tenths = self.random.choice((1, 5, 9, 10, 10))
+            usd, tokens = call.usd * tenths // 10, call.tokens * tenths // 10
+            self.enter(replace(call, state="settled", usd=usd, output_tokens=tokens, estimated=0))
+
+    def fail(self):
+        for call in self.some_unsettled(1):
+            self.enter(billing.void(call))
+
+    def crash(self):
+        which = self.random.choice((0, 1))
+        dead, self.replicas[which] = self.replicas[which], new_id()
+        with self.database.write() as connection:
+            replicas.beat(connection, self.replicas[which], "[]")
+            found = [call.id for call in replicas.bury(connection, [dead])]
+        lost = [call for call in self.having("held") if call.replica == dead]
+        assert sorted(found) == sorted(call.id for call in lost)
+        charged = self.at_once(
+            (n, lambda book, id=id: accounting.charge_abandoned(book, id, []))
+            for id in found
+            for n in (0, 1)
+        )
+        assert sum(charged) == len(lost)
+        self.calls |= {call.id: replace(call, state="provisional") for call in lost}
+
+    def change_period(self):
+        self.now += self.random.choice((3_600, 3_600, 86_400))
+
+    def grant(self):
+        span, cents = self.random.choice(SETTINGS.budgets).span(self.now), self.random.randint(1, 3)
+        self.spans[span.id] = span
+        self.granted[span.id] += 2 * cents * CENT
+        self.at_once((n, lambda book: controls.grant(book, span, cents * CENT)) for n in (0, 1))
+
+    def prune(self):
+        self.seen["pruned"] += pruning.prune_calls(self.database, self.now - 600)
+        with self.database.read() as connection:
+            self.pruned = self.calls.keys() - set(connection.scalars(sa.select(tables.calls.c.id)))
+
+    def sums(self, belongs):
+        calls = [call for call in self.calls.values() if belongs(call)]
+        return [
+            sum(getattr(call, unit) for call in calls if (call.state == "held") == held)
+            for held in (False, True)
+            for unit in ("usd", "tokens")
+        ]
+
+    def check_accounts(self):
+        with self.database.read() as connection:
+            for span in self.spans.values():
+                period = history.period(connection, span)
+                assert amounts(period) == self.sums(lambda c, s=span: s.id in c.period_ids)
+                assert period.usd + period.held_usd <= span.budget.usd_cap + self.granted[span.id]
+                assert period.granted_usd == self.granted[span.id]
+                if span.budget.max_tokens:
+                    assert period.tokens + period.held_tokens <= span.budget.max_tokens
+            for session in history.sessions(connection, 100)[0]:
+                account = session.account
+                assert amounts(account) == self.sums(lambda c, s=session: c.session_id == s.id)
+                assert account.usd + account.held_usd <= 25 * CENT
+            reported = spending.totals(connection, ("team",))
+        paid = [call for call in self.calls.values() if call.state in ("settled", "provisional")]
+        assert sum(row.usd for row in reported) == sum(call.usd for call in paid)
+        assert sum(row.calls for row in reported) == len(paid)
+
+    def check_each_call_is_settled_once(self):
+        final = [call.id for call in self.calls.values() if call.state in ("settled", "void")]
+        entered = [call.id for call, _ in self.charges if call.state != "provisional"]
+        assert sorted(entered) == sorted(final)
+
+
+def amounts(account):
+    return [account.usd, account.tokens, account.held_usd, account.held_tokens]
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_spent_and_held_stay_within_every_cap_and_each_call_settles_once(database, seed):
+    charges = []
+
+    async def open_ledger():
+        return Ledger(database, lambda book: charges.extend(book.charges))
+
+    with asyncio.Runner() as runner, contextlib.ExitStack() as stack:
+        ledgers = [runner.run(open_ledger()) for _ in range(2)]
+        for ledger in ledgers:
+            stack.callback(lambda ledger=ledger: runner.run(ledger.close(1)))
+        books = Books(database, runner, ledgers, charges, seed)
+        steps = [books.hold] * 7 + [books.settle] * 4 + [books.fail, books.crash] * 2
+        steps += [books.change_period, books.grant, books.prune]
+        for number, step in enumerate(books.random.choices(steps, k=1_000)):
+            step()
+            books.check_accounts()
+            books.check_each_call_is_settled_once()
+            if number >= 150 and (+books.seen).keys() >= MUST_HAPPEN:
+                return
+    pytest.fail(f"Too little happened to show anything: {books.seen}")

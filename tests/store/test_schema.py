@@ -1,0 +1,119 @@
+import contextlib
+import subprocess
+import sys
+
+import pytest
+import sqlalchemy as sa
+from alembic.script import ScriptDirectory
+
+from loopguard.store import database as store
+from loopguard.store import tables
+from loopguard.store.database import Database, DatabaseError
+from tests.support.postgres import fresh_database
+from tests.support.sockets import free_port
+
+# It loads all that it needs, and then waits, so that all of them migrate in the same instant.
+REPLICA = """
+import sys, alembic.command, psycopg
+from loopguard.store.database import Database
+print(flush=True), input()
+Database(sys.argv[1])
+"""
+
+
+def described(engine):
+    """The schema as the database has it. Order counts, since rows are read by position."""
+    inspector = sa.inspect(engine)
+
+    def index(found):
+        options = {name: str(value) for name, value in found.get("dialect_options", {}).items()}
+        return found["name"], found["column_names"], found["unique"], options
+
+    return {
+        name: (
+            [
+                (c["name"], str(c["type"]), c["nullable"], c["default"])
+                for c in inspector.get_columns(name)
+            ],
+            inspector.get_pk_constraint(name)["constrained_columns"],
+            sorted(map(index, inspector.get_indexes(name))),
+            inspector.get_table_options(name),
+        )
+        for name in set(inspector.get_table_names()) - {store.VERSION_TABLE}
+    }
+
+
+def test_the_migrations_give_exactly_the_tables(database, tmp_path):
+    with contextlib.ExitStack() as stack:
+        url = f"sqlite:///{tmp_path}/wanted.db"
+        if database.shared:
+            url = sa.make_url(stack.enter_context(fresh_database()))
+            url = url.set(drivername="postgresql+psycopg")
+        wanted = sa.create_engine(url, poolclass=sa.NullPool)
+        tables.metadata.create_all(wanted)
+        assert described(database.engine) == described(wanted)
+        assert described(wanted).keys() == tables.metadata.tables.keys()
+
+
+def test_the_schema_that_skips_alembic_is_its_head():
+    migrations = store.__file__.replace("database.py", "migrations")
+    assert ScriptDirectory(migrations).get_heads() == [store.SCHEMA]
+
+
+def test_replicas_that_start_together_migrate_once(database_url):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command = [sys.executable, "-c", REPLICA, database_url]
+    replicas = [subprocess.Popen(command, bufsize=0, **pipes) for _ in range(3)]
+    for replica in replicas:
+        replica.stdout.readline()
+    for replica in replicas:
+        replica.stdin.write(b"\n")
+    assert [(r.communicate()[1], r.returncode) for r in replicas] == [(b"", 0)] * 3
+    with contextlib.closing(Database(database_url)) as database, database.read() as connection:
+        versions = connection.exec_driver_sql(f"SELECT * FROM {store.VERSION_TABLE}").all()
+    assert versions == [(store.SCHEMA,)]
+
+
+def test_a_newer_schema_is_refused(database, database_url):
+    with database.write() as connection:
+        connection.exec_driver_sql(f"UPDATE {store.VERSION_TABLE} SET version_num = '9999'")
+    with pytest.raises(DatabaseError, match=r"newer LoopGuard \(schema 9999\)"):
+        Database(database_url)
+
+
+@pytest.mark.parametrize("scheme", ["postgres", "postgresql", "POSTGRESQL", "postgresql+asyncpg"])
+def test_postgres_urls_work_as_other_tools_write_them(postgres_url, scheme):
+    with contextlib.closing(Database(scheme + postgres_url[postgres_url.index(":") :])) as database:
+        assert database.shared
+
+
+@pytest.mark.parametrize("form", ["~/a/l.db", "sqlite:///~/a/l.db", "sqlite:///{home}/a/l.db"])
+def test_a_ledger_file_is_made_for_its_owner_alone(tmp_path, monkeypatch, form):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Database(form.format(home=tmp_path)).close()
+    assert (tmp_path / "a/l.db").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ("postgresql://me:sesame@127.0.0.1:{port}/db", "refused"),
+        ("postgresql://me:open@sesame@127.0.0.1:{port}/db", "refused"),
+        ("postgresql://me:open/se?same#sesame@127.0.0.1:{port}/db?sslmode=disable", "refused"),
+        ("postgresql://127.0.0.1:{port}/db?password=sesame", "refused"),
+        ("postgresql://me:sesame@127.0.0.1:port/db", "cannot be read"),
+        ("postgres:/me:sesame@127.0.0.1/db", "neither a path nor a URL"),
+        ("host=127.0.0.1 password=sesame", "neither a path nor a URL"),
+        ("mysql://me:sesame@127.0.0.1/db", "not mysql"),
+        ("sqlite:///:memory:", "needs a file"),
+        (".", "is a folder"),
+    ],
+)
+def test_an_unusable_database_is_explained_without_its_password(
+    tmp_path, monkeypatch, given, cause
+):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(DatabaseError, match=cause) as raised:
+        Database(given.format(port=free_port()))
+    assert "sesame" not in str(raised.value)
+    assert not list(tmp_path.iterdir())
