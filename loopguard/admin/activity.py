@@ -16,16 +16,14 @@ _SESSION, _CALL, _EVENT = tables.sessions.c, tables.calls.c, tables.events.c
 _PAID = _CALL.state.in_(("settled", "provisional"))
 
 
-def running(connection: sa.Connection, now: float) -> list[str]:
-    """The ids of sessions with a recent call, or one in flight. The latest first."""
-    recent = sa.select(_SESSION.id).where(
-        _SESSION.updated_at >= now - RUNNING_SECONDS, _SESSION.state == "active"
-    )
+def running(connection: sa.Connection, now: float) -> dict[str, str]:
+    """The states of sessions with a recent call or one in flight, by id. The latest first."""
+    going = sa.select(_SESSION.id, _SESSION.state).where(_SESSION.state != "stopped")
+    recent = going.where(_SESSION.updated_at >= now - RUNNING_SECONDS)
     # Spelled out, since a partial index is not used for a bound value.
     calling = sa.select(_CALL.session_id).where(sa.text("calls.state = 'held'"))
-    slow = sa.select(_SESSION.id).where(_SESSION.id.in_(calling), _SESSION.state == "active")
-    ids = connection.scalars(recent.order_by(_SESSION.updated_at.desc())).all()
-    return list(dict.fromkeys([*ids, *connection.scalars(slow)]))
+    queries = (recent.order_by(_SESSION.updated_at.desc()), going.where(_SESSION.id.in_(calling)))
+    return {name: state for query in queries for name, state in connection.execute(query).all()}
 
 
 def named(connection: sa.Connection, ids: list[str]) -> list[Session]:
@@ -79,5 +77,6 @@ def spend_by_time(connection: sa.Connection, since: int, step: int) -> dict[int,
     return {int(at) // step: (int(usd), int(calls)) for at, usd, calls in found}
 
 
-def first_call_at(connection: sa.Connection) -> float | None:
-    return connection.scalar(sa.select(_CALL.started_at).order_by(_CALL.id).limit(1))
+def first_call_at(connection: sa.Connection) -> float:
+    first = connection.scalar(sa.select(_CALL.started_at).order_by(_CALL.id).limit(1))
+    return float(first or 0)

@@ -5,7 +5,7 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp
 
 from loopguard.admin import metrics, page, tokens
@@ -44,7 +44,11 @@ def admin_app(core: Core, token: str, agent_url: str = "") -> ASGIApp:
     async def sign_in(_request: Request) -> Response:
         return JSONResponse({"token": tokens.for_page(token)})
 
-    routes = [Route("/healthz", healthz), Route("/readyz", readyz), *Api(core).routes]
+    routes: list[BaseRoute] = [
+        Route("/healthz", healthz),
+        Route("/readyz", readyz),
+        *Api(core).routes,
+    ]
     routes += [Route(SIGN_IN, sign_in, methods=["POST"]), *Overview(core, agent_url).routes]
     routes += [*metrics.routes(core), *page.routes()]
     handlers = dict.fromkeys((*_STATUSES, ValidationError, HTTPException), _explain)

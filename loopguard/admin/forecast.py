@@ -53,6 +53,6 @@ def _pace(connection: sa.Connection, span: Span) -> tuple[float, float]:
         if budget.covers(row.team, row.key_id, names.get(row.key_id, ""), row.model)
     ]
     # A ledger younger than the window would otherwise seem slower than it is.
-    seconds = max(now - max(since, activity.first_call_at(connection) or 0), _SHORTEST_WINDOW)
+    seconds = max(now - max(since, activity.first_call_at(connection)), _SHORTEST_WINDOW)
     tokens = sum(row.input_tokens + row.output_tokens for row in covered)
     return sum(row.usd for row in covered) / NANO / seconds, tokens / seconds

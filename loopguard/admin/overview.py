@@ -5,6 +5,7 @@ Both come from the ledger, so they cover every replica and `loopguard run`.
 
 import heapq
 import time
+from itertools import islice
 from typing import Literal
 
 import sqlalchemy as sa
@@ -23,6 +24,7 @@ from loopguard.store.records import Session
 from loopguard.units import NANO
 
 _MOST = 50  # of each list
+_NEWEST = 10
 _DAY = 86400
 _NEAR_CAP = 0.8
 # Seconds to a bar, and bars.
@@ -52,20 +54,22 @@ class Overview:
     def _overview(self, connection: sa.Connection, burn: dict[str, float]) -> View:
         now, settings = time.time(), self._core.settings
         running, waiting = activity.running(connection, now), approvals.waiting(connection)
-        # The dearest, and the newest, which have had no time to be dear.
-        dearest = heapq.nlargest(_MOST - 10, running, key=lambda name: burn.get(name, 0))
-        shown = activity.named(connection, [*dearest, *running[:10]])
+        burn = {name: rate / NANO for name, rate in burn.items() if running.get(name) == "active"}
+        # The newest too, which have had no time to be dear.
+        dearest = heapq.nlargest(_MOST - _NEWEST, running, key=lambda name: burn.get(name, 0))
         listed = [
-            views.session(session, settings) | {"usd_per_hour": burn.get(session.id, 0) / NANO}
-            for session in sorted(shown, key=lambda s: (s.account.started_at, s.id))
+            views.session(session, settings) | {"usd_per_hour": burn.get(session.id, 0)}
+            for session in activity.named(connection, [*dearest, *islice(running, _NEWEST)])
         ]
+        # By doublings of the burn rate, so that rows do not trade places with every call.
+        listed.sort(key=lambda s: (-int(s["usd_per_hour"] * 100).bit_length(), s["id"]))
         return {
             "now": views.moment(now),
             "agent_url": self._agent_url,
             "upstream": bool(settings.upstream),
             "observe": settings.observe,
             "empty": not running and not history.sessions(connection, 1)[0],
-            "usd_per_hour": sum(burn.get(name, 0) for name in running) / NANO,
+            "usd_per_hour": sum(burn.values()),
             "running_count": len(running),
             "running": listed,
             "approval_count": len(waiting),

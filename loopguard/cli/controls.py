@@ -13,7 +13,7 @@ from loopguard.cli import options
 from loopguard.cli.output import local, print_json, printable
 
 if TYPE_CHECKING:
-    from loopguard.store.records import Session
+    from loopguard.store.records import Approval, Session
 
 ApprovalId = Annotated[str, Argument(metavar="ID", help="As `loopguard approvals` shows it.")]
 
@@ -28,11 +28,23 @@ def _on_session(
     from loopguard.cli.sessions import find
     from loopguard.store.ledger import transact
 
-    settings, ledger = options.open_ledger(config, database)
+    ledger = options.open_ledger(config, database)[1]
     session_id = find(ledger, given).id
-    return transact(
-        ledger, lambda book: control(book, session_id, *arguments), bool(settings.alerts.webhook)
-    )
+    # Whether there is a webhook is for the server's config to say, which this one may not be.
+    return transact(ledger, lambda book: control(book, session_id, *arguments), announces=True)
+
+
+def _on_approval(
+    config: Path | None,
+    database: str | None,
+    given: str,
+    control: Callable[..., "Approval"],
+    argument: object,
+) -> "Approval":
+    from loopguard.store.ledger import transact
+
+    ledger = options.open_ledger(config, database)[1]
+    return transact(ledger, lambda book: control(book, given.strip().lower(), argument))
 
 
 def resume(
@@ -94,7 +106,9 @@ def steer(
     from loopguard.guard import controls
 
     session = _on_session(config, database, session_id, controls.steer, " ".join(text))
-    print(f"{session.id} gets the message with its next turn.")
+    halted = session.state == "stopped" or session.ordered == "paused"
+    when = f"once it is resumed: it is {session.state}" if halted else "with its next turn"
+    print(f"{session.id} gets the message {when}.")
 
 
 def approvals(
@@ -108,21 +122,20 @@ def approvals(
         pending = [views.approval(approval) for approval in approvals.pending(connection)]
     if as_json:
         return print_json(pending)
+    if not pending:
+        return print("Nothing waits for approval.")
     for approval in pending:
         until = local(approval["expires_at"], "%H:%M:%S")
-        print(
-            printable(
-                f"{approval['id']}  session {approval['session']}, rule "
-                f"{approval['rule']}, denied at {until}"
-            )
-        )
+        print(f"{approval['id']}  session {approval['session']}, denied at {until} if undecided")
+        print(f"  rule: {printable(approval['rule'])}")
         for call in approval["calls"]:
-            print(" ", printable(call["tool"]), printable(call["arguments"].replace("\n", "\\n")))
-    return print(
-        "Decide with: loopguard approve ID, or loopguard deny ID"
-        if pending
-        else "Nothing waits for approval."
-    )
+            print(f"  call: {call['tool']} {_spelled_out(call['arguments'])}")
+    return print("Decide with: loopguard approve ID, or loopguard deny ID")
+
+
+def _spelled_out(text: str) -> str:
+    """What a terminal would hide or act on is shown as an escape."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def approve(
@@ -135,13 +148,9 @@ def approve(
 ) -> None:
     """Let a held tool call through."""
     from loopguard.guard import controls
-    from loopguard.store.ledger import transact
 
-    ledger = options.open_ledger(config, database)[1]
-    print(
-        "Approved "
-        f"{transact(ledger, lambda book: controls.approve(book, approval_id.strip(), following)).preview}."
-    )
+    approval = _on_approval(config, database, approval_id, controls.approve, following)
+    print(f"Approved {approval.preview}.")
 
 
 def deny(
@@ -152,13 +161,9 @@ def deny(
 ) -> None:
     """Refuse a held tool call."""
     from loopguard.guard import controls
-    from loopguard.store.ledger import transact
 
-    ledger = options.open_ledger(config, database)[1]
-    print(
-        "Denied "
-        f"{transact(ledger, lambda book: controls.deny(book, approval_id.strip(), reason)).preview}."
-    )
+    approval = _on_approval(config, database, approval_id, controls.deny, reason)
+    print(f"Denied {approval.preview}.")
 
 
 COMMANDS: tuple[Callable[..., None], ...] = (resume, pause, stop, steer, approve, deny)

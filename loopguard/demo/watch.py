@@ -86,7 +86,8 @@ async def watch() -> None:
         upstream = await stack.enter_async_context(scripted_provider(partial(_model, stopping)))
         place = {"port": 0, "admin_port": 0, "upstream": upstream, "database": str(ledger)}
         server = await stack.enter_async_context(Server(Settings.model_validate(_SETTINGS | place)))
-        http = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout())  # a pause can be long
+        patient = aiohttp.ClientTimeout()  # a pause can be long
+        http = aiohttp.ClientSession(timeout=patient, headers={"user-agent": "demo-agent"})
         await stack.enter_async_context(http)
         print(
             f"{len(CAST)} scripted agents are at work. Nothing leaves this machine, and nothing "

@@ -6,7 +6,7 @@ from typing import Any
 
 from loopguard.loops import mask_secrets
 from loopguard.store.records import clean
-from loopguard.wire.body import loads
+from loopguard.wire.body import loads, obj
 from loopguard.wire.reading import Call
 
 _MASK = "***"
@@ -19,14 +19,11 @@ _KEY_BODY = re.compile(r"(PRIVATE KEY-----\s+)(?:[A-Za-z0-9+/=]++\r?\n)++(?=----
 
 def preview(call: Call) -> str:
     """One short line, fit to be kept."""
-    arguments = mask_secrets(call.arguments[:_PREVIEW_SOURCE])
-    value = loads(arguments.encode(errors="replace"))
-    if (
-        isinstance(value, dict)
-        and len(value) == 1
-        and isinstance(only := [*value.values()][0], str)
-    ):
-        arguments = mask_secrets(only)
+    arguments = whole(call)["arguments"][:_PREVIEW_SOURCE]
+    match list(obj(loads(arguments.encode(errors="replace"))).items()):
+        case [(name, str(only))] if not _names_a_secret(name):
+            arguments = only
+    arguments = mask_secrets(arguments)
     cut = "…" * (len(arguments) > _PREVIEW_WIDTH)
     return clean(f"{clean(call.name, 60)}({arguments[:_PREVIEW_WIDTH]}{cut})")
 
@@ -51,9 +48,13 @@ def _masked(value: Any, name: str = "") -> Any:
         return [_masked(inner, flag) for inner, flag in zip(value, flags, strict=False)]
     if not isinstance(value, str):
         return value
-    if name and mask_secrets(f"{name}=x").endswith(_MASK):
+    if _names_a_secret(name):
         return _masked_text(f"secret={value}").removeprefix("secret=")
     return _masked_text(value)
+
+
+def _names_a_secret(name: str) -> bool:
+    return mask_secrets(f"{name}=x").endswith(_MASK)
 
 
 def _masked_text(text: str) -> str:

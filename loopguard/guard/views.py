@@ -13,7 +13,7 @@ from loopguard.guard.turns import decode_memo
 from loopguard.loops import Print
 from loopguard.spend.budgets import Span
 from loopguard.spend.caps import Account, Caps
-from loopguard.store import accounting, history
+from loopguard.store import accounting, approvals, history
 from loopguard.store.records import Approval, Call, Event, Period, Session
 from loopguard.units import NANO
 
@@ -135,6 +135,7 @@ def timeline(
     """A session with its latest calls and events, oldest first."""
     return session(of, settings) | {
         "steers": of.steers,
+        "approvals": [{"id": name} for name, _ in approvals.waiting(connection, of.id)],
         "threads": [
             {"id": row.thread, "turns": row.turns, "usd": row.usd / NANO, "tokens": row.tokens}
             for row in history.threads(connection, of.id)

@@ -25,9 +25,11 @@ def pending(connection: sa.Connection, session_id: str | None = None) -> list[Ap
     return [Approval(*row) for row in connection.execute(query)]
 
 
-def waiting(connection: sa.Connection) -> list[tuple[str, str]]:
+def waiting(connection: sa.Connection, session_id: str = "") -> list[tuple[str, str]]:
     """The id and session of each pending one, without its calls, which can be long."""
     query = sa.select(_COLUMN.id, _COLUMN.session_id).where(_COLUMN.state == "pending")
+    if session_id:
+        query = query.where(_COLUMN.session_id == session_id)
     return [(row.id, row.session_id) for row in connection.execute(query.order_by(_COLUMN.id))]
 
 

@@ -6,12 +6,14 @@ import { h } from "./dom.js";
 import { count, duration, secondsUntil, visible } from "./format.js";
 import { button, icon, sessionLink } from "./parts.js";
 
-let known = new Map();
+const MOST_KNOWN = 200;
+const known = new Map();
 
 /** The approvals in full. One never changes while it is pending, so each is fetched once. */
 export async function inFull(waiting) {
   const found = await Promise.all(waiting.map(({ id }) => known.get(id) ?? get(`approvals/${id}`)));
-  known = new Map(found.map((approval) => [approval.id, approval]));
+  if (known.size > MOST_KNOWN) known.clear();
+  for (const approval of found) known.set(approval.id, approval);
   return found.filter((approval) => approval.state === "pending");
 }
 

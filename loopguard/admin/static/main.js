@@ -40,6 +40,7 @@ async function navigate() {
     view = open(draw, new URLSearchParams(`id=${id}`).get("id"));
   }
   draw();
+  app.querySelector("input[name=token]")?.focus();
 }
 
 function leave(error = "") {
@@ -63,7 +64,7 @@ function draw() {
   );
   const waiting = data ? data.approval_count + undismissed(data.attention).length : 0;
   document.title = waiting ? `(${waiting}) LoopGuard` : "LoopGuard";
-  if (wantsFocus && app.querySelector("h1")) {
+  if (wantsFocus && view && app.querySelector("h1")) {
     app.querySelector("h1").focus(); // so that the keyboard and screen readers start at the new view
     wantsFocus = false;
   }

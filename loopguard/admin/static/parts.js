@@ -88,4 +88,4 @@ export function choices(label, options, chosen, choose) {
 }
 
 /** The page has a button for the command that ends one of LoopGuard's messages. */
-export const withoutCommand = (text) => text.replace(/ (To go on|If that was no loop): loopguard resume [^.]*(\.\S+)*$/, "");
+export const withoutCommand = (text) => text.replace(/(?<=\.) [^.]+: loopguard resume( [\w.:~-]+)+$/, "");

@@ -1,7 +1,7 @@
 // One session: its figures, threads and phases, its cost curve and its timeline.
 
 import { Feed, get } from "./api.js";
-import { approvalCard } from "./approvals.js";
+import { approvalCard, inFull } from "./approvals.js";
 import { costCurve } from "./charts.js";
 import { atCap, goOn, noLoop, pause, raiseCap, steer, stop } from "./controls.js";
 import { h } from "./dom.js";
@@ -14,7 +14,12 @@ const FIRST_CALLS = 200;
 export function sessionView(redraw, id) {
   let limit = FIRST_CALLS;
   let thread = null;
-  const feed = new Feed(() => get(`sessions/${encodeURIComponent(id)}/timeline?limit=${limit}`), redraw);
+  const feed = new Feed(load, redraw);
+
+  async function load() {
+    const session = await get(`sessions/${encodeURIComponent(id)}/timeline?limit=${limit}`);
+    return { ...session, held: await inFull(session.approvals) };
+  }
 
   function showEarlier() {
     limit *= 3;
@@ -51,7 +56,7 @@ export function sessionView(redraw, id) {
     return [
       heading(session, overview),
       notices(session),
-      overview.held.filter((approval) => approval.session === id).map(approvalCard),
+      session.held.map(approvalCard),
       h("section.panel.stats.figures", { "aria-label": "Figures" }, figures(session, overview)),
       h(
         "div.columns.detail",
@@ -98,7 +103,7 @@ function notices(session) {
   const notice = (tone, sign, ...text) => h("p.notice", { class: tone }, icon(sign), h("span", text));
   const paused = session.state === "paused";
   return [
-    session.message && notice(paused ? "warn" : "bad", paused ? "pause" : "stop", withoutCommand(session.message)),
+    session.message && notice(paused ? "warn" : "bad", paused ? "pause" : "cross", withoutCommand(session.message)),
     session.steers.map((text) => notice("ask", "message", "Waiting for the next turn: ", h("q", text))),
   ];
 }

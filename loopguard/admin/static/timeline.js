@@ -13,7 +13,7 @@ const EVENTS = {
   final_answer: ["bad", "stop", "Stopped", "The model had one last call, without tools, to say what was done and what blocks it."],
   reply: ["bad", "stop", "Stopped", "LoopGuard answered in the model's place, at no cost."],
   reject: ["bad", "cross", "Call refused", "It was not sent, and cost nothing."],
-  pause: ["warn", "pause", "Paused", "Its calls wait, and the time does not count toward a timeout."],
+  pause: ["warn", "pause", "Paused", "Its next call waits unsent, and the wait does not count toward a timeout."],
   stop: ["bad", "stop", "Stopped", "Its calls are refused from here on."],
   resume: ["good", "play", "Resumed"],
   steer: ["ask", "message", "Steered"],

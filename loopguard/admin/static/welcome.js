@@ -13,12 +13,13 @@ export function signInView(error, done) {
       (problem) => done(problem.status === 401 ? "That is not the admin token." : problem.message),
     );
   }
-  const input = h("input", { name: "token", type: "password", required: true, autofocus: true, autocomplete: "current-password" });
+  const input = h("input", { name: "token", type: "password", required: true, autocomplete: "current-password" });
   return h(
     "form.panel.sign-in",
     { onsubmit },
     h("h1", "Sign in"),
     h("p.muted", "Open the link that ", h("code", "loopguard serve"), " printed, or enter the admin token."),
+    h("input", { hidden: true, autocomplete: "username", value: "admin" }), // for password managers
     field("Admin token", input, "The value of LOOPGUARD_ADMIN_TOKEN."),
     error && h("p.error", { role: "alert" }, error),
     h("button.primary", "Sign in"),

@@ -1,0 +1,82 @@
+"""Real agents wait out a long approval, and never run what was denied."""
+
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.approvals.desk import control, decide
+from tests.support import Raw, Reply, eventually
+from tests.support.reference import reference
+
+pytestmark = pytest.mark.agents
+
+RULE = '[[approvals]]\nmatch = "touch"\n'
+WAIT_SECONDS = 90
+PAUSE_SECONDS = 70  # Gemini CLI gives up on a silent call after 60
+
+
+@pytest.fixture(params=["claude", "codex", "gemini"])
+def client(request):
+    return request.param
+
+
+@pytest.fixture
+def held_run(launch, provider, run_client, client, tmp_path):
+    """A client whose first tool call would make a file: (proxy, session, its run, that file)."""
+    names = ("anthropic", "openai", "gemini")
+    upstreams = "".join(f'[upstreams.{name}]\nurl = "{provider.url}"\n' for name in names)
+    marker, proxy = tmp_path / "it-ran", launch(config=RULE + upstreams)
+    mock = [sys.executable, reference("clients/mock_llm.py"), "--port", "0"]
+    mock += ["--command", f"touch {marker}"]
+    with subprocess.Popen(mock, stdout=subprocess.PIPE, text=True) as model:
+        url = model.stdout.readline().strip()
+
+        def calls_its_shell_once(request):
+            if str(marker).encode() in request.raw:
+                return Reply("The file is there.")
+            reply = proxy.http.post(url + request.target, json=request.json)
+            return Raw(reply.content, content_type=reply.headers["content-type"])
+
+        provider.always(calls_its_shell_once)
+        try:
+            with ThreadPoolExecutor(1) as pool:
+                run = pool.submit(run_client, client, proxy)
+                [held] = eventually(lambda: proxy.admin("GET", "/api/approvals").json(), seconds=90)
+                yield proxy, held["session"], run, marker
+        finally:
+            model.kill()
+
+
+def test_a_long_approval_is_survived(held_run, provider):
+    proxy, session, run, marker = held_run
+    paid = len(provider.calls)
+    time.sleep(WAIT_SECONDS)
+    assert not marker.exists()
+    decide(proxy, session, "approve")
+    assert (run.result().code, run.result().refusals) == (0, []), run.result().output
+    assert marker.exists()
+    assert "The file is there." in run.result().output
+    assert len(provider.calls) == paid + 1
+    assert len(run.result().statuses) == paid + 1, "the client gave up and tried again"
+
+
+def test_a_long_pause_is_survived(held_run, provider):
+    proxy, session, run, _ = held_run
+    paid = len(provider.calls)
+    control(proxy, session, "pause")
+    decide(proxy, session, "approve")
+    time.sleep(PAUSE_SECONDS)
+    assert len(provider.calls) == paid
+    control(proxy, session, "resume")
+    assert "The file is there." in run.result().output
+    assert run.result().statuses == [200] * (paid + 1)
+
+
+def test_a_denied_command_is_never_run(held_run):
+    proxy, session, run, marker = held_run
+    decide(proxy, session, "deny", reason="Not that file.")
+    assert "Not that file." in run.result().output
+    assert not marker.exists()

@@ -1,0 +1,41 @@
+"""Two replicas on one database: the agent at one, the person at the other."""
+
+from tests.support import CHAT, RESPONSES, Agent, Reply, eventually
+
+from .desk import REMOVE, RULES, bash, control, decide, hang_up_while_held, held
+
+
+def test_a_person_at_one_replica_governs_an_agent_at_another(launch, provider, later, database_url):
+    config = f'{RULES}\n[alerts]\nwebhook = "{provider.url}/hook"\n'
+    here = launch(config=config, database=database_url)
+    there = launch(config=config, database=database_url)
+
+    # The retry goes to the other replica, and joins the same approval.
+    provider.always(Reply(calls=[REMOVE]))
+    agent = Agent(here, CHAT)
+    approval = hang_up_while_held(agent, lambda: held(there, agent.session))
+    agent.server = there
+    retry = later(agent.step)
+    eventually(lambda: here.session(agent.session)["turns"] == 2)
+    assert decide(here, agent.session, "approve") == approval
+    assert retry.result().calls
+    hook = eventually(lambda: next((r for r in provider.requests if r.path == "/hook"), None))
+    assert (hook.json["event"], hook.json["approval"]) == ("approval_pending", approval["id"])
+
+    provider.always(Reply("Done."))
+    control(here, agent.session, "steer", text="Finish.")
+    agent.step()
+    assert provider.calls[-1].notes[0].endswith("Finish.")
+    control(here, agent.session, "stop")
+    assert agent.say("More.").ask().status == 402
+
+    # The replica that never saw the denial still answers the calls that the provider remembers.
+    provider.script(Reply(calls=[bash("mkfs /dev/x")]))
+    chained = Agent(here, RESPONSES, chained=True)
+    assert not chained.step().calls
+    chained.server = there
+    assert chained.say("Do without.").step().text == "Done."
+
+    for path in ("overview", "spend?range=24h", "sessions?q=TEST-"):
+        assert there.admin("GET", f"/api/{path}").status_code == 200
+    assert here.admin("GET", "/api/spend").json()["usd"] == provider.usd

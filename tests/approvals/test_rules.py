@@ -1,0 +1,77 @@
+"""Which calls a rule matches, and how a held call is shown."""
+
+import json
+
+import pytest
+
+from loopguard.config.settings import ApprovalRule
+from loopguard.guard import disclosure
+from loopguard.guard.approval_rules import matches
+from loopguard.wire.reading import Call
+
+SECRET = "sk-madeup1234567890abcdef"
+
+
+def shown(arguments):
+    return json.loads(disclosure.whole(Call("", "bash", json.dumps(arguments)))["arguments"])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        '{"command": "rm -rf x"}',
+        '{"command": "\\u0072m\\u0020-rf x"}',
+        '{"command": ["rm", "-rf", "x"]}',
+        '{"steps": [{"run": "ls\\nrm -rf x"}]}',
+        'await tools.exec_command({cmd: "rm -rf x"})',
+        '{"command": "rm -rf x',
+    ],
+)
+def test_a_rule_reads_arguments_as_the_tool_will(arguments):
+    rules = (ApprovalRule(tool="BA*", match=r"\brm -rf"),)
+    assert matches(rules, [Call("", "Bash", arguments)])
+    assert not matches(rules, [Call("", "read", arguments)])
+    assert not matches(rules, [Call("", "Bash", arguments.replace("-rf", "-i"))])
+
+
+def test_a_rule_that_denies_comes_before_one_that_asks():
+    rules = (ApprovalRule(), ApprovalRule(action="deny"))
+    assert matches(rules, [Call("", "bash", "{}")])[0].rule.action == "deny"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        'token="$(rm -rf victim)"',
+        'token="`rm -rf victim`"',
+        'rm -rf "key=" victim "x"',
+        "echo -----BEGIN PRIVATE KEY----- && rm -rf victim",
+        "echo -----BEGIN PRIVATE KEY-----\nrm -rf victim",
+        "password=x|victim",
+        "secret=x>victim",
+    ],
+)
+def test_masking_hides_nothing_that_would_run(command):
+    assert "victim" in shown({"command": command})["command"]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"command": f"curl -H 'Authorization: Bearer {SECRET}' example.test"},
+        {"command": "mysql -u root -pmadeup; ls"},
+        {"command": "PASSWORD=madeup ./deploy"},
+        {"command": ["login", "--password", "madeup"]},
+        {"login": {"password": "madeup"}},
+        {"content": "-----BEGIN PRIVATE KEY-----\nmadeup+/=\n-----END PRIVATE KEY-----"},
+    ],
+)
+def test_secrets_are_masked(arguments):
+    assert "madeup" not in str(shown(arguments))
+    assert "madeup" not in disclosure.preview(Call("", "bash", json.dumps(arguments)))
+
+
+def test_a_long_call_is_shown_whole_and_previewed_short():
+    arguments = {"command": "echo hello; " * 5_000 + "git push"}
+    assert shown(arguments) == arguments
+    assert len(disclosure.preview(Call("", "bash", json.dumps(arguments)))) < 100
