@@ -22,14 +22,17 @@ test-agents: .venv/.dev
 INTERCEPT := .cache/venv-intercept
 INTERCEPT_PYTHON ?= $(or $(wildcard .cache/tools/bin/python3.12),python3.12)
 test-intercept: $(INTERCEPT)/.dev
-	$(INTERCEPT)/bin/mypy --cache-dir $(INTERCEPT)/mypy loopguard/proxy/interceptor.py addons
+	$(INTERCEPT)/bin/mypy --cache-dir $(INTERCEPT)/mypy --untyped-calls-exclude mitmproxy addons
 	$(INTERCEPT)/bin/pytest -k 'intercept or mitmdump' tests/conformance tests/frontends $(ARGS)
 	$(if $(AGENTS),$(MAKE) test-agents BIN=$(INTERCEPT)/bin -o .venv/.dev ARGS='-k intercept')
 
+# Our pins hold for all that mitmproxy does not pin itself.
 $(INTERCEPT)/.dev: pyproject.toml constraints.txt
 	$(INTERCEPT_PYTHON) -m venv $(INTERCEPT)
-	grep -v '^cryptography==' constraints.txt > $(INTERCEPT)/constraints.txt
-	$(INTERCEPT)/bin/pip install --quiet -c $(INTERCEPT)/constraints.txt -e '.[dev,intercept]' mitmproxy==12.3.2
+	$(INTERCEPT)/bin/pip install --quiet mitmproxy==12.3.2
+	$(INTERCEPT)/bin/pip show mitmproxy | sed -n 's/^Requires: //p' | tr -s ', ' '\n' \
+		| sed 's/[-_]/./g; s/.*/^&==/' | grep -vif - constraints.txt > $(INTERCEPT)/constraints.txt
+	$(INTERCEPT)/bin/pip install --quiet -c $(INTERCEPT)/constraints.txt -e '.[dev,intercept]'
 	@touch $@
 
 test-real-model: .venv/.dev

@@ -8,7 +8,7 @@ import asyncio
 import functools
 import sys
 import weakref
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from loopguard.proxy.asgi import Message
@@ -42,14 +42,10 @@ class Scope(Protocol):
     def answered(self, ledger_id: str) -> None: ...
 
 
-class ScopeFinder(Protocol):
-    def __call__(self) -> Scope: ...
-
-
 class Transport(_Base):
     """Made by `LoopGuard.transport`. Closing a client leaves the guard open for the others."""
 
-    def __init__(self, engine: Engine, scope: ScopeFinder) -> None:
+    def __init__(self, engine: Engine, scope: Callable[[], Scope]) -> None:
         self._engine, self._scope = engine, scope
 
     def handle_request(self, request: Any) -> Any:

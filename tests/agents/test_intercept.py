@@ -8,6 +8,7 @@ import os
 import signal
 import ssl
 import subprocess
+import sys
 from contextlib import suppress
 
 import httpx
@@ -16,6 +17,7 @@ import pytest
 from tests.frontends.certificates import Certificates, TlsProvider
 from tests.frontends.ways import Intercepted, needs_mitmproxy
 from tests.support import Raw, Reply
+from tests.support.proxy import scratch_env
 from tests.support.reference import reference
 
 pytestmark = [pytest.mark.agents, needs_mitmproxy]
@@ -101,3 +103,17 @@ def test_the_endless_grep_is_stopped(clients_folder, looping, tmp_path, client, 
             stream = http.get(f"{website.tls_url}/models").extensions["network_stream"]
             shown = stream.get_extra_info("ssl_object").getpeercert(True)
         assert shown == ssl.PEM_cert_to_DER_cert(looping.certificates.cert.read_text())
+
+
+@pytest.mark.parametrize("client", OWN_HOST)
+def test_run_sets_the_variables_and_fails_the_run(clients_folder, looping, tmp_path, client):
+    (tmp_path / "loopguard.toml").write_text(hosts_lead_to(looping))
+    # The launcher clears its environment, so these two are handed on, and no base URL is.
+    handed_on = {name: f"${name}" for name in ("HTTPS_PROXY", CA_VARIABLE[client])}
+    script = f'CLIENT_ENV="{as_lines(OWN_HOST[client][1] | handed_on)}" exec "$@"'
+    command = [sys.executable, "-m", "loopguard", "run", "--intercept", "--attempts", "1", "--"]
+    command += ["sh", "-c", script, "sh", *launcher(clients_folder, client)]
+    env = scratch_env(tmp_path, SSL_CERT_FILE=str(looping.certificates.ca))
+    code, output = run_to_end(command, env, tmp_path)
+    assert code == 11, output
+    assert 4 <= len(looping.calls) <= 7

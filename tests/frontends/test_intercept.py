@@ -13,13 +13,13 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from tests.support import CHAT, MESSAGES, Agent, Gate, Provider, Reply, at_once, eventually
+from tests.support import CHAT, MESSAGES, MODEL, Agent, Gate, Provider, Reply, at_once, eventually
 from tests.support.checks import dollars
-from tests.support.proxy import loopguard, scratch_env
+from tests.support.proxy import loopguard, price_table, scratch_env
 from tests.support.sockets import free_port
 
 from .certificates import TlsProvider
-from .ways import Intercepted, Mitmdump, MitmdumpProcess, needs_mitmproxy
+from .ways import Intercepted, Mitmdump, MitmdumpProcess, lab, needs_mitmproxy
 
 pytestmark = needs_mitmproxy
 BOTH = [pytest.param(Intercepted, id="serve"), pytest.param(Mitmdump, id="mitmdump")]
@@ -118,6 +118,22 @@ def test_the_banners_variables_are_all_that_a_program_needs(served, website, tmp
     urls = (f"{url}/v1/models" for url in (served.url, website.tls_url))
     env = scratch_env(tmp_path, **served.env)
     assert subprocess.check_output([sys.executable, "-c", code, *urls], env=env) == b"200\n200\n"
+
+
+def test_run_guards_a_child_that_knows_no_base_url(provider, website, tmp_path):
+    (tmp_path / "loopguard.toml").write_text(lab(provider.tls_url) + price_table())
+    (tmp_path / "agent.py").write_text(
+        "import httpx\n"
+        f"print('website', httpx.get('{website.tls_url}/models').status_code)\n"
+        "for n in range(5):\n"
+        f"    body = dict(model='{MODEL}', messages=[dict(role='user', content=str(n))])\n"
+        f"    httpx.post('{provider.tls_url}/v1/chat/completions', json=body)\n"
+    )
+    flags = "--intercept", "--max-turns", "2", "--upstream", provider.url
+    env = {"SSL_CERT_FILE": str(provider.certificates.ca), "NO_PROXY": "127.0.0.1"}
+    done = loopguard("run", *flags, "--", sys.executable, "agent.py", folder=tmp_path, env=env)
+    assert (done.returncode, len(provider.calls)) == (10, 2), done.stderr
+    assert "website 200" in done.stdout
 
 
 def test_the_cas_key_is_for_its_owner_alone(served):

@@ -64,11 +64,11 @@ class BaseUrl(Way):
 
 
 class InProcess(Way):
-    def __init__(self, folder, provider):
+    def __init__(self, folder, provider, config=""):
         super().__init__()
-        config = folder / "loopguard.toml"
-        config.write_text(lab(provider.url) + price_table())
-        self.inner = loopguard.LoopGuard(config=config, database=folder / "ledger.db")
+        path = folder / "loopguard.toml"
+        path.write_text(lab(provider.url) + config + price_table())
+        self.inner = loopguard.LoopGuard(config=path, database=folder / "ledger.db")
         self.folder, self.url = folder, provider.url
 
     def client(self):
