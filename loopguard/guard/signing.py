@@ -1,8 +1,10 @@
 """AWS signatures. One covers the host, the path and the body, so a client's cannot pass a proxy."""
 
 import asyncio
+import math
 import re
 import threading
+import time
 from typing import Any, NamedTuple
 
 from loopguard.config.upstreams import Upstream
@@ -11,7 +13,10 @@ from loopguard.guard.ports import Headers, ProviderError
 _SIGV4 = re.compile(r"AWS4-\S+ +Credential=([^/]*)/\d*/([^/]*)/([^/]*)/.*?SignedHeaders=([^, ]*)")
 _SIGNATURE_HEADERS = ("authorization", "x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
 
-_credentials: dict[str | None, Any] = {}  # by profile; botocore refreshes those that expire
+# botocore renews a role's credentials, but never looks again at a file that a login tool rewrites.
+_FILE_SECONDS = 60
+
+_credentials: dict[str | None, tuple[float, Any]] = {}  # by profile: until when they are kept
 _loading = threading.Lock()
 
 
@@ -77,9 +82,11 @@ def _current_credentials(upstream: Upstream) -> Any:
     profile, problem = upstream.signing.profile, "none were found"
     try:
         with _loading:
-            if _credentials.get(profile) is None:
-                _credentials[profile] = botocore.session.Session(profile=profile).get_credentials()
-            found = _credentials[profile]
+            until, found = _credentials.get(profile, (0, None))
+            if found is None or time.monotonic() >= until:
+                found = botocore.session.Session(profile=profile).get_credentials()
+                kept = math.inf if hasattr(found, "refresh_needed") else _FILE_SECONDS
+                _credentials[profile] = time.monotonic() + kept, found
         if found is not None:
             return found.get_frozen_credentials()
     except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError) as error:

@@ -133,8 +133,13 @@ def named_model(data: bytes) -> str:
 
 def is_for_azure(path: str, headers: Mapping[str, str]) -> bool:
     """Azure's own paths begin with /openai/, just as those to our upstream of that name do."""
-    return path.startswith("/openai/deployments/") or (
-        path.startswith("/openai/") and "api-key" in headers
+    if not path.startswith("/openai/"):
+        return False
+    entra_login = headers.get("authorization", "").startswith("Bearer eyJ")
+    return (
+        path.startswith("/openai/deployments/")
+        or "api-key" in headers
+        or (entra_login and not path.startswith("/openai/v1/"))
     )
 
 

@@ -55,7 +55,12 @@ def test_a_signature_is_for_the_region_of_the_host():
 
 
 @pytest.mark.parametrize(
-    ("path", "headers"), [(DEPLOYMENT, {}), ("/openai/v1/responses", {"api-key": "made-up"})]
+    ("path", "headers"),
+    [
+        (DEPLOYMENT, {}),
+        ("/openai/v1/responses", {"api-key": "made-up"}),
+        ("/openai/responses", {"authorization": "Bearer eyJmade-up"}),
+    ],
 )
 def test_azures_own_paths_never_go_to_openai(path, headers):
     assert address(path, headers, upstream=AZURE) == AZURE + path

@@ -1,8 +1,13 @@
 """Whose AWS credentials a call goes out with, and who may borrow the server's."""
 
+import asyncio
+
+import boto3
 import pytest
 from botocore.exceptions import ClientError
 
+from loopguard.config.upstreams import Signing, Upstream
+from loopguard.guard import signing
 from tests.clouds.sdks import CLIENT_KEY, Boto3Converse, bedrock_client
 from tests.clouds.setting import (
     AWS_ENV,
@@ -12,6 +17,7 @@ from tests.clouds.setting import (
     agent_for,
 )
 from tests.clouds.sigv4 import verified
+from tests.frontends.certificates import Certificates
 from tests.support import MODEL, stuck
 from tests.support.apis import CONVERSE
 
@@ -130,3 +136,31 @@ def test_with_keys_in_force_only_a_key_borrows_the_credentials(launch, provider)
     assert (answer.status, answer.reason, len(provider.calls)) == (502, "signature", 3)
     assert "ProfileNotFound" in answer.error
     assert proxy.settled(answer.session)["usd"] == 0
+
+
+def test_boto3_sends_a_bearer_key_over_tls(launch, provider, tmp_path, monkeypatch):
+    files = Certificates(tmp_path)
+    config = f'[upstreams.bedrock]\nurl = "{provider.url}"'
+    proxy = launch("--tls-cert", files.cert, "--tls-key", files.key, config=config, env=AWS_ENV)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", CLIENT_KEY)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "made-up")
+    monkeypatch.setenv("AWS_BEARER_TOKEN_BEDROCK", "made-up-bedrock-key")
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(files.ca))
+    monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", f"{proxy.url}/bedrock")
+    client = boto3.Session().client("bedrock-runtime", region_name="eu-west-1")
+    assert client.meta.endpoint_url.startswith("https://127.0.0.1:")
+    *_, last = client.converse_stream(**HELLO)["stream"]
+    assert last["metadata"]["usage"]["outputTokens"] == provider.last.usage.output
+    assert provider.last.headers["authorization"] == "Bearer made-up-bedrock-key"
+
+
+def test_a_rewritten_credentials_file_is_read_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(file := tmp_path / "credentials"))
+    monkeypatch.setattr(signing, "_FILE_SECONDS", 0)
+    upstream = Upstream(
+        "b", "http://127.0.0.1:9", "aws", None, Signing("agents", True), "eu-west-1"
+    )
+    for key in ("MADEUPFIRST", "MADEUPSECOND"):
+        file.write_text(f"[agents]\naws_access_key_id = {key}\naws_secret_access_key = made-up\n")
+        headers = asyncio.run(signing.sign(upstream, "POST", upstream.url, [], b"{}"))
+        assert f"Credential={key}/" in dict(headers)["authorization"]
