@@ -1,5 +1,6 @@
-"""A run's folder: how far it has come, and its journal. Neither holds a prompt or a reply."""
+"""A run's folder: how far it has come, and its journal. It holds no prompt or transcript."""
 
+import contextlib
 import fcntl
 import os
 import re
@@ -12,7 +13,7 @@ import msgspec
 
 from loopguard.config import ConfigError
 from loopguard.loops import mask_secrets
-from loopguard.runner.console import plain
+from loopguard.runner.console import plain, warn
 
 RUNS = Path(".loopguard/runs")
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW", re.IGNORECASE)
@@ -55,6 +56,8 @@ class Folder:
         self.path = (RUNS / state.id).absolute()
         self.journal_path = self.path / "journal.md"
         self._journal = ""
+        self._lock: int | None = None
+        self._unwritten: set[str] = set()
 
     @classmethod
     def new(cls, task: str) -> "Folder":
@@ -77,7 +80,8 @@ class Folder:
         """Held until this process ends, however it ends."""
         try:
             self._make()
-            fcntl.flock(os.open(self.path, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._lock = self._lock or os.open(self.path, os.O_RDONLY)
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise ConfigError(f"{self.state.id} is still running.") from None
         except OSError as error:
@@ -90,19 +94,24 @@ class Folder:
             ignore.write_text("*\n")
 
     def write(self, name: str, data: bytes) -> None:
-        self._make()
-        with (draft := self.path / f"{name}.new").open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.path / name)
+        try:
+            self._make()
+            with (draft := self.path / f"{name}.new").open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.path / name)
+        except OSError as error:  # no reason to throw away the work in hand
+            if name not in self._unwritten:
+                warn(f"cannot write {self.path / name}: {error.strerror}.")
+            self._unwritten.add(name)
 
     def save(self) -> None:
         self.write("state.json", msgspec.json.encode(self.state))
 
     def journal(self) -> str:
         """With whatever a person or the agent has added to it."""
-        if self.journal_path.is_file():
+        with contextlib.suppress(OSError):
             self._journal = self.journal_path.read_text("utf-8-sig", errors="replace")
         return self._journal or f"# Journal of {self.state.id}\n"
 

@@ -34,7 +34,8 @@ class Host:
         state = self._state
         try:
             status = await self.session.read()
-            if status.turns < state.turns:
+            moved = state.ledger not in ("", ledger) and not status.updated_at
+            if moved or status.turns < state.turns:
                 raise ConfigError(
                     f"{ledger} does not hold what {state.id} has spent. It ran on {state.ledger}: "
                     "give the same --database or --server, and the same key."

@@ -47,7 +47,7 @@ _SUBSCRIPTION = re.compile(r"authorization: bearer sk-ant-oat|chatgpt-account-id
 _EVIDENCE_CHARACTERS = 60_000
 _LEAST_EVIDENCE = 2_000
 _OUTPUT_TOKENS = 2_000  # a small model's reasoning counts too
-_ANSWER_SECONDS = 180
+_ANSWER_SECONDS = 60
 _RETRY_SECONDS = (0.5, 2)
 
 _INSTRUCTIONS = """\

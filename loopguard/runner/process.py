@@ -97,7 +97,9 @@ class Group:
             self._take_census()
             self._signal(signal.SIGTERM)
             self._signal(signal.SIGCONT)
-            await asyncio.wait([self.exited], timeout=_PATIENCE_SECONDS)
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            while self._any_alive() and time.monotonic() < deadline:
+                await asyncio.sleep(0.02)
         finally:
             self._take_census()
             self._close()
@@ -141,6 +143,13 @@ class Group:
         if self._process.returncode is None:
             with contextlib.suppress(psutil.Error):
                 self._descendants.update(psutil.Process(self._process.pid).children(recursive=True))
+
+    def _any_alive(self) -> bool:
+        for descendant in self._descendants:
+            with contextlib.suppress(psutil.Error):
+                if descendant.status() != psutil.STATUS_ZOMBIE:
+                    return True
+        return not self.exited.done()
 
     def _signal(self, number: int) -> None:
         with contextlib.suppress(OSError):

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from loopguard.runner import artifacts, prompts
+from loopguard.runner.command import VARIABLE, with_prompt
 from loopguard.runner.console import say, show, warn
 from loopguard.runner.endings import Ending, Exit, PhaseSpent, Setback
 from loopguard.runner.folder import Folder, Progress
@@ -132,7 +133,7 @@ class Run:
         self, phase: Phase, progress: Progress, prompt: str, hearing: Hearing, output: Tail
     ) -> None:
         before, self.tap.hearing = self.host.session.status, hearing
-        env = self.env | {"LOOPGUARD_PROMPT": prompt, "LOOPGUARD_PHASE": phase.name}
+        env = self.env | {VARIABLE: prompt, "LOOPGUARD_PHASE": phase.name}
         env["LOOPGUARD_ATTEMPT"] = str(progress.attempts)
 
         def stream(descriptor: int) -> Sink | int:
@@ -140,7 +141,7 @@ class Run:
             return output.copying_to(descriptor) if listened else descriptor
 
         group = Group(
-            [word.replace("{prompt}", prompt) for word in self.command],
+            with_prompt(self.command, prompt),
             env,
             listens=True,
             stdout=stream(_STDERR if self.keeps_stdout else _STDOUT),

@@ -82,6 +82,7 @@ def _folder(job: Job, phases: tuple[Phase, ...], flags: Flags) -> Folder:
         folder = Folder.new(task)
     else:
         folder = Folder.to_resume(task, flags.run_id)
+        folder.lock()
         state = folder.state
         if state.gated and not gated:
             raise ConfigError(
@@ -149,7 +150,6 @@ async def _conduct(
     routing = Routing(settings, server_url)
     point = agents.pointer_for(job.command, routing)
     judge = Judge(settings, routing) if any(phase.goal for phase in phases) else None
-    folder.lock()
     async with (
         hosting(settings, server_url, routing, phases, folder.state) as host,
         Tap(host.session.url, own_key()) as tap,
@@ -192,6 +192,7 @@ def _catch_signals(watch: Watch) -> None:
 
 async def _finish(run: Run, as_json: bool) -> int:
     folder, end = run.folder, None
+    folder.lock()
     try:
         await run.go()
     except Setback as setback:

@@ -168,7 +168,7 @@ class Watch:
             if status.reason == "loop":  # at a screen, the person's next message clears it
                 stuck = stopped and not self._quiet
             else:
-                stuck = status.reason in CAP_REASONS and (stopped or insists)
+                stuck = _met_cap(before, status) and (stopped or insists)
             stirred_at = stirred_at if stuck else now
             has_parent = status.reason == "loop" and len(hearing.threads) > 1 and not insists
             return now - stirred_at > (_STOPPED_THREAD_SECONDS if has_parent else _STOPPED_SECONDS)
@@ -195,12 +195,18 @@ def made_calls(before: Status, after: Status) -> bool:
     return counts or (after.updated_at != before.updated_at and not by_person)
 
 
+def _met_cap(before: Status, after: Status) -> bool:
+    """Side calls leave the session's state as it was, so it may tell of an earlier phase's cap."""
+    news = (after.message, after.refused_calls) != (before.message, before.refused_calls)
+    return after.reason in CAP_REASONS and news
+
+
 def require_unstopped(before: Status, after: Status, phase: Phase, hearing: Hearing) -> None:
     """Raise what the guard did to the attempt, whatever the agent's exit code says."""
     if not made_calls(before, after):  # the session's state is then an earlier attempt's
         return
     reason, message = after.reason or "", after.message or ""
-    if reason in CAP_REASONS:
+    if _met_cap(before, after):
         cap = cast(CapName, reason)
         own = cap in CAP_NAMES and after.phase(phase.account).left(cap) < after.left(cap)
         raise (PhaseSpent if own else Ending)(Exit.CAP, reason, message)

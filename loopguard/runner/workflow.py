@@ -16,6 +16,7 @@ from pydantic import (
 
 from loopguard.config import ConfigError
 from loopguard.config.files import Location, dotted, normalise, read_toml, validate
+from loopguard.runner.command import PLACEHOLDER
 from loopguard.spend.caps import CapSettings
 from loopguard.units import Count, Duration
 
@@ -150,4 +151,4 @@ class Job(BaseModel):
 
     @property
     def takes_prompt(self) -> bool:
-        return any("{prompt}" in word for word in self.command)
+        return any(PLACEHOLDER in word for word in self.command)

@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from loopguard.runner.agents import claude, codex, gemini, opencode
 from loopguard.runner.agents.launch import Launch, Pointer
+from loopguard.runner.command import find_program, program_name
 from loopguard.runner.routing import Routing
 
 __all__ = ["Launch", "Pointer", "pointer_for", "recognise"]
@@ -20,17 +20,11 @@ _AGENTS = {
     "opencode": opencode,
     "opencode-ai": opencode,
 }
-_LAUNCHERS = ("env", "npx", "bunx", "pnpm", "node", "nice", "nohup", "timeout", "caffeinate")
 
 
 def recognise(command: Sequence[str]) -> int | None:
-    """Where a known agent stands in a command such as `npx -y @openai/codex@latest exec`."""
-    words = command if _name(command[0]) in _LAUNCHERS else command[:1]
-    return next((at for at, word in enumerate(words) if _name(word) in _AGENTS), None)
-
-
-def _name(word: str) -> str:
-    return re.sub(r"@.*|\.js$", "", Path(word).name)
+    """Where a known agent stands in the command."""
+    return find_program(command, _AGENTS)
 
 
 def pointer_for(command: Sequence[str], routing: Routing) -> Pointer | None:
@@ -40,5 +34,7 @@ def pointer_for(command: Sequence[str], routing: Routing) -> Pointer | None:
         return None
     assigned = (word.split("=", 1) for word in command[:at] if re.match(r"\w+=", word))
     env = os.environ | dict(assigned)
-    pointer: Pointer = _AGENTS[_name(command[at])].prepare(list(command[at + 1 :]), env, routing)
+    pointer: Pointer = _AGENTS[program_name(command[at])].prepare(
+        list(command[at + 1 :]), env, routing
+    )
     return pointer

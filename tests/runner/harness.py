@@ -1,0 +1,136 @@
+"""Runs the real `loopguard run` in a scratch project, against the scripted provider."""
+
+import json
+import sys
+from pathlib import Path
+
+import psutil
+
+from tests.support import KEY, MODEL, Call, Reply, eventually, price_table
+from tests.support.proxy import require_loopback, scratch_env
+from tests.support.received import strings
+from tests.support.reference import ROOT
+
+from . import forked
+
+SDK_AGENT = [sys.executable, str(ROOT / "examples/small_agent.py"), "{prompt}"]
+LIGHT_AGENT = [sys.executable, "-S", str(Path(__file__).with_name("light_agent.py"))]
+DONE = Reply("It is done.")
+
+
+def bash(command, **options):
+    return Reply(calls=[Call("bash", {"command": command})], **options)
+
+
+def text_of(request):
+    return "\n".join(strings(request.json))
+
+
+def is_judges(request):
+    return "You are the judge" in text_of(request)
+
+
+def gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Running:
+    def __init__(self, project, process, streams):
+        self.project, self.process, self._streams = project, process, streams
+
+    def wait(self):
+        self.process.join(500)
+        self.code = self.process.exitcode
+        return self
+
+    @property
+    def stdout(self):
+        return self._streams[0].read_text(errors="replace")
+
+    @property
+    def stderr(self):
+        return self._streams[1].read_text(errors="replace")
+
+    def ended(self, code):
+        """The summary, given that the run exits with this code."""
+        assert self.wait().code == code, self.stderr
+        summary = json.loads((self.project.run_folder / "summary.json").read_text())
+        assert summary["exit_code"] == code
+        return summary
+
+
+class Project:
+    """Use as a context manager. Runs lead to the provider alone, unless given `--server`."""
+
+    def __init__(self, root, provider):
+        self.root, self.provider, self.path = root, provider, root / "project"
+        self.path.mkdir()
+        self.env = {"MODEL": MODEL, "OPENAI_API_KEY": KEY}
+        self._started = []
+        self.configure("")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._started:
+            process.kill()
+            process.join()
+
+    def configure(self, toml):
+        self.write("loopguard.toml", toml + price_table())
+
+    def write(self, name, text):
+        (self.path / name).write_text(text)
+
+    def write_home(self, name, text):
+        file = self.root / "home" / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+        return file
+
+    def read(self, name):
+        return (self.path / name).read_text()
+
+    def pids(self, name, count):
+        """Those that the agent writes to a file, once they are all there."""
+        file = self.path / name
+        eventually(lambda: file.exists() and file.read_text().count("\n") >= count, name, 90)
+        return [int(line) for line in file.read_text().split()]
+
+    def launch(self, *arguments, **env):
+        streams = [self.root / f"{name}-{len(self._started)}.txt" for name in ("out", "err")]
+        for stream in streams:
+            stream.touch()
+        env = scratch_env(self.root, **self.env | env)
+        self._started.append(forked.start([*map(str, arguments)], self.path, env, *streams))
+        return Running(self, self._started[-1], streams)
+
+    def start(self, *flags, agent=LIGHT_AGENT, upstream=True, **env):
+        require_loopback(self.provider.url)
+        if upstream and "--server" not in flags:
+            flags = ("--upstream", self.provider.url, *flags)
+        return self.launch("run", *flags, "--", *agent, **env)
+
+    def cli(self, *arguments):
+        done = self.launch(*arguments).wait()
+        assert done.code == 0, done.stdout + done.stderr
+        return done.stdout
+
+    @property
+    def run_folder(self):
+        states = self.path.glob(".loopguard/runs/*/state.json")
+        return max(states, key=lambda path: path.stat().st_mtime_ns).parent
+
+    @property
+    def journal(self):
+        return (self.run_folder / "journal.md").read_text()
+
+    @property
+    def prompts(self):
+        """What each attempt began with."""
+        firsts = [call for call in self.provider.calls if len(call.items) == 1]
+        return [call.items[0]["content"] for call in firsts if not is_judges(call)]

@@ -1,0 +1,90 @@
+"""Runs on a pseudo-terminal, as from a person's shell."""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from tests.support import eventually
+from tests.support.proxy import scratch_env
+
+from .harness import gone
+
+
+class Terminal:
+    def __init__(self, project):
+        self._end, theirs = os.openpty()
+        self._seen = ""
+        login = "import os; os.login_tty(0); os.execvp('bash', ['bash', '--norc', '--noediting'])"
+        self.shell = subprocess.Popen(
+            [sys.executable, "-Sc", login],
+            cwd=project.path,
+            env=scratch_env(project.root, PS1="ready> ", PYTHON=sys.executable),
+            stdin=theirs,
+        )
+        os.close(theirs)
+
+    def type(self, text):
+        os.write(self._end, text.encode())
+
+    def expect(self, text):
+        def arrived():
+            while select.select([self._end], [], [], 0)[0]:
+                self._seen += os.read(self._end, 2**16).decode(errors="replace")
+            return text in self._seen
+
+        try:
+            eventually(arrived, repr(text), 90)
+        except AssertionError as error:
+            raise AssertionError(f"{error}, after:\n{self._seen}") from None
+        self._seen = self._seen.partition(text)[2]
+
+    def close(self):
+        with suppress(ProcessLookupError):
+            self.shell.send_signal(signal.SIGHUP)
+        os.close(self._end)
+        self.shell.wait()
+
+
+@pytest.fixture
+def terminal(project):
+    terminal = Terminal(project)
+    yield terminal
+    terminal.close()
+
+
+def test_the_agent_keeps_the_terminal_through_a_checkpoint_ctrl_z_and_ctrl_c(
+    project, proxy, terminal
+):
+    phases = (f'[[phases]]\nname = "{name}"\nprompt = "x"\ncheckpoint = true\n' for name in "ab")
+    project.write("w.toml", "".join(phases))
+    project.write(
+        "agent.sh",
+        """trap 'exit 0' INT  # as Claude Code does
+        test -t 0 && test -t 1 && echo "phase $LOOPGUARD_PHASE asks"
+        read answer < /dev/tty; echo "it heard $answer"
+        test $LOOPGUARD_PHASE = a || { sleep 300 & echo $! > pids; wait; }""",
+    )
+    terminal.type(f"$PYTHON -m loopguard run --server {proxy.url} --workflow w.toml sh agent.sh\n")
+    terminal.expect("phase a asks")
+    terminal.type("one\nyes\n")  # the second line is typed too early to be an answer
+    terminal.expect("it heard one")
+    terminal.expect("[y/N]")
+    terminal.type("y\n")
+    terminal.expect("phase b asks")
+    terminal.type("\x1a")
+    terminal.expect("Stopped")
+    terminal.type("fg\ntwo\n")
+    terminal.expect("it heard two")
+    [sleeper] = project.pids("pids", 1)
+    terminal.type("\x03")
+    terminal.expect("Ended by Ctrl-C")
+    terminal.expect("ready> ")
+    terminal.type("echo code $?\n")
+    terminal.expect("code 13")
+    eventually(lambda: gone(sleeper))
+    assert "approved phase a, at the terminal" in project.journal
