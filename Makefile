@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-agents test-intercept test-real-model lint constraints
+.PHONY: run bench test test-agents test-intercept test-real-model lint constraints
 
 run: .venv/.run
 	$(BIN)/loopguard serve $(ARGS)
@@ -37,6 +37,15 @@ $(INTERCEPT)/.dev: pyproject.toml constraints.txt
 
 test-real-model: .venv/.dev
 	$(BIN)/pytest -m real_model --figures tests/real_model $(ARGS)
+
+# LiteLLM, which LoopGuard is measured against, lives in an environment of its own.
+bench: .venv/.dev .cache/litellm/bin/litellm
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[bench]'
+	$(BIN)/python -m benchmarks.proxies --plot docs/images/cpu.png $(ARGS)
+
+.cache/litellm/bin/litellm:
+	$(PYTHON) -m venv .cache/litellm
+	.cache/litellm/bin/pip install --quiet 'litellm[proxy]==1.108.22'
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -27,6 +27,7 @@ from loopguard.store.records import (
 from loopguard.store.sql import Row, Sql
 from loopguard.wire.notes import Note
 
+_AMOUNTS = ("usd", "tokens", "held_usd", "held_tokens")
 _encode = msgspec.json.Encoder().encode
 decode_session = msgspec.json.Decoder(Session).decode
 decode_note = msgspec.msgpack.Decoder(Note).decode
@@ -43,6 +44,10 @@ class Wants(NamedTuple):
 NOTHING = Wants()
 
 
+class Contended(Exception):
+    """A hopeful transaction has to be run again, with its budgets locked from the start."""
+
+
 class Charge(NamedTuple):
     """A call whose cost was entered, and the estimate that this replaces, if any."""
 
@@ -51,9 +56,14 @@ class Charge(NamedTuple):
 
 
 class Book:
-    """Without `sql` it starts empty and keeps nothing, which serves while the database is down."""
+    """Without `sql` it starts empty and keeps nothing, which serves while the database is down.
 
-    def __init__(self, sql: Sql | None, announces: bool = False) -> None:
+    A `hopeful` book reads budgets without locking them, and must end with `add_to_periods`.
+    """
+
+    def __init__(self, sql: Sql | None, announces: bool = False, hopeful: bool = False) -> None:
+        self.spans: dict[str, Span] = {}  # of the periods that decisions rested on
+        self._hopeful = hopeful
         self.now = time.time()
         self.events: list[Event] = []
         self.charges: list[Charge] = []
@@ -93,7 +103,8 @@ class Book:
 
     def _fetch(self, table: sa.Table, ids: set[str], into: dict[str, Any]) -> list[Row]:
         into.update(dict.fromkeys(ids))
-        return self._sql.fetch(table.c.id, ids) if self._sql else []
+        lock = not (self._hopeful and table is tables.periods)
+        return self._sql.fetch(table.c.id, ids, lock) if self._sql else []
 
     def _load_sessions(self, ids: set[str]) -> None:
         for row in self._fetch(tables.sessions, ids, self._sessions):
@@ -150,8 +161,11 @@ class Book:
 
     def open_period(self, span: Span) -> Period:
         """A budget that is new in mid-period starts from what has been spent in it already."""
+        self.spans[span.id] = span
         period = self.period(span.id)
         if period is None:
+            if self._hopeful:
+                raise Contended
             period = self._periods[span.id] = Period(span.id)
             if self._sql:
                 self._catch_up(period, span)
@@ -248,7 +262,7 @@ class Book:
                 writes[tables.sessions, bool(before)].append((key, session.name, *listed, body))
         for key, period in self._periods.items():
             before = as_read.get("period " + key)
-            if period and (row := astuple(period)) != before:
+            if period and not self._hopeful and (row := astuple(period)) != before:
                 writes[tables.periods, bool(before)].append(row)
         for stored, call in self._changed_calls.values():
             writes[tables.calls, stored].append(astuple(call))
@@ -257,6 +271,18 @@ class Book:
         for (table, replacing), rows in writes.items():
             rows.sort()  # replicas take the locks of new rows in one order
             self._sql.write(table, rows, replace=replacing)
+
+    def add_to_periods(self) -> None:
+        """Add this batch's amounts to what the budgets hold by now, which locks them."""
+        assert self._sql is not None
+        for key in sorted(self._periods):
+            if period := self._periods[key]:
+                before = Period(*self._as_read["period " + key])
+                added = {name: getattr(period, name) - getattr(before, name) for name in _AMOUNTS}
+                if replace(period, **{name: getattr(before, name) for name in _AMOUNTS}) != before:
+                    raise Contended  # an alert or a grant
+                if any(added.values()):
+                    self._periods[key] = Period(*self._sql.add(tables.periods, key, added))
 
 
 def _qualified(name: str, caller: Caller) -> str:

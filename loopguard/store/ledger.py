@@ -10,7 +10,6 @@ waking a thread, so that is run in the event loop while the thread is idle.
 import asyncio
 import logging
 import queue
-import random
 import threading
 import time
 from collections import deque
@@ -19,22 +18,24 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from loopguard.store import tables
-from loopguard.store.book import NOTHING, Book, Wants
+from loopguard.store.book import NOTHING, Book, Contended, Wants
 from loopguard.store.database import Database, DatabaseError, cause
 from loopguard.store.sql import Sql
+from loopguard.store.transaction import commit, transact
+
+__all__ = ["Ledger", "LedgerDown", "transact"]
 
 T = TypeVar("T")
 log = logging.getLogger("loopguard")
 
 _MOST_PER_BATCH = 256
-_CONFLICT_ATTEMPTS = 10
+# Near a cap or an alert, hope is in vain.
+_LOCKING_SECONDS = 1
 _RETRY_SECONDS = 0.25
 _STALLED_SECONDS = 6
 # After one brief transaction as slow as this, the disk is not trusted for a while.
 _SLOW_SECONDS, _DISTRUST_SECONDS = 0.05, 2
 _COMMITS_PER_CHECKPOINT = 400
-# Another replica made the same row first, or the two waited for each other.
-_CONFLICTS = ("23505", "40001", "40P01")
 
 
 class LedgerDown(DatabaseError):
@@ -53,47 +54,6 @@ class _Job:
     keep: Any = None  # if set, the job is retried until it is done, and this describes it
 
 
-def transact(database: Database, operation: Callable[[Book], T], announces: bool = False) -> T:
-    """Run one operation now, for a program with no event loop."""
-    with database.explained():
-        sql = Sql.open(database)
-        try:
-            results, _ = _commit(database, sql, [operation], [NOTHING], announces)
-        finally:
-            sql.close()
-    result: T = results[0]
-    return result
-
-
-def _commit(
-    database: Database,
-    sql: Sql,
-    operations: list[Callable[[Book], Any]],
-    wants: list[Wants],
-    announces: bool,
-) -> tuple[list[Any], Book]:
-    attempt = 0
-    while True:
-        sql.begin()
-        try:
-            book = Book(sql, announces)
-            book.prefetch(wants)
-            results = [operation(book) for operation in operations]
-            book.flush()
-        except Exception as error:
-            attempt += 1
-            state = getattr(getattr(error, "orig", error), "sqlstate", None)
-            if isinstance(error, database.errors) and state not in _CONFLICTS:
-                raise
-            sql.rollback()
-            if state not in _CONFLICTS or attempt == _CONFLICT_ATTEMPTS:
-                raise
-            time.sleep(random.random() * 0.002 * attempt)
-        else:
-            sql.commit()
-            return results, book
-
-
 class Ledger:
     def __init__(self, database: Database, on_commit: Callable[[Book], None]) -> None:
         self.database = database
@@ -109,8 +69,8 @@ class Ledger:
         self._sql: Sql | None = None  # the thread's while it has jobs, else the loop's
         self._in_thread = 0
         self._brief: list[_Job] = []
-        self._distrusted_until = 0.0
-        self._commits = 0
+        self._distrusted_until = self._locking_until = 0.0
+        self.commits = self._checkpoint_at = 0
         self._thread = threading.Thread(target=self._work, name="ledger", daemon=True)
         self._thread.start()
 
@@ -156,7 +116,7 @@ class Ledger:
     def _run_brief(self) -> None:
         jobs, self._brief = self._brief, []
         began, sql = time.monotonic(), self._sql
-        idle = not (self._in_thread or self.down) and self._commits < _COMMITS_PER_CHECKPOINT
+        idle = not (self._in_thread or self.down) and self.commits < self._checkpoint_at
         brief = len(jobs) <= _MOST_PER_BATCH and all(job.wants is not NOTHING for job in jobs)
         if sql is None or not (idle and brief) or began < self._distrusted_until:
             return self._hand_over(jobs)
@@ -175,8 +135,13 @@ class Ledger:
         # With nothing to do, this is a probe. It has to write, as a full disk still reads.
         operations = [job.operation for job in jobs] or [_probe]
         wants = [job.wants for job in jobs] or [NOTHING]
-        results, book = _commit(self.database, sql, operations, wants, self.announces)
-        self._commits += 1
+        hopeful = self.database.shared and time.monotonic() > self._locking_until
+        try:
+            results, book = commit(self.database, sql, operations, wants, self.announces, hopeful)
+        except Contended:
+            self._locking_until = time.monotonic() + _LOCKING_SECONDS
+            results, book = commit(self.database, sql, operations, wants, self.announces)
+        self.commits += 1
         return results[: len(jobs)], book
 
     def check_stall(self) -> None:
@@ -265,9 +230,9 @@ class Ledger:
         try:
             sql = self._sql = self._sql or Sql.open(self.database)
             sql.wait_for_locks(True)
-            if self._commits >= _COMMITS_PER_CHECKPOINT:
+            if self.commits >= self._checkpoint_at:
                 sql.checkpoint()
-                self._commits = 0
+                self._checkpoint_at = self.commits + _COMMITS_PER_CHECKPOINT
             results, book = self._commit(sql, jobs)
         except self.database.errors as error:
             if self._sql is not None:
@@ -296,4 +261,5 @@ class Ledger:
 
 
 def _probe(book: Book) -> None:
-    book.connection.execute(tables.replicas.update().values(pid=tables.replicas.c.pid))
+    # SQLite skips a write that changes no byte. A lease that ends a second early does no harm.
+    book.connection.execute(tables.replicas.update().values(lease=tables.replicas.c.lease - 1))

@@ -72,6 +72,10 @@ class Sql(ABC):
     def write(self, table: sa.Table, rows: Sequence[Row], *, replace: bool) -> None:
         """Add rows. Without `replace`, one that another replica added first is an error."""
 
+    def add(self, table: sa.Table, key: str, amounts: dict[str, int]) -> Row:
+        """Add to a row's columns, and give the row. Only Postgres has writers to contend with."""
+        raise NotImplementedError
+
     def _compile(self, key: tuple[object, ...], statement: Any) -> str:
         return self._texts.setdefault(key, str(statement.compile(dialect=self.connection.dialect)))
 
@@ -175,3 +179,13 @@ class _Postgres(Sql):
             for record in records:
                 record[name] = "\\x" + record[name].hex()
         self._cursor.execute(text, {"rows": msgspec.json.encode(records).decode()})
+
+    def add(self, table: sa.Table, key: str, amounts: dict[str, int]) -> Row:
+        sums = {name: table.c[name] + sa.bindparam("by_" + name) for name in amounts}
+        text = self._texts.get((table.name, *amounts)) or self._compile(
+            (table.name, *amounts),
+            table.update().where(table.c.id == sa.bindparam("key")).values(sums).returning(table),
+        )
+        values = {"key": key} | {"by_" + name: amount for name, amount in amounts.items()}
+        row: Row = self._cursor.execute(text, values).fetchone()
+        return row

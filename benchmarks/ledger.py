@@ -1,0 +1,145 @@
+"""Calls a second through the ledger, all on one team's budget: `python -m benchmarks.ledger`.
+
+A call is the proxy's own admission and settlement, each waiting for its durable commit.
+Postgres is a scratch cluster on this machine.
+"""
+
+import argparse
+import asyncio
+import json
+import multiprocessing
+import random
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import sqlalchemy as sa
+import uvloop
+from msgspec.structs import replace
+
+from loopguard.config import Settings
+from loopguard.guard.admission import Ask, admit
+from loopguard.guard.core import Core
+from loopguard.guard.judging import Judgement
+from loopguard.guard.lineage import Lineage
+from loopguard.guard.targets import NO_WISHES
+from loopguard.loops import Watch
+from loopguard.spend.bound import bound
+from loopguard.store import history
+from loopguard.store.accounting import Settlement
+from loopguard.store.database import Database
+from loopguard.store.records import Call, Caller, Link, new_id
+from loopguard.wire.chat import CHAT
+from loopguard.wire.clients import Client
+from tests.support.postgres import Cluster
+
+SETTINGS = Settings.model_validate(
+    {"session": {"max_usd": 1000}, "budgets": [{"name": "a", "team": "a", "max_usd": 10**8}]}
+)
+CALLER = Caller("0badcafe", "a")
+COST = 1_234_567
+_BODY = {"model": "gpt-4.1", "tools": [{}], "messages": [{"role": "user", "content": "Go on."}]}
+_OLD_CALLS = """
+    INSERT INTO calls SELECT
+        lpad(to_hex(1700000000000000 + n), 14, '0') || left(md5(n::text), 10), 'old-' || n / 50,
+        thread, phase, team, key_id, replica, upstream, api, periods, model, state, action, reason,
+        unbounded, started_at, ended_at, usd, input_tokens, cache_read_tokens, cache_write_tokens,
+        output_tokens, status, estimated, unpriced, memo
+    FROM (SELECT * FROM calls LIMIT 1) AS one, generate_series(1, 1000000) AS n;
+    INSERT INTO links SELECT hashtextextended((n / 150)::text, 0), hashtextextended(n::text, 1), ''
+    FROM generate_series(1, 3000000) AS n;
+    ANALYZE; CHECKPOINT
+"""
+
+
+class Run(NamedTuple):
+    calls: int
+    commits: int
+    seconds: float
+    cpu_seconds: float
+    admissions: list[float]
+
+
+async def _replica(url: str, agents: int, seconds: float, begin_at: float) -> Run:
+    core = Core(SETTINGS, Database(url))
+    request = core.reader.read(CHAT, "/v1/chat/completions", json.dumps(_BODY).encode())
+    worst = bound(request, core.prices.price("openai", "gpt-4.1", "", time.time()), None, 0)
+    judgement, admissions = Judgement(Watch(SETTINGS.loops)), list[float]()
+
+    async def agent() -> None:
+        lineage = Lineage(new_id(), "main", random.getrandbits(62), 0)
+        while time.time() < begin_at + seconds:
+            now, spans = time.time(), core.spans(time.time())
+            call = Call(new_id(), team="a", replica=core.replica, model="gpt-4.1", started_at=now)
+            who = (CALLER, Client("bench"), NO_WISHES, lineage)
+            ask = Ask(call, SETTINGS, *who, judgement, spans, "", request, worst)
+            ruling = await core.ledger.run(lambda book, ask=ask: admit(book, ask), ask.wants)
+            admissions.append(time.time() - now)
+            assert ruling.action == "allow", ruling.message
+            settled = replace(ruling.call, state="settled", usd=COST, output_tokens=100)
+            links = [Link(lineage.scope, random.getrandbits(62), call.id) for _ in range(3)]
+            await core.settle(Settlement(settled, lineage.session, CALLER, links), spans)
+
+    await asyncio.sleep(begin_at - time.time())
+    cpu = time.process_time()
+    await asyncio.gather(*(agent() for _ in range(agents)))
+    used = (time.time() - begin_at, time.process_time() - cpu)
+    assert not await core.ledger.close(5)
+    return Run(len(admissions), core.ledger.commits, *used, admissions)
+
+
+def _process(*arguments: object) -> Run:
+    return uvloop.run(_replica(*arguments))
+
+
+def _spent(database: Database) -> tuple[int, int]:
+    with database.read() as connection:
+        period = history.period(connection, SETTINGS.budgets[0].span(time.time()))
+    return period.usd, period.held_usd
+
+
+def measure(label: str, url: str, replicas: int, agents: int, seconds: float) -> None:
+    database = Database(url)
+    before = _spent(database)[0]
+    with multiprocessing.get_context("fork").Pool(replicas) as pool:
+        runs = pool.starmap(_process, [(url, agents, seconds, time.time() + 2)] * replicas)
+    calls, elapsed = sum(run.calls for run in runs), max(run.seconds for run in runs)
+    assert _spent(database) == (before + calls * COST, 0), "the budget does not add up"
+    commits = sum(run.commits for run in runs) / elapsed
+    wait = statistics.median(wait for run in runs for wait in run.admissions) * 1000
+    cpu = sum(run.cpu_seconds for run in runs) / calls * 1000
+    figures = f"{calls / elapsed:,.0f} | {commits:,.0f} | {wait:.1f} | {cpu:.2f}"
+    print(f"| {label} | {replicas} | {replicas * agents} | {figures} |", flush=True)
+    database.close()
+
+
+@contextmanager
+def _postgres() -> Iterator[str]:
+    with Cluster() as cluster:
+        with sa.create_engine(cluster.url.replace("://", "+psycopg://")).connect() as connection:
+            assert connection.scalar(sa.text("SHOW fsync")) == "on"
+        yield cluster.url
+
+
+def main(seconds: float) -> None:
+    print("| Ledger | Replicas | Calls at once | Calls/s | Commits/s | Admission, ms | CPU, ms |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder:
+        for agents in (1, 256):
+            measure("SQLite", f"{folder}/ledger.db", 1, agents, seconds)
+    with _postgres() as url:
+        for replicas, agents in ((1, 1), (8, 1), (1, 256), (2, 256)):
+            measure("Postgres", url, replicas, agents, seconds)
+        with Database(url).write() as connection:
+            connection.exec_driver_sql(_OLD_CALLS)
+        for replicas in (1, 2):
+            measure("Postgres, a million calls stored", url, replicas, 256, seconds)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=8)
+    main(parser.parse_args().seconds)

@@ -1,0 +1,82 @@
+"""One transaction: some operations, run on one book and committed together."""
+
+import random
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from loopguard.store import accounting
+from loopguard.store.book import NOTHING, Book, Contended, Wants
+from loopguard.store.database import Database, cause
+from loopguard.store.sql import Sql
+
+T = TypeVar("T")
+
+_CONFLICT_ATTEMPTS = 10
+# Another replica made the same row first, or the two waited for each other.
+_CONFLICTS = ("23505", "40001", "40P01")
+_BAD_VALUE = "22"
+
+
+def transact(database: Database, operation: Callable[[Book], T], announces: bool = False) -> T:
+    """Run one operation now, for a program with no event loop."""
+    with database.explained():
+        sql = Sql.open(database)
+        try:
+            results, _ = commit(database, sql, [operation], [NOTHING], announces)
+        finally:
+            sql.close()
+    result: T = results[0]
+    return result
+
+
+def commit(
+    database: Database,
+    sql: Sql,
+    operations: list[Callable[[Book], Any]],
+    wants: list[Wants],
+    announces: bool,
+    hopeful: bool = False,
+) -> tuple[list[Any], Book]:
+    """`hopeful`: lock budgets only for the commit, so that replicas decide side by side."""
+    attempt = 0
+    while True:
+        sql.begin()
+        try:
+            book = Book(sql, announces, hopeful)
+            book.prefetch(wants)
+            results = [operation(book) for operation in operations]
+            book.flush()
+            if hopeful:
+                _confirm(book)
+        except Exception as error:
+            attempt += 1
+            state = getattr(getattr(error, "orig", error), "sqlstate", None)
+            if state and state.startswith(_BAD_VALUE):  # no outage, and no retry will mend it
+                sql.rollback()
+                raise ValueError(cause(error)) from None
+            if isinstance(error, database.errors) and state not in _CONFLICTS:
+                raise
+            sql.rollback()
+            if state not in _CONFLICTS or attempt == _CONFLICT_ATTEMPTS:
+                raise
+            time.sleep(random.random() * 0.002 * attempt)
+        else:
+            sql.commit()
+            return results, book
+
+
+def _confirm(book: Book) -> None:
+    """Raise `Contended` if other replicas' spending since would have changed a decision."""
+    book.add_to_periods()
+    events = len(book.events)
+    for span in list(book.spans.values()):
+        period = book.open_period(span)
+        usd, tokens = accounting.limits(span, period)
+        accounting.announce_use(book, span)
+        if (
+            len(book.events) > events
+            or (usd is not None and period.usd + period.held_usd > usd)
+            or (tokens is not None and period.tokens + period.held_tokens > tokens)
+        ):
+            raise Contended

@@ -1,0 +1,78 @@
+"""Whatever the call and the caps, what is held fits, and what is set is a valid request."""
+
+import json
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from loopguard.spend.bound import bound
+from loopguard.spend.fit import LEAST_THINKING, Outcome, Room, fit
+from loopguard.spend.rates import Price, Rates
+from loopguard.wire.anthropic import MESSAGES
+from loopguard.wire.reading import Usage
+from loopguard.wire.request import Reader
+
+NANO = 10**9
+RATES = Rates(3 * NANO, 15 * NANO, 3 * NANO // 10, 375 * NANO // 100, 6 * NANO)
+PRICE = Price("list", RATES, ((200_000, Rates(6 * NANO, 30 * NANO)),))
+seeded = settings(derandomize=True, deadline=None, max_examples=400, database=None)
+
+
+def bound_of(size, limit):
+    messages = [{"role": "user", "content": "x" * size}]
+    body = {"model": "claude-sonnet-4-5", "messages": messages}
+    body |= {"max_tokens": limit} if limit else {}
+    request = Reader().read(MESSAGES, "/v1/messages", json.dumps(body).encode())
+    return bound(request, PRICE, None, 0)
+
+
+@st.composite
+def rooms(draw):
+    in_usd = draw(st.booleans())
+    left = draw(st.integers(0, 3 * NANO if in_usd else 400_000))
+    held = draw(st.one_of(st.just(0), st.integers(0, left)))
+    return Room(in_usd, left, held, draw(st.booleans()), None)
+
+
+@seeded
+@given(
+    size=st.sampled_from([10, 5_000, 88_000, 250_000]),
+    limit=st.sampled_from([None, 1, 100, 1_025, 4_096, 32_000, 128_000]),
+    thinks=st.booleans(),
+    caps=st.lists(rooms(), min_size=1, max_size=3),
+    may_end=st.booleans(),
+    last=st.booleans(),
+)
+def test_a_hold_fits_every_cap(size, limit, thinks, caps, may_end, last):
+    worst = bound_of(size, limit)
+    thinking = limit - 1 if thinks and limit and limit > LEAST_THINKING else 0
+    fitted = fit(worst, caps, thinking=thinking, may_end=may_end, last=last)
+    if fitted.outcome is Outcome.WAIT:
+        assert fitted.room.held, "nothing will ever end this wait"
+    elif fitted.outcome is not Outcome.REFUSE:
+        sent = worst.most if fitted.limit is None else fitted.limit
+        usd, tokens = worst.hold(sent)
+        assert all((usd if cap.in_usd else tokens) <= cap.left - cap.held for cap in caps)
+        assert usd >= PRICE.cost(Usage(worst.tokens, sent))
+        assert fitted.limit is None or 0 < fitted.limit <= (limit or 64_000)
+        assert not thinking or LEAST_THINKING <= (fitted.thinking or thinking) < sent
+
+
+def test_the_limit_is_left_alone_until_the_hold_is_a_third_of_what_is_free():
+    worst = bound_of(1_000, 32_000)
+    usd, _ = worst.hold(32_000)
+
+    def limit(left):
+        room = Room(True, left, 0, True, None)
+        return fit(worst, [room], thinking=0, may_end=True, last=False).limit
+
+    assert limit(3 * usd + 3) is None
+    assert 31_000 < limit(3 * usd - 300_000) < 32_000
+
+
+@seeded
+@given(st.builds(Usage, *[st.integers(0, 10**6)] * 10))
+def test_counts_that_clash_never_cost_less_than_the_cache_or_more_than_the_dearest_rate(usage):
+    cost = RATES.cost(usage)
+    assert usage.input * 300 + usage.output * 15_000 <= cost
+    assert cost <= usage.input * 6_000 + usage.output * 15_000
