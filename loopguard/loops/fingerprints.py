@@ -7,13 +7,14 @@ from loopguard.loops.calls import Call, matches, read_call
 from loopguard.loops.previews import call_preview, step_preview
 from loopguard.loops.prints import Is, Kind, Mark, Print, digest, encode
 from loopguard.loops.replies import reply_print
-from loopguard.loops.results import read_result
+from loopguard.loops.results import Result, read_result
 from loopguard.loops.rules import LoopRules
 from loopguard.loops.speakers import message_print
 from loopguard.steps import Action, Happening, Said, Step
 
 _MOST_MARKS = 32
 _MOST_PREVIEWS = 3
+_MOST_OFFERS = 16
 _SHORT_REMARK = 200
 _BULKY = 200
 
@@ -49,6 +50,8 @@ def _mark(action: Action, call: Call, step: Step, rules: LoopRules) -> Mark:
         flags |= Is.STATUS
     if len(call.identity) >= _BULKY:
         flags |= Is.BULKY
+    if flags & Is.BRIEF and not call.words and not flags & Is.COMMAND:
+        flags |= Is.PROBE
     if rules.exempt_tools and matches(action.tool, rules.exempt_tools):
         flags |= Is.EXEMPT
     if rules.waiting_tools and matches(action.tool, rules.waiting_tools):
@@ -57,9 +60,7 @@ def _mark(action: Action, call: Call, step: Step, rules: LoopRules) -> Mark:
     # In add_task(list, description) -> "ok", the description is what the call is for.
     stores_it = not settled and not flags & (Is.READ | Is.SLEEP) and flags & (Is.BRIEF | Is.EDIT)
     narration = call.narration if stores_it else ""
-    terms = 0
-    for word in set(call.words[:40]):
-        terms |= 1 << (crc32(word) & 63)
+    may_offer = not settled and (flags & Is.BRIEF or not flags & (Is.READ | Is.WRITES))
     return Mark(
         call=digest(call.identity + narration),
         result=result.exact,
@@ -67,9 +68,23 @@ def _mark(action: Action, call: Call, step: Step, rules: LoopRules) -> Mark:
         gist=result.gist,
         operation=digest(call.operation),
         values=digest(call.values + narration),
-        terms=terms,
+        terms=sum({1 << (crc & 63) for crc in map(crc32, call.words[:40])}),
         flags=flags,
+        handles=_short_hashes(call.handles),
+        offers=_short_hashes(_offers(call, result)) if may_offer else (),
     )
+
+
+def _offers(call: Call, result: Result) -> list[bytes]:
+    echo = set(call.words)
+    handed_out = [word for word in known.words(result.opening) if word not in echo]
+    # Two commands that name one thing are more often two tries than a launch and its poll.
+    named = [] if call.flags & Is.COMMAND else [word for word in call.handles if len(word) > 1]
+    return handed_out[:_MOST_OFFERS] + named
+
+
+def _short_hashes(found: list[bytes]) -> tuple[int, ...]:
+    return tuple([crc & 0xFFFF for crc in map(crc32, found)]) if found else ()
 
 
 def _speaks_of_waiting(text: str) -> bool:

@@ -15,6 +15,8 @@ class Sighting(msgspec.Struct, frozen=True, gc=False):
     preview: str
     times: int = 1  # how often it has had this result with nothing new in between
     excused: bool = False  # one of those times was a re-read after a compaction
+    gains: int = 0  # the thread's gains when the repeats earned their note, or so far
+    polls: bool = False  # it was taken for a wait
 
 
 class Statement(msgspec.Struct, frozen=True, gc=False):
@@ -32,7 +34,7 @@ class Moments(msgspec.Struct, frozen=True, gc=False):
     learned: int = 0  # anything new that worked
     changed: int = 0  # anything new that worked and may have changed the world
     slept: int = 0
-    launched: int = 0
+    polled: int = 0
     asked: int = 0  # a message that was sent before came again, after an answer
     compacted: int = 0
 
@@ -41,9 +43,10 @@ class Past(msgspec.Struct, frozen=True, gc=False):
     """What a detector is shown, besides the call to judge."""
 
     recent: tuple[Sighting, ...]  # oldest first
-    related: list[Sighting]  # those that share a hash with the call, newest first
+    related: list[Sighting]  # those with its arguments or its answer, newest first
     same: Sighting | None  # the newest with the same call and result
     at: Moments
+    gains: int  # steps that brought something new
     misses: int  # steps that found nothing since the last that worked
     told_to_wait: bool
 

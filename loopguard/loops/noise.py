@@ -5,6 +5,7 @@ Every pattern starts at a literal or a digit and has bounded repeats, so the wor
 
 import re
 import string
+from collections.abc import Callable
 
 from xxhash import xxh3_64_hexdigest
 
@@ -17,17 +18,20 @@ _CLASSES = bytes(
     ord("0" if chr(byte) in string.digits else "a" if chr(byte) in string.ascii_letters else " ")
     for byte in range(256)
 )
+# Matched where every digit is 0, since the search for one literal is many times the quicker.
+_ZEROES = bytes.maketrans(b"123456789", b"000000000")
 _MEASURE = re.compile(
-    rb"""[0-9](?<![0-9A-Za-z.].)(?=[0-9]{0,13}+(?:[-:.,a-z\xc2]|\ [mns\xc2])|[0-9]{9})(?:
-        [0-9]{3}-[0-9]{2}-[0-9]{2}[T\ ][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]{1,9})?)?  # date
-      | [0-9]?:[0-9]{2}:[0-9]{2}(?:[.,][0-9]{1,9})?  # clock
-      | (?<=0)x[0-9a-fA-F]{6,16}  # address
-      | (?<=1)[5-9][0-9]{8}(?:[0-9]{3}|\.[0-9]{1,9})?\b  # Unix time
-      | [0-9]{0,9}(?:[hm]\ ?[0-9]{1,2}){0,2}(?:[.,][0-9]{1,18})?\ ?  # duration
+    rb"""0(?<![0A-Za-z.].)(?=0{0,13}+(?:[-:.,a-z\xc2]|\ [mns\xc2])|0{9})(?:
+        000-00-00[T\ ]00:00(?::00(?:[.,]0{1,9})?)?  # date
+      | 0?:00:00(?:[.,]0{1,9})?  # clock
+      | x[0a-fA-F]{6,16}  # address
+      | (?P<unix_time>0{9}(?:000|\.0{1,9})?)\b
+      | 0{0,9}(?:[hm]\ ?00?){0,2}(?:[.,]0{1,18})?\ ?  # duration
         (?:(?:[mnu]|\xc2\xb5)?s|m?secs?|(?:milli)?seconds?|mins?|minutes?)\b
     )""",
     re.VERBOSE,
 )
+_THIS_ERA = (b"15", b"16", b"17", b"18", b"19")
 _UUID = re.compile(rb"-[0-9a-fA-F]{4}-[0-9a-fA-F]{4}-[0-9a-fA-F]{4}-[0-9a-fA-F]{12}")
 # A label that says its value describes this one exchange, and not what was asked for.
 _LABEL = re.compile(
@@ -50,10 +54,16 @@ _LABEL_ENDS = frozenset(
     b"attempt count goroutine time walltime elapsed duration latency took uptime runtime ms millis "
     b"secs seconds req msg call trace request ref message".split()
 )
-_LABEL_EDGE = 256
+_ENVELOPE = 256
 _VALUE = re.compile(rb"""[-_\\"':=>\#\ ]{1,6}+([-\w.]{1,64}(?::[0-9][\w.]{0,12}){0,3})""")
-_DIGIT = re.compile(rb"[0-9]|\A[a-f]{6}\Z")
+_GENERATED = re.compile(rb"[0-9]|\A[a-f]{6}\Z|\A\w{16}")
+_SEAM = re.compile(rb"0(?:a|(?<=aa0))")  # where a digit meets a letter
 _HEX = re.compile(rb"[0-9a-fA-F]+")
+_SERIAL = re.compile(rb"(?<![0-9])[0-9]{7,}+(?! ?b)|\[[0-9]{4,7}\]|seed\W{1,3}[0-9]+")
+_PLAIN_ID = re.compile(
+    rb"(?<![a-z])(id\W{1,4}(?=[\w-]{0,20}\d)|(?:process|message|msg)\W{1,3}(?=\d{3}))[\w-]{1,60}",
+    re.IGNORECASE,
+)
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 _NUMBER = re.compile(rb"[0-9]+")
 
@@ -74,30 +84,50 @@ def steady(data: bytes) -> bytes:
         data = _abridged(data)
     if b"\x1b" in data:
         data = _COLOUR.sub(b"", data)
-    if len(data) <= 3 * _LABEL_EDGE:
-        data = _unlabelled(data)
-    else:
-        # In a long result such labels belong to the envelope, which is at the ends.
-        data = _unlabelled(data[:_LABEL_EDGE]) + data[_LABEL_EDGE:]
-        data = data[:-_LABEL_EDGE] + _unlabelled(data[-_LABEL_EDGE:])
-    return _MEASURE.sub(b"#", data).strip()
+    spans = [
+        match.span()
+        for match in _MEASURE.finditer(data.translate(_ZEROES))
+        if not match.lastgroup or data.startswith(_THIS_ERA, match.start())
+    ]
+    return at_the_ends(_unlabelled, _cut(data, spans)).strip()
+
+
+def at_the_ends(remove: Callable[[bytes], bytes], data: bytes) -> bytes:
+    """In a long result, ids of the exchange are in the envelope, and those within are items."""
+    if len(data) <= 3 * _ENVELOPE:
+        return remove(data)
+    return remove(data[:_ENVELOPE]) + data[_ENVELOPE:-_ENVELOPE] + remove(data[-_ENVELOPE:])
 
 
 def without_ids(data: bytes) -> bytes:
     """Also without anything that looks random, which could be noise or could be the answer."""
-    if uuids := [match.span() for match in _UUID.finditer(data)]:
-        data = _cut(data, [(max(start - 8, 0), end) for start, end in uuids])
+    if _UUID.search(data):
+        data = _cut(data, [(max(m.start() - 8, 0), m.end()) for m in _UUID.finditer(data)])
     classes = data.translate(_CLASSES) + b" "
     spans = []
     end = 0
-    while (found := classes.find(b"0a", end)) >= 0:
-        start, end = classes.rfind(b" ", 0, found) + 1, classes.find(b" ", found)
+    while seam := _SEAM.search(classes, end):
+        start, end = classes.rfind(b" ", 0, seam.start()) + 1, classes.find(b" ", seam.start())
         if end - start >= 6 and (
             _HEX.fullmatch(data, start, end)
             or classes.count(b"0a", start, end) + classes.count(b"a0", start, end) >= 3
         ):
             spans.append((start, end))
-    return _cut(data, spans) if spans else data
+    return _cut(data, spans)
+
+
+def without_lone_id(line: bytes) -> bytes:
+    """Without the one number that is labelled as an id. Several would be a page of items."""
+    lower = line.lower()
+    if b"id" not in lower and b"ess" not in lower and b"msg" not in lower:
+        return line
+    found = list(_PLAIN_ID.finditer(line))
+    return _cut(line, [(found[0].end(1), found[0].end())]) if len(found) == 1 else line
+
+
+def without_serials(data: bytes) -> bytes:
+    """Without the reference numbers, process ids and seeds that failures come with."""
+    return _SERIAL.sub(b"#", data)
 
 
 def without_numbers(data: bytes) -> bytes:
@@ -116,7 +146,7 @@ def _unlabelled(data: bytes) -> bytes:
         while (start := lower.find(label, end)) >= 0:
             end = start + len(label)
             value = _VALUE.match(lower, end)
-            if not value or not _DIGIT.search(value[1]):
+            if not value or not _GENERATED.search(value[1]):
                 continue
             lead = lower[max(start - 14, 0) : value.start(1)]
             if _LABEL.search(lead) or (len(value[1]) >= _LONG_VALUE and _WEAK_LABEL.search(lead)):
@@ -125,6 +155,8 @@ def _unlabelled(data: bytes) -> bytes:
 
 
 def _cut(data: bytes, spans: list[tuple[int, int]]) -> bytes:
+    if not spans:
+        return data
     kept, position = [], 0
     for start, end in spans:
         if start >= position:

@@ -28,7 +28,7 @@ class Is:
     ENDED = 1 << 4  # the result says that work is over, well or badly
     UNREACHABLE = 1 << 5  # a failure that time may cure
     THROTTLED = 1 << 6  # a failure that invites a retry
-    STATUS = 1 << 7  # may be a poll, in words that we do not know
+    STATUS = 1 << 7  # it asks for a state, or reports one in words that we do not know
     BRIEF = 1 << 8  # the result is a line or so
     WAITS = 1 << 9  # the call lets time pass
     SLEEP = 1 << 10  # and does nothing else
@@ -44,9 +44,16 @@ class Is:
     BULKY = 1 << 20  # the arguments are long, as an edit's content is
     TESTED = 1 << 21  # the result is a report of tests
     ONE_WORD = 1 << 22  # the result, apart from its echo of the call
-    HANDLE = 1 << 23  # the call only names a job, a process or the like
+    PROBE = 1 << 23  # it is what a poll might look like, but so is much else
     STARTED = 1 << 24  # the result says that something was set going
     NOT_YET = 1 << 25  # a failure that says the work goes on
+    FINE = 1 << 26  # the result says "ok" and no more
+    MAY_SLEEP = 1 << 27  # an unknown tool that takes one round number
+    WRITES = 1 << 28  # an edit to a file or the like, which sets nothing going
+    DENIES = 1 << 29  # the result is a sentence with a "no" or "not"
+    BARE_ID = 1 << 30  # an id in the result is what the call was for
+    BY_ID = 1 << 31  # an unknown tool that is given only a number or an id
+    COMMAND = 1 << 32  # the call is a command line or a program
 
 
 class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -60,18 +67,21 @@ class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):
     values: int  # the arguments whatever their keys, so an edit and its undoing agree
     terms: int  # a bit per word of the arguments
     flags: int
+    # 16-bit hashes of words: enough to see that a call asks about what another handed out.
+    handles: tuple[int, ...] = ()  # the things that the call names
+    offers: tuple[int, ...] = ()  # those, and the first words of its result
 
     def resembles(self, other: "Mark") -> bool:
         shared, either = self.terms & other.terms, self.terms | other.terms
         return shared.bit_count() >= 0.4 * either.bit_count()
 
+    def words_apart(self, other: "Mark") -> int:
+        """The most words that either call has and the other lacks."""
+        return max((self.terms & ~other.terms).bit_count(), (other.terms & ~self.terms).bit_count())
+
     def swaps_a_word_of(self, other: "Mark") -> bool:
         """Whether two short calls differ as the items of a batch do."""
-        return (
-            self.terms.bit_count() <= 8
-            and (self.terms & ~other.terms).bit_count() <= 1
-            and (other.terms & ~self.terms).bit_count() <= 1
-        )
+        return self.terms.bit_count() <= 8 and self.words_apart(other) <= 1
 
 
 class Prose(msgspec.Struct, frozen=True, array_like=True, gc=False):

@@ -18,6 +18,12 @@ _TASK = re.compile(
 )
 _QUOTED = re.compile(r'"([^"\n]{12,300})"(?!:)')
 _SENTENCE_END = re.compile(r"[.!?;]\s|\n")
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{1,2}")
+
+
+def _words(text: str) -> list[bytes]:
+    """In scripts that are written without spaces, two characters stand for a word."""
+    return known.words(encode(text if text.isascii() else _UNSPACED.sub(r" \g<0> ", text)))
 
 
 def reply_print(text: str, prompt: str | None) -> Print:
@@ -26,7 +32,7 @@ def reply_print(text: str, prompt: str | None) -> Print:
     # A list is judged by its items, whatever their order, numbering or introduction.
     is_list = len(tasks) >= 2 and 2 * sum(map(len, tasks)) >= len(head)
     parts = tasks if is_list else _SENTENCE_END.split(head)
-    lines = [b" ".join(known.words(encode(part))) for part in parts]
+    lines = [b" ".join(_words(part)) for part in parts]
     found = b" ".join(lines).split()
     flags = Is.PLAN if is_list or known.INTENT.within(found, known.as_line(found)) else 0
     figures = [word for word in found if word.isdigit() or word in known.TICKED]
@@ -35,7 +41,7 @@ def reply_print(text: str, prompt: str | None) -> Print:
     if prompt is not None:
         asked = digest(prompt) or 1
         if flags & Is.PLAN:
-            request = known.words(encode(prompt[:_PROMPT_LIMIT]))
+            request = _words(prompt[:_PROMPT_LIMIT])
             line = known.as_line(request)
             echoed = sum(len(part) >= 12 and part in line for part in lines[:40])
             if known.TASK_LIST.within(request, line) and known.OBJECTIVE.within(request, line):

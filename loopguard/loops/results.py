@@ -1,11 +1,11 @@
 """Read a tool's result: did the call fail, find nothing, or report work still going on?"""
 
 import re
-from typing import NamedTuple
 
+import msgspec
 from xxhash import xxh3_64_intdigest
 
-from loopguard.loops import noise
+from loopguard.loops import noise, progress
 from loopguard.loops import vocabulary as known
 from loopguard.loops.calls import Call
 from loopguard.loops.prints import Is, encode
@@ -33,37 +33,44 @@ _NO_FAILURE = re.compile(
 )
 _EMPTY_FIELD = re.compile(rb'"(?:errors?|err)": ?(?:\[\]|""|\{\})')
 _NO_ROWS = re.compile(rb"(?:\[\]|\{\}|null|none|\{(?:[^\[\]]{0,80}: ?\[\])[^\[\]]{0,80}\})")
-_STATE = re.compile(rb"(?:status|state|phase)\W{1,6}([a-z_ ]{2,24})")
 _TEST_REPORT = re.compile(rb"FAIL|Assertion|[0-9] (?:failed|failing|passed)")
-# "40% complete", "3 of 9 done" and "finished: false" have the words of an ending, but are none.
-_PARTLY = re.compile(
-    rb"(?<!100)%|\d(?: of |/)\d|\bnot |(?:ed|_at|done|complete|code)\W{1,4}(?:false|null|none|no)\b"
-)
 _POSITION = re.compile(rb"line \d{1,9}(?:,? column \d{1,9})?")
 
 
-class Result(NamedTuple):
+class Result(msgspec.Struct, gc=False):
     exact: int
     outline: int
     gist: int
     flags: int
+    opening: bytes
 
 
 def read_result(text: str, failed: bool, call: Call) -> Result:
-    steady = noise.steady(encode(noise.without_reminders(text)))
-    plain = noise.without_ids(steady)
+    raw = encode(noise.without_reminders(text))
+    steady = noise.steady(raw)
+    plain = noise.at_the_ends(noise.without_ids, steady)
     if len(plain) <= _MESSAGE:
         flags, rest = _read_message(plain.lower(), failed, call)
     else:
-        flags, rest = _read_document(plain, failed, call), plain
+        flags = _read_document(plain, failed, call)
+        rest = plain = noise.without_ids(steady) if flags & Is.FAILED else plain
     if flags & Is.FAILED and call.flags & Is.EDIT and _TEST_REPORT.search(plain[-_MESSAGE:]):
         flags |= Is.TESTED
     if flags & (Is.FAILED | Is.NOTHING):
         # Here an id cannot be what the agent was after, and a number may not be.
-        steady, plain = plain, noise.without_numbers(plain)
-    return Result(
-        xxh3_64_intdigest(steady), xxh3_64_intdigest(plain), xxh3_64_intdigest(rest), flags
-    )
+        steady = noise.at_the_ends(noise.without_serials, plain)
+        plain = noise.without_numbers(plain)
+    elif flags & Is.BRIEF:
+        plain = noise.without_lone_id(plain)
+        if plain != steady and len(known.words(plain)) <= 1 and not _confirms(plain):
+            flags |= Is.BARE_ID
+    hashed = xxh3_64_intdigest
+    return Result(hashed(steady), hashed(plain), hashed(rest), flags, raw[:_LINE])
+
+
+def _confirms(text: bytes) -> bool:
+    found = known.words(text)
+    return known.SUCCESS.within(found, known.as_line(found))
 
 
 def _read_message(text: bytes, failed: bool, call: Call) -> tuple[int, bytes]:
@@ -77,7 +84,7 @@ def _read_message(text: bytes, failed: bool, call: Call) -> tuple[int, bytes]:
         text = _ENVELOPE.sub(b" ", text).strip()
     if b"err" in text:
         text = _EMPTY_FIELD.sub(b"", text)
-    found = known.words(_POSITION.sub(b"", text))
+    found = known.words(_POSITION.sub(b"", text) if b"line " in text else text)
     if not found and not (text and _NO_ROWS.fullmatch(text)):
         if call.flags & Is.SEARCH and code <= 1:
             return Is.NOTHING | Is.BRIEF, b""
@@ -89,7 +96,7 @@ def _read_message(text: bytes, failed: bool, call: Call) -> tuple[int, bytes]:
     brief = len(text) <= _LINE
     flags = (Is.BRIEF if brief else 0) | (Is.ONE_WORD if len(own) <= 1 else 0)
     says_nothing = known.NOTHING.within(found, line) or _NO_ROWS.fullmatch(text)
-    negated = known.NEGATION.within(found[:_OPENING], line)
+    negated = known.NEGATION.within(found[:_OPENING], line) and known.FAULTS.isdisjoint(own)
     succeeded = known.SUCCESS.within(own, line)
     # What an edit reports may quote the code that it wrote.
     opening = own[:_OPENING] if call.flags & Is.EDIT and succeeded else own
@@ -110,53 +117,31 @@ def _read_message(text: bytes, failed: bool, call: Call) -> tuple[int, bytes]:
         flags |= Is.NOTHING
     elif not own or (succeeded and (call.flags & Is.EDIT or (brief and not negated))):
         flags |= Is.RECEIPT
+    elif negated and brief and len(own) >= 4:
+        flags |= Is.DENIES
+    if own and known.ALL_WELL.issuperset(own):
+        flags |= Is.FINE
     if not call.flags & Is.EDIT or call.flags & Is.WAITS:
-        flags |= _progress_flags(
-            text, own if call.flags & Is.SEARCH else found, line, flags | call.flags
-        )
+        told = own if call.flags & Is.SEARCH else found
+        flags |= progress.in_message(text, told, line, flags | call.flags, call)
     if not flags & Is.FAILED and not call.flags & Is.READ and known.STARTED.within(found, line):
         flags |= Is.STARTED
     if known.THROTTLED.within(found, line) and (brief or flags & Is.FAILED):
         flags |= Is.THROTTLED
-    return flags, b" ".join(own)
-
-
-def _progress_flags(text: bytes, found: list[bytes], line: bytes, flags: int) -> int:
-    """Whether a message reports on work that is going on, or that has ended."""
-    reports = flags & (Is.STATUS | Is.WAITS) or known.STATE_FIELDS.intersection(found)
-    # A search's hits may say anything, but a few words are a status that was looked up.
-    if not reports and (not flags & Is.BRIEF or (flags & Is.SEARCH and len(found) > 6)):
-        return 0
-    if known.PENDING.within(found, line):
-        return Is.NOT_YET | Is.UNREACHABLE if flags & Is.FAILED else Is.PENDING
-    ended = Is.ENDED if known.ENDED.within(found, line) and not _PARTLY.search(text) else 0
-    if flags & (Is.FAILED | Is.NOTHING):
-        return ended
-    if known.BUSY.within(found, line):
-        return Is.STATUS if ended or known.NEGATION.within(found, line) else Is.PENDING
-    if ended or flags & Is.SEARCH:
-        return ended
-    if flags & Is.RECEIPT:
-        state = _STATE.search(text)
-        named = known.words(state[1]) if state else []
-        if not named or known.SUCCESS.within(named, known.as_line(named)):
-            return Is.STATUS if _PARTLY.search(text) else 0
-    # A state that we do not know, or a few words with a present participle or a percentage.
-    ongoing = len(found) <= 8 and (b"ing " in line or b"%" in text or text.endswith(b"..."))
-    return Is.STATUS if reports or ongoing else 0
+    # In "Here is a page on X", the echo is all that tells one answer from another. In a language
+    # that we cannot read, the same shape may say that there is no such page.
+    is_frame = not (negated or flags & (Is.FAILED | Is.NOTHING)) and (
+        len(own) <= 2 or not known.ENGLISH.isdisjoint(own)
+    )
+    return flags, text if is_frame else b" ".join(own)
 
 
 def _read_document(text: bytes, failed: bool, call: Call) -> int:
     head, tail = text[:_LINE].lower(), text[-_LINE:].lower()
     if failed or _exit_code(head) or _exit_code(tail):
         return Is.FAILED
-    opening = text[:_MESSAGE].lower()
-    if (b"stat" in opening or b"phase" in opening) and (state := _STATE.search(opening)):
-        found = known.words(state[1])
-        line = known.as_line(found)
-        if known.PENDING.within(found, line) or known.BUSY.within(found, line):
-            is_report = head.startswith(b"{") or not call.flags & (Is.READ | Is.EDIT)
-            return Is.PENDING if is_report else Is.STATUS
+    if state := progress.in_document(text[:_MESSAGE].lower(), call):
+        return state
     if call.flags & Is.READ:
         return 0
     ends = head if call.flags & Is.EDIT else head + b" " + tail.rpartition(b"\n")[2]

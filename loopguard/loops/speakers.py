@@ -33,6 +33,8 @@ _SUMMARY_OPENINGS = (
     "What did we do so far?",  # OpenCode
     "The conversation history before this point was compacted",  # pi
 )
+# A script's nudge may open with its own counter.
+_ROUND = re.compile(r"\A\W{0,4}(?:round|iteration|turn|cycle|loop) #?\d{1,6}", re.IGNORECASE)
 # In a long task, "wait" is more likely about the code than about the agent.
 _SHORT_REQUEST = 400
 _MOST_BLOCKS = 32
@@ -49,7 +51,7 @@ def message_print(text: str) -> Print:
         return Print(Kind.ASIDE)
     found = known.words(encode(text)) if len(text) <= _SHORT_REQUEST else []
     flags = Is.ASKS_TO_WAIT if known.WAITING_TALK.within(found, known.as_line(found)) else 0
-    return Print(Kind.MESSAGE, digest=digest(text), flags=flags)
+    return Print(Kind.MESSAGE, digest=digest(_ROUND.sub("", text, 1)), flags=flags)
 
 
 def _without_client_blocks(text: str) -> str:

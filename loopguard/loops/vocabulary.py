@@ -54,12 +54,14 @@ def as_line(found: list[bytes]) -> bytes:
 # In the names of tools.
 SLEEPING = _set("sleep wait await pause delay idle snooze nap wakeup warten attendre esperar")
 POLLING = _set(
-    "status state poll progress monitor watch health healthcheck ready readiness ping probe peek "
-    "tail output stdin background job jobs estado statut etat"
+    "status state poll progress monitor watch ready readiness peek tail output stdin background "
+    "job jobs estado statut etat"
 )
+CONSOLES = _set("terminal term console shell pane pty process proc")
+PROBING = _set("check health healthcheck ping probe screenshot snapshot refresh reload")
 EDITING = _set(
     "edit write patch replace create insert update delete remove apply set save add append put "
-    "modify rename move send post upload commit record log"
+    "modify rename move send post upload commit record log store remember"
 )
 SEARCHING = _set(
     "search grep glob find lookup query locate rg retrieve seek suche suchen buscar chercher "
@@ -94,9 +96,9 @@ SHELL_EDITS = _set(
     "mv cp rm mkdir touch tee chmod chown ln patch apply install commit checkout rmdir delete"
 )
 SQL_EDITS = _set("insert update delete create alter drop truncate merge grant mutation")
-SHELL_POLLS = _set(
-    "tail logs ps pgrep squeue qstat jobs rollout stdin health healthz status "
-    "curl kubectl gh docker systemctl journalctl"
+SHELL_POLLS = _set("logs pgrep squeue qstat sacct jobs rollout stdin status journalctl")
+SHELL_PROBES = _set(
+    "tail ps curl wget kubectl helm gh docker systemctl aws gcloud az health healthz"
 )
 
 # In results.
@@ -105,13 +107,15 @@ FAILURE = Cues(
     "forbidden unauthorized invalid cannot unable rejected unknown unrecognized unexpected "
     "malformed illegal unsupported panic enoent eacces can_t could_not couldn_t no_such "
     "not_found does_not_exist doesn_t_exist not_permitted not_allowed timed_out timeout not_match "
+    "success_false ok_false in_use "
     "fehler fehlgeschlagen verweigert erreur échec échoué refusé introuvable fallo falló "
     "denegado erro falhou errore fallito fout mislukt błąd",
     "错误 失败 エラー 失敗 오류 실패 шибка",
 )
 NEGATION = Cues(
     "no not never nothing none nowhere missing didn doesn isn wasn won nicht kein keine pas "
-    "aucun aucune não non niet nie ningún ninguna",
+    "aucun aucune não non niet nie ningún ninguna nada nessun nessuna nenhum nenhuma geen inga "
+    "ingen inte ikke ei brak yok tidak",
     "未 没有 无法 ません 없",
 )
 NOTHING = Cues(
@@ -120,19 +124,21 @@ NOTHING = Cues(
     "nothing_matches found_nothing 0_results 0_matches 0_hits 0_rows zero_results zero_hits "
     "empty_set found_0 keine_treffer keine_ergebnisse nichts_gefunden aucun_résultat "
     "sin_resultados nenhum_resultado nessun_risultato geen_resultaten",
-    "未找到 没有找到 无结果 見つかりません",
+    "未找到 没有找到 无结果 見つかりません 該当なし найдено",
 )
 SUCCESS = Cues(
     "ok okay done success successful successfully succeeded saved updated edited created written "
     "wrote applied added deleted removed sent recorded logged noted accepted stored fixed passed "
-    "clean valid modified replaced moved renamed formatted erledigt gespeichert hecho listo",
+    "clean valid changed modified replaced moved renamed formatted "
+    "erledigt gespeichert hecho listo",
     "成功 完成 完了",
 )
 PENDING = Cues(
     "pending queued inprogress in_progress in_queue not_ready yet noch_nicht pas_encore "
     "todavía aún not_finished not_done "
     "not_complete not_started still_running is_running script_running underway under_way ongoing "
-    "please_wait check_back no_new eta ausstehend läuft in_bearbeitung en_cours en_attente "
+    "please_wait check_back no_new nothing_new eta awaiting "
+    "ausstehend läuft in_bearbeitung en_cours en_attente "
     "pendiente en_curso en_progreso en_proceso em_andamento pendente in_corso bezig "
     "done_false ready_false finished_false complete_false completed_false",
     "进行中 处理中 运行中 等待 排队 実行中 処理中 待機 진행 대기 ыполняется жидани",
@@ -140,7 +146,8 @@ PENDING = Cues(
 BUSY = Cues(
     "running waiting starting building processing provisioning deploying initializing loading "
     "working busy scheduled creating compiling uploading downloading syncing rendering training "
-    "executing preparing remaining still submitted"
+    "executing preparing remaining submitted alive "
+    "code_202 status_202 http_202 still_working still_going"
 )
 ENDED = Cues(
     "failed failure errored aborted cancelled canceled crashed killed terminated finished "
@@ -150,8 +157,8 @@ ENDED = Cues(
     "失败 完成 失敗 完了",
 )
 UNREACHABLE = Cues(
-    "connect connection refused econnrefused unreachable unavailable timeout timed_out 502 503 "
-    "504 000 no_response not_responding no_such not_found locked"
+    "connect connection refused offline econnrefused unreachable unavailable timeout timed_out "
+    "502 503 504 000 no_response not_responding no_such not_found locked"
 )
 THROTTLED = Cues(
     "429 rate_limit rate_limited ratelimit too_many_requests throttled overloaded temporarily "
@@ -163,6 +170,17 @@ STARTED = Cues(
     "background accepted requested gestartet lancé démarré iniciado avviato gestart"
 )
 STATE_FIELDS = _set("status state phase stage zustand estado statut état stato")
+# States in which a record stays, so that reporting one is no sign of work going on.
+AT_REST = _set(
+    "ok success active inactive open closed shipped delivered sent paid available unavailable "
+    "enabled disabled online offline healthy unchanged same found empty confirmed resolved "
+    "published approved valid true false null none"
+)
+ALL_WELL = STATE_FIELDS | _set("ok okay success healthy pong true 200 result return value")
+NO_PARTICIPLES = _set("nothing something anything everything string warning morning evening")
+FAULTS = _set("issues problems warnings violations vulnerabilities threats conflicts")
+ENGLISH = _set("the is are of for on about with from found here")
+MINTING = _set("new generate random next pop mint allocate")
 
 # In what people and models write.
 WAITING_TALK = Cues(

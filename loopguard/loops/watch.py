@@ -39,6 +39,7 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
     messages: tuple[int, ...] = ()
     last: Kind = Kind.ASIDE
     at: Moments = Moments()
+    gains: int = 0
     score: int = 0
     proof: float = 0
     polls: int = 0
@@ -96,13 +97,14 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
 
     def _after_calls(self, print: Print) -> "Watch":
         step = self.step + 1
-        gain, stalls, sightings, flags = Gain.NONE, [], [], 0
+        gain, stalls, sightings, flags, polled = Gain.NONE, [], [], 0, False
         for mark in print.marks:
             if mark.flags & Is.EXEMPT:
                 continue
             sighting, verdict = self._judge(mark, step, print.preview)
             sightings.append(sighting)
             flags |= mark.flags
+            polled |= sighting.polls
             if isinstance(verdict, Stall):
                 stalls.append(verdict)
             elif verdict > gain:
@@ -114,9 +116,10 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
         expired = 0
         while recent[expired].step <= step - WINDOW:
             expired += 1
-        at = replace(self.at, slept=step) if flags & (Is.WAITS | Is.PENDING) else self.at
-        if flags & (Is.STARTED | Is.PENDING) and gain >= Gain.LEARNED:
-            at = replace(at, launched=step)
+        slept = flags & (Is.WAITS | Is.PENDING) or (polled and flags & Is.MAY_SLEEP)
+        at = replace(self.at, slept=step) if slept else self.at
+        if polled:
+            at = replace(at, polled=step)
         watch = replace(
             self,
             step=step,
@@ -149,26 +152,27 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
         return watch._gained(Gain.CHANGED)
 
     def _judge(self, mark: Mark, step: int, preview: str) -> tuple[Sighting, Stall | Gain]:
-        result, gist, operation, values = mark.result, mark.gist, mark.operation, mark.values
+        result, gist, values = mark.result, mark.gist, mark.values
         related = [
             seen
             for seen in reversed(self.recent)
-            if (other := seen.mark).gist == gist
-            or other.operation == operation
-            or other.values == values
-            or other.result == result
+            if (other := seen.mark).gist == gist or other.values == values or other.result == result
         ]
-        same = None
-        for seen in related:
-            if seen.mark.result == result and seen.mark.call == mark.call:
-                same = seen
-                break
-        past = Past(self.recent, related, same, self.at, self.misses, self.told_to_wait)
+        same = repeat.last_time(mark, related, self.step)
+        past = Past(self.recent, related, same, self.at, self.gains, self.misses, self.told_to_wait)
+        if same is None:
+            return Sighting(step, mark, preview, gains=self.gains), judge_call(
+                mark, past, self.rules
+            )
+
         times = repeat.times(past, self.rules)
-        excused = same is not None and same.excused and times > 1
-        if same and same.step <= self.at.compacted and not excused and not self.finding:
-            return Sighting(step, mark, preview, same.times, excused=True), Gain.NONE
-        return Sighting(step, mark, preview, times, excused), judge_call(mark, past, self.rules)
+        excused = same.excused and times > 1
+        if same.step <= self.at.compacted and not excused and not self.finding:
+            return replace(same, step=step, excused=True), Gain.NONE
+        verdict = judge_call(mark, past, self.rules)
+        polls = verdict.detector == "wait" if isinstance(verdict, Stall) else verdict is Gain.WAITED
+        gains = same.gains if min(same.times, times) >= self.rules.note_after else self.gains
+        return Sighting(step, mark, preview, times, excused, gains, polls), verdict
 
     def _gained(self, gain: Gain) -> "Watch":
         step, at = self.step, self.at
@@ -184,6 +188,7 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
                 changed=step if gain is Gain.CHANGED else at.changed,
             ),
             statements=(),
+            gains=self.gains + 1,
             score=max(self.score - 1, 0),
             proof=max(self.proof - 1, 0),
             polls=0,
@@ -214,9 +219,10 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
         if self.finding and self.finding.stop and not stop:
             return watch
         new_loop = stall.note and stall.count == rules.note_after
-        note_due = (
-            not stop and self.finding is None and (new_loop or not 0 < since_note < _NOTE_LASTS)
-        )
+        note_due = self.finding is None and (new_loop or not 0 < since_note < _NOTE_LASTS)
+        # A wait that was doubted early is told again, well before its limit.
+        note_due |= stall.detector == "wait" and stall.count == rules.max_polls // 2
+        note_due &= not stop
         return replace(
             watch,
             finding=describe(stall, stop, score, preview, self.recent),

@@ -30,4 +30,7 @@ def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain | None:
 
 def _other_item(mark: Mark, other: Mark) -> bool:
     names_it = mark.result != other.result
-    return mark.operation == other.operation or (names_it and mark.swaps_a_word_of(other))
+    is_verdict = bool(mark.flags & Is.COMMAND and mark.flags & Is.ONE_WORD)
+    if mark.operation == other.operation:
+        return True
+    return (names_it or is_verdict) and mark.swaps_a_word_of(other)

@@ -9,14 +9,15 @@ def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain | None:
     if past.same or not mark.flags & Is.NOTHING:
         return None
     # The same question put to another item is an audit, where "nothing" is an answer.
-    if any(seen.mark.operation == mark.operation for seen in past.related):
+    if any(seen.mark.operation == mark.operation for seen in past.recent):
         return Gain.LEARNED
     if not past.misses:
         return None
     count = past.misses + 1
     # Going down a list of names may be an audit too. Tinkering with one query is not.
     misses = [seen.mark for seen in past.related if seen.mark.flags & Is.NOTHING]
-    tinkers = any(map(mark.resembles, misses)) and not any(map(mark.swaps_a_word_of, misses))
+    lists = any(map(mark.swaps_a_word_of, misses)) or all(mark.words_apart(m) <= 2 for m in misses)
+    tinkers = not lists and any(map(mark.resembles, misses))
     return Stall(
         "search",
         count,

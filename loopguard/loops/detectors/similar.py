@@ -7,21 +7,26 @@ from loopguard.loops.rules import LoopRules
 
 def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | None:
     flags = mark.flags
-    if past.same or flags & (Is.FAILED | Is.NOTHING | Is.RECEIPT):
-        return None
-    # A short answer to an edit, or one word from an unknown tool, may be a receipt or a label.
-    if (flags & Is.EDIT and flags & Is.BRIEF) or (flags & Is.ONE_WORD and not flags & Is.READ):
+    # One word from a tool that is not known to read may be a receipt or a label.
+    is_label = flags & Is.ONE_WORD and not flags & Is.READ
+    if past.same or is_label or flags & (Is.FAILED | Is.NOTHING | Is.RECEIPT):
         return None
     answered = [seen for seen in past.related if _same_answer(mark, seen, past)]
-    if any(seen.mark.operation == mark.operation for seen in answered):
-        return None  # one operation over many items
-    telling = flags & Is.SEARCH or not flags & Is.BRIEF
-    if not any(telling or mark.resembles(seen.mark) for seen in answered):
+    if not answered:
         return None
-    count = len({seen.step for seen in answered}) + 1
-    # What we do not know to be a read may still be a batch, as may a one-word swap.
-    surer = flags & Is.READ and not mark.swaps_a_word_of(answered[0].mark)
-    return Stall("similar", count, weight=0.7 if surer else 0, note=count >= rules.stop_after)
+    is_batch = any(seen.mark.operation == mark.operation for seen in answered)
+    telling = flags & Is.SEARCH or not flags & Is.BRIEF
+    alike = telling or (not flags & Is.EDIT and any(mark.resembles(s.mark) for s in answered))
+    if is_batch or not alike:
+        is_batch |= bool(flags & Is.COMMAND) and mark.swaps_a_word_of(answered[0].mark)
+        return None if is_batch and not flags & Is.DENIES else _in_a_row(mark, past, rules)
+
+    # What we do not know to be a read may still be a batch, as may a one-word swap. And answers
+    # that agree only once their echo of the call is taken out may differ in what matters.
+    last = answered[0].mark
+    surer = flags & Is.READ and last.result == mark.result and not mark.swaps_a_word_of(last)
+    count = len({seen.step for seen in answered if seen.step >= past.at.learned}) + 1
+    return Stall("similar", count, weight=0.8 if surer else 0, note=count >= rules.stop_after)
 
 
 def _same_answer(mark: Mark, seen: Sighting, past: Past) -> bool:
@@ -33,3 +38,18 @@ def _same_answer(mark: Mark, seen: Sighting, past: Past) -> bool:
     # A read's echo of its arguments can be the answer itself.
     by_gist = mark.flags & Is.SEARCH or not mark.flags & Is.READ
     return other.result == mark.result or bool(by_gist and other.gist == mark.gist)
+
+
+def _in_a_row(mark: Mark, past: Past, rules: LoopRules) -> Stall | None:
+    """One sentence for every attempt may be a refusal in words that we do not know."""
+    # A question in words, as against the name of an item, may come back inside the refusal.
+    is_question = not mark.handles and not mark.flags & (Is.READ | Is.EDIT | Is.COMMAND)
+    steps = set()
+    for seen in reversed(past.recent):
+        if seen.mark.result != mark.result and not (is_question and seen.mark.gist == mark.gist):
+            break
+        steps.add(seen.step)
+    count = len(steps) + 1
+    if count < rules.stop_after:
+        return None
+    return Stall("similar", count, 0, note=True, scored=False)

@@ -1,0 +1,86 @@
+"""Read a command line or an SQL statement: does it read, write, search or wait?"""
+
+import re
+
+from loopguard.loops import vocabulary as known
+from loopguard.loops.prints import Is, encode
+
+READ_LIMIT = 600
+
+_SLEEP = re.compile(
+    r"(?:sleep|Sleep|timeout /t|setTimeout)[ (]{1,3}(?:-\w{1,12} |\{?\W?\w{1,12}\W{1,3})?[\d.]{1,9}"
+)
+_ONLY_SLEEP = re.compile(r"(?:Start-)?sleep#\w?\W{0,3}(?:echo [^;&|]{0,80})?")
+_WATCHES_A_LOG = re.compile(r"tail .{0,200}(?:log|\.out)\b")
+_BLOCKS = re.compile(r"\b(?:wait|watch)\b")
+_SCRIPT_TUNING = re.compile(r"(?:timeout|yield_time_ms|max_output_tokens)\W{1,4}\d{1,9}")
+_TIME_LIMIT = re.compile(r"\Atimeout [\d.]{1,9}[smh]? ")
+_IN_PLACE = ("sed -i", "perl -i", "perl -pi", ".write")
+_REDIRECTS = re.compile(r">(?<![-=2&]>) ?(?!/dev/null)[\w./~\"']")
+_PROGRAM = re.compile(
+    r"(?:.{0,60}exec_command\W{1,4}cmd\W{1,5})?"  # Codex wraps its commands in JavaScript
+    r"(?:cd [^;&]{1,200}(?:&&|;) ?)?(?:git )?(\w{1,20})"
+)
+_SQL = re.compile(r"^\w+ (?:into|from|table) | set |[{(]")
+_SHELL_LINE = re.compile(r"(?:cat|ls|grep|rg|git|npm|yarn|make|cargo|python3?|pytest|sleep|curl) ")
+_OPTION_VALUE = re.compile(r"( --[\w-]{1,40}[ =])\w[\w-]*")
+_ITEM = re.compile(r"(?=.*?(?:[/@\d]|\w\.\w))[^<>(){}]+")
+
+
+def is_command(text: str) -> bool:
+    return bool(_SHELL_LINE.match(text) or _SLEEP.search(text))
+
+
+def read(command: str, flags: int) -> tuple[str, int]:
+    """The command less its lengths of time, and `flags` with what it does."""
+    head = command[:READ_LIMIT]
+    if head in ("view", "read"):  # an editor's subcommand
+        return command, flags & ~Is.EDIT | Is.READ
+    head, sleeps = _SLEEP.subn("sleep#", head) if "leep" in head or "imeout" in head else (head, 0)
+    if "tools." in head:
+        head = _SCRIPT_TUNING.sub("#", head)
+    elif head.startswith("timeout "):
+        head = _TIME_LIMIT.sub("", head)
+    found = set(known.words(encode(head)))
+    if sleeps and _ONLY_SLEEP.fullmatch(head):
+        return "sleep", flags | Is.WAITS | Is.SLEEP
+    writes = _REDIRECTS.search(head) or any(map(head.__contains__, _IN_PLACE))
+    if writes or known.SHELL_EDITS.intersection(found) or changes_a_database(head):
+        # Applying a manifest or installing a service does set something going.
+        flags |= Is.EDIT if known.SHELL_PROBES.intersection(found) else Is.EDIT | Is.WRITES
+    elif (program := _PROGRAM.match(head)) and encode(program[1].lower()) in known.SHELL_READS:
+        flags |= Is.READ
+    if sleeps or (("wait" in head or "watch" in head) and not flags & (Is.READ | Is.EDIT)):
+        flags |= Is.WAITS if sleeps or _BLOCKS.search(head) else 0
+    if known.SHELL_SEARCHES.intersection(found):
+        flags |= Is.SEARCH
+    elif b"git" not in found:
+        if known.SHELL_POLLS.intersection(found) or _WATCHES_A_LOG.match(head):
+            flags |= Is.STATUS
+        elif known.SHELL_PROBES.intersection(found) and "| tail" not in head:
+            flags |= Is.PROBE
+    if head.endswith("&") or b"nohup" in found:
+        flags = flags & ~(Is.READ | Is.WRITES) | Is.STARTED
+    # A sleep inside a file that is being written is content.
+    return command if flags & Is.EDIT and "\n" in head else head + command[READ_LIMIT:], flags
+
+
+def changes_a_database(statement: str) -> bool:
+    # In lower case, "create a table" is more likely a search.
+    verb = statement[:12].partition(" ")[0]
+    return encode(verb.lower()) in known.SQL_EDITS and bool(
+        verb.isupper() or _SQL.search(statement[:200])
+    )
+
+
+def without_items(text: str, in_shell: bool) -> str:
+    """With a mark in place of each path, number or name that a batch would vary."""
+    parts = text.split()
+    if in_shell and len(parts) > 2:
+        if parts[0] == "cd":
+            parts[1] = "#"
+        elif parts[0] in ("grep", "rg") and parts[-1].isalpha() and parts[-2][0] != "-":
+            parts[-1] = "#"  # where it looks, not what for
+        if " --" in text:
+            parts = _OPTION_VALUE.sub(r"\1#", " ".join(parts)).split()
+    return " ".join([p if p.isalpha() or not _ITEM.fullmatch(p) else "#" for p in parts])

@@ -1,0 +1,88 @@
+"""Does a result report on work that is going on, or that has ended?
+
+The answer is a flag. From the surest that work goes on: PENDING, STATUS (NOT_YET for a failure),
+PROBE, none, ENDED.
+"""
+
+import re
+
+from loopguard.loops import vocabulary as known
+from loopguard.loops.calls import Call
+from loopguard.loops.prints import Is
+
+_A_FEW = 6  # words
+
+_STATE = re.compile(
+    rb"""(?:%b)(?:[\\"' ]{0,2}[:=>]| is )\W{0,4}([a-z_]{3,24}(?: [a-z]{2,12})?)"""
+    % b"|".join(sorted(known.STATE_FIELDS))
+)
+# "40% complete", "3 of 9 done" and "finished: false" have the words of an ending, but are none.
+_PARTLY = re.compile(
+    rb"(?<!100)%|\d(?: of |/)\d|\b(?:not|once|until|when|will) "
+    rb"|(?:ed|_at|done|complete|code)\W{1,4}(?:false|null|none|no)\b"
+    rb"|(?:step|stage|phase|part) \d|(?:completed?|done|succeeded)\W?[:=] ?\d"
+)
+_FEW_WORDS = re.compile(rb" [^0-9]{3,60} ")
+_COUNTDOWN = re.compile(rb"# (?:left|to go)")
+
+
+def in_message(text: bytes, found: list[bytes], line: bytes, flags: int, call: Call) -> int:
+    """`flags` has what is known so far of the call and the result."""
+    reports = flags & (Is.STATUS | Is.PROBE | Is.WAITS) or not known.STATE_FIELDS.isdisjoint(found)
+    is_short = len(found) <= _A_FEW
+    # A search's hits may say anything, but a few words are a status that was looked up.
+    if not reports and (not flags & Is.BRIEF or (flags & Is.SEARCH and not is_short)):
+        return 0
+    pending = known.PENDING.within(found, line) or _COUNTDOWN.search(text)
+    busy = known.BUSY.within(found, line)
+    ended = Is.ENDED if known.ENDED.within(found, line) and not _PARTLY.search(text) else 0
+    if flags & (Is.FAILED | Is.NOTHING):
+        if pending:
+            return Is.NOT_YET | Is.UNREACHABLE
+        # One part may have failed while another runs on.
+        return Is.NOT_YET if busy and flags & (Is.STATUS | Is.WAITS) else ended
+    if not pending:
+        if not busy:
+            return ended if flags & Is.SEARCH else _by_shape(text, found, line, flags, ended)
+        if not reports and b"\n" in text:
+            return Is.PROBE  # several lines are more likely content, with the word somewhere in it
+        if ended or known.NEGATION.within(found, line):
+            return Is.STATUS
+    # A sentence in answer to a question may use these words of anything.
+    is_question = call.words and not call.handles
+    return Is.STATUS if is_question and not reports and not is_short else Is.PENDING
+
+
+def in_document(opening: bytes, call: Call) -> int:
+    """In a long result only a field such as "status" counts."""
+    state = _STATE.search(opening) if b"sta" in opening or b"phase" in opening else None
+    if not state:
+        return 0
+    found = known.words(state[1])
+    line = known.as_line(found)
+    is_json = opening.startswith(b"{")
+    if not (known.PENDING.within(found, line) or known.BUSY.within(found, line)):
+        return Is.PROBE if is_json and b'"err' not in opening and b"fail" not in line else 0
+    # A file may say anything, and a record such as an order may be pending for days.
+    only_read = call.flags & (Is.READ | Is.EDIT) and not call.flags & Is.STATUS
+    return Is.STATUS if only_read and (not is_json or found == [b"pending"]) else Is.PENDING
+
+
+def _by_shape(text: bytes, found: list[bytes], line: bytes, flags: int, ended: int) -> int:
+    """For a message with no word for work going on that we know."""
+    participles = [w for w in found if w.endswith(b"ing")] if b"ing " in line else []
+    ongoing = [word for word in participles if word not in known.NO_PARTICIPLES]
+    has_state = not known.STATE_FIELDS.isdisjoint(found)
+    if ended:
+        return Is.PROBE if ongoing else ended
+    states = _STATE.findall(text) if has_state else []
+    # A few words and no figures about job 41 are its state, in whatever language.
+    in_words = flags & Is.BY_ID and not flags & Is.RECEIPT and _FEW_WORDS.fullmatch(line)
+    if (
+        any(state.split()[0] not in known.AT_REST for state in states)
+        or (in_words and known.AT_REST.isdisjoint(found))
+        or (len(found) <= 8 and ((ongoing and ongoing[0] == found[0]) or text.endswith(b"...")))
+        or b"still" in found
+    ):
+        return Is.STATUS
+    return Is.PROBE if has_state or flags & Is.STATUS or ongoing or _PARTLY.search(text) else 0
