@@ -10,7 +10,7 @@ import socket
 import ssl
 import sys
 from collections.abc import Coroutine, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import urlsplit
 
 import uvicorn
@@ -174,7 +174,7 @@ class Server:
     def open_origin_port(self) -> int:
         """Listen on loopback for the requests that mitmproxy has decrypted."""
         bound = _bind("127.0.0.1", 0, "--intercept")
-        app = ProxyApp(cast(Guard, hosts.ByOrigin(self.guard)), self._client)
+        app = ProxyApp(hosts.ByOrigin(self.guard), self._client)
         self._listeners.append(_Listener(app, bound, self._settings.drain_timeout, None))
         return int(bound.getsockname()[1])
 

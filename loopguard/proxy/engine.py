@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import ParamSpec, TypeVar
 
 from loopguard.config import Settings
 from loopguard.console import EventLog
@@ -174,7 +174,7 @@ class Engine:
         guard = Guard(self._settings, Database(self._settings.database))
         guard.core.observers.append(EventLog())
         client = Client(self._settings.upstream_timeout)
-        self._app = ProxyApp(cast(Any, ByOrigin(guard, any_host=True)), client)
+        self._app = ProxyApp(ByOrigin(guard, any_host=True), client)
         try:
             await guard.start()
             ready.set_result(None)
