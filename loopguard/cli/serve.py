@@ -166,7 +166,7 @@ def _banner(server: "Server", source: "Source") -> str:
         ("Agents", url + (f"  (to {server.core.upstreams[''].host})" if settings.upstream else "")),
         *(("", f"export {name}={url}{path}") for name, path in paths.items()),
         *(
-            ("", f"{url}/{name}  (to {server.core.upstreams[name].host})")
+            ("", f"{url}/{name}  (to {server.core.upstreams[name].host or 'its region'})")
             for name in settings.upstreams
         ),
         *_intercept_rows(server),
