@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -14,8 +13,8 @@ from xxhash import xxh3_64_hexdigest
 from loopguard.guard import controls
 from loopguard.guard.alerts import Alerts
 from loopguard.guard.core import Core
-from loopguard.spend.budgets import BUDGETS, Span, published
-from loopguard.store import accounting, approvals, pruning, replicas, spending
+from loopguard.spend.budgets import BUDGETS, Budget, published
+from loopguard.store import accounting, approvals, keys, pruning, replicas
 from loopguard.store.accounting import Settlement
 from loopguard.store.book import Book, Wants
 from loopguard.store.database import DatabaseError
@@ -141,14 +140,18 @@ class Upkeep:
         spans = core.spans(time.time())
         for span in spans:
             if span.id not in self._in_force:
-                spent = await asyncio.to_thread(self._spent, span)
-                catch_up = functools.partial(accounting.catch_up, span=span, spent=spent)
-                await core.ledger.run(catch_up, Wants(periods=(span.id,)))
+                await self._warn_if_for_nobody(span.budget)
+                await asyncio.to_thread(accounting.catch_up, core.database, span)
         self._in_force = {span.id for span in spans}
 
-    def _spent(self, span: Span) -> tuple[int, int]:
-        with self._core.database.read() as connection:
-            return spending.in_span(connection, span)
+    async def _warn_if_for_nobody(self, budget: Budget) -> None:
+        """A misspelt team would otherwise be a team with no budget."""
+        if budget.team or budget.key:
+            known = await asyncio.to_thread(keys.every, self._core.database)
+            if known and not any(budget.covers(k.team, k.id, k.name, "") for k in known):
+                self._core.warn_once(
+                    f"The budget {budget.name} covers no key yet. See: loopguard keys list"
+                )
 
     async def _prune(self) -> None:
         before = time.time() - self._core.settings.retention

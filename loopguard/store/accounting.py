@@ -10,7 +10,9 @@ from msgspec.structs import replace
 
 from loopguard.spend.budgets import Span
 from loopguard.spend.caps import Account
+from loopguard.store import spending, tables
 from loopguard.store.book import Book, Charge, Wants
+from loopguard.store.database import Database
 from loopguard.store.records import Call, Caller, Link, Period, Session
 from loopguard.units import NANO, format_usd
 from loopguard.wire.notes import Note
@@ -125,10 +127,17 @@ def charge_abandoned(book: Book, call_id: str, spans: list[Span]) -> bool:
     return True
 
 
-def catch_up(book: Book, span: Span, spent: tuple[int, int]) -> None:
-    """Raise a period's tally to a sum over the ledger, which may be a little old."""
-    if (period := book.period(span.id)) is not None:
-        period.usd, period.tokens = max(period.usd, spent[0]), max(period.tokens, spent[1])
+def catch_up(database: Database, span: Span) -> None:
+    """Raise a period's tally to the sum of its calls, for those made while it was not in force."""
+    with database.read() as connection:  # a long sum, which holds no lock
+        sums = zip(
+            tables.periods.c["usd", "tokens"], spending.in_span(connection, span), strict=True
+        )
+    for column, spent in sums:
+        if spent:
+            behind = tables.periods.update().where(tables.periods.c.id == span.id, column < spent)
+            with database.write() as connection:
+                connection.execute(behind.values({column: spent}))
 
 
 def limits(span: Span, period: Period) -> tuple[int | None, int | None]:

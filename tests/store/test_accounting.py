@@ -156,6 +156,10 @@ class Books:
         self.granted[span.id] += 2 * cents * CENT
         self.at_once((n, lambda book: controls.grant(book, span, cents * CENT)) for n in (0, 1))
 
+    def catch_up(self):
+        for budget in SETTINGS.budgets:
+            accounting.catch_up(self.database, budget.span(self.now))
+
     def prune(self):
         self.seen["pruned"] += pruning.prune_calls(self.database, self.now - 600)
         with self.database.read() as connection:
@@ -210,7 +214,7 @@ def test_spent_and_held_stay_within_every_cap_and_each_call_settles_once(databas
             stack.callback(lambda ledger=ledger: runner.run(ledger.close(1)))
         books = Books(database, runner, ledgers, charges, seed)
         steps = [books.hold] * 7 + [books.settle] * 4 + [books.fail, books.crash] * 2
-        steps += [books.change_period, books.grant, books.prune]
+        steps += [books.change_period, books.grant, books.prune, books.catch_up]
         for number, step in enumerate(books.random.choices(steps, k=1_000)):
             step()
             books.check_accounts()

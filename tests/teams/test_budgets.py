@@ -9,7 +9,18 @@ from loopguard.guard.controls import NotFound, NotPossible
 from tests.support import CHAT, MODEL, Agent, Gate, Raw, eventually
 from tests.support.checks import assert_rejected, dollars
 
-from .team import Clock, budget, command, costing, edit_config, flood, settled, spend, standing
+from .team import (
+    Clock,
+    budget,
+    command,
+    costing,
+    edit_config,
+    flood,
+    new_key,
+    settled,
+    spend,
+    standing,
+)
 
 
 def use_up(proxy, provider):
@@ -119,3 +130,7 @@ def test_edits_to_the_config_apply_while_it_runs(launch, provider):
     assert spend(proxy, provider, 30).status == 200
     edit_config(proxy, budget("all", max_usd=5, period="total"))
     eventually(lambda: standing(proxy, "all")["usd"] == dollars(0.66))
+
+    new_key(proxy, "platform")
+    misspelt = budget("right", team="Platform", max_usd=5) + budget("typo", team="plat", max_usd=5)
+    assert "right" not in edit_config(proxy, misspelt, "The budget typo covers no key")

@@ -4,6 +4,7 @@ import contextlib
 import json
 import resource
 import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -58,13 +59,15 @@ def ride_out(proxy, provider, outage):
             assert (refused.status, refused.reason) == (503, "database")
             assert refused.headers.get("x-should-retry") != "false"
             assert spend(proxy, provider, 3, key=free).status == 200
-            assert not ready(proxy) and proxy.admin("GET", "/healthz").is_success
+            for _ in range(10):  # through several tries to reconnect
+                assert not ready(proxy) and proxy.admin("GET", "/healthz").is_success
+                time.sleep(0.06)
             assert "loopguard_database_up 0.0" in proxy.admin("GET", "/metrics").text
     eventually(lambda: ready(proxy), "the database to be back")
     assert spend(proxy, provider, 3, key=capped).status == 200
     assert spent(proxy) == {"capped": (0.09, 0), "free": (0.06, 0)}
     assert (settled(proxy, "capped")["usd"], provider.usd) == (0.09, 0.15)
-    assert "Traceback" not in proxy.output
+    assert proxy.output.count("is back") == 1 and "Traceback" not in proxy.output
 
 
 @contextlib.contextmanager
@@ -95,9 +98,9 @@ def test_a_locked_file_loses_no_settlement(launch, provider):
 def test_a_full_disk_loses_no_settlement(launch, provider):
     @contextlib.contextmanager
     def full():
-        """No file can be written past its first pages. The output is shorter than that."""
+        """No file can be written past its first page. The output is shorter than that."""
         before = resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE)
-        resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (2**14, before[1]))
+        resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (4_096, before[1]))
         yield
         resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, before)
 
