@@ -15,7 +15,7 @@ test-agents: .venv/.dev
 	[ ! -d ../shared/clients ] || [ -x "$(LOOPGUARD_CLIENTS)/py/bin/python" ] \
 		|| ../shared/clients/install.sh "$(LOOPGUARD_CLIENTS)"
 	LOOPGUARD_CLIENTS="$(LOOPGUARD_CLIENTS)" unshare -n $$([ "$$(id -u)" = 0 ] || echo -r) \
-		sh -c 'ip link set lo up && exec "$$@"' sh $(BIN)/pytest -m agents --figures tests/agents $(ARGS)
+		sh -c 'ip link set lo up && exec "$$@"' sh $(BIN)/pytest -m agents --figures tests $(ARGS)
 
 # mitmproxy needs Python 3.12 and pins its own dependencies, so it gets a second environment.
 # With AGENTS=1, the real agents are run through it too.

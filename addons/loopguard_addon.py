@@ -5,6 +5,6 @@
 Settings come from loopguard.toml and LOOPGUARD_* variables. See docs/ways-in.md.
 """
 
-from loopguard.proxy.mitmdump import LoopGuardAddon
+from loopguard.server.mitmdump import LoopGuardAddon
 
 addons = [LoopGuardAddon()]

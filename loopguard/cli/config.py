@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from loopguard.cli import options
-from loopguard.cli.serve import describe_caps
 
 app = typer.Typer(help="Work with loopguard.toml.", no_args_is_help=True)
 
@@ -18,6 +17,7 @@ def check(
 ) -> None:
     """Read the config as `serve` would, and say what it means."""
     from loopguard.config import Source, upstreams
+    from loopguard.server.banner import describe_caps
     from loopguard.spend.caps import show
 
     source = Source.find(file or config)

@@ -40,6 +40,13 @@ sessions = Table(
     *_columns(BigInteger, "usd"),
     *_columns(Text, "body"),
     Index("sessions_by_update", "updated_at"),
+    Index(
+        "sessions_halted",
+        "state",
+        "updated_at",
+        sqlite_where=text("state != 'active'"),
+        postgresql_where=text("state != 'active'"),
+    ),
 )
 
 # Ids begin with the time, so the primary key serves ranges of time too.

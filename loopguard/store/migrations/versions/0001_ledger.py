@@ -86,6 +86,9 @@ def upgrade() -> None:
     op.create_index("calls_held", "calls", ["replica"], sqlite_where=held, postgresql_where=held)
     op.create_index("calls_by_session", "calls", ["session_id", "id"])
     op.create_index("sessions_by_update", "sessions", ["updated_at"])
+    halted = sa.text("state != 'active'")
+    only_halted: dict[str, Any] = {"sqlite_where": halted, "postgresql_where": halted}
+    op.create_index("sessions_halted", "sessions", ["state", "updated_at"], **only_halted)
     op.create_index("notes_by_item", "notes", ["lookup"])
     op.create_index("events_by_session", "events", ["session_id", "id"])
     op.create_index("keys_by_hash", "keys", ["hash"], unique=True)

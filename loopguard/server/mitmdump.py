@@ -8,11 +8,11 @@ from pathlib import Path
 
 from mitmproxy import addonmanager, connection, ctx
 
-from loopguard.cli.serve import describe_caps, sign_in_link
 from loopguard.config import ConfigError, Source
 from loopguard.console import EventLog, log
 from loopguard.proxy.addon import Interception
-from loopguard.server import Server, leave_own_proxy
+from loopguard.server.banner import describe_caps, sign_in_link
+from loopguard.server.server import Server, leave_own_proxy
 from loopguard.store.database import DatabaseError
 
 

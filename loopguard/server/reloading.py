@@ -1,0 +1,54 @@
+"""Applies edits of the config file to a running guard."""
+
+import asyncio
+import logging
+
+from loopguard.config import ConfigError, Source
+from loopguard.guard.core import Core
+
+log = logging.getLogger("loopguard")
+
+_RELOAD_SECONDS = 0.5
+_NEED_RESTART = (
+    "host",
+    "port",
+    "admin_host",
+    "admin_port",
+    "tls_cert",
+    "tls_key",
+    "intercept",
+    "intercept_port",
+    "database",
+    "upstream_timeout",
+    "log_format",
+)
+
+
+async def follow(source: Source, core: Core) -> None:
+    applied = seen = _content(source)
+    while True:
+        await asyncio.sleep(_RELOAD_SECONDS)
+        before, seen = seen, _content(source)
+        # Only once it has stood still, since a half-saved file could be one without caps.
+        if seen == applied or seen != before:
+            continue
+        applied = seen
+        try:
+            if seen is not None and not seen.strip():
+                raise ConfigError(f"{source.path}: is empty")
+            settings = await asyncio.to_thread(source.read, serving=True)
+        except ConfigError as error:
+            log.error("The config was not reloaded, and the old one stays in force. %s", error)
+            continue
+        fixed = {name: getattr(core.settings, name) for name in _NEED_RESTART}
+        changed = [name for name, value in fixed.items() if getattr(settings, name) != value]
+        core.configure(settings.model_copy(update=fixed))
+        later = f" A change to {', '.join(changed)} needs a restart." if changed else ""
+        log.info("Reloaded %s.%s", source.path, later)
+
+
+def _content(source: Source) -> bytes | None:
+    try:
+        return source.path.read_bytes() if source.path else None
+    except OSError:
+        return None
