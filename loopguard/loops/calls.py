@@ -15,6 +15,7 @@ from loopguard.loops.rules import LoopRules
 _LONGEST_OPERATION = 300
 _SORTED_JSON = msgspec.json.Encoder(order="sorted")
 
+_SELECTORS = ("action", "op", "operation", "type", "kind")  # of what a tool of many uses does
 _VAGUE = Is.PROBE | Is.MAY_SLEEP
 _OTHER_USES = known.EDITING | known.SEARCHING | {b"git"}  # of a log, than to watch it
 
@@ -66,6 +67,7 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
         elif key == "title" and has_command:
             role = Role.NARRATION
         pauses |= role == Role.PAUSE and value not in ("false", "0")
+        pauses |= key in _SELECTORS and value.lower() in ("wait", "sleep")
         if rules.ignore_arguments and (
             matches(key, rules.ignore_arguments) or matches(f"{tool}.{key}", rules.ignore_arguments)
         ):

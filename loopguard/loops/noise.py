@@ -57,9 +57,9 @@ _LABEL_ENDS = frozenset(
 _ENVELOPE = 256
 _VALUE = re.compile(rb"""[-_\\"':=>\#\ ]{1,6}+([-\w.]{1,64}(?::[0-9][\w.]{0,12}){0,3})""")
 _GENERATED = re.compile(rb"[0-9]|\A[a-f]{6}\Z|\A\w{16}")
-_SEAM = re.compile(rb"0(?:a|(?<=aa0))")  # where a digit meets a letter
+_SEAM = re.compile(rb"0(?:a|(?<=a0))")  # where a digit meets a letter
 _HEX = re.compile(rb"[0-9a-fA-F]+")
-_SERIAL = re.compile(rb"(?<![0-9])[0-9]{7,}+(?! ?b)|\[[0-9]{4,7}\]|seed\W{1,3}[0-9]+")
+_SERIAL = re.compile(rb"(?<![0-9])[0-9]{7,}+(?! ?b)|\[[0-9]{4,7}\]|seed\W{1,3}[0-9]+|/tmp/[\w-]+/")
 _PLAIN_ID = re.compile(
     rb"(?<![a-z])(id\W{1,4}(?=[\w-]{0,20}\d)|(?:process|message|msg)\W{1,3}(?=\d{3}))[\w-]{1,60}",
     re.IGNORECASE,
@@ -126,7 +126,7 @@ def without_lone_id(line: bytes) -> bytes:
 
 
 def without_serials(data: bytes) -> bytes:
-    """Without the reference numbers, process ids and seeds that failures come with."""
+    """Without the reference numbers, process ids, seeds and scratch folders of a failure."""
     return _SERIAL.sub(b"#", data)
 
 

@@ -37,7 +37,8 @@ def in_message(text: bytes, found: list[bytes], line: bytes, flags: int, call: C
     busy = known.BUSY.within(found, line)
     ended = Is.ENDED if known.ENDED.within(found, line) and not _PARTLY.search(text) else 0
     if flags & (Is.FAILED | Is.NOTHING):
-        if pending:
+        # A blocking call reports as plain data that its time was up.
+        if pending or (b" timed out true " in line and not flags & Is.COMMAND):
             return Is.NOT_YET | Is.UNREACHABLE
         # One part may have failed while another runs on.
         return Is.NOT_YET if busy and flags & (Is.STATUS | Is.WAITS) else ended

@@ -62,14 +62,18 @@ def read_result(text: str, failed: bool, call: Call) -> Result:
         plain = noise.without_numbers(plain)
     elif flags & Is.BRIEF:
         plain = noise.without_lone_id(plain)
-        if plain != steady and len(known.words(plain)) <= 1 and not _confirms(plain):
-            flags |= Is.BARE_ID
+        # What looks like noise is the answer, if it is all that there is.
+        if b"#" in plain:
+            left = known.words(plain)
+            if known.CLOCKS.issuperset(left) and plain == steady:
+                steady = plain = raw
+            elif len(left) <= 1 and plain != steady and not _confirms(left):
+                flags |= Is.BARE_ID
     hashed = xxh3_64_intdigest
     return Result(hashed(steady), hashed(plain), hashed(rest), flags, raw[:_LINE])
 
 
-def _confirms(text: bytes) -> bool:
-    found = known.words(text)
+def _confirms(found: list[bytes]) -> bool:
     return known.SUCCESS.within(found, known.as_line(found))
 
 

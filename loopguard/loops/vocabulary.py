@@ -110,7 +110,7 @@ FAILURE = Cues(
     "success_false ok_false in_use "
     "fehler fehlgeschlagen verweigert erreur échec échoué refusé introuvable fallo falló "
     "denegado erro falhou errore fallito fout mislukt błąd",
-    "错误 失败 エラー 失敗 오류 실패 шибка",
+    "错误 失败 拒绝 拒否 エラー 失敗 오류 실패 шибка",
 )
 NEGATION = Cues(
     "no not never nothing none nowhere missing didn doesn isn wasn won nicht kein keine pas "
@@ -174,12 +174,13 @@ STATE_FIELDS = _set("status state phase stage zustand estado statut état stato"
 AT_REST = _set(
     "ok success active inactive open closed shipped delivered sent paid available unavailable "
     "enabled disabled online offline healthy unchanged same found empty confirmed resolved "
-    "published approved valid true false null none"
+    "stock published approved valid true false null none"
 )
 ALL_WELL = STATE_FIELDS | _set("ok okay success healthy pong true 200 result return value")
 NO_PARTICIPLES = _set("nothing something anything everything string warning morning evening")
 FAULTS = _set("issues problems warnings violations vulnerabilities threats conflicts")
 ENGLISH = _set("the is are of for on about with from found here")
+CLOCKS = _set("elapsed time now current date utc z uptime")
 MINTING = _set("new generate random next pop mint allocate")
 
 # In what people and models write.

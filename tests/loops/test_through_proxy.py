@@ -2,6 +2,8 @@
 
 from itertools import count
 
+import pytest
+
 from tests.loops.threads import NAMES, some_number, some_uuid
 from tests.support import CHAT, GREP, MESSAGES, Agent, Call, Reply, fresh_result, new_id, stuck
 
@@ -58,6 +60,19 @@ def test_ids_times_and_pids_do_not_hide_a_repeat(proxy, provider, api):
         )
     )
     assert actions(Agent(proxy, api).run(noisy)) == CAUGHT
+
+
+@pytest.mark.parametrize(
+    ("call", "result"),
+    [
+        (Call("get_order", {"order_id": "A100"}), '{"status": "delivered"}'),
+        (Call("bash", {"command": "curl -s localhost/users"}), '[{"name": "Ada"}]'),
+        (Call("check_status", {"id": "x1"}), "ok"),
+    ],
+)
+def test_a_look_at_something_at_rest_is_no_wait(proxy, provider, call, result):
+    provider.always(calling(lambda n: call))
+    assert actions(Agent(proxy, CHAT).run(result)) == CAUGHT
 
 
 def test_progress_notes_timeouts_and_key_order_do_not_hide_a_repeat(proxy, provider, api):

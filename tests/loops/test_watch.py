@@ -77,6 +77,98 @@ def test_a_detour_does_not_wipe_out_the_note():
     assert (seen.notes, seen.stop) == ([3], 8)
 
 
+@pytest.mark.parametrize(
+    "look", [shell("git status", "clean"), shell("docker logs db", "up"), GREP]
+)
+@pytest.mark.parametrize("work", [fresh, lambda i: call("do", {"part": NAMES[i]}, "ok")])
+def test_a_look_between_pieces_of_real_work_gets_no_note(look, work):
+    busy = each(30, lambda i: [work(i), look])
+    assert judge(busy).notes == []
+    seen = judge([*[look] * 3, *busy, look])
+    assert (seen.notes, seen.stop) == ([3], None)
+
+
+def test_answers_that_were_news_do_not_count_towards_a_later_note():
+    reads = each(15, lambda i: shell(f"cat {NAMES[i]}", f"Ausgabe von cat {NAMES[i]} folgt hier"))
+    assert judge([*reads, shell("grep a b", "Ausgabe von grep a b folgt hier")]).notes == []
+
+
+def draws(*turns):
+    return [Step("", tuple(action("topic", {}, one) for one in turn.split())) for turn in turns]
+
+
+@pytest.mark.parametrize(
+    "steps", [draws("cats bees cats", "bees", "cats", "bees"), draws(*["cats bees"] * 4)]
+)
+def test_a_call_whose_answers_come_and_go_is_no_repeat(steps):
+    assert judge(steps).notes == []
+
+
+def test_a_switch_that_is_flipped_for_ever_is_noted_and_stopped():
+    seen = judge(draws("on", "off") * 60)
+    assert (seen.notes[0], seen.stop) == (11, 39)
+
+
+@pytest.mark.parametrize(
+    "result", ["sent id={n}", "hello there [{uuid}]", "ok abcdef{n}1", "Sent message #{n}00"]
+)
+def test_an_unlabelled_id_hides_nothing(result):
+    texts = [result.format(n=n, uuid=some_uuid(n)) for n in range(1, 9)]
+    seen = judge([call("post", {"text": "hi"}, text) for text in texts])
+    assert (seen.notes, seen.stop) == ([3], 6)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda i: call("token", {}, some_uuid(i)),
+        lambda i: [call("take", {}, f"resize image {some_uuid(i)}"), call("ack", {}, "ok")],
+        lambda i: [call("take", {}, f"Job {i} failed"), call("ack", {}, "ok")],
+    ],
+)
+def test_an_id_that_is_the_answer_is_news(make):
+    assert judge(each(15, make)).notes == []
+
+
+@pytest.mark.parametrize(
+    ("launch", "poll"),
+    [
+        (call("bake", {"what": "pie"}, "tray t7"), call("get_tray", {"id": "t7"}, "pale")),
+        (call("film", {"content": "a cat"}, "v81"), call("get_clip", {"id": "v81"}, "Error: wet")),
+        (shell("./train > out.txt &", ""), shell("grep DONE out.txt", "")),
+        (shell("make up", ""), shell("curl localhost", "curl: (7) Connection refused")),
+    ],
+)
+def test_a_repeat_may_be_a_poll_only_if_something_was_launched(launch, poll):
+    assert judge([poll] * 9).stop == 6
+    assert judge([*[poll] * 3, launch, *[poll] * 9]).stop == 8
+    seen = judge([launch, *[poll] * 120])
+    assert (seen.notes, seen.stop) == ([4, 51], 101)
+
+
+def test_a_sleep_by_any_name_is_part_of_the_wait():
+    knock, nap = call("knock", {"on": "db"}, "Error: nobody home"), call("lepo", {"aika": 20}, "ja")
+    assert judge([knock, nap] * 30).stop is None
+
+
+def test_edits_that_differ_only_in_indentation_are_different():
+    test = shell("pytest", "1 failed", failed=True)
+    edits = each(6, lambda i: [shell(f"sed -i '5s/^ */{' ' * (i + 1)}/' a.py", ""), test])
+    assert judge(edits).notes == []
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        lambda n: shell(f"aws s3api get-policy --bucket {n} --region eu --profile a", "Error"),
+        lambda n: shell(f"systemctl is-failed {n}", "inactive", failed=True),
+        lambda n: shell(f"SELECT id FROM {n} WHERE a IS NULL AND b IS NULL ORDER BY c", "0 rows"),
+    ],
+)
+def test_an_audit_in_long_commands_is_not_stopped(check):
+    assert judge([check(name) for name in NAMES[:16]]).stop is None
+
+
 def test_real_work_after_a_note_is_never_stopped():
     test = shell("pytest", "1 failed", failed=True)
     edits = each(20, lambda i: [call("edit", {"old": "a", "new": NAMES[i]}, "ok"), test])
