@@ -2,9 +2,10 @@
 
 import sqlalchemy as sa
 
-from loopguard.store import spending, tables
+from loopguard.store import history, spending, tables
 from loopguard.store.book import decode_session
 from loopguard.store.records import Event, Session, id_at
+from loopguard.units import NANO
 
 # A session that has made no call for this long is idle.
 RUNNING_SECONDS = 120
@@ -14,16 +15,21 @@ _SHORTEST_BURN_SECONDS = 30
 _TURNS_TO_STOP = 4
 _SESSION, _CALL, _EVENT = tables.sessions.c, tables.calls.c, tables.events.c
 _PAID = _CALL.state.in_(("settled", "provisional"))
+# Spelled out, since a partial index is not used for a bound value.
+_CALLING = sa.select(_CALL.session_id).where(sa.text("calls.state = 'held'"))
 
 
-def running(connection: sa.Connection, now: float) -> dict[str, str]:
-    """The states of sessions with a recent call or one in flight, by id. The latest first."""
-    going = sa.select(_SESSION.id, _SESSION.state).where(_SESSION.state != "stopped")
-    recent = going.where(_SESSION.updated_at >= now - RUNNING_SECONDS)
-    # Spelled out, since a partial index is not used for a bound value.
-    calling = sa.select(_CALL.session_id).where(sa.text("calls.state = 'held'"))
-    queries = (recent.order_by(_SESSION.updated_at.desc()), going.where(_SESSION.id.in_(calling)))
-    return {name: state for query in queries for name, state in connection.execute(query).all()}
+def running(connection: sa.Connection, now: float, most: int) -> tuple[list[str], int]:
+    """The latest sessions with a recent call or one in flight, and how many there are."""
+    recent, going = _SESSION.updated_at >= now - RUNNING_SECONDS, _SESSION.state != "stopped"
+    latest = sa.select(_SESSION.id).where(recent, going).order_by(_SESSION.updated_at.desc())
+    owners = sa.select(_SESSION.id, recent).where(going, _SESSION.id.in_(_CALLING))
+    slow = [name for name, counted in connection.execute(owners) if not counted]
+    # Two counts that indexes answer, in place of one that would read every row.
+    count = sa.select(sa.func.count()).where(recent)
+    stopped = connection.scalar(count.where(history.HALTED, _SESSION.state == "stopped")) or 0
+    total = (connection.scalar(count) or 0) - stopped + len(slow)
+    return [*connection.scalars(latest.limit(most)), *slow][:most], total
 
 
 def named(connection: sa.Connection, ids: list[str]) -> list[Session]:
@@ -32,16 +38,19 @@ def named(connection: sa.Connection, ids: list[str]) -> list[Session]:
 
 
 def burn_rates(connection: sa.Connection, now: float) -> dict[str, float]:
-    """Nanodollars an hour over the last minutes, by session."""
+    """Dollars an hour over the last minutes, of each session that is at work. The dearest first."""
     # An expression, or SQLite walks the whole index of sessions to save itself a sort.
-    owner = _CALL.session_id.concat(sa.literal_column("''"))
-    query = sa.select(owner, sa.func.sum(_CALL.usd), sa.func.min(_CALL.started_at))
-    query = query.where(_CALL.id >= id_at(now - BURN_SECONDS), _PAID)
-    rows = connection.execute(query.group_by(owner))
-    return {
-        name: int(usd) * 3600 / max(now - first, _SHORTEST_BURN_SECONDS)
-        for name, usd, first in rows
-    }
+    owner = _CALL.session_id.concat(sa.literal_column("''")).label("owner")
+    sums = (sa.func.sum(_CALL.usd).label("usd"), sa.func.min(_CALL.started_at).label("first"))
+    recent = sa.select(owner, *sums).where(_CALL.id >= id_at(now - BURN_SECONDS), _PAID)
+    spent = recent.group_by(owner).subquery()
+    at_work = (_SESSION.updated_at >= now - RUNNING_SECONDS) | _SESSION.id.in_(_CALLING)
+    query = sa.select(spent).join(tables.sessions, _SESSION.id == spent.c.owner)
+    rates = [
+        (int(usd) / NANO * 3600 / max(now - first, _SHORTEST_BURN_SECONDS), name)
+        for name, usd, first in connection.execute(query.where(_SESSION.state == "active", at_work))
+    ]
+    return {name: rate for rate, name in sorted(rates, reverse=True)}
 
 
 def open_loops(connection: sa.Connection, now: float, most: int) -> list[Event]:

@@ -3,7 +3,6 @@
 Both come from the ledger, so they cover every replica and `loopguard run`.
 """
 
-import heapq
 import time
 from itertools import islice
 from typing import Literal
@@ -44,7 +43,9 @@ class Overview:
         self.routes = [Route("/api/overview", self.overview), Route("/api/spend", self.spend)]
 
     async def overview(self, request: Request) -> JSONResponse:
-        burn = await self._burn.read("", lambda c: activity.burn_rates(c, time.time()))
+        burn = await self._burn.read(
+            "", lambda c: activity.burn_rates(c, time.time()), hurried=True
+        )
         return JSONResponse(await read(self._core, lambda c: self._overview(c, burn)))
 
     async def spend(self, request: Request) -> JSONResponse:
@@ -53,14 +54,14 @@ class Overview:
 
     def _overview(self, connection: sa.Connection, burn: dict[str, float]) -> View:
         now, settings = time.time(), self._core.settings
-        running, waiting = activity.running(connection, now), approvals.waiting(connection)
-        burn = {name: rate / NANO for name, rate in burn.items() if running.get(name) == "active"}
-        # The newest too, which have had no time to be dear.
-        dearest = heapq.nlargest(_MOST - _NEWEST, running, key=lambda name: burn.get(name, 0))
+        running, total = activity.running(connection, now, _MOST)
+        if total > _MOST:  # the dearest, and the newest, which have had no time to be dear
+            running = [*islice(burn, _MOST - _NEWEST), *running[:_NEWEST]]
         listed = [
             views.session(session, settings) | {"usd_per_hour": burn.get(session.id, 0)}
-            for session in activity.named(connection, [*dearest, *islice(running, _NEWEST)])
+            for session in activity.named(connection, running)
         ]
+        waiting = approvals.waiting(connection)
         # By doublings of the burn rate, so that rows do not trade places with every call.
         listed.sort(key=lambda s: (-int(s["usd_per_hour"] * 100).bit_length(), s["id"]))
         return {
@@ -70,7 +71,7 @@ class Overview:
             "observe": settings.observe,
             "empty": not running and not history.sessions(connection, 1)[0],
             "usd_per_hour": sum(burn.values()),
-            "running_count": len(running),
+            "running_count": total,
             "running": listed,
             "approval_count": len(waiting),
             "approvals": [{"id": name, "session": owner} for name, owner in waiting[:_MOST]],

@@ -1,6 +1,7 @@
 """Reads for the admin port. They have connections and threads of their own."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
@@ -10,8 +11,11 @@ import sqlalchemy as sa
 from loopguard.guard.core import Core
 
 T = TypeVar("T")
-# An answer is reused for this many times as long as it took.
+# An answer that was not quick is reused for this many times as long as it took.
 _REST = 20
+_QUICK_SECONDS = 0.03
+_HURRIED_SECONDS = 0.05
+_RECENT_SECONDS = 10
 
 
 async def read(core: Core, query: Callable[[sa.Connection], T]) -> T:
@@ -27,13 +31,26 @@ class Sums(Generic[T]):
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._kept: dict[Hashable, tuple[float, T]] = {}
-        self._lock = asyncio.Lock()
+        self._kept: dict[Hashable, tuple[float, T]] = {}  # each with when it goes stale
+        self._working: dict[Hashable, asyncio.Task[None]] = {}
 
-    async def read(self, key: Hashable, query: Callable[[sa.Connection], T]) -> T:
-        async with self._lock:
-            began = time.monotonic()
-            if key not in self._kept or self._kept[key][0] < began:
-                value = await read(self._core, query)
-                self._kept[key] = (began + (time.monotonic() - began) * _REST, value)
-            return self._kept[key][1]
+    async def read(
+        self, key: Hashable, query: Callable[[sa.Connection], T], *, hurried: bool = False
+    ) -> T:
+        """`hurried`: take the last answer, if it is a recent one, rather than wait long."""
+        stale_for = time.monotonic() - self._kept[key][0] if key in self._kept else math.inf
+        if stale_for > 0:
+            work = self._working.get(key)
+            if work is None or work.done():
+                work = self._working[key] = asyncio.create_task(self._work_out(key, query))
+                work.add_done_callback(lambda done: done.cancelled() or done.exception())
+            patience = _HURRIED_SECONDS if hurried and stale_for < _RECENT_SECONDS else None
+            if (await asyncio.wait([work], timeout=patience))[0]:
+                work.result()
+        return self._kept[key][1]
+
+    async def _work_out(self, key: Hashable, query: Callable[[sa.Connection], T]) -> None:
+        began = time.monotonic()
+        value = await read(self._core, query)
+        took = time.monotonic() - began
+        self._kept[key] = (began + (took * _REST if took > _QUICK_SECONDS else 0), value)

@@ -7,8 +7,9 @@ import msgspec
 from xxhash import xxh3_64_hexdigest
 
 from loopguard.config.settings import ApprovalRule
-from loopguard.guard import controls, disclosure
+from loopguard.guard import controls
 from loopguard.guard.admission import Ask
+from loopguard.guard.disclosure import Shown
 from loopguard.store import approvals, records
 from loopguard.store.book import Book
 from loopguard.store.records import Approval, Session, clean, new_id
@@ -58,15 +59,15 @@ def _readings(arguments: str) -> list[str]:
 
 
 def decide(
-    book: Book, ask: Ask, turn: records.Call, calls: list[Call], matched: list[Match]
+    book: Book, ask: Ask, turn: records.Call, shown: list[tuple[Call, Shown]], matched: list[Match]
 ) -> Decision:
-    """A ledger operation. `calls` are all of the reply's, which stand or fall together."""
+    """A ledger operation. `shown` has all the reply's calls, which stand or fall together."""
     session = book.open_session(ask.lineage.session, ask.caller)
     due = [match for match in matched if _is_due(match, session)]
     if not due:
         return Decision()
     session.updated_at = book.now
-    rule, preview = due[0].rule, disclosure.preview(due[0].calls[0])
+    rule, preview = due[0].rule, dict(shown)[due[0].calls[0]].preview
     if ask.settings.observe:
         session.asked_at_turn |= {match.label: session.account.turns for match in due}
         verb = "denied" if rule.action == "deny" else "asked about"
@@ -80,7 +81,7 @@ def decide(
         controls.record_denial(book, session, preview, controls.STOPPED, "operator", turn)
         return Decision(controls.STOPPED)
     if asking := [m for m in due if session.passes.get(m.label, 0) < len(m.calls)]:
-        return Decision(pending=_ask_a_person(book, session, ask, turn, calls, asking))
+        return Decision(pending=_ask_a_person(book, session, ask, turn, shown, asking))
     for label, count in {match.label: len(match.calls) for match in due}.items():
         session.passes[label] -= count
         session.asked_at_turn[label] = session.account.turns
@@ -98,24 +99,24 @@ def _ask_a_person(
     session: Session,
     ask: Ask,
     turn: records.Call,
-    calls: list[Call],
+    shown: list[tuple[Call, Shown]],
     asking: list[Match],
 ) -> Approval:
     # With the arguments in the digest, a retry on another replica joins only the very same calls.
     request = (ask.lineage.thread, ask.request.chain() if ask.request else 0)
-    digest = xxh3_64_hexdigest(ascii((request, [(c.name, c.arguments) for c in calls])).encode())
-    for approval in approvals.pending(book.connection, session.id):
-        if approval.digest == digest:
-            return approval
-    first = asking[0].calls[0]
+    digest = xxh3_64_hexdigest(ascii((request, [(c.name, c.arguments) for c, _ in shown])).encode())
+    if earlier := approvals.awaited_at(book.connection, session.id, digest, turn.started_at):
+        return earlier  # it may have been decided while the model answered the retry
+    first = dict(shown)[asking[0].calls[0]]
+    calls = [{"tool": call.tool, "arguments": call.arguments} for _, call in shown]
     approval = Approval(
         id=new_id(),
         session_id=session.id,
         digest=digest,
         rule="\n".join(dict.fromkeys(match.label for match in asking)),
-        tool=clean(first.name),
-        preview=disclosure.preview(first),
-        calls=msgspec.json.encode([disclosure.whole(call) for call in calls]).decode(),
+        tool=first.tool,
+        preview=first.preview,
+        calls=msgspec.json.encode(calls).decode(),
         state="pending",
         reason="",
         created_at=book.now,

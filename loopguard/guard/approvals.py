@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from loopguard.guard import approval_rules, controls, targets
+from loopguard.guard import approval_rules, controls, disclosure, targets
 from loopguard.guard.admission import Ask
 from loopguard.guard.approval_rules import Decision, Match
 from loopguard.guard.channel import Channel
@@ -144,9 +144,11 @@ class Approvals:
 
     async def _decide(self, held: Withheld, calls: list[Call], matched: list[Match]) -> _Ending:
         ledger, ask, turn = self._core.ledger, held.ask, held.turn
+        # Masking a whole file takes a while, which neither the loop nor the ledger can spare.
+        shown = await asyncio.to_thread(lambda: [(call, disclosure.show(call)) for call in calls])
         try:
             decision = await ledger.run(
-                lambda book: approval_rules.decide(book, ask, turn.call, calls, matched),
+                lambda book: approval_rules.decide(book, ask, turn.call, shown, matched),
                 Wants((turn.call.session_id,)),
             )
         except LedgerDown:

@@ -140,7 +140,7 @@ def approve(book: Book, approval_id: str, following: int = 0) -> Approval:
     if approval.expires_at < book.now:
         raise NotPossible("That call waited too long, and is denied.")
     approval.state = "approved"
-    approvals.close(book.connection, approval)
+    approvals.close(book.connection, approval, book.now)
     for rule in approval.rule.split("\n"):
         session.asked_at_turn[rule] = session.account.turns
         if following:
@@ -154,7 +154,7 @@ def approve(book: Book, approval_id: str, following: int = 0) -> Approval:
 def deny(book: Book, approval_id: str, reason: str = "", by: str = "operator") -> Approval:
     approval, session = _pending(book, approval_id)
     approval.state, approval.reason = "denied", clean(reason.strip(), 1_000)
-    approvals.close(book.connection, approval)
+    approvals.close(book.connection, approval, book.now)
     _stop_waiting(book, session)
     record_denial(book, session, approval.preview, approval.reason, by)
     return approval

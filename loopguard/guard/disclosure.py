@@ -2,11 +2,11 @@
 
 import json
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from loopguard.loops import mask_secrets
 from loopguard.store.records import clean
-from loopguard.wire.body import loads, obj
+from loopguard.wire.body import as_text, loads, obj
 from loopguard.wire.reading import Call
 
 _MASK = "***"
@@ -17,27 +17,37 @@ _SYNTAX = re.compile(r"(\$[({]|[`;|&<>(\n])")
 _KEY_BODY = re.compile(r"(PRIVATE KEY-----\s+)(?:[A-Za-z0-9+/=]++\r?\n)++(?=-----END)")
 
 
-def preview(call: Call) -> str:
-    """One short line, fit to be kept."""
-    arguments = whole(call)["arguments"][:_PREVIEW_SOURCE]
-    match list(obj(loads(arguments.encode(errors="replace"))).items()):
-        case [(name, str(only))] if not _names_a_secret(name):
-            arguments = only
-    arguments = mask_secrets(arguments)
-    cut = "…" * (len(arguments) > _PREVIEW_WIDTH)
-    return clean(f"{clean(call.name, 60)}({arguments[:_PREVIEW_WIDTH]}{cut})")
+class Shown(NamedTuple):
+    tool: str
+    arguments: str  # in full
+    preview: str  # one short line, fit to be kept
 
 
-def whole(call: Call) -> dict[str, str]:
-    value = loads(call.arguments.encode(errors="replace"))
-    if not isinstance(value, dict | list):
+def show(call: Call) -> Shown:
+    try:
+        arguments = _masked_arguments(call.arguments)
+    except RecursionError:
         arguments = _masked_text(call.arguments)
-    elif (masked := _masked(value)) != value:
-        arguments = json.dumps(masked, ensure_ascii=False)
-    else:
-        arguments = call.arguments
-    storable = arguments.encode(errors="replace").decode()
-    return {"tool": clean(call.name), "arguments": storable}
+    arguments = arguments.encode(errors="replace").decode()
+    return Shown(clean(call.name), arguments, _preview(call.name, arguments))
+
+
+def _preview(tool: str, arguments: str) -> str:
+    if fields := obj(loads(arguments.encode())):
+        named = (f"{name}={as_text(value)}" for name, value in fields.items())
+        alone = len(fields) == 1 and not _names_a_secret(*fields)
+        arguments = as_text(*fields.values()) if alone else ", ".join(named)
+    arguments = mask_secrets(arguments[:_PREVIEW_SOURCE])
+    cut = "…" * (len(arguments) > _PREVIEW_WIDTH)
+    return clean(f"{clean(tool, 60)}({arguments[:_PREVIEW_WIDTH]}{cut})")
+
+
+def _masked_arguments(arguments: str) -> str:
+    value = loads(arguments.encode(errors="replace"))
+    if not isinstance(value, dict | list):
+        return _masked_text(arguments)
+    masked = _masked(value)
+    return arguments if masked == value else json.dumps(masked, ensure_ascii=False)
 
 
 def _masked(value: Any, name: str = "") -> Any:

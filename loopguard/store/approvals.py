@@ -33,7 +33,22 @@ def waiting(connection: sa.Connection, session_id: str = "") -> list[tuple[str, 
     return [(row.id, row.session_id) for row in connection.execute(query.order_by(_COLUMN.id))]
 
 
-def close(connection: sa.Connection, approval: Approval) -> None:
+def awaited_at(
+    connection: sa.Connection, session_id: str, digest: str, moment: float
+) -> Approval | None:
+    """The approval of these calls that was still open at a moment, whatever it is now."""
+    query = sa.select(tables.approvals).where(
+        _COLUMN.state.in_(("pending", "approved", "denied")),  # the index begins with the state
+        _COLUMN.session_id == session_id,
+        _COLUMN.digest == digest,
+        _COLUMN.expires_at >= moment,
+    )
+    row = connection.execute(query.order_by(_COLUMN.id.desc())).first()
+    return Approval(*row) if row else None
+
+
+def close(connection: sa.Connection, approval: Approval, now: float) -> None:
     """Store the decision, and erase the arguments, which were kept only to be shown."""
+    approval.calls, approval.expires_at = "[]", now
     decided = tables.approvals.update().where(_COLUMN.id == approval.id)
-    connection.execute(decided.values(state=approval.state, reason=approval.reason, calls="[]"))
+    connection.execute(decided.values(asdict(approval)))

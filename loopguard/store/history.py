@@ -9,6 +9,9 @@ from loopguard.store import spending, tables
 from loopguard.store.book import decode_session
 from loopguard.store.records import Call, Event, Period, Session, clean
 
+# The condition of a partial index, which is used only if the query spells it out.
+HALTED = sa.text("state != 'active'")
+
 
 def session(connection: sa.Connection, session_id: str) -> Session | None:
     column = tables.sessions.c
@@ -37,6 +40,8 @@ def sessions(
         )
     for name, wanted in (("state", state), ("team", team)):
         query = query.where(column[name] == clean(wanted)) if wanted else query
+    if state in ("paused", "stopped"):
+        query = query.where(HALTED)
     if prefix:
         query = query.where(column.id.startswith(clean(prefix), autoescape=True))
     if containing:

@@ -130,6 +130,15 @@ def test_a_retry_joins_its_pending_approval(proxy, provider, api, stream, later)
     assert len(provider.calls) == 1
 
 
+def test_the_same_request_made_after_an_approval_is_asked_about_again(proxy, provider, later):
+    provider.always(Reply(calls=[REMOVE]))
+    agent = Agent(proxy, CHAT)
+    for action, status in (("approve", "allow"), ("deny", "reply")):
+        answer = later(agent.post)
+        decide(proxy, agent.session, action)
+        assert answer.result().action == status
+
+
 def test_a_first_turn_without_a_session_id_joins_too(proxy, provider):
     provider.script(Reply(calls=[bash("git push origin nameless")]))
     agent = Agent(proxy, CHAT, "A run that nothing names.", session=None)

@@ -1,23 +1,25 @@
 """Two replicas on one database: the agent at one, the person at the other."""
 
-from tests.support import CHAT, RESPONSES, Agent, Reply, eventually
+from tests.support import CHAT, RESPONSES, Agent, Gate, Reply, eventually
 
 from .desk import REMOVE, RULES, bash, control, decide, hang_up_while_held, held
 
 
 def test_a_person_at_one_replica_governs_an_agent_at_another(launch, provider, later, database_url):
-    config = f'{RULES}\n[alerts]\nwebhook = "{provider.url}/hook"\n'
+    config = f'daily_usd = 100\n{RULES}\n[alerts]\nwebhook = "{provider.url}/hook"\n'
     here = launch(config=config, database=database_url)
     there = launch(config=config, database=database_url)
 
-    # The retry goes to the other replica, and joins the same approval.
+    # The retry goes to the other replica, and joins though the person is quicker than the model.
     provider.always(Reply(calls=[REMOVE]))
     agent = Agent(here, CHAT)
     approval = hang_up_while_held(agent, lambda: held(there, agent.session))
     agent.server = there
+    provider.script(Reply(calls=[REMOVE], gate=(gate := Gate())))
     retry = later(agent.step)
-    eventually(lambda: here.session(agent.session)["turns"] == 2)
+    gate.wait_until_reached()
     assert decide(here, agent.session, "approve") == approval
+    gate.open()
     assert retry.result().calls
     hook = eventually(lambda: next((r for r in provider.requests if r.path == "/hook"), None))
     assert (hook.json["event"], hook.json["approval"]) == ("approval_pending", approval["id"])
@@ -36,6 +38,9 @@ def test_a_person_at_one_replica_governs_an_agent_at_another(launch, provider, l
     chained.server = there
     assert chained.say("Do without.").step().text == "Done."
 
-    for path in ("overview", "spend?range=24h", "sessions?q=TEST-"):
+    for path in ("overview", "budgets", "spend?range=24h", "sessions?q=TEST-"):
         assert there.admin("GET", f"/api/{path}").status_code == 200
     assert here.admin("GET", "/api/spend").json()["usd"] == provider.usd
+    assert agent.session in here.admin("GET", "/api/sessions?state=stopped").text
+    timeline = here.admin("GET", f"/api/sessions/{chained.session}/timeline").json()
+    assert [thread["turns"] for thread in timeline["threads"]] == [2]

@@ -12,8 +12,12 @@ from loopguard.wire.reading import Call
 SECRET = "sk-madeup1234567890abcdef"
 
 
+def show(arguments):
+    return disclosure.show(Call("", "bash", json.dumps(arguments)))
+
+
 def shown(arguments):
-    return json.loads(disclosure.whole(Call("", "bash", json.dumps(arguments)))["arguments"])
+    return json.loads(show(arguments).arguments)
 
 
 @pytest.mark.parametrize(
@@ -68,10 +72,16 @@ def test_masking_hides_nothing_that_would_run(command):
 )
 def test_secrets_are_masked(arguments):
     assert "madeup" not in str(shown(arguments))
-    assert "madeup" not in disclosure.preview(Call("", "bash", json.dumps(arguments)))
+    assert "madeup" not in show(arguments).preview
 
 
 def test_a_long_call_is_shown_whole_and_previewed_short():
     arguments = {"command": "echo hello; " * 5_000 + "git push"}
     assert shown(arguments) == arguments
-    assert len(disclosure.preview(Call("", "bash", json.dumps(arguments)))) < 100
+    assert len(show(arguments).preview) < 100
+
+
+@pytest.mark.parametrize("depth", [900, 5_000])
+def test_deeply_nested_arguments_are_shown_as_they_are(depth):
+    arguments = '{"a":' * depth + "1" + "}" * depth
+    assert disclosure.show(Call("", "bash", arguments)).arguments == arguments

@@ -11,7 +11,6 @@ from tests.support.sdks import Anthropic, GoogleGenAI, OpenAIChat, OpenAIRespons
 from .desk import REMOVE, bash, control, decide, held
 
 SDKS = [OpenAIChat, OpenAIResponses, Anthropic, GoogleGenAI]
-TEXTS = pytest.mark.parametrize("text", ["", "I will clean up."], ids=["bare", "with-text"])
 
 
 @pytest.fixture(params=SDKS)
@@ -35,7 +34,7 @@ def test_approved_parallel_calls_all_arrive(proxy, provider, sdk, stream, later)
     assert b"rm -rf build" in provider.last.raw
 
 
-@TEXTS
+@pytest.mark.parametrize("text", ["", "I will clean up."], ids=["bare", "with-text"])
 def test_a_denial_ends_the_turn_and_the_talk_can_go_on(proxy, provider, sdk, stream, later, text):
     provider.script(Reply(text, [bash("ls"), REMOVE]), Reply("Understood."))
     agent, session = connect(sdk, proxy, stream)

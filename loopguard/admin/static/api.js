@@ -51,7 +51,7 @@ export class Feed {
   #round = 0;
   #timer = 0;
 
-  constructor(load, onChange, restMs = 400) {
+  constructor(load, onChange, restMs = 350) {
     Object.assign(this, { load, onChange, restMs });
     feeds.add(this);
     this.refresh();
@@ -69,7 +69,7 @@ export class Feed {
     Object.assign(this, outcome);
     // A slow server is asked less often, and so is one whose page nobody is looking at.
     const least = document.hidden || this.problem ? 2000 : this.restMs;
-    const rest = Math.max(least, Math.min(2 * (performance.now() - began), 5000));
+    const rest = Math.max(least, Math.min(performance.now() - began, 5000));
     this.#timer = setTimeout(() => feeds.has(this) && this.refresh(), rest);
     this.onChange();
   }

@@ -9,8 +9,11 @@ const EXAMPLES = { max_usd: "$10", max_turns: "200", max_tokens: "2m", timeout: 
 
 const act = (session, action, body) => post(`sessions/${encodeURIComponent(session.id)}/${action}`, body);
 
+const restart = (session, action) =>
+  action === "resume" && session.state === "stopped" ? " If its agent has exited, start it again in the same session." : "";
+
 const direct = (label, action, done) => (session, props) =>
-  button(label, () => report(act(session, action), `${done} ${session.id}.`), props);
+  button(label, () => report(act(session, action), `${done} ${session.id}.${restart(session, action)}`), props);
 
 export const pause = direct("Pause", "pause", "Paused");
 export const resume = direct("Resume", "resume", "Resumed");
@@ -49,7 +52,7 @@ export function raiseCap(session, props) {
       if (!CAPS.some(({ cap }) => cap in body)) throw new Error("Fill in at least one cap.");
       const after = await act(session, "resume", body);
       if (after.state !== "active") throw new Error(withoutCommand(after.message));
-      return `${session.id} can go on.`;
+      return `${session.id} can go on.${restart(session, "resume")}`;
     },
   };
   return button("Raise cap", () => ask(form), props);

@@ -111,7 +111,8 @@ function notices(session) {
 function figures(session, overview) {
   // A session's clock runs on after its last call, which matters only under a timeout.
   const lasted = (Date.parse(session.updated_at) - Date.parse(session.started_at)) / 1000 || 0;
-  const shown = session.timeout == null && isIdle(session) ? { ...session, seconds: lasted } : session;
+  const over = isIdle(session) || session.state === "stopped";
+  const shown = over && session.timeout == null ? { ...session, seconds: lasted } : session;
   const burn = overview.running.find((each) => each.id === session.id)?.usd_per_hour;
   const cached = session.input_tokens && Math.round((100 * session.cache_read_tokens) / session.input_tokens);
   const remarks = {
