@@ -37,6 +37,7 @@ log = logging.getLogger("loopguard")
 # plain reply regardless, but stops a stream when we close it, which saves the user's money.
 _PLAIN_GRACE_SECONDS = 5
 _STREAM_GRACE_SECONDS = 1
+_UNMETERED = "A reply could not be metered, so its cost is estimated"
 _PROMPT_KEPT = 8_192
 _ARGUMENTS_IN_MEMORY = 2_000
 _ARGUMENTS_ON_RECORD = 80
@@ -56,6 +57,7 @@ class Relay:
         self._framing: Framing | None = None
         self._hide_usage = False
         self._settled = False
+        self._started = False  # the agent has had the reply's headers
         self._began = time.monotonic()
         self.status = 0
         self.first_chunk: float | None = None
@@ -82,8 +84,9 @@ class Relay:
             pass
         except ProviderError as error:
             sent = error.sent
-            if not self.status:
+            if not self._started:
                 raise channel.unreachable(error, self._ruling.session.id) from None
+            log.warning("A reply from %s was cut: %s.", channel.upstream.host, error)
             channel.agent.abort()
         finally:
             await self._settle(sent=sent, whole=False)
@@ -134,7 +137,8 @@ class Relay:
         if editor:
             headers = targets.without(headers, "content-length", "content-encoding", "etag")
         self._meter = Meter(api, self._framing, "" if decode else encoding, self._is_step())
-        if not (isinstance(editor, PlainEditor) or self._channel.opened):
+        self._started = not isinstance(editor, PlainEditor)
+        if self._started and not self._channel.opened:
             await agent.start(reply.status, headers)
         if editor is None and decode is None:
             await self._pump(reply, self._meter)
@@ -153,10 +157,14 @@ class Relay:
 
     async def _pump(self, reply: ProviderReply, meter: Meter) -> None:
         write, reading, last = self._channel.agent.write, meter.reading, False
+        encoded = meter.encoded
         while not last:
             chunk = await reply.read()
             last = not chunk or reply.finished
-            self._tap(meter, chunk)
+            if encoded:
+                await self._tap_encoded(meter, chunk)
+            else:
+                self._tap(meter, chunk)
             if last or reading.ended:
                 await self._settle(sent=True, whole=True)
             await write(chunk, last)
@@ -182,6 +190,8 @@ class Relay:
                     await write(out)
                     if gated:
                         flowed.append(out)
+                if decode and len(piece) >= codings.PIECE:
+                    await asyncio.sleep(0)
         await self._settle(sent=True, whole=True)
         if editor is None:
             await write(b"", last=True)
@@ -193,12 +203,22 @@ class Relay:
         try:
             meter.feed(piece)
         except Exception:
-            log.exception("A reply could not be metered, so its cost is estimated")
+            log.exception(_UNMETERED)
+
+    async def _tap_encoded(self, meter: Meter, chunk: bytes) -> None:
+        """Other agents' streams go on while a chunk that expands hugely is read."""
+        self._tap(meter, b"")
+        try:
+            for _ in meter.feed_in_steps(chunk):
+                await asyncio.sleep(0)
+        except Exception:
+            log.exception(_UNMETERED)
 
     async def _relay_refusal(self, reply: ProviderReply, headers: Headers) -> None:
         if self._channel.opened:
             text = f"The provider answered {reply.status} once the pause was over. Try again."
             raise Refusal(502, "upstream", text, self._ruling.session.id)
+        self._started = True
         await self._channel.agent.start(reply.status, headers)
         while chunk := await reply.read():
             await self._channel.agent.write(chunk)

@@ -11,6 +11,7 @@ from loopguard.spend.caps import Caps, parse_caps
 from loopguard.wire import routes
 
 NAME = re.compile(r"[A-Za-z0-9._:-]{1,128}")
+_LONGEST_PATH = 4096  # twice the longest ARN; the time to match a route grows with its square
 _HOP_BY_HOP = frozenset(
     ("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade")
 ) | {"proxy-authenticate", "proxy-authorization", "proxy-connection"}
@@ -45,6 +46,10 @@ def find(incoming: Incoming, upstreams: dict[str, Upstream]) -> Target:
     path, session = incoming.path, incoming.named.get("x-loopguard-session")
     if not path.startswith("/"):
         raise Refusal(400, "bad_request", "This is a base URL, not a forward proxy.")
+    if len(path) > _LONGEST_PATH:
+        raise Refusal(414, "bad_request", f"The path is longer than the limit of {_LONGEST_PATH}.")
+    if incoming.method in ("TRACE", "CONNECT"):  # one would echo a provider's key, the other tunnel
+        raise Refusal(405, "bad_request", f"{incoming.method} is not forwarded.")
     in_url = incoming.upstream is None and path.startswith("/s/")
     if in_url:
         session, slash, rest = path[3:].partition("/")

@@ -5,6 +5,9 @@ import logging
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any, Protocol
 
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
 from loopguard.guard.ports import Agent, Headers, Incoming, Provider
 from loopguard.guard.refusal import Refusal
 from loopguard.wire.codings import MAX_REQUEST_BYTES, TooLarge
@@ -14,9 +17,53 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
 log = logging.getLogger("loopguard")
+# Returning early is how ASGI cuts a reply. uvicorn would log each as a fault of ours.
+logging.getLogger("uvicorn.error").addFilter(
+    lambda record: "without completing response" not in str(record.msg)
+)
 
 # Listening for a hang-up takes a task, which a call that is over by then is spared.
 _WATCH_AFTER_SECONDS = 0.02
+_MOST_HEAD_BYTES = 2**20
+
+
+class Http(HttpToolsProtocol):
+    """uvicorn's HTTP/1.1, which on its own takes headers without end and loses the body of a
+    request that offers an upgrade. Java's HttpClient offers h2c with every call."""
+
+    _head_bytes = 0
+
+    def _should_upgrade(self) -> bool:
+        return True  # so that uvicorn starts nothing, and we can parse the request again
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        try:
+            while data:
+                try:
+                    self.parser.feed_data(data)
+                    break
+                except httptools.HttpParserUpgrade as offer:
+                    data = data[offer.args[0] :]
+                    self._decline_upgrade()
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):  # the second is CONNECT
+            return self.send_400_response("[LoopGuard] This is not an HTTP/1.1 request for a path.")
+        in_head = self.cycle is None or self.cycle.scope is not self.scope
+        self._head_bytes = self._head_bytes + len(data) if in_head else 0
+        if self._head_bytes > _MOST_HEAD_BYTES:
+            self.send_400_response("[LoopGuard] The headers are larger than the limit of 1 MiB.")
+        return None
+
+    def _decline_upgrade(self) -> None:
+        version = self.parser.get_http_version().encode()
+        lines = [b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, version)]
+        for name, value in self.headers:
+            offers = name in (b"connection", b"proxy-connection")
+            lines.append(
+                name + b": " + (value.lower().replace(b"upgrade", b"") if offers else value)
+            )
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.feed_data(b"\r\n".join([*lines, b"", b""]))
 
 
 class AsgiAgent:
@@ -93,7 +140,10 @@ class ProxyApp:
         except TooLarge as error:
             await self._guard.refuse(incoming, agent, Refusal(413, "bad_request", str(error)))
         except asyncio.CancelledError:
-            pass  # the drain was cut short; the call has been charged, and its connection closes
+            # The drain was cut short, and the call has been charged. A reply under way is cut.
+            if not agent.started:
+                refusal = Refusal(503, "shutdown", "LoopGuard is restarting. Try again.")
+                await self._guard.refuse(incoming, agent, refusal)
         except Exception:
             log.exception("A request failed inside LoopGuard")
             if not agent.started:

@@ -14,7 +14,11 @@ from loopguard.config.settings import is_loopback
 from loopguard.guard.ports import Headers, ProviderError
 
 _CONNECT_SECONDS = 10
-_SWEEPS = 10
+_SWEEP_SECONDS = 0.5
+# aiohttp takes control characters in a header's value, and no server may send them on.
+_SENDABLE = bytes(b if b == 9 or 32 <= b != 127 else 32 for b in range(256))
+_NOT_LISTENING = -(2**29)
+_BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 # Below the idle limits of common servers: a call sent on a connection just as the server closes
 # it fails, and we could not tell whether it was billed. A TLS handshake is worth keeping longer.
 _IDLE_SECONDS = {"http": 4, "https": 30}
@@ -51,7 +55,16 @@ def _describe(error: Exception) -> str:
         number = error.os_error.errno or 0
         named = number > 0 and not isinstance(error, aiohttp.ClientSSLError)
         return os.strerror(number) if named else error.os_error.strerror or "no connection"
-    return "timed out" if isinstance(error, TimeoutError) else type(error).__name__
+    if isinstance(error, aiohttp.ConnectionTimeoutError):
+        return f"no connection within {_CONNECT_SECONDS} s"
+    if isinstance(error, TimeoutError):
+        return "it was silent for longer than upstream_timeout"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the HTTP proxy on the way answered {error.status}"
+    if isinstance(error, aiohttp.ClientResponseError | aiohttp.http.HttpProcessingError):
+        return "what it sent is not valid HTTP"
+    closed = aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | ConnectionError
+    return "it closed the connection" if isinstance(error, closed) else type(error).__name__
 
 
 class Reply:
@@ -59,12 +72,15 @@ class Reply:
 
     def __init__(self, reply: aiohttp.ClientResponse, open_replies: set["Reply"]) -> None:
         self._reply, self._content, self._open = reply, reply.content, open_replies
-        self.silence = 0  # sweeps since its last bytes
+        self.silence = _NOT_LISTENING  # sweeps for which we have waited for its next bytes
         open_replies.add(self)
         self.status = reply.status
         self.headers = [
-            (n.decode("latin-1").lower(), v.decode("latin-1")) for n, v in reply.raw_headers
+            (n.decode("latin-1").lower(), v.translate(_SENDABLE).decode("latin-1"))
+            for n, v in reply.raw_headers
         ]
+        if self.status in (204, 304):  # these have no body, whatever length they claim
+            self.headers = [header for header in self.headers if header[0] != "content-length"]
 
     @property
     def finished(self) -> bool:
@@ -74,11 +90,19 @@ class Reply:
         self.silence = 0
         try:
             return await self._content.readany()
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError) as error:
+        except _BROKEN as error:
             raise ProviderError(_describe(error), sent=True) from None
+        finally:
+            self.silence = _NOT_LISTENING  # the time that a slow agent takes is not the provider's
 
-    def time_out(self) -> None:
-        self._content.set_exception(TimeoutError())
+    def check(self, most_silence: float) -> None:
+        self.silence += 1
+        connection = self._reply.connection
+        if self.silence > most_silence + 1:
+            self._content.set_exception(TimeoutError())
+        elif self.silence > 1 and connection is not None and connection.closed:
+            # At a malformed chunk aiohttp closes the connection, and leaves its reader waiting.
+            self._content.set_exception(aiohttp.http.HttpProcessingError())
 
     def close(self) -> None:
         self._open.discard(self)
@@ -111,11 +135,8 @@ class Client:
     def _sweep(self) -> None:
         """One timer for all replies. aiohttp's own read timeout sets a new one for every chunk."""
         for reply in self._open:
-            reply.silence += 1
-            if reply.silence > _SWEEPS:
-                reply.time_out()
-        pause = self._silence_seconds / _SWEEPS
-        self._sweeper = asyncio.get_running_loop().call_later(pause, self._sweep)
+            reply.check(self._silence_seconds / _SWEEP_SECONDS)
+        self._sweeper = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep)
 
     async def send(self, method: str, url: str, headers: Headers, body: bytes) -> Reply:
         try:
@@ -132,13 +153,11 @@ class Client:
                     allow_redirects=False,
                     proxy=_proxy(address.scheme, address.raw_host or ""),
                 )
-        except (
-            aiohttp.ClientError,
-            aiohttp.http.HttpProcessingError,
-            TimeoutError,
-            ValueError,
-        ) as error:
+        except (*_BROKEN, ValueError) as error:
             raise ProviderError(_describe(error), sent=not isinstance(error, _NEVER_SENT)) from None
+        if not 200 <= reply.status < 600:
+            reply.close()
+            raise ProviderError(f"{reply.status} is not the status of an answer", sent=True)
         if self._sweeper is None:
             self._sweep()
         return Reply(reply, self._open)

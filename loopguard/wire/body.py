@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -10,6 +11,10 @@ from msgspec import Raw
 Json = dict[str, Any]
 
 MAX_DEPTH = 256
+# Decoded, a value of two bytes takes up to ninety. No model's context has room for this many.
+MAX_VALUES = 2_500_000
+_STRIDE = 2**17
+_NO_STRUCTURE = bytes(set(range(256)) - set(b'",:[{'))
 _LARGEST_COUNT = 10**12
 
 _decode = msgspec.json.Decoder().decode
@@ -19,9 +24,11 @@ encode = msgspec.json.Encoder().encode
 
 # Providers take a lone surrogate (a string cut inside an emoji) and msgspec does not. So it
 # travels behind a noncharacter while we work, and is put back in what we send.
-_ESCAPES = re.compile(
-    rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\u(d[89a-f][0-9a-f]{2})", re.IGNORECASE
+_LONE = re.compile(
+    rb"\\u(?i:(?=d[89ab][0-9a-f]{2}(?!\\ud[c-f][0-9a-f]{2}))"
+    rb"|(?=d[c-f][0-9a-f]{2})(?<!\\ud[89ab][0-9a-f]{2}\\u))"
 )
+_HIGH_HALF = re.compile(rb"\\ud[89ab][0-9a-f]{2}", re.IGNORECASE)
 _HIDDEN = re.compile(rb"\\ufdd0([dD][89a-fA-F][0-9a-fA-F]{2})")
 
 
@@ -36,6 +43,11 @@ class BadRequest(Exception):
 class TooDeep(BadRequest):
     def __init__(self) -> None:
         super().__init__(f"The request's JSON is nested deeper than the limit of {MAX_DEPTH}.")
+
+
+class TooMany(BadRequest):
+    def __init__(self, most: int, what: str) -> None:
+        super().__init__(f"The request has more than the limit of {most:,} {what}.", 413)
 
 
 def obj(value: Any) -> Json:
@@ -118,8 +130,48 @@ def raw_items(value: Raw | None) -> list[Raw] | None:
         return None
 
 
+def _unescaped(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Stretches of JSON and their offsets, in which every backslash left begins an escape.
+
+    They are short, so that a thread which works through them lets other threads run.
+    """
+    start = 0
+    while start < len(data):
+        stretch = data[start : start + _STRIDE].replace(b"\\\\", b"__")
+        if start + _STRIDE < len(data) and (last := stretch.find(b"\\", -6)) >= 0:
+            in_pair = _HIGH_HALF.fullmatch(stretch, last - 6, last)
+            stretch = stretch[: last - 6 if in_pair else last]
+        yield start, stretch
+        start += len(stretch)
+
+
 def _hide_surrogates(data: bytes) -> bytes:
-    return _ESCAPES.sub(lambda m: rb"\ufdd0" + m[1] if m[1] else m[0], data)
+    if b"\\ud" not in data and b"\\uD" not in data:
+        return data
+    pieces = []
+    for start, stretch in _unescaped(data):
+        cuts = [start, *(start + lone.end() for lone in _LONE.finditer(stretch))]
+        ends = [*cuts[1:], start + len(stretch)]
+        pieces.append(b"fdd0".join([data[a:b] for a, b in zip(cuts, ends, strict=True)]))
+    return b"".join(pieces)
+
+
+def _has_too_many_values(data: bytes) -> bool:
+    """Counts the commas, colons and opening brackets that are outside strings."""
+    starts = range(0, len(data), _STRIDE)
+    if (
+        sum(len(data[at : at + _STRIDE].translate(None, _NO_STRUCTURE)) for at in starts)
+        < MAX_VALUES
+    ):
+        return False
+    values, in_string = 0, 0
+    for _, stretch in _unescaped(data):
+        parts = stretch.replace(b'\\"', b"").translate(None, _NO_STRUCTURE).split(b'"')
+        values += len(b"".join(parts[in_string::2]))
+        in_string = (in_string + len(parts) - 1) % 2
+        if values > MAX_VALUES:
+            return True
+    return False
 
 
 class Body:
@@ -134,6 +186,8 @@ class Body:
 
     @classmethod
     def parse(cls, data: bytes) -> "Body":
+        if len(data) > 2 * MAX_VALUES and _has_too_many_values(data):
+            raise TooMany(MAX_VALUES, "JSON values")
         try:
             try:
                 return cls(_decode_fields(data))

@@ -2,16 +2,20 @@
 
 import json
 import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from loopguard.wire import codings
 from loopguard.wire.api import Api
-from loopguard.wire.body import Json, loads, obj, objects
+from loopguard.wire.body import Json, loads, number, obj, objects
 from loopguard.wire.framing import Framing
 from loopguard.wire.reading import TEXT_KEPT, Reading
 
 # A plain reply or single event beyond this is skimmed for its usage instead of decoded.
 _MOST_KEPT = 2**20
+# A binary frame cannot be skimmed. One that claims to be longer than this is garbage.
+_LONGEST_FRAME = 2**25
+_COUNT = re.compile(r"(?!max).*(?:[Tt]okens|TokenCount|eval_count)$")
 
 
 def framing_of(api: Api, content_type: str, streamed: bool) -> Framing | None:
@@ -30,11 +34,16 @@ class Meter:
         self._kept = b""
         self._skimmer: _Skimmer | None = None
         self._readable = True
+        self._garbled = False
         self._between_events = False
         try:
             self._decode = codings.decoder(encoding) if encoding else None
         except codings.CodingError:
             self._decode, self._readable = None, False
+
+    @property
+    def encoded(self) -> bool:
+        return self._decode is not None
 
     def feed(self, chunk: bytes) -> None:
         # Most chunks of a stream are whole events that say nothing of the bill.
@@ -46,11 +55,21 @@ class Meter:
         elif self._decode is None:
             self._take(chunk)
         else:
-            try:
-                for piece in self._decode(chunk):
-                    self._take(piece)
-            except codings.CodingError:
-                self._readable = False
+            for _ in self.feed_in_steps(chunk):
+                pass
+
+    def feed_in_steps(self, chunk: bytes) -> Iterator[None]:
+        """Pauses after each full piece, since one encoded chunk can hold gigabytes."""
+        if self._decode is None or not self._readable:
+            return self.feed(chunk)
+        try:
+            for piece in self._decode(chunk):
+                self._take(piece)
+                if len(piece) >= codings.PIECE:
+                    yield
+        except codings.CodingError:
+            self._readable = False
+        return None
 
     def close(self) -> Reading:
         """Read what is left, at the end of the reply or where it was cut."""
@@ -61,10 +80,20 @@ class Meter:
             self._read_frames(self._framing, kept)
         elif isinstance(reply := loads(kept) if kept else None, list):  # Gemini without alt=sse
             for event in objects(reply):
-                self._api.read_event(event, self.reading)
+                self._read(self._api.read_event, event)
         elif reply:
-            self._api.read(obj(reply), self.reading)
+            self._read(self._api.read, obj(reply))
+        if self._garbled:
+            self.reading.usage, self.reading.final = None, False
         return self.reading
+
+    def _read(self, read: Callable[[Json, Reading], None], reply: Json) -> None:
+        before = self.reading.usage
+        read(reply, self.reading)
+        usage = self.reading.usage
+        # A count that makes no sense is read as zero, which must not make a call free.
+        if usage is not before and usage and not (usage.input and usage.output):
+            self._garbled = self._garbled or _has_bad_count(reply)
 
     def _take(self, piece: bytes) -> None:
         self.size += len(piece)
@@ -82,6 +111,8 @@ class Meter:
             # A frame's end may straddle two chunks.
             self._skimmer.feed(data[:-4])
             data = data[-4:]
+        elif len(data) > _LONGEST_FRAME:
+            data, self._readable = b"", False
         self._kept = data
         plain = (
             framing is not None and self._decode is None and not self._reads_every_event(framing)
@@ -102,13 +133,22 @@ class Meter:
                 if payload.startswith(b"[DONE]"):
                     reading.ended, reading.final = True, reading.usage is not None
                 elif payload and isinstance(event := loads(payload), dict):
-                    self._api.read_event(event, reading)
+                    self._read(self._api.read_event, event)
 
     def _end_skimming(self, rest: bytes) -> None:
         assert self._skimmer is not None
         found, self._skimmer = self._skimmer.close(rest), None
-        if found.keys() & {"usage", "usageMetadata"}:
-            self._api.read(found, self.reading)
+        if found.keys() - _Skimmer.NAMES:
+            self._read(self._api.read, found)
+
+
+def _has_bad_count(fields: Json, depth: int = 0) -> bool:
+    return any(
+        depth < 2 and _has_bad_count(value, depth + 1)
+        if isinstance(value, dict)
+        else value is not None and _COUNT.match(name[:40]) and number(value) is None
+        for name, value in fields.items()
+    )
 
 
 class _Skimmer:
@@ -118,9 +158,13 @@ class _Skimmer:
     usage comes after any that a tool call's arguments hold, and its id and model before.
     """
 
-    _KEY = re.compile(
-        rb'"(usage|usageMetadata|tool_usage|service_tier|model|modelVersion|id)"\s*:\s*'
+    NAMES = frozenset(("service_tier", "model", "modelVersion", "id"))
+    _KINDS = (
+        dict.fromkeys(NAMES, str)
+        | dict.fromkeys(("usage", "usageMetadata", "tool_usage"), dict)
+        | dict.fromkeys(("prompt_eval_count", "eval_count"), int)
     )
+    _KEY = re.compile(rf'"({"|".join(_KINDS)})"\s*:\s*'.encode())
     _FIRST_COUNTS = ("model", "id")
     _WINDOW = 2**15
 
@@ -148,7 +192,7 @@ class _Skimmer:
             if key in self._FIRST_COUNTS and key in self._found:
                 continue
             value = self._value(data[match.end() : match.end() + self._WINDOW])
-            if isinstance(value, dict if "sage" in key else str):
+            if isinstance(value, self._KINDS[key]):
                 self._found[key] = value
 
     def _value(self, data: bytes) -> Any:

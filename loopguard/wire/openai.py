@@ -75,7 +75,7 @@ def _dollars(value: Any) -> Decimal | None:
 
 def _reported_cost(usage: Json) -> Decimal | None:
     if (ticks := usage.get("cost_in_usd_ticks")) and type(ticks) is int:  # xAI
-        return _dollars(ticks / 10**10)
+        return _dollars(ticks / 10**10) if abs(ticks) < 10**16 else None
     cost = usage.get("cost")
     if isinstance(cost, dict):  # Perplexity
         return _dollars(cost.get("total_cost"))

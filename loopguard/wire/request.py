@@ -10,12 +10,16 @@ from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from loopguard.steps import Action, Happening, Said, Step
 from loopguard.wire.api import Api, Entry, Offer, Result, Role
-from loopguard.wire.body import MAX_DEPTH, Body, loads, loads_within_depth, obj, raw_items
+from loopguard.wire.body import MAX_DEPTH, Body, TooMany, loads, loads_within_depth, obj, raw_items
 from loopguard.wire.reading import Call
 
 NO_CACHE, SHORT_CACHE, LONG_CACHE = 0, 1, 2
 # Ids this long are random. Shorter ones ("call_1") come again in other conversations.
 UNIQUE_ID_LENGTH = 16
+MAX_ITEMS = 100_000
+_MOST_BLOCKS = 256
+# Beyond either, a request is worked on in a thread, so that other agents' streams go on.
+_LARGE_BYTES, _LARGE_ITEMS = 2**20, 5_000
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
 V = TypeVar("V")
@@ -76,9 +80,19 @@ class Reader:
         self._marks: dict[str, _Memo[Mark]] = {}
         self._pieces: _Memo[Piece] = _Memo(2_000)
 
+    def read_if_small(self, api: Api, path: str, data: bytes) -> "Request | None":
+        if len(data) > _LARGE_BYTES:
+            return None
+        items = api.history(body := Body.parse(data))
+        return None if len(items) > _LARGE_ITEMS else self._read(api, path, body, len(data), items)
+
     def read(self, api: Api, path: str, data: bytes) -> "Request":
         body = Body.parse(data)
-        items = api.history(body)
+        return self._read(api, path, body, len(data), api.history(body))
+
+    def _read(self, api: Api, path: str, body: Body, size: int, items: list[Raw]) -> "Request":
+        if len(items) > MAX_ITEMS:
+            raise TooMany(MAX_ITEMS, "messages")
         decoded: dict[int, Entry] = {}
         memo = self._marks.get(api.name) or self._marks.setdefault(api.name, _Memo(25_000))
 
@@ -93,9 +107,7 @@ class Reader:
 
         hashes = list(map(xxh3_64_intdigest, items))
         marks = [known or mark(i) for i, known in enumerate(map(memo.young.get, hashes))]
-        return Request(
-            api, path, body, len(data), items, marks, self._read_rest(api, body), decoded
-        )
+        return Request(api, path, body, size, items, marks, self._read_rest(api, body), decoded)
 
     def _read_rest(self, api: Api, body: Body) -> list[Piece]:
         pieces = []
@@ -103,7 +115,9 @@ class Reader:
             if name in api.prompt_fields:
                 # Instructions go block by block: some clients change one on every call.
                 blocks = raw_items(value) if name == api.prompt_fields[0] else None
-                pieces += [self._piece(api, name, block) for block in blocks or (value,)]
+                if not blocks or len(blocks) > _MOST_BLOCKS:
+                    blocks = [value]
+                pieces += [self._piece(api, name, block) for block in blocks]
             elif len(value) > MAX_DEPTH and (name != api.history_field or _is_object(value)):
                 loads_within_depth(value, 1)
         return pieces
@@ -199,6 +213,10 @@ class Request:
         self.extras = [(i, mark.extras) for i, mark in enumerate(marks) if mark.extras]
         self.offer = next((piece.offer for piece in pieces if piece.offer.tools), Offer())
         self.has_tools = self.offer.tools or any(extra.offers_tools for _, extra in self.extras)
+
+    @property
+    def large(self) -> bool:
+        return self.size > _LARGE_BYTES or len(self.marks) > _LARGE_ITEMS
 
     @property
     def stateful(self) -> bool:

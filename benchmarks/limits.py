@@ -1,0 +1,214 @@
+"""Time, memory and the pause in another agent's stream, for extreme requests and replies.
+
+    python -m benchmarks.limits [WORD ...]
+
+Each case gets a fresh `loopguard serve`. Words pick cases by name. Linux only.
+"""
+
+import asyncio
+import contextlib
+import gzip
+import json
+import re
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+import brotli
+import zstandard
+from aiohttp import web
+
+from benchmarks.rig import processes
+from benchmarks.rig.provider import MODEL
+
+MIB = 2**20
+MOST_SECONDS, MOST_MEGABYTES = 2, 400
+TICK_SECONDS = 0.005
+PATH = "/v1/chat/completions"
+USAGE = b'"usage":{"prompt_tokens":7,"completion_tokens":5}'
+HELLO = b'{"role":"user","content":"Hello"}'
+
+
+def request(messages: bytes = HELLO, more: bytes = b"0", stream: bool = False) -> bytes:
+    head = json.dumps({"model": MODEL, "max_tokens": 100, "stream": stream})[:-1].encode()
+    return b'%b,"tools":[{"type":"function"}],"messages":[%b],"more":%b}' % (head, messages, more)
+
+
+def listed(item: bytes, count: int) -> bytes:
+    return (item + b",") * (count - 1) + item
+
+
+def numbered(item: bytes, count: int) -> bytes:
+    return b",".join(item % number for number in range(count))
+
+
+def step(result: bytes = b"ok", arguments: bytes = b"{}", calls: int = 1) -> bytes:
+    call = b'{"id":"c%d","function":{"name":"bash","arguments":"' + arguments + b'"}}'
+    return b'%b,{"role":"assistant","tool_calls":[%b]},%b' % (
+        HELLO,
+        numbered(call, calls),
+        b'{"role":"tool","tool_call_id":"c0","content":"%b"}' % result,
+    )
+
+
+def bomb(encoding: str, gibibytes: int, before: bytes = b"", after: bytes = b"") -> bytes:
+    if encoding == "br":
+        packer = brotli.Compressor(quality=2, lgwin=24)
+        pieces = [before, *[b"a" * MIB] * (1024 * gibibytes), after]
+        return b"".join([*map(packer.process, pieces), packer.finish()])
+    pack = gzip.compress if encoding == "gzip" else zstandard.compress
+    return pack(before) + pack(b"a" * 16 * MIB) * (64 * gibibytes) + pack(after)
+
+
+@dataclass
+class Case:
+    name: str
+    status: int
+    body: Callable[[], bytes] = request
+    encoding: str = ""
+    chunked: bool = False
+    reply: Callable[[], Iterable[bytes]] = lambda: [b"{%b}" % USAGE]
+    reply_headers: tuple[tuple[str, str], ...] = (("content-type", "application/json"),)
+
+
+TEXT = b'def grep(path): return [line for line in open(path) if \\"x\\" in line]\\n'
+OPENING, CLOSING = b'{"choices":[{"message":{"content":"', b'"}}],%b}' % USAGE
+CASES = [
+    Case("65 MiB", 413, lambda: request(more=b'"%b"' % (b"a" * 65 * MIB))),
+    Case("65 MiB, chunked", 413, lambda: request(more=b'"%b"' % (b"a" * 65 * MIB)), chunked=True),
+    *(
+        Case(f"{name} of 4 GiB", 413, lambda name=name: bomb(name, 4), name)
+        for name in ("gzip", "br", "zstd")
+    ),
+    Case("gzip in gzip, of 4 GiB", 413, lambda: gzip.compress(bomb("gzip", 4)), "gzip, gzip"),
+    Case("3 million empty gzip members", 400, lambda: gzip.compress(b"") * 3_000_000, "gzip"),
+    Case("nested 300 deep", 400, lambda: request(more=b"[" * 300 + b"]" * 300)),
+    Case("nested 2 million deep", 400, lambda: request(more=b"[" * 2 * MIB + b"]" * 2 * MIB)),
+    Case("20 million empty messages", 413, lambda: request(listed(b"{}", 20_000_000))),
+    Case("2 million tiny messages", 413, lambda: request(listed(b"0", 2_000_000))),
+    Case("30 million numbers", 413, lambda: request(more=b"[%b]" % listed(b"0", 30_000_000))),
+    Case("60 MiB of escapes, cut short", 400, lambda: request(more=b'"' + b"\\\\" * 30 * MIB)),
+    Case("a 60 MiB tool result", 200, lambda: request(step(TEXT * (60 * MIB // len(TEXT))))),
+    Case(
+        "60 MiB of tool arguments",
+        200,
+        lambda: request(step(arguments=b'{\\"a\\":[%b]}' % listed(b"[]", 20_000_000))),
+    ),
+    Case("50,000 calls in one reply", 200, lambda: request(step(calls=50_000))),
+    Case(
+        "100,000 messages",
+        200,
+        lambda: request(numbered(b'{"role":"user","content":"Line %d"}', 100_000)),
+    ),
+    Case("100,000 messages in 600 KB", 200, lambda: request(numbered(b"%d", 100_000))),
+    Case("1.2 million lists", 200, lambda: request(more=b"[%b]" % listed(b"[]", 1_200_000))),
+    Case("a reply of 1 GiB", 200, reply=lambda: [OPENING, *[b"a" * MIB] * 1024, CLOSING]),
+    Case(
+        "one event of 1 GiB",
+        200,
+        lambda: request(stream=True),
+        reply=lambda: [b"data: " + OPENING, *[b"a" * MIB] * 1024, CLOSING + b"\n\n"],
+        reply_headers=(("content-type", "text/event-stream"),),
+    ),
+    Case(
+        "a zstd reply of 1 GiB",
+        200,
+        reply=lambda: [bomb("zstd", 1, OPENING, CLOSING)],
+        reply_headers=(("content-type", "application/json"), ("content-encoding", "zstd")),
+    ),
+]
+
+
+@contextlib.asynccontextmanager
+async def provider(case: Case) -> AsyncIterator[str]:
+    chunks = list(case.reply())
+
+    async def answer(incoming: web.BaseRequest) -> web.StreamResponse:
+        while await incoming.content.readany():
+            pass
+        if incoming.path != PATH:
+            return web.Response()
+        ticks = "x-ticks" in incoming.headers
+        headers = {"content-type": "text/event-stream"} if ticks else dict(case.reply_headers)
+        reply = web.StreamResponse(headers=headers)
+        with contextlib.suppress(ConnectionError):
+            await reply.prepare(incoming)
+            while ticks:
+                await reply.write(b'data: {"choices":[{"delta":{"content":"."}}]}\n\n')
+                await asyncio.sleep(TICK_SECONDS)
+            for chunk in chunks:
+                await reply.write(chunk)
+        return reply
+
+    server = web.Server(answer, auto_decompress=False, handler_cancellation=True)
+    runner = web.ServerRunner(server, shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    try:
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+async def listen(reply: aiohttp.ClientResponse, pauses: list[float]) -> None:
+    last = time.perf_counter()
+    while await reply.content.readany():
+        pauses.append(time.perf_counter() - last)
+        last += pauses[-1]
+
+
+async def in_pieces(body: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(body), MIB):
+        yield body[start : start + MIB]
+
+
+async def measure(case: Case, body: bytes, proxy: processes.Running) -> bool:
+    url, pauses = proxy.url + PATH, list[float]()
+    headers = {"x-loopguard-session": "case"}
+    headers |= {} if case.chunked else {"content-length": str(len(body))}
+    headers |= {"content-encoding": case.encoding} if case.encoding else {}
+    async with (
+        aiohttp.ClientSession(auto_decompress=False) as http,
+        http.post(url, data=request(stream=True), headers={"x-ticks": "1"}) as other,
+    ):
+        listening = asyncio.create_task(listen(other, pauses))
+        began, cpu = time.perf_counter(), proxy.cpu_seconds()
+        async with http.post(url, data=in_pieces(body), headers=headers) as reply:
+            while await reply.content.readany():
+                pass
+        seconds, cpu = time.perf_counter() - began, proxy.cpu_seconds() - cpu
+        await asyncio.sleep(0.1)
+        listening.cancel()
+        signed = {"authorization": f"Bearer {processes.ADMIN_TOKEN}"}
+        async with http.get(proxy.admin_url + "/api/sessions/case", headers=signed) as session:
+            metered = (await session.json()).get("output_tokens") == 5
+    status = Path(f"/proc/{proxy.process.pid}/status").read_text()
+    megabytes = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
+    within = seconds <= MOST_SECONDS and megabytes <= MOST_MEGABYTES
+    good = reply.status == case.status and (metered if case.status == 200 else within)
+    figures = f"{seconds:.2f} | {cpu:.2f} | {megabytes:.0f} | {max(pauses) * 1000:.0f}"
+    print(f"| {case.name} | {reply.status} | {figures} |{'' if good else ' FAILED'}", flush=True)
+    return good
+
+
+async def run(case: Case) -> bool:
+    body = case.body()
+    async with provider(case) as upstream:
+        with contextlib.ExitStack() as stack:
+            # In a thread, since start-up is probed through the provider, which this loop serves.
+            proxy = await asyncio.to_thread(stack.enter_context, processes.loopguard(upstream))
+            return await measure(case, body, proxy)
+
+
+def main(words: list[str]) -> int:
+    print("| case | status | seconds | CPU seconds | peak MB | longest pause, ms |")
+    print("|---|---|---|---|---|---|")
+    chosen = [case for case in CASES if not words or any(word in case.name for word in words)]
+    return int(not all([asyncio.run(run(case)) for case in chosen]))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
