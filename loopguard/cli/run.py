@@ -12,7 +12,7 @@ from loopguard.cli import options
 def run(
     command: Annotated[
         list[str],
-        Argument(metavar="-- AGENT COMMAND", help="{prompt} in it is each attempt's prompt."),
+        Argument(metavar="COMMAND", help="The agent, after --. {prompt} is each attempt's prompt."),
     ],
     prompt: Annotated[str | None, Option(metavar="TEXT", help="The task.")] = None,
     check: Annotated[

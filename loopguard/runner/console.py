@@ -1,6 +1,7 @@
 """What the runner says. It goes to stderr, since stdout is the agent's."""
 
 import contextlib
+import logging
 import re
 import sys
 
@@ -24,3 +25,24 @@ def say(text: str) -> None:
 
 def warn(text: str) -> None:
     say(f"WARNING: {text}")
+
+
+class Voice(logging.Handler):
+    """Holds its lines back while an agent is drawing on the screen. The server logs through it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.hushed = False
+        self._held: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.tell(self.format(record) if record.exc_info else record.getMessage())
+
+    def tell(self, text: str) -> None:
+        self._held.append(text)
+        self.hush(self.hushed)
+
+    def hush(self, hushed: bool) -> None:
+        self.hushed = hushed
+        while self._held and not hushed:
+            say(self._held.pop(0))

@@ -74,8 +74,8 @@ class Group:
         stdout, stderr = (subprocess.PIPE if callable(s) else s for s in self._streams)
         try:
             self._process = subprocess.Popen(
-                self._command,
-                env=self._env,
+                list(map(_encoded, self._command)),
+                env={_encoded(name): _encoded(value) for name, value in self._env.items()},
                 stdin=self._stdin,
                 stdout=stdout,
                 stderr=stderr,
@@ -168,6 +168,13 @@ class Group:
             _give_terminal(os.getpgrp())
             with contextlib.suppress(termios.error):
                 termios.tcsetattr(_STDIN, termios.TCSADRAIN, self._modes)
+
+
+def _encoded(text: str) -> bytes:
+    try:
+        return os.fsencode(text)
+    except UnicodeEncodeError:  # a prompt can hold what the locale cannot
+        return text.encode(errors="replace")
 
 
 def _pump(pipe: IO[bytes], sink: Sink) -> None:

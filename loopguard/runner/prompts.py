@@ -12,10 +12,10 @@ _JOURNAL_CHARACTERS = 3_000
 _GATE_CHARACTERS = 3_000
 
 
-def _work(task: str | None, phases: Sequence[Phase], phase: Phase) -> str:
+def task(overall: str | None, phases: Sequence[Phase], phase: Phase) -> str:
     if not phase.name:
         return phase.prompt
-    parts = [f"The overall task:\n{task}"] if task else []
+    parts = [f"The overall task:\n{overall}"] if overall else []
     place = f"{phases.index(phase) + 1} of {len(phases)}"
     parts.append(f"Do only this phase of the work ({place}, {phase.name}):\n{phase.prompt.strip()}")
     if earlier := _earlier_artifacts(phases, phase):
@@ -35,16 +35,15 @@ def _earlier_artifacts(phases: Sequence[Phase], phase: Phase) -> list[str]:
     return [name for name in dict.fromkeys(names) if name and Path(name).exists()]
 
 
-def attempt_prompt(
-    task: str | None,
+def lessons(
     phases: Sequence[Phase],
     phase: Phase,
     setback: Setback | None,
     journal: str,
     path: Path,
 ) -> str:
-    """`journal` is what came before the setback, and is empty until something has gone wrong."""
-    parts = [_work(task, phases, phase)]
+    """What follows the task. `journal` is empty until something has gone wrong."""
+    parts = []
     if phase.name or journal or setback:  # otherwise the user's words go as they are
         parts.append(_conditions(phase))
     if journal:

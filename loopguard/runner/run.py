@@ -64,14 +64,18 @@ class Run:
                 return
             self._record(setback, progress)
         most = phase.attempts or self.job.attempts
+        task = prompts.task(self.job.prompt, self.phases, phase)
+        transcript = Transcript() if phase.goal else None
         for number in range(1, most + 1):
-            prompt = prompts.attempt_prompt(
-                self.job.prompt, self.phases, phase, setback, journal, self.folder.journal_path
+            lessons = prompts.lessons(
+                self.phases, phase, setback, journal, self.folder.journal_path
             )
-            title = f"Phase {phase.name}, attempt" if phase.name else "Attempt"
-            setback = await self._fails(
-                self._attempt(phase, progress, prompt, title, f"{number} of {most}")
-            )
+            prompt = "\n\n".join(filter(None, (task, lessons)))
+            if transcript is not None:
+                transcript.begin(lessons)
+            hearing = Hearing(os.urandom(4).hex(), phase.account, transcript)
+            attempt = self._attempt(phase, progress, prompt, hearing, f"{number} of {most}")
+            setback = await self._fails(attempt)
             if setback is None:
                 return
             if number == most or (setback.code is Exit.AGENT and not phase.gated):
@@ -97,13 +101,10 @@ class Run:
         say(setback.message)
 
     async def _attempt(
-        self, phase: Phase, progress: Progress, prompt: str, title: str, count: str
+        self, phase: Phase, progress: Progress, prompt: str, hearing: Hearing, count: str
     ) -> None:
-        transcript = Transcript() if phase.goal else None
-        hearing, output = (
-            Hearing(os.urandom(4).hex(), phase.account, transcript),
-            Tail(_OUTPUT_BYTES),
-        )
+        title = f"Phase {phase.name}, attempt" if phase.name else "Attempt"
+        output = Tail(_OUTPUT_BYTES)
         try:
             await self.watch.look()
             self.watch.require_leave(phase)
@@ -153,7 +154,7 @@ class Run:
             if group.interrupted:
                 self.watch.interrupt("Ctrl-C")
         except OSError as error:
-            message = f"Cannot run {error.filename or self.command[0]}: {error.strerror}."
+            message = f"Cannot run {self.command[0]}: {error.strerror}."
             raise Ending(Exit.USAGE, "usage", message) from None
         finally:
             after = await self.watch.look()

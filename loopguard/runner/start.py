@@ -1,16 +1,14 @@
 """From the command line to an exit code. What can be refused is refused before a cent is spent."""
 
 import asyncio
+import contextlib
 import json
-import logging
-import os
 import shutil
 import signal
-import sys
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from xxhash import xxh3_64_hexdigest
 
@@ -18,8 +16,8 @@ from loopguard import console, server
 from loopguard.config import ConfigError, Settings, Source
 from loopguard.config.files import validate
 from loopguard.config.settings import UpstreamSettings
-from loopguard.runner import agents, summary
-from loopguard.runner.console import say, show, warn
+from loopguard.runner import agents, environment, summary
+from loopguard.runner.console import Voice, say, show, warn
 from loopguard.runner.endings import Setback
 from loopguard.runner.folder import Folder
 from loopguard.runner.gates import Gates
@@ -33,8 +31,6 @@ from loopguard.runner.workflow import Job, Phase
 from loopguard.spend import caps
 
 _LIMITS = (*caps.CAP_NAMES, "daily_usd")
-# With any of these the agent could approve its own calls or raise its own caps.
-_WITHHELD = ("ADMIN_TOKEN", "DATABASE", "DATABASE_URL", "WEBHOOK", "ALERTS_WEBHOOK")
 
 
 @dataclass(frozen=True)
@@ -59,7 +55,7 @@ def start(job: Job, flags: Flags) -> int:
     server_url = _server_url(flags)
     source = Source.find(flags.config, **{**flags.settings, **state.caps})
     settings = source.read(serving=server_url is None)
-    console.set_up("text", logging.StreamHandler(sys.stderr))
+    console.set_up("text", Voice())
     return server.run(_conduct(job, phases, flags, server_url, settings, folder))
 
 
@@ -114,21 +110,6 @@ def _server_url(flags: Flags) -> str | None:
     )
 
 
-def _environment(settings: Settings) -> dict[str, str]:
-    """For the agent, and for checks, which run the code that it wrote."""
-    withheld = {settings.alerts.secret_env.upper(), *(f"LOOPGUARD_{name}" for name in _WITHHELD)}
-    return {name: value for name, value in os.environ.items() if name.upper() not in withheld}
-
-
-def _past_proxies(env: dict[str, str]) -> dict[str, str]:
-    """A company's HTTP_PROXY cannot reach this machine's loopback."""
-    if not any(name.lower() in ("http_proxy", "all_proxy") for name in env):
-        return {}
-    hosts = env.get("no_proxy") or env.get("NO_PROXY")
-    hosts = hosts if hosts == "*" else ",".join(filter(None, (hosts, "127.0.0.1")))
-    return {"no_proxy": hosts or "", "NO_PROXY": hosts or ""}
-
-
 def _describe(settings: Settings, phases: tuple[Phase, ...], run: Run) -> str:
     status = run.host.session.status
     in_force = caps.CapSettings(**{name: getattr(status, name) for name in caps.CAP_NAMES}).caps()
@@ -150,36 +131,28 @@ async def _conduct(
     routing = Routing(settings, server_url)
     point = agents.pointer_for(job.command, routing)
     judge = Judge(settings, routing) if any(phase.goal for phase in phases) else None
-    async with (
-        hosting(settings, server_url, routing, phases, folder.state) as host,
-        Tap(host.session.url, own_key()) as tap,
-    ):
-        with tempfile.TemporaryDirectory(
-            prefix="loopguard-", ignore_cleanup_errors=True
-        ) as scratch:
-            plain_env = _environment(settings)
-            env = plain_env | {name: tap.url + path for name, path in routing.variables.items()}
-            env |= {"LOOPGUARD_SESSION": folder.state.id, "LOOPGUARD_URL": tap.url}
-            env |= {"LOOPGUARD_JOURNAL": str(folder.journal_path)}
-            if settings.intercept and host.server is not None:
-                env |= host.server.intercept_env(folder.state.id)
-            at = (agents.recognise(job.command) or 0) + 1
-            launch = agents.Launch(
-                [*job.command[at:]], env | _past_proxies(env), tap.url, Path(scratch)
-            )
-            if point is not None:
-                point(launch)
+    async with contextlib.AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        host = await enter(hosting(settings, server_url, routing, phases, folder.state))
+        tap = await enter(Tap(host.session.url, own_key()))
+        scratch = stack.enter_context(TemporaryDirectory("-loopguard", ignore_cleanup_errors=True))
 
-            watch = Watch(host.session, folder, settings.session.timeout if server_url else None)
-            _catch_signals(watch)
-            gates = Gates(host.session, folder, watch, judge, plain_env, job.check_timeout)
-            command = [*job.command[:at], *launch.arguments]
-            run = Run(
-                job, phases, command, launch.env, flags.as_json, folder, host, tap, watch, gates
-            )
-            verb = "Resuming" if folder.state.phases else "Starting"
-            say(f"{verb} {host.session.status.id}. {_describe(settings, phases, run)}")
-            return await _finish(run, flags.as_json)
+        at = (agents.recognise(job.command) or 0) + 1
+        env = environment.for_agent(settings, routing, tap, folder, host.server)
+        launch = agents.Launch(list(job.command[at:]), env, tap.url, Path(scratch))
+        if point is not None:
+            point(launch)
+        command = [*job.command[:at], *launch.arguments]
+
+        watch = Watch(host.session, folder, settings.session.timeout if server_url else None)
+        console.set_up("text", watch.voice)
+        _catch_signals(watch)
+        check_env = environment.for_checks(settings)
+        gates = Gates(host.session, folder, watch, judge, check_env, job.check_timeout)
+        run = Run(job, phases, command, env, flags.as_json, folder, host, tap, watch, gates)
+        verb = "Resuming" if folder.state.phases else "Starting"
+        say(f"{verb} {host.session.status.id}. {_describe(settings, phases, run)}")
+        return await _finish(run, flags.as_json)
 
 
 def _catch_signals(watch: Watch) -> None:

@@ -84,12 +84,14 @@ def as_text(summary: Summary, detail: str) -> str:
         attempts = "" if row.get("attempts") is None else str(row["attempts"])
         figures = [f"{row['turns']:,}", f"{row['tokens']:,}", format_usd(round(row["usd"] * NANO))]
         table.append([row["name"], row.get("state") or "", attempts, *figures])
+    if not summary["phases"]:
+        table = [[cells[0] if at else "", *cells[2:]] for at, cells in enumerate(table)]
+    words = len(table[0]) - 4  # the columns before the figures
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    layout = [f"{'<' if at < words else '>'}{width}" for at, width in enumerate(widths)]
     lines.append("")
     for cells in table:
-        padded = (
-            c.rjust(widths[at]) if at > 1 else c.ljust(widths[at]) for at, c in enumerate(cells)
-        )
+        padded = map(format, cells, layout)
         lines.append("  " + "  ".join(padded))
     caveat = ", and some calls had no price" if summary["unpriced"] else ""
     caveat += ", and some are estimates" if summary["estimated"] else ""

@@ -76,7 +76,8 @@ class Tap:
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
         session = self._session_url.rpartition("/")[2]
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/s/{session}"
+        self.address = f"127.0.0.1:{self._runner.addresses[0][1]}"
+        self.url = f"http://{self.address}/s/{session}"
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -152,6 +153,7 @@ async def _relay(
 ) -> web.StreamResponse:
     named = dict(reply.headers)
     headers = targets.reply_headers(reply.headers, named.get("connection"))
+    headers += [header for header in reply.headers if header[0].startswith("x-loopguard-")]
     response = web.StreamResponse(status=reply.status, headers=headers)
     meter = None
     if request is not None and reply.status == 200:

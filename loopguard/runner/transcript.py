@@ -1,4 +1,4 @@
-"""What one attempt's agent and model said to each other. It is kept in memory only."""
+"""What one phase's agent and model said to each other. It is kept in memory only."""
 
 from collections import deque
 
@@ -24,6 +24,13 @@ class Transcript:
         self._lines: deque[str] = deque()
         self._size = 0
         self._seen: set[tuple[int, bytes]] = set()
+        self._lessons = ""
+
+    def begin(self, lessons: str) -> None:
+        """Start an attempt. What its prompt says of earlier verdicts must not sway the next."""
+        self._seen, self._lessons = set(), lessons
+        if self._lines:
+            self._add("RUNNER", "The agent was started again.")
 
     def hear_request(self, request: Request) -> None:
         for index in range(request.start, len(request.marks)):
@@ -35,7 +42,10 @@ class Transcript:
             for result in entry.results:
                 self._add("TOOL FAILED" if result.failed else "TOOL RESULT", result.text)
             for text in entry.texts if entry.role != "system" else ():
-                self._add("AGENT" if entry.role == "assistant" else "USER", text)
+                self._add(
+                    "AGENT" if entry.role == "assistant" else "USER",
+                    text.replace(self._lessons, ""),
+                )
             for call in entry.calls:
                 self._add("TOOL CALL", f"{call.name} {call.arguments}")
 

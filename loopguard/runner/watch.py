@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any, cast
 
-from loopguard.runner.console import say, warn
+from loopguard.runner.console import Voice, say, warn
 from loopguard.runner.endings import Ending, Exit, PhaseSpent, Setback
 from loopguard.runner.folder import Folder, Progress
 from loopguard.runner.process import Group
@@ -19,7 +19,8 @@ from loopguard.units import format_duration
 CAP_REASONS = (*CAP_NAMES, "budget", "unpriced", "unbounded")
 NO_CALLS = (
     "no call came through the proxy, so the agent's work was NOT guarded, capped or metered. "
-    "It must take its base URL from OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL."
+    "It must use OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL, "
+    "or with --intercept, honour HTTPS_PROXY and call a built-in or configured host."
 )
 _POLL_SECONDS = 0.4
 _SAVE_SECONDS = 5
@@ -40,7 +41,8 @@ class Watch:
         self.interruption: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._told = {event.id for event in session.status.events}
         self._ticked_at = self._saved_at = time.monotonic()
-        self._quiet = self._clock_stopped = False
+        self._clock_stopped = False
+        self.voice = Voice()
 
     def interrupt(self, how: str) -> None:
         if not self.interruption.done():
@@ -82,8 +84,8 @@ class Watch:
         for event in status.events:
             if event.id not in self._told and event.kind != "gate":
                 self._told.add(event.id)
-                if not self._quiet or event.kind in ("ask", "pause"):
-                    say(event.text)
+                needs_person = event.kind in ("ask", "pause")
+                (say if needs_person else self.voice.tell)(event.text)
         return status
 
     async def until(
@@ -155,18 +157,18 @@ class Watch:
         def given_up(status: Status) -> bool:
             nonlocal last_turn, stirred_at, warned
             group.tend()
-            self._quiet = group.interactive
+            self.voice.hush(group.interactive)
             if group.interrupted:
                 self.interrupt("Ctrl-C")
             now, silent = time.monotonic(), not made_calls(before, status)
-            if silent and now - began > _SILENT_SECONDS and not (warned or self._quiet):
+            if silent and now - began > _SILENT_SECONDS and not (warned or self.voice.hushed):
                 warned = True
                 warn("so far " + NO_CALLS)
             last_turn = last_turn if status.turns == last_turn.turns else status
             insists = status.refused_calls - last_turn.refused_calls >= _MOST_REFUSALS
             stopped = status.state == "stopped" and not silent and not status.in_flight
             if status.reason == "loop":  # at a screen, the person's next message clears it
-                stuck = stopped and not self._quiet
+                stuck = stopped and not self.voice.hushed
             else:
                 stuck = _met_cap(before, status) and (stopped or insists)
             stirred_at = stirred_at if stuck else now
@@ -176,7 +178,7 @@ class Watch:
         try:
             await self.until(group.exited, phase, given_up)
         finally:
-            self._quiet = False
+            self.voice.hush(False)
 
 
 def _over(seconds: float, limit: float, overtime: bool) -> bool:
@@ -212,7 +214,7 @@ def require_unstopped(before: Status, after: Status, phase: Phase, hearing: Hear
         raise (PhaseSpent if own else Ending)(Exit.CAP, reason, message)
     if reason == "denied":
         raise Setback(Exit.PERSON, reason, f"A tool call was not allowed. {message}")
-    tried = "\n".join(after.loop.evidence) if after.loop else ""
+    tried = "\n".join(dict.fromkeys(after.loop.evidence)) if after.loop else ""
     if reason == "loop":
         what = f"It was stopped in a loop: {after.loop.summary}." if after.loop else message
         raise Setback(Exit.LOOP, reason, what, tried)

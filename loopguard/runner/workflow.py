@@ -69,7 +69,7 @@ class Phase(CapSettings):
     @field_validator("name")
     @classmethod
     def _one_line(cls, name: str) -> str:
-        if not (name := " ".join(name.split())).isprintable() or len(name) > 60:
+        if len(name := " ".join(name.split())) > 60 or re.search(r"[\0-\x1f\x7f-\x9f]", name):
             raise ValueError("must be a short line of text")
         if name.casefold().replace(" ", "-") == JUDGE_PHASE:
             raise ValueError("is what the judge's calls are counted under: choose another")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support import KEY, MODEL, Call, Reply, eventually, price_table
+from tests.support import KEY, MODEL, Call, Reply, eventually, new_id, price_table
 from tests.support.proxy import require_loopback, scratch_env
 from tests.support.received import strings
 from tests.support.reference import ROOT
@@ -20,6 +20,12 @@ DONE = Reply("It is done.")
 
 def bash(command, **options):
     return Reply(calls=[Call("bash", {"command": command})], **options)
+
+
+def busy(request):
+    """A model that never finishes. Its commands really run, so each must print something new."""
+    word = "".join(chr(ord("g") + int(digit, 16)) for digit in new_id()[:10])
+    return bash(f"echo {word}") if request.may_call_tools else Reply("Here is what I did.")
 
 
 def text_of(request):

@@ -4,9 +4,9 @@ import json
 import os
 import signal
 
-from tests.support import Gate, Raw, Reply, Usage, busy, eventually, obedient, stuck
+from tests.support import Gate, Raw, Reply, Usage, eventually, obedient, stuck
 
-from .harness import DONE, LIGHT_AGENT, SDK_AGENT, bash, gone
+from .harness import DONE, LIGHT_AGENT, SDK_AGENT, bash, busy, gone
 
 # A child in the group, and one that has left it, as the shells of real agents do.
 SPAWN = "sleep 300 & echo $! >> pids; setsid sleep 300 & echo $! >> pids"

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from tests.support import APIS, KEY, Provider, Raw, Reply, busy, price_table
+from tests.support import APIS, KEY, Provider, Raw, Reply, price_table
 
-from .harness import DONE, SDK_AGENT, bash, is_judges, text_of
+from .harness import DONE, SDK_AGENT, bash, busy, is_judges, text_of
 
 GOAL = "--goal", "The parser handles dates."
 
@@ -29,6 +29,8 @@ def test_a_no_is_fed_back_and_a_yes_ends_the_run(project, provider, proxy):
     assert all(text in text_of(asked) for text in (GOAL[1], "tool-42", "It is done."))
     assert asked.headers["authorization"] == "Bearer agents-own-key"
     assert "tools" not in asked.json
+    assert "tool-42" in text_of(provider.last)  # the work of an earlier attempt still counts
+    assert "Leap years" not in text_of(provider.last)  # and an earlier verdict does not
     kept = "".join(file.read_text() for file in project.run_folder.iterdir())
     assert not any(text in kept for text in ("private words", "tool-42", "It is done", "own-key"))
     events = proxy.http.get(f"{proxy.url}/s/{summary['id']}/loopguard").json()["events"]

@@ -6,9 +6,9 @@ import tomllib
 
 import pytest
 
-from tests.support import CHAT, Agent, Reply, busy, new_id
+from tests.support import CHAT, Agent, Reply, new_id
 
-from .harness import DONE, LIGHT_AGENT, bash
+from .harness import DONE, LIGHT_AGENT, bash, busy
 
 # Stands in for a known agent: shows what it was given, and calls the base URL that it would use.
 STAND_IN = """

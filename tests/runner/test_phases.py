@@ -5,10 +5,12 @@ import signal
 
 import pytest
 
-from tests.support import Agent, Reply, Usage, busy, eventually, stuck
+from loopguard.store.database import Database
+from loopguard.store.ledger import transact
+from tests.support import Agent, Reply, Usage, eventually, stuck
 from tests.support.reference import ROOT
 
-from .harness import DONE, SDK_AGENT, bash, gone
+from .harness import DONE, SDK_AGENT, bash, busy, gone
 
 
 def phase(name, more=""):
@@ -137,6 +139,26 @@ def test_a_checkpoint_without_a_terminal_exits_and_says_how_to_go_on(project, pr
     assert len(provider.calls) == 2
     summary = project.start(*where, "--workflow", "w.toml", "--resume").ended(0)
     assert rows(summary, "attempts", "turns") == [(1, 2), (1, 2)]
+
+
+def test_a_night_at_a_checkpoint_does_not_count_toward_the_time_cap(project, provider):
+    project.write("w.toml", phase("plan", "checkpoint = true") + phase("build"))
+    provider.script(writes("plan"), DONE, writes("build"), DONE)
+    flags = "--workflow", "w.toml", "--timeout", "1h", "--database", "ledger.db"
+    session = project.start(*flags).ended(13)["id"]
+
+    def pass_the_night(book):
+        book.session(session).account.started_at -= 8 * 3600
+
+    transact(ledger := Database(str(project.path / "ledger.db")), pass_the_night)
+    ledger.close()
+    project.start(*flags, "--resume").ended(0)
+
+
+def test_a_phases_time_cap_ends_an_agent_that_hangs(project, proxy):
+    project.write("w.toml", phase("plan", 'timeout = "0.5s"'))
+    run = project.start("--server", proxy.url, "--workflow", "w.toml", agent=["sleep", "300"])
+    assert "Phase plan reached its time cap" in run.ended(10)["message"]
 
 
 def test_the_starter_workflow_runs_as_it_is_written(project, provider):
