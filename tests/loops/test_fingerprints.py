@@ -84,7 +84,7 @@ def test_a_preview_is_one_short_printable_line():
     ids=range(9),
 )  # fmt: skip
 def test_odd_arguments_still_make_a_loop(arguments):
-    assert judge([Step("", (Action("tool", arguments, "Error: no"),))] * 6).stop == 6
+    assert judge([Step("", (Action("tool", arguments, "Error: no"),))] * 6).stop == 5
 
 
 @pytest.mark.parametrize(

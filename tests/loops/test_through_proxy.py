@@ -9,6 +9,8 @@ from tests.support import CHAT, GREP, MESSAGES, Agent, Call, Reply, fresh_result
 
 # The note follows the third result, so it rides on the fourth call; the stop on the seventh.
 CAUGHT = ["allow"] * 3 + ["note"] + ["allow"] * 2 + ["final_answer"]
+# A call that fails or finds nothing is stopped one sooner.
+CAUGHT_SOONER = ["allow"] * 3 + ["note", "allow", "final_answer"]
 
 
 def actions(answers):
@@ -34,14 +36,14 @@ def test_a_stuck_sub_agent_is_caught_among_healthy_siblings(proxy, provider):
         Agent(proxy, MESSAGES, f"Do part {name}.", session=session) for name in NAMES[:3]
     ]
     looped, healthy = [], []
-    for turn in range(7):
+    for turn in range(6):
         provider.script(stuck)
         looped.append(looper.step())
         for sibling in siblings:
             provider.script(Reply(calls=[Call("read", {"path": NAMES[turn]})]))
             healthy.append(sibling.step(fresh_result))
             assert not provider.last.notes
-    assert actions(looped) == CAUGHT
+    assert actions(looped) == CAUGHT_SOONER
     assert set(actions(healthy)) == {"allow"}
 
 
@@ -59,7 +61,7 @@ def test_ids_times_and_pids_do_not_hide_a_repeat(proxy, provider, api):
             f"took {n * 13}ms, pid {some_number(n)})"
         )
     )
-    assert actions(Agent(proxy, api).run(noisy)) == CAUGHT
+    assert actions(Agent(proxy, api).run(noisy)) == CAUGHT_SOONER
 
 
 @pytest.mark.parametrize(
@@ -81,7 +83,7 @@ def test_progress_notes_timeouts_and_key_order_do_not_hide_a_repeat(proxy, provi
         return Call("bash", dict(pairs[:: n % 2 or -1]))
 
     provider.always(calling(attempt))
-    assert actions(Agent(proxy, api).run("Error: no rule to make db")) == CAUGHT
+    assert actions(Agent(proxy, api).run("Error: no rule to make db")) == CAUGHT_SOONER
 
 
 def test_polling_a_running_job_is_left_alone(proxy, provider):

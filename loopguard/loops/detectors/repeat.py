@@ -58,7 +58,17 @@ def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain | None:
         count,
         weight=1,
         note=count >= rules.note_after,
-        stop=sure and count >= rules.stop_after,
+        stop=sure and count >= rules.stop_after - _is_plain(mark, past, count, rules),
+    )
+
+
+def _is_plain(mark: Mark, past: Past, count: int, rules: LoopRules) -> bool:
+    """Back to back, fruitless, and twice more since the note: the surest loop stops one sooner."""
+    if not mark.flags & (Is.FAILED | Is.NOTHING) or count < rules.note_after + 2:
+        return False
+    return all(
+        seen.mark.call == mark.call and seen.mark.result == mark.result
+        for seen in past.recent[1 - count :]
     )
 
 
