@@ -1,5 +1,6 @@
 """An agent that would grep 47 times, played once only observed and once guarded."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -55,12 +56,7 @@ def _narrate(turn: int, action: str, message: Json) -> None:
     elif action == "final_answer":
         print("     LoopGuard stops the loop: tools off, one last call for an answer")
     text = message["content"] or f"{_COMMAND}  ->  No matches found"
-    print(
-        f"{turn:3}  "
-        + text.replace("\n\n", "\n     ")
-        .replace(". Stopped", ".\n     Stopped")
-        .replace(". If", ".\n     If")
-    )
+    print(f"{turn:3}  " + re.sub(r"\n\n|(?<=\.) (?=[A-Z])", "\n     ", text))  # a sentence a line
 
 
 async def _run(upstream: str, database: Path, guarded: bool) -> Session:

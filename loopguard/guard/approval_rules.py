@@ -8,7 +8,7 @@ from xxhash import xxh3_64_hexdigest
 
 from loopguard.config.settings import ApprovalRule
 from loopguard.guard import controls
-from loopguard.guard.admission import Ask
+from loopguard.guard.ruling import Ask
 from loopguard.guard.disclosure import Shown
 from loopguard.store import approvals, records
 from loopguard.store.book import Book

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from loopguard.guard import approval_rules, controls, disclosure, targets
-from loopguard.guard.admission import Ask
+from loopguard.guard.ruling import Ask
 from loopguard.guard.approval_rules import Decision, Match
 from loopguard.guard.channel import Channel
 from loopguard.guard.core import Core

@@ -18,8 +18,8 @@ SESSIONS = 10_000
 TRIALS = 20
 # When a text first shows, by the clock that this process reads too.
 WATCH = """text => { window.seen = new Promise(done => new MutationObserver((_, observer) => {
-    if (document.body.textContent.includes(text)) { observer.disconnect(); done(Date.now()) }
-}).observe(document.body, {subtree: true, childList: true, characterData: true})) }"""
+    if (document.body?.textContent.includes(text)) { observer.disconnect(); done(Date.now()) }
+}).observe(document, {subtree: true, childList: true, characterData: true})) }"""
 
 
 async def fill(proxy):
@@ -40,12 +40,13 @@ def show(name, seconds):
 
 
 def measure(page, proxy):
-    def opening(view, ready):
+    page.add_init_script(f"({WATCH})('Last active')")  # the heading of a table of sessions
+
+    def opening(view):
         page.goto("about:blank")
         began = time.time()
         page.goto(f"{proxy.admin_url}/#/{view}")
-        page.locator(ready).first.wait_for()
-        return time.time() - began
+        return page.evaluate("window.seen") / 1000 - began
 
     def update():
         agent = Agent(proxy, CHAT)
@@ -55,8 +56,8 @@ def measure(page, proxy):
         agent.ask()
         return page.evaluate("window.seen") / 1000 - began
 
-    show("opening the list of sessions", [opening("sessions", "tbody tr") for _ in range(5)])
-    show("opening the overview", [opening("", "tbody tr") for _ in range(5)])
+    show("opening the list of sessions", [opening("sessions") for _ in range(5)])
+    show("opening the overview", [opening("") for _ in range(5)])
     show("from a call to its row", [update() for _ in range(TRIALS)])
     server = psutil.Process(proxy.process.pid)
     share = server.cpu_percent(interval=5)

@@ -1,15 +1,16 @@
 """The live page in a real browser."""
+# ruff: noqa: F811
 
 import re
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.approvals.desk import REMOVE, RULES, bash, held
+from tests.approvals.conftest import later, proxy  # noqa: F401
+from tests.approvals.desk import REMOVE, bash, held
 from tests.support import ADMIN_TOKEN, CHAT, Agent, Call, Reply, busy, fresh_result, stuck
 from tests.support.proxy import scratch_env
 
@@ -35,18 +36,6 @@ def page(browser):
     yield page
     page.close()
     assert not faults
-
-
-@pytest.fixture
-def proxy(shared_proxy, provider):
-    return shared_proxy(config=RULES)
-
-
-@pytest.fixture
-def later():
-    pool = ThreadPoolExecutor(2)
-    yield pool.submit
-    pool.shutdown(wait=False)
 
 
 def visit(page, proxy, view=""):

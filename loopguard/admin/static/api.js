@@ -41,7 +41,10 @@ async function request(method, path, body, token = localStorage.getItem(TOKEN) ?
   });
   const data = await response.json().catch(() => null);
   if (response.ok && data) return data;
-  throw new Problem(response.status, data?.error?.message ?? `LoopGuard answered ${response.status}.`);
+  throw new Problem(
+    response.status,
+    data?.error?.message ?? `LoopGuard answered ${response.status}.`,
+  );
 }
 
 /** Keeps `data` and `problem` up to date until `stopFeeds`. */

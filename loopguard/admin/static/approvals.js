@@ -24,19 +24,29 @@ export function approvalCard(approval) {
   const approveMore = {
     title: "Approve this call and more",
     text: `Later calls of ${approval.session} that match “${approval.rule}” pass without asking.`,
-    fields: field("How many more", h("input", { name: "next", type: "number", min: 1, value: 5, required: true })),
+    fields: field(
+      "How many more",
+      h("input", { name: "next", type: "number", min: 1, value: 5, required: true }),
+    ),
     action: "Approve",
     submit: (body) => decide("approve", body).then(() => `Approved, with the next ${body.next}.`),
   };
   const deny = {
     title: "Deny this call",
     text: "The call is never run, and the agent's turn ends.",
-    fields: field("Reason", h("input", { name: "reason", maxlength: 1000 }), "Optional. The agent is told."),
+    fields: field(
+      "Reason",
+      h("input", { name: "reason", maxlength: 1000 }),
+      "Optional. The agent is told.",
+    ),
     action: "Deny",
     tone: "danger",
     submit: (body) => decide("deny", body).then(() => "Denied."),
   };
-  const wanted = approval.calls.length > 1 ? `make ${count(approval.calls.length, "call")}` : `call ${approval.tool}`;
+  const wanted =
+    approval.calls.length > 1
+      ? `make ${count(approval.calls.length, "call")}`
+      : `call ${approval.tool}`;
   const left = duration(secondsUntil(approval.expires_at));
   return h(
     "article.card.ask",
@@ -47,7 +57,10 @@ export function approvalCard(approval) {
       h("h3", sessionLink(approval.session), ` wants to ${wanted}`),
       h("p.muted", "Rule ", h("code", approval.rule), `. Denied in ${left} if nobody answers.`),
     ),
-    h("div.calls", approval.calls.map((call) => callBlock(call, approval.calls.length > 1))),
+    h(
+      "div.calls",
+      approval.calls.map((call) => callBlock(call, approval.calls.length > 1)),
+    ),
     h(
       "div.actions",
       button("Approve", approve, { class: "primary" }),
@@ -59,16 +72,24 @@ export function approvalCard(approval) {
 
 function callBlock(call, named) {
   const rows = [...(named ? [["tool", call.tool]] : []), ...argumentRows(call.arguments)];
-  return h("dl.call", rows.map(([name, value]) => [h("dt", visible(name)), h("dd", visible(value))]));
+  return h(
+    "dl.call",
+    rows.map(([name, value]) => [h("dt", visible(name)), h("dd", visible(value))]),
+  );
 }
 
 function argumentRows(text) {
   try {
     // Numbers keep their digits: a long id would otherwise be shown rounded.
-    const exact = (_, value, at) => (typeof value === "number" && at ? JSON.rawJSON(at.source) : value);
+    const exact = (_, value, at) =>
+      typeof value === "number" && at ? JSON.rawJSON(at.source) : value;
     const parsed = JSON.parse(text, exact);
-    const show = ([name, value]) => [name, typeof value === "string" ? value : JSON.stringify(value, null, 2)];
-    if (text.trimStart().startsWith("{") && Object.keys(parsed).length) return Object.entries(parsed).map(show);
+    const show = ([name, value]) => [
+      name,
+      typeof value === "string" ? value : JSON.stringify(value, null, 2),
+    ];
+    if (text.trimStart().startsWith("{") && Object.keys(parsed).length)
+      return Object.entries(parsed).map(show);
   } catch {
     // Free-form input, such as a script or a patch.
   }

@@ -15,9 +15,15 @@ function frame(label, top, ticks, ...plot) {
   return h(
     "div.chart",
     { role: "img", "aria-label": label },
-    h("div.scale", [top, top / 2, 0].map((amount) => h("span", usd(amount)))),
+    h(
+      "div.scale",
+      [top, top / 2, 0].map((amount) => h("span", usd(amount))),
+    ),
     h("div.plot", plot),
-    h("div.ticks", ticks.map((text) => h("span", text))),
+    h(
+      "div.ticks",
+      ticks.map((text) => h("span", text)),
+    ),
   );
 }
 
@@ -27,8 +33,16 @@ export function spendChart({ points, step, usd: total }) {
   const bar = (point, index) =>
     h(
       "div.bar",
-      { key: point.at, "--height": percent(point.usd / top), class: index > points.length / 2 && "late" },
-      h("span.tip", h("strong", usd(point.usd)), `${count(point.calls, "call")} from ${time(point.at)}`),
+      {
+        key: point.at,
+        "--height": percent(point.usd / top),
+        class: index > points.length / 2 && "late",
+      },
+      h(
+        "span.tip",
+        h("strong", usd(point.usd)),
+        `${count(point.calls, "call")} from ${time(point.at)}`,
+      ),
     );
   const ticks = [time(points[0].at), time(points[points.length >> 1].at), "now"];
   return frame(`${usd(total)} spent since ${ticks[0]}`, top, ticks, h("div.bars", points.map(bar)));
@@ -41,10 +55,20 @@ export function costCurve(session) {
   const showsCap = session.max_usd != null && session.max_usd <= session.usd * 4;
   const top = ceiling(Math.max(session.usd, showsCap ? session.max_usd : 0));
   let spent = before;
-  const points = calls.map((call, index) => ({ call, x: (index + 1) / calls.length, y: (spent += call.usd) / top }));
-  const line = [{ x: 0, y: before / top }, ...points].map(({ x, y }) => `${x * 100},${100 - y * 100}`).join(" ");
+  const points = calls.map((call, index) => ({
+    call,
+    x: (index + 1) / calls.length,
+    y: (spent += call.usd) / top,
+  }));
+  const line = [{ x: 0, y: before / top }, ...points]
+    .map(({ x, y }) => `${x * 100},${100 - y * 100}`)
+    .join(" ");
   const dot = ({ call, x, y }) =>
-    h("span.dot", { class: call.action === "note" ? "warn" : "bad", "--x": percent(x), "--y": percent(y) });
+    h("span.dot", {
+      class: call.action === "note" ? "warn" : "bad",
+      "--x": percent(x),
+      "--y": percent(y),
+    });
   return frame(
     `${usd(session.usd)} over ${count(session.turns, "turn")}`,
     top,
@@ -55,7 +79,8 @@ export function costCurve(session) {
       calls.length > 0 && h("polygon.area", { points: `0,100 ${line} 100,100` }),
       h("polyline.line", { points: line }),
     ),
-    showsCap && h("span.cap", { "--y": percent(session.max_usd / top) }, `cap ${usd(session.max_usd)}`),
+    showsCap &&
+      h("span.cap", { "--y": percent(session.max_usd / top) }, `cap ${usd(session.max_usd)}`),
     points.filter(({ call }) => call.action !== "allow" && call.reason !== "operator").map(dot),
   );
 }

@@ -7,13 +7,20 @@ import { CAPS, button, withoutCommand } from "./parts.js";
 
 const EXAMPLES = { max_usd: "$10", max_turns: "200", max_tokens: "2m", timeout: "2h" };
 
-const act = (session, action, body) => post(`sessions/${encodeURIComponent(session.id)}/${action}`, body);
+const act = (session, action, body) =>
+  post(`sessions/${encodeURIComponent(session.id)}/${action}`, body);
 
 const restart = (session, action) =>
-  action === "resume" && session.state === "stopped" ? " If its agent has exited, start it again in the same session." : "";
+  action === "resume" && session.state === "stopped"
+    ? " If its agent has exited, start it again in the same session."
+    : "";
 
 const direct = (label, action, done) => (session, props) =>
-  button(label, () => report(act(session, action), `${done} ${session.id}.${restart(session, action)}`), props);
+  button(
+    label,
+    () => report(act(session, action), `${done} ${session.id}.${restart(session, action)}`),
+    props,
+  );
 
 export const pause = direct("Pause", "pause", "Paused");
 export const resume = direct("Resume", "resume", "Resumed");
@@ -24,9 +31,13 @@ export function steer(session, props) {
   const form = {
     title: `Steer ${session.id}`,
     text: "The model reads your message in its next turn. It also clears any loop warning.",
-    fields: field("Message", h("textarea", { name: "text", rows: 4, required: true, maxlength: 4000 })),
+    fields: field(
+      "Message",
+      h("textarea", { name: "text", rows: 4, required: true, maxlength: 4000 }),
+    ),
     action: "Send",
-    submit: (body) => act(session, "steer", body).then(() => "Your message goes with the next turn."),
+    submit: (body) =>
+      act(session, "steer", body).then(() => "Your message goes with the next turn."),
   };
   return button("Steer", () => ask(form), props);
 }
@@ -36,7 +47,8 @@ export function raiseCap(session, props) {
     field(
       name === "Spent" ? "Dollars" : name,
       h("input", { name: cap, placeholder: `such as ${EXAMPLES[cap]}`, autocomplete: "off" }),
-      `${show(session[used])} used, ` + (session[cap] == null ? "no cap" : `cap ${show(session[cap])}`),
+      `${show(session[used])} used, ` +
+        (session[cap] == null ? "no cap" : `cap ${show(session[cap])}`),
     );
   const phases = session.phases.map(({ name }) => h("option", { value: name }, `Phase ${name}`));
   const form = {
@@ -45,7 +57,10 @@ export function raiseCap(session, props) {
     fields: [
       h("div.fields", CAPS.map(input)),
       phases.length > 0 &&
-        field("For", h("select", { name: "phase" }, h("option", { value: "" }, "The whole session"), phases)),
+        field(
+          "For",
+          h("select", { name: "phase" }, h("option", { value: "" }, "The whole session"), phases),
+        ),
     ],
     action: "Set and go on",
     async submit(body) {

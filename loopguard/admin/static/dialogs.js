@@ -13,9 +13,14 @@ export function toast(text, tone = "") {
   fading = setTimeout(() => render(toaster), tone ? 8000 : 4000);
 }
 
-export const report = (work, done) => work.then(() => toast(done), (problem) => toast(problem.message, "bad"));
+export const report = (work, done) =>
+  work.then(
+    () => toast(done),
+    (problem) => toast(problem.message, "bad"),
+  );
 
-export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", hint));
+export const field = (label, control, hint) =>
+  h("label.field", h("span", label), control, hint && h("small", hint));
 
 /** `submit` gets the fields that were filled in, and gives what to say. If it fails, they stay. */
 export function ask({ title, text, fields, action, tone = "primary", submit }) {
@@ -34,13 +39,17 @@ export function ask({ title, text, fields, action, tone = "primary", submit }) {
     busy = false;
   }
   function onkeydown(event) {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.currentTarget.requestSubmit();
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey))
+      event.currentTarget.requestSubmit();
   }
   function draw(error) {
     const buttons = [button("Cancel", () => dialog.close()), h("button", { class: tone }, action)];
     const heading = [h("h2", { id: "dialog-title" }, title), h("p.muted", text)];
     const alert = error && h("p.error", { role: "alert" }, error);
-    render(dialog, h("form", { onsubmit, onkeydown }, heading, fields, alert, h("div.actions", buttons)));
+    render(
+      dialog,
+      h("form", { onsubmit, onkeydown }, heading, fields, alert, h("div.actions", buttons)),
+    );
   }
   render(dialog); // forget what was typed last time
   draw();

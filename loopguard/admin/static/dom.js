@@ -34,7 +34,9 @@ function identity(child) {
 
 function patchChildren(parent, children) {
   const spare = Map.groupBy(parent.childNodes, (node) => identity(described.get(node)));
-  const nodes = children.map((child) => spare.get(identity(child))?.shift() ?? create(parent, child));
+  const nodes = children.map(
+    (child) => spare.get(identity(child))?.shift() ?? create(parent, child),
+  );
   for (const node of [...spare.values()].flat()) node.remove();
   const focused = document.activeElement;
   let next = parent.firstChild;

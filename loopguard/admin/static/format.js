@@ -18,7 +18,8 @@ export const count = (amount, noun) => `${whole(amount)} ${noun}${amount === 1 ?
 export function duration(seconds) {
   const s = Math.max(Math.round(seconds), 0);
   const pair = (big, bigUnit, small, smallUnit) =>
-    `${Math.floor(big)} ${bigUnit}` + (Math.floor(small) ? ` ${Math.floor(small)} ${smallUnit}` : "");
+    `${Math.floor(big)} ${bigUnit}` +
+    (Math.floor(small) ? ` ${Math.floor(small)} ${smallUnit}` : "");
   if (s < 60) return `${s} s`;
   if (s < 3600) return pair(s / 60, "min", s < 600 ? s % 60 : 0, "s");
   if (s < 86400) return pair(s / 3600, "h", (s % 3600) / 60, "min");

@@ -54,12 +54,16 @@ function draw() {
   if (problems().some(({ status }) => status === 401)) return leave("Your sign-in has run out.");
   const trouble = problems().find(({ status }) => status !== 404);
   const data = overview?.data;
-  const content = view ? data && view(data) : signInView(signInError, (error) => ((signInError = error), navigate()));
+  const content = view
+    ? data && view(data)
+    : signInView(signInError, (error) => ((signInError = error), navigate()));
   render(
     app,
     header(trouble),
-    trouble && h("p.banner.bad", { role: "alert" }, `${trouble.message} What you see may be out of date.`),
-    data?.observe && h("p.banner.ask", "Observing only: LoopGuard reports what it would do, and changes nothing."),
+    trouble &&
+      h("p.banner.bad", { role: "alert" }, `${trouble.message} What you see may be out of date.`),
+    data?.observe &&
+      h("p.banner.ask", "Observing only: LoopGuard reports what it would do, and changes nothing."),
     h("main", { key: view ? location.hash : "sign-in" }, content),
   );
   const waiting = data ? data.approval_count + undismissed(data.attention).length : 0;
@@ -73,11 +77,20 @@ function draw() {
 function header(trouble) {
   const inSessions = location.hash.startsWith("#/sessions");
   const tab = (label, href, current) => h("a", { href, "aria-current": current && "page" }, label);
-  const tool = (label, sign, onclick) => h("button.plain.tool", { key: sign, "aria-label": label, title: label, onclick }, icon(sign));
+  const tool = (label, sign, onclick) =>
+    h("button.plain.tool", { key: sign, "aria-label": label, title: label, onclick }, icon(sign));
   return h(
     "header.top",
-    h("a.brand", { href: "#/", "aria-label": "LoopGuard" }, h("img", { src: "static/icon.svg", alt: "" }), h("span", "LoopGuard")),
-    h("nav", view && [tab("Overview", "#/", !inSessions), tab("Sessions", "#/sessions", inSessions)]),
+    h(
+      "a.brand",
+      { href: "#/", "aria-label": "LoopGuard" },
+      h("img", { src: "static/icon.svg", alt: "" }),
+      h("span", "LoopGuard"),
+    ),
+    h(
+      "nav",
+      view && [tab("Overview", "#/", !inSessions), tab("Sessions", "#/sessions", inSessions)],
+    ),
     view && h("span.pulse", { class: trouble ? "bad" : "good" }, trouble ? "Offline" : "Live"),
     tool("Switch between light and dark", "theme", switchTheme),
     view && tool("Sign out", "leave", () => leave()),
@@ -86,7 +99,9 @@ function header(trouble) {
 
 function switchTheme() {
   const root = document.documentElement;
-  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const dark = root.dataset.theme
+    ? root.dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   localStorage.setItem(THEME, (root.dataset.theme = dark ? "light" : "dark"));
 }
 

@@ -18,8 +18,12 @@ const FEW_CARDS = 5;
 export function overviewView(redraw) {
   let range = localStorage.getItem(RANGE);
   let allCards = false;
-  const spend = new Feed(async () => get(`spend?range=${(range ??= await fittingRange())}`), redraw, 800);
-  const budgets = new Feed(() => get("budgets"), redraw, 800);
+  const spend = new Feed(
+    async () => get(`spend?range=${(range ??= await fittingRange())}`),
+    redraw,
+    700,
+  );
+  const budgets = new Feed(() => get("budgets"), redraw, 700);
 
   function chooseRange(chosen) {
     localStorage.setItem(RANGE, (range = chosen));
@@ -37,11 +41,18 @@ export function overviewView(redraw) {
     return h(
       "section.attention",
       { "aria-label": "Needs attention" },
-      h("h1", { tabindex: -1 }, total ? `${count(total, "thing")} ${total > 1 ? "need" : "needs"} you` : "All is well"),
+      h(
+        "h1",
+        { tabindex: -1 },
+        total ? `${count(total, "thing")} ${total > 1 ? "need" : "needs"} you` : "All is well",
+      ),
       !total && h("p.muted", "No agent is looping, near its cap or waiting for you."),
       allCards ? cards : cards.slice(0, FEW_CARDS),
       cards.length > FEW_CARDS &&
-        button(allCards ? "Show fewer" : `Show ${cards.length - FEW_CARDS} more`, toggle, { key: "more", class: "plain" }),
+        button(allCards ? "Show fewer" : `Show ${cards.length - FEW_CARDS} more`, toggle, {
+          key: "more",
+          class: "plain",
+        }),
     );
   }
 
@@ -64,21 +75,30 @@ export function overviewView(redraw) {
   return (overview) =>
     overview.empty
       ? welcome(overview)
-      : [attention(overview), h("div.columns", spendPanel(overview), budgetsPanel(budgets.data)), running(overview)];
+      : [
+          attention(overview),
+          h("div.columns", spendPanel(overview), budgetsPanel(budgets.data)),
+          running(overview),
+        ];
 }
 
 /** Until a person chooses: the shortest range that has most of the last day's calls. */
 async function fittingRange() {
-  const [minutes, hour, day] = await Promise.all(["5m", "1h", "24h"].map((name) => get(`spend?range=${name}`)));
+  const [minutes, hour, day] = await Promise.all(
+    ["5m", "1h", "24h"].map((name) => get(`spend?range=${name}`)),
+  );
   return minutes.calls >= day.calls * 0.9 ? "5m" : hour.calls >= day.calls * 0.5 ? "1h" : "24h";
 }
 
 function running(overview) {
   const { running: shown, running_count: total } = overview;
-  const note = total > shown.length ? `The dearest and newest ${shown.length} of ${whole(total)} · ` : "";
+  const note =
+    total > shown.length ? `The dearest and newest ${shown.length} of ${whole(total)} · ` : "";
   return panel(
     "Running now",
     h("span.muted", note, h("a", { href: "#/sessions" }, "All sessions")),
-    total ? sessionTable(shown, overview, { burn: true }) : nothing("No agent has made a call in the last two minutes."),
+    total
+      ? sessionTable(shown, overview, { burn: true })
+      : nothing("No agent has made a call in the last two minutes."),
   );
 }

@@ -32,7 +32,8 @@ export const icon = (name) =>
 export const button = (label, onclick, props = {}) =>
   h("button", { type: "button", key: label, onclick, ...props }, label);
 
-export const sessionLink = (id) => h("a.session-id", { href: `#/sessions/${encodeURIComponent(id)}` }, id);
+export const sessionLink = (id) =>
+  h("a.session-id", { href: `#/sessions/${encodeURIComponent(id)}` }, id);
 
 export const origin = (session) =>
   [session.client, session.model, session.team].filter(Boolean).join(" · ");
@@ -42,7 +43,9 @@ export const isIdle = (session) =>
 
 /** ~ includes estimates, and ? leaves out calls with no price. */
 export function cost(view) {
-  const title = (view.unpriced && "Leaves out calls with no known price") || (view.estimated && "Includes estimates");
+  const title =
+    (view.unpriced && "Leaves out calls with no known price") ||
+    (view.estimated && "Includes estimates");
   return h("span", { title }, view.estimated && "~", usd(view.usd), view.unpriced && "?");
 }
 
@@ -53,9 +56,11 @@ export function badge(session, overview) {
 
 function standing(session, overview) {
   const why = { loop: "loop", operator: "by a person", budget: "budget" }[session.reason] ?? "cap";
-  if (session.state === "stopped") return [session.reason === "operator" ? "quiet" : "bad", `Stopped: ${why}`];
+  if (session.state === "stopped")
+    return [session.reason === "operator" ? "quiet" : "bad", `Stopped: ${why}`];
   if (session.state === "paused") return ["warn", `Paused: ${why}`];
-  if (overview?.approvals.some((each) => each.session === session.id)) return ["ask", "Needs approval"];
+  if (overview?.approvals.some((each) => each.session === session.id))
+    return ["ask", "Needs approval"];
   const concern = overview?.attention.find((each) => each.id === session.id)?.concern;
   if (concern === "looping") return ["warn", "Looping"];
   if (session.reason === "denied") return ["quiet", "Call denied"];
@@ -75,17 +80,25 @@ export function meter(used, cap, label) {
 }
 
 export const panel = (title, extra, ...content) =>
-  h("section.panel", { key: title, "aria-label": title }, h("header", h("h2", title), extra), content);
+  h(
+    "section.panel",
+    { key: title, "aria-label": title },
+    h("header", h("h2", title), extra),
+    content,
+  );
 
-export const stat = (name, value, ...rest) => h("div.stat", h("span.name", name), h("strong", value), rest);
+export const stat = (name, value, ...rest) =>
+  h("div.stat", h("span.name", name), h("strong", value), rest);
 
 export const nothing = (...text) => h("p.nothing", text);
 
 /** A row of buttons of which one is pressed. `options` maps a value to its label. */
 export function choices(label, options, chosen, choose) {
-  const one = ([value, text]) => button(text, () => choose(value), { "aria-pressed": String(value === chosen) });
+  const one = ([value, text]) =>
+    button(text, () => choose(value), { "aria-pressed": String(value === chosen) });
   return h("div.choices", { role: "group", "aria-label": label }, Object.entries(options).map(one));
 }
 
 /** The page has a button for the command that ends one of LoopGuard's messages. */
-export const withoutCommand = (text) => text.replace(/(?<=\.) [^.]+: loopguard resume( [\w.:~-]+)+$/, "");
+export const withoutCommand = (text) =>
+  text.replace(/(?<=\.) [^.]+: loopguard resume( [\w.:~-]+)+$/, "");

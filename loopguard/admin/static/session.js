@@ -6,7 +6,20 @@ import { costCurve } from "./charts.js";
 import { atCap, goOn, noLoop, pause, raiseCap, steer, stop } from "./controls.js";
 import { h } from "./dom.js";
 import { compact, count, date, usd } from "./format.js";
-import { CAPS, badge, button, cost, icon, isIdle, meter, nothing, origin, panel, stat, withoutCommand } from "./parts.js";
+import {
+  CAPS,
+  badge,
+  button,
+  cost,
+  icon,
+  isIdle,
+  meter,
+  nothing,
+  origin,
+  panel,
+  stat,
+  withoutCommand,
+} from "./parts.js";
 import { timeline } from "./timeline.js";
 
 const FIRST_CALLS = 200;
@@ -42,13 +55,19 @@ export function sessionView(redraw, id) {
           h("span.figure", h("span.muted", `${count(each.turns, "turn")} · `), usd(each.usd)),
         ),
       );
-    return session.threads.length > 0 && panel("Threads", null, h("ul.rows.threads", session.threads.map(row)));
+    return (
+      session.threads.length > 0 &&
+      panel("Threads", null, h("ul.rows.threads", session.threads.map(row)))
+    );
   }
 
   return (overview) => {
     const session = feed.data;
     if (feed.problem?.status === 404) {
-      return [h("h1", { tabindex: -1 }, "No such session"), h("p.muted", `The ledger has no session ${id}.`)];
+      return [
+        h("h1", { tabindex: -1 }, "No such session"),
+        h("p.muted", `The ledger has no session ${id}.`),
+      ];
     }
     if (!session) return null;
     const names = threadNames(session.threads);
@@ -66,7 +85,12 @@ export function sessionView(redraw, id) {
           steps ?? nothing("No calls are on record."),
           session.calls.length >= limit && button("Show earlier", showEarlier, { class: "plain" }),
         ),
-        h("div.stack", panel("Cost", null, costCurve(session)), phasesPanel(session), threadsPanel(session, names)),
+        h(
+          "div.stack",
+          panel("Cost", null, costCurve(session)),
+          phasesPanel(session),
+          threadsPanel(session, names),
+        ),
       ),
     ];
   };
@@ -74,12 +98,16 @@ export function sessionView(redraw, id) {
 
 function threadNames(threads) {
   let number = 0;
-  return new Map(threads.map(({ id }) => [id, id && id !== "-" ? `Thread ${++number}` : "Single calls"]));
+  return new Map(
+    threads.map(({ id }) => [id, id && id !== "-" ? `Thread ${++number}` : "Single calls"]),
+  );
 }
 
 function heading(session, overview) {
   const halted = session.state !== "active";
-  const looping = overview.attention.some((each) => each.id === session.id && each.concern === "looping");
+  const looping = overview.attention.some(
+    (each) => each.id === session.id && each.concern === "looping",
+  );
   const started = session.started_at && `started ${date(session.started_at)}`;
   return h(
     "header.heading",
@@ -100,11 +128,15 @@ function heading(session, overview) {
 }
 
 function notices(session) {
-  const notice = (tone, sign, ...text) => h("p.notice", { class: tone }, icon(sign), h("span", text));
+  const notice = (tone, sign, ...text) =>
+    h("p.notice", { class: tone }, icon(sign), h("span", text));
   const paused = session.state === "paused";
   return [
-    session.message && notice(paused ? "warn" : "bad", paused ? "pause" : "cross", withoutCommand(session.message)),
-    session.steers.map((text) => notice("ask", "message", "Waiting for the next turn: ", h("q", text))),
+    session.message &&
+      notice(paused ? "warn" : "bad", paused ? "pause" : "cross", withoutCommand(session.message)),
+    session.steers.map((text) =>
+      notice("ask", "message", "Waiting for the next turn: ", h("q", text)),
+    ),
   ];
 }
 
@@ -114,7 +146,8 @@ function figures(session, overview) {
   const over = isIdle(session) || session.state === "stopped";
   const shown = over && session.timeout == null ? { ...session, seconds: lasted } : session;
   const burn = overview.running.find((each) => each.id === session.id)?.usd_per_hour;
-  const cached = session.input_tokens && Math.round((100 * session.cache_read_tokens) / session.input_tokens);
+  const cached =
+    session.input_tokens && Math.round((100 * session.cache_read_tokens) / session.input_tokens);
   const remarks = {
     usd: burn ? `${usd(burn)} an hour` : "",
     turns: session.refused_calls ? `${count(session.refused_calls, "call")} refused` : "",
@@ -123,7 +156,10 @@ function figures(session, overview) {
   return CAPS.map(({ cap, used, name, show }) =>
     stat(
       name,
-      [used === "usd" ? cost(session) : show(shown[used]), session[cap] != null && h("small", ` of ${show(session[cap])}`)],
+      [
+        used === "usd" ? cost(session) : show(shown[used]),
+        session[cap] != null && h("small", ` of ${show(session[cap])}`),
+      ],
       session[cap] != null && meter(session[used], session[cap], name),
       h("small.muted", remarks[used]),
     ),
@@ -137,7 +173,11 @@ function phasesPanel(session) {
       { key: phase.name },
       h(
         "div.spread",
-        h("span", h("strong", phase.name), phase.name === session.phase && h("span.muted", " current")),
+        h(
+          "span",
+          h("strong", phase.name),
+          phase.name === session.phase && h("span.muted", " current"),
+        ),
         h("span.figure", h("span.muted", `${count(phase.turns, "turn")} · `), usd(phase.usd)),
       ),
       CAPS.filter(({ cap }) => phase[cap] != null).map(({ cap, used, name, show }) => [

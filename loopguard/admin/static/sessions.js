@@ -12,7 +12,12 @@ const query = { q: "", state: "", cursors: [] };
 
 export function sessionsView(redraw) {
   const address = () =>
-    new URLSearchParams({ limit: PAGE, q: query.q, state: query.state, cursor: query.cursors.at(-1) ?? "" });
+    new URLSearchParams({
+      limit: PAGE,
+      q: query.q,
+      state: query.state,
+      cursor: query.cursors.at(-1) ?? "",
+    });
   const page = new Feed(() => get(`sessions?${address()}`), redraw, 700);
   const typed = query.q;
 
@@ -23,7 +28,8 @@ export function sessionsView(redraw) {
 
   function list({ sessions, next }, overview) {
     const newer = () => change({ cursors: query.cursors.slice(0, -1) });
-    const older = () => query.cursors.includes(next) || change({ cursors: [...query.cursors, next] });
+    const older = () =>
+      query.cursors.includes(next) || change({ cursors: [...query.cursors, next] });
     const none = query.q || query.state ? "No session matches." : "There are no sessions yet.";
     return [
       h("section.panel", sessions.length ? sessionTable(sessions, overview) : nothing(none)),

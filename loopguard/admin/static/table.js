@@ -13,7 +13,11 @@ export function sessionTable(sessions, overview, { burn = false } = {}) {
       h("td.state", badge(session, overview)),
       h(
         "td.spend",
-        h("div.spread", cost(session), h("span.muted", session.max_usd == null ? "no cap" : `of ${usd(session.max_usd)}`)),
+        h(
+          "div.spread",
+          cost(session),
+          h("span.muted", session.max_usd == null ? "no cap" : `of ${usd(session.max_usd)}`),
+        ),
         session.max_usd != null && meter(session.usd, session.max_usd, "Share of its cap spent"),
       ),
       burn && h("td.figure.burn", usd(session.usd_per_hour), h("span.muted", "/h")),
@@ -21,6 +25,9 @@ export function sessionTable(sessions, overview, { burn = false } = {}) {
       h("td.figure.muted.when", ago(session.updated_at)),
     );
   const figures = [burn && "Burn rate", "Turns", "Last active"].filter(Boolean);
-  const headings = [["Session", "State", "Spend"].map((name) => h("th", name)), figures.map((name) => h("th.figure", name))];
+  const headings = [
+    ["Session", "State", "Spend"].map((name) => h("th", name)),
+    figures.map((name) => h("th.figure", name)),
+  ];
   return h("table.sessions", h("thead", h("tr", headings)), h("tbody", sessions.map(row)));
 }

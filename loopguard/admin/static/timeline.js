@@ -10,10 +10,20 @@ const LONGEST_ROUND = 6;
 // By kind: a tone, an icon, a title, and what it meant for the agent.
 const EVENTS = {
   note: ["warn", "loop", "Note to the model", "The call went ahead, with this note added."],
-  final_answer: ["bad", "stop", "Stopped", "The model had one last call, without tools, to say what was done and what blocks it."],
+  final_answer: [
+    "bad",
+    "stop",
+    "Stopped",
+    "The model had one last call, without tools, to say what was done and what blocks it.",
+  ],
   reply: ["bad", "stop", "Stopped", "LoopGuard answered in the model's place, at no cost."],
   reject: ["bad", "cross", "Call refused", "It was not sent, and cost nothing."],
-  pause: ["warn", "pause", "Paused", "Its next call waits unsent, and the wait does not count toward a timeout."],
+  pause: [
+    "warn",
+    "pause",
+    "Paused",
+    "Its next call waits unsent, and the wait does not count toward a timeout.",
+  ],
   stop: ["bad", "stop", "Stopped", "Its calls are refused from here on."],
   resume: ["good", "play", "Resumed"],
   steer: ["ask", "message", "Steered"],
@@ -31,11 +41,21 @@ export function timeline(session, threadNames, only) {
   const oldest = session.calls.length < session.turns ? (session.calls[0]?.id ?? "") : "";
   const label = (call) => [threadNames.size > 1 && threadNames.get(call.thread), call.phase];
   const entries = [
-    ...foldRepeats(calls).map((run) => [run[0].id, run.length > 1 ? repeatEntry(run, label) : callEntry(run[0], label)]),
-    ...session.events.filter((event) => shown(event) && event.id >= oldest).map((event) => [event.id, eventEntry(event)]),
+    ...foldRepeats(calls).map((run) => [
+      run[0].id,
+      run.length > 1 ? repeatEntry(run, label) : callEntry(run[0], label),
+    ]),
+    ...session.events
+      .filter((event) => shown(event) && event.id >= oldest)
+      .map((event) => [event.id, eventEntry(event)]),
   ];
   entries.sort(([first], [second]) => (first < second ? 1 : -1)); // ids begin with the time
-  return entries.length ? h("ol.timeline", entries.map(([, entry]) => entry)) : null;
+  return entries.length
+    ? h(
+        "ol.timeline",
+        entries.map(([, entry]) => entry),
+      )
+    : null;
 }
 
 /** Runs of calls. One that follows a recent step of its thread again joins that step's run. */
@@ -45,7 +65,9 @@ function foldRepeats(calls) {
     const starts = [];
     thread.forEach((call, index) => {
       const from = Math.max(index - LONGEST_ROUND, 0);
-      const found = thread.slice(from, index).findLastIndex((earlier) => earlier.fingerprint === call.fingerprint);
+      const found = thread
+        .slice(from, index)
+        .findLastIndex((earlier) => earlier.fingerprint === call.fingerprint);
       if (!call.fingerprint || found < 0) starts.push(index);
       else while (starts.at(-1) > from + found) starts.pop();
     });
@@ -59,7 +81,13 @@ function foldRepeats(calls) {
 }
 
 function entry(selector, key, at, marker, ...content) {
-  return h(`li.${selector}`, { key }, h("time", { datetime: at }, clock(at)), h("span.marker", marker), h("div.what", content));
+  return h(
+    `li.${selector}`,
+    { key },
+    h("time", { datetime: at }, clock(at)),
+    h("span.marker", marker),
+    h("div.what", content),
+  );
 }
 
 const step = (text) => h("code.step", visible(text));
@@ -68,11 +96,15 @@ function callEntry(call, label) {
   const remarks = [
     ...label(call),
     call.steps.length > 3 && `${call.steps.length - 3} earlier steps`,
-    call.state === "held" ? "waiting for the model" : `${compact(call.input_tokens)} in, ${compact(call.output_tokens)} out`,
+    call.state === "held"
+      ? "waiting for the model"
+      : `${compact(call.input_tokens)} in, ${compact(call.output_tokens)} out`,
     call.status >= 300 && `the provider answered ${call.status}`,
     call.unbounded && `no bound: ${call.unbounded}`,
   ];
-  const steps = call.steps.length ? call.steps.slice(-3).map(step) : `Call to ${call.model || call.api}`;
+  const steps = call.steps.length
+    ? call.steps.slice(-3).map(step)
+    : `Call to ${call.model || call.api}`;
   return entry(
     "turn",
     call.id,
@@ -86,24 +118,42 @@ function callEntry(call, label) {
 function repeatEntry(run, label) {
   const rounds = [...Map.groupBy(run, (call) => call.fingerprint).values()];
   const spent = run.reduce((sum, call) => sum + (call.state === "held" ? 0 : call.usd), 0);
-  const title = rounds.length > 1 ? "The same steps, with the same results" : "The same step, with the same result";
+  const title =
+    rounds.length > 1
+      ? "The same steps, with the same results"
+      : "The same step, with the same result";
   return entry(
     "repeat.warn",
     `run ${run[0].id}`,
     run[0].at,
     icon("loop"),
     h("div.spread", h("strong", title), h("span.figure", usd(spent))),
-    rounds.map((same) => h("div.round", h("span.times", `×${same.length}`), h("div", same[0].steps.slice(-3).map(step)))),
+    rounds.map((same) =>
+      h(
+        "div.round",
+        h("span.times", `×${same.length}`),
+        h("div", same[0].steps.slice(-3).map(step)),
+      ),
+    ),
     h(
       "details",
-      h("summary", [count(run.length, "turn"), ...label(run[0]), `until ${clock(run.at(-1).at)}`].filter(Boolean).join(" · ")),
-      h("ol.timeline", run.toReversed().map((call) => callEntry(call, () => []))),
+      h(
+        "summary",
+        [count(run.length, "turn"), ...label(run[0]), `until ${clock(run.at(-1).at)}`]
+          .filter(Boolean)
+          .join(" · "),
+      ),
+      h(
+        "ol.timeline",
+        run.toReversed().map((call) => callEntry(call, () => [])),
+      ),
     ),
   );
 }
 
 function describe(event) {
-  if (event.kind === "note" && event.reason === "operator") return ["ask", "message", "Message delivered"];
+  if (event.kind === "note" && event.reason === "operator")
+    return ["ask", "message", "Message delivered"];
   if (event.kind === "note" && event.reason !== "loop") return EVENTS.note.with(1, "gauge");
   return EVENTS[event.kind] ?? ["quiet", "eye", event.kind];
 }
@@ -120,7 +170,8 @@ function eventEntry(event) {
     h("strong", title),
     !fromPerson && h("p", event.held ? step(event.held) : withoutCommand(event.text)),
     meaning && h("small.muted", meaning),
-    event.note && (fromPerson ? h("blockquote", event.note) : more("The note", h("blockquote", event.note))),
+    event.note &&
+      (fromPerson ? h("blockquote", event.note) : more("The note", h("blockquote", event.note))),
     event.evidence?.length > 0 && more("The steps behind it", event.evidence.map(step)),
   );
 }

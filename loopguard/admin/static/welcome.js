@@ -13,12 +13,22 @@ export function signInView(error, done) {
       (problem) => done(problem.status === 401 ? "That is not the admin token." : problem.message),
     );
   }
-  const input = h("input", { name: "token", type: "password", required: true, autocomplete: "current-password" });
+  const input = h("input", {
+    name: "token",
+    type: "password",
+    required: true,
+    autocomplete: "current-password",
+  });
   return h(
     "form.panel.sign-in",
     { onsubmit },
     h("h1", "Sign in"),
-    h("p.muted", "Open the link that ", h("code", "loopguard serve"), " printed, or enter the admin token."),
+    h(
+      "p.muted",
+      "Open the link that ",
+      h("code", "loopguard serve"),
+      " printed, or enter the admin token.",
+    ),
     h("input", { hidden: true, autocomplete: "username", value: "admin" }), // for password managers
     field("Admin token", input, "The value of LOOPGUARD_ADMIN_TOKEN."),
     error && h("p.error", { role: "alert" }, error),
@@ -40,10 +50,16 @@ export function welcome({ agent_url, upstream }) {
     "section.welcome",
     h("span.badge.good", "Listening for the first call"),
     h("h1", { tabindex: -1 }, "Point an agent at LoopGuard"),
-    h("p.muted", "Change its base URL and run it as usual, with its own API key. It shows up here with its first call."),
+    h(
+      "p.muted",
+      "Change its base URL and run it as usual, with its own API key. It shows up here with its first call.",
+    ),
     h("ul.panel.rows", agents.map(command)),
     h("h2", "No agent at hand?"),
-    h("ul.panel.rows", command(["Watch a few scripted ones, offline and free", "loopguard demo --watch"])),
+    h(
+      "ul.panel.rows",
+      command(["Watch a few scripted ones, offline and free", "loopguard demo --watch"]),
+    ),
   );
 }
 
