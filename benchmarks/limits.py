@@ -207,7 +207,8 @@ def main(words: list[str]) -> int:
     print("| case | status | seconds | CPU seconds | peak MB | longest pause, ms |")
     print("|---|---|---|---|---|---|")
     chosen = [case for case in CASES if not words or any(word in case.name for word in words)]
-    return int(not all([asyncio.run(run(case)) for case in chosen]))
+    failed = [case for case in chosen if not asyncio.run(run(case))]
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":

@@ -13,9 +13,12 @@ from pydantic import BeforeValidator
 NANO = 10**9
 # Sums of such amounts still fit a 64-bit column.
 LARGEST = 10**18
+_MOST_SECONDS = 300 * 365 * 86400
 
 _NUMBER = r"(?:\d{1,3}(?:[,_ ]\d{3})+|\d+(?:_\d+)*)(?:\.\d*)?(?:e[+-]?\d{1,2})?|\.\d+"
 _AMOUNT = re.compile(rf"\+?({_NUMBER})\s*(k|m|b|thousand|million|billion)?")
+# "0,500" is a half to some and five hundred to others.
+_DECIMAL_COMMA = re.compile(r"0\d*,")
 _SCALES = {
     "k": 10**3,
     "thousand": 10**3,
@@ -50,8 +53,7 @@ def _plain(value: object) -> str:
 
 def _amount(text: str, original: object, expected: str) -> Decimal:
     match = _AMOUNT.fullmatch(text)
-    # "0,500" is half a dollar to some and five hundred to others.
-    if not match or re.match(r"0\d*,", text):
+    if not match or _DECIMAL_COMMA.match(match[1]):
         problem = "is negative" if text.startswith("-") else "is not understood"
         raise ValueError(f"{original!r} {problem}: write {expected}")
     return _digits(match[1]) * _SCALES.get(match[2], 1)
@@ -88,9 +90,13 @@ def parse_duration(value: object) -> float:
     spans = _SPAN.findall(text)
     if len(spans) == 1 and not spans[0][1]:
         spans = [(spans[0][0], "s")]
-    if not spans or _SPAN.sub("", text) or any(unit not in _SECONDS for _, unit in spans):
+    unclear = any(unit not in _SECONDS or _DECIMAL_COMMA.match(number) for number, unit in spans)
+    if not spans or unclear or _SPAN.sub("", text):
         raise ValueError(f"{value!r} is not understood: write a duration, such as 90s, 30m or 2h")
-    return sum(float(_digits(number)) * _SECONDS[unit] for number, unit in spans)
+    seconds = sum(float(_digits(number)) * _SECONDS[unit] for number, unit in spans)
+    if seconds > _MOST_SECONDS:
+        raise ValueError(f"{value!r} is too long: the most is 300 years")
+    return seconds
 
 
 def parse_moment(
@@ -101,7 +107,7 @@ def parse_moment(
         if re.match(r"\s*\d{4}-?\d\d-?\d\d", text):
             moment = datetime.fromisoformat(text.strip().upper())
             return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
-        return now + min(parse_duration(text), 10**10) * (1 if future else -1)
+        return now + parse_duration(text) * (1 if future else -1)
     except (ValueError, OverflowError):
         raise ValueError(
             f"{text!r} is not understood: write a time like 7d or 2027-06-30"

@@ -19,6 +19,20 @@ M = TypeVar("M", bound=BaseModel)
 _ASSIGNMENT = re.compile(r"(\s*[\w.\"'-]+\s*=\s*)([^\"'\[{#\s][^#]*?)(\s*(?:#.*)?)")
 _CURLY_QUOTES = "\u201c\u201d\u201e\u2018\u2019"
 _MOST_REPAIRS = 500
+# Copying from a page or a document brings these along.
+_SPACES = str.maketrans("\xa0\u202f\u2009\u3000", "    ", "\u200b\ufeff")
+_STRAIGHT_QUOTES = str.maketrans(_CURLY_QUOTES, '"""\'\'')
+_SPACED_KEY = re.compile(r"^\s*[A-Za-z]+(?: [A-Za-z]+)+(?=\s*=)")
+_BACKSLASH_ADVICE = "put text that has a backslash in 'single quotes'"
+# What to write instead, by the look of the line. It is not quoted, since it could hold a secret.
+_ADVICE = {
+    r"\s*[\w-]+\s*:": "write key = value, with = and no colon",
+    r"\s*(//|;)": "a comment begins with #",
+    r"\s*\[[\w.]+[^\w.\]\"'-]": 'such a name needs quotes, as in [prices."openai/gpt-5"]',
+    r"[^=]*=\s*(#|$)": "the value is missing",
+    r'[^=]*=.*".*\\': _BACKSLASH_ADVICE,
+    r"[^=]*=.*[\"']": "put the whole value in one pair of quotes, or in three for several lines",
+}
 
 
 class ConfigError(Exception):
@@ -53,14 +67,27 @@ def read_toml(path: Path) -> Table:
             index = int(at[1]) - 1 if at else len(lines) - 1
             repaired = _repair(lines[index])
             if repaired == lines[index]:
-                raise ConfigError(f"{path}: is not valid TOML: {error}") from None
+                advice = _advice(str(error), repaired)
+                raise ConfigError(f"{path}: is not valid TOML: {error}{advice}") from None
             lines[index] = repaired
+        except ValueError:
+            raise ConfigError(f"{path}: has a number with too many digits") from None
     raise ConfigError(f"{path}: is not valid TOML")
+
+
+def _advice(error: str, line: str) -> str:
+    if "overwrite" in error or "twice" in error:
+        return "; it is set twice, so remove one"
+    return next((f"; {advice}" for look, advice in _ADVICE.items() if re.match(look, line)), "")
 
 
 def _repair(line: str) -> str:
     """Quote a bare `$5`, `15k` or `2h`, and straighten what a word processor has bent."""
-    straight = line.replace("\xa0", " ")
+    if re.fullmatch(r"\s*```\w*\s*", line):
+        return ""
+    straight = _SPACED_KEY.sub(lambda key: "_".join(key[0].split()), line.translate(_SPACES))
+    if re.match(r"([^=]*=)?\s*[\[{]", line):  # a table's name, or several values
+        straight = straight.translate(_STRAIGHT_QUOTES)
     if straight != line:
         return straight
     match = _ASSIGNMENT.fullmatch(line)
@@ -90,6 +117,8 @@ def normalise(model: type[BaseModel], table: Any, where: str) -> Any:
         name = next((f for f in model.model_fields if f.replace("_", "") == plain), key)
         if name in result:
             raise ConfigError(f"{where}: {name} is set twice, once as {key!r}")
+        if isinstance(value, str) and "\b" in value:  # meant as a regular expression's boundary
+            raise ConfigError(f"{where}: {name}: \\b is a backspace here: {_BACKSLASH_ADVICE}")
         field = model.model_fields.get(name)
         inner, many = _inner_model(field.annotation) if field else (None, False)
         if inner and many and isinstance(value, list):

@@ -91,6 +91,9 @@ class Reply:
         try:
             return await self._content.readany()
         except _BROKEN as error:
+            # aiohttp raises before it hands over what came ahead of the fault, usage included.
+            if unread := self._content._buffer:
+                return bytes(unread.popleft())
             raise ProviderError(_describe(error), sent=True) from None
         finally:
             self.silence = _NOT_LISTENING  # the time that a slow agent takes is not the provider's

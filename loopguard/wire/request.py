@@ -18,6 +18,8 @@ NO_CACHE, SHORT_CACHE, LONG_CACHE = 0, 1, 2
 UNIQUE_ID_LENGTH = 16
 MAX_ITEMS = 100_000
 _MOST_BLOCKS = 256
+# No model writes this much, whatever its limit. With both, a hold fits the ledger's columns.
+_MOST_OUTPUT, _MOST_CHOICES = 10**7, 10_000
 # Beyond either, a request is worked on in a thread, so that other agents' streams go on.
 _LARGE_BYTES, _LARGE_ITEMS = 2**20, 5_000
 
@@ -199,7 +201,11 @@ class Request:
     ) -> None:
         self.api, self.path, self.body, self.size = api, path, body, size
         self.items, self.marks, self.pieces = items, marks, pieces
-        self.options = api.options(body, path)
+        self.options = options = api.options(body, path)
+        if options.choices > _MOST_CHOICES:
+            raise TooMany(_MOST_CHOICES, "choices")
+        if options.limit and options.limit > _MOST_OUTPUT:
+            options.limit = _MOST_OUTPUT
         self._entries = decoded
         self.start = 0
         while self.start < len(marks) and marks[self.start].role == "system":

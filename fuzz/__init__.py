@@ -1,0 +1,3 @@
+"""Fuzz harnesses. Each module has `check(data)`, which raises if a parser breaks its promise."""
+
+HARNESSES = ("requests", "replies", "editor", "codings", "units", "toml", "routes")

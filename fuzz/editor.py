@@ -1,0 +1,37 @@
+"""Any reply can be edited, alike however it is split. With nothing to add it keeps its bytes."""
+
+import re
+
+from fuzz.choices import Choices
+from fuzz.replies import framing, reply
+from fuzz.samples import EXCHANGES, Exchange
+from loopguard.wire.editor import PlainEditor, StreamEditor
+
+# What we make up for an item or chunk of our own.
+_FRESH = re.compile(rb'msg_loopguard\w+|"created_at":"[^"]*"')
+
+
+def edited(
+    exchange: Exchange, pieces: list[bytes], line: str = "", drop: bool = False, hide: bool = False
+) -> tuple[bytes, list]:
+    """What the agent gets, and the calls that were held."""
+    api, frames = exchange.api, framing(exchange)
+    editor = StreamEditor(api, frames, hide, api.ending()) if frames else PlainEditor(api)
+    flowed = b"".join(map(editor.feed, pieces))
+    calls = editor.calls()
+    editor.keep_alive()
+    return flowed + editor.finish(line, drop), calls
+
+
+def steady(result: tuple[bytes, list]) -> tuple[bytes, list]:
+    return _FRESH.sub(b"", result[0]), result[1]
+
+
+def check(data: bytes) -> None:
+    choices = Choices(data)
+    exchange = choices.pick(EXCHANGES)
+    how = "[LoopGuard] Cut short.", bool(choices.below(2)), bool(choices.below(2))
+    sent = reply(choices, exchange)
+    pieces = choices.split(sent)
+    assert edited(exchange, pieces)[0] == sent
+    assert steady(edited(exchange, pieces, *how)) == steady(edited(exchange, [sent], *how))

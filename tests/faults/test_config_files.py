@@ -1,0 +1,103 @@
+"""A config file reads the same however it was saved or typed, or the cause is named."""
+
+import pytest
+
+from loopguard.config import ConfigError, Settings
+from loopguard.config.files import load_file
+
+TEXT = """# Café
+observe = true
+[session]
+max_usd = 1500
+max_tokens = 25000
+timeout = "2h"
+[loops]
+on_stop = "reject"
+exempt_tools = ["wait", "poll"]
+[prices."my-model"]
+input = 3
+output = 15
+[[approvals]]
+match = "git push"
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        path = tmp_path / "loopguard.toml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_file(Settings, path).model_dump()
+
+    return read
+
+
+SAVED = {
+    "BOM": TEXT.encode("utf-8-sig"),
+    "UTF-16": TEXT.encode("utf-16"),
+    "CRLF": TEXT.replace("\n", "\r\n"),
+    "CR": TEXT.replace("\n", "\r"),
+    "Ctrl-Z": TEXT + "\x1a",
+    "code fence": f"```toml\n{TEXT}```\n",
+    "indented": TEXT.replace("\n", " \n\t"),
+    "no-break spaces": TEXT.replace(" = ", "\xa0=\u202f"),
+    "zero-width spaces": TEXT.replace("\n", "\n\u200b"),
+    "curly quotes": "".join(a + "“”"[n % 2] for n, a in enumerate(TEXT.split('"')))[:-1],
+}
+TYPED = [
+    ("1500", "$1,500"),
+    ("1500", "1.5k # dollars"),
+    ("25000", "25k"),
+    ("25000", "25,000 tokens"),
+    ('"2h"', "2 hours"),
+    ('"reject"', "Reject"),
+    ('"git push"', "git push"),
+    ("true", "True"),
+    ("true", "yes"),
+    ("max_usd", "Max-USD"),
+    ("max_usd", "maxUsd"),
+    ("max_usd", "max usd"),
+    ("[session]", "[ Session ]"),
+]
+
+
+@pytest.mark.parametrize("how", SAVED)
+def test_it_reads_the_same_however_it_was_saved(read, how):
+    assert read(SAVED[how]) == read(TEXT)
+
+
+@pytest.mark.parametrize(("usual", "typed"), TYPED)
+def test_it_reads_the_same_however_it_was_typed(read, usual, typed):
+    assert read(TEXT.replace(usual, typed)) == read(TEXT)
+
+
+@pytest.mark.parametrize(
+    ("usual", "typed", "cause"),
+    [
+        ("max_usd = ", "max_usd: ", "line 4.*no colon"),
+        ("1500", "", "line 4.*value is missing"),
+        ("1500", "1,50", "max_usd.*'1,50'"),
+        ("1500", "€5", "max_usd.*write dollars"),
+        pytest.param("1500", "9" * 5000, "too many digits", id="endless number"),
+        ("1500", "1500\nmax_usd = 9", "line 5.*twice"),
+        ("1500", "1500\nMax_USD = 9", "twice"),
+        ("[loops]", "[session]", "line 7.*twice"),
+        ("[session]\n", "", r"max_usd.*under \[session\]"),
+        ("# Café", "// Café", "line 1.*begins with #"),
+        ('"2h"', '"2h', "line 6.*quotes"),
+        ('"my-model"', "openai/gpt-5", "line 10.*needs quotes"),
+        ('"my-model"', "gpt-4.1", "needs quotes"),
+        ("[[approvals]]", "[approvals]", "double brackets"),
+        ("git push", r"git\s+push", "line 14.*single quotes"),
+        ("git push", r"\bpush\b", "backspace.*single quotes"),
+    ],
+)
+def test_a_mistake_is_named(read, usual, typed, cause):
+    with pytest.raises(ConfigError, match=cause):
+        read(TEXT.replace(usual, typed))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-32"])
+def test_another_encoding_is_named(read, encoding):
+    with pytest.raises(ConfigError, match="save the file as UTF-8"):
+        read(TEXT.encode(encoding))

@@ -1,0 +1,78 @@
+"""The edges of the parsers: sizes at which they change method, and what fuzzing found."""
+
+import gzip
+import json
+import random
+import tracemalloc
+
+import pytest
+import zstandard
+
+from fuzz.replies import framing, metered
+from fuzz.samples import EXCHANGES, USAGE
+from loopguard.wire import body, codings
+from loopguard.wire.body import BadRequest, Body
+from loopguard.wire.chat import CHAT
+from loopguard.wire.editor import StreamEditor
+from loopguard.wire.meter import Meter
+
+ESCAPES = ["\\ud83d", "\\uDE00", "\\udc00", "\\\\", '\\"', "ud83d", "a", ",", "[", "\\u0041"]
+
+
+@pytest.mark.parametrize("stride", [19, 20, 23, 64])
+def test_escapes_are_read_alike_wherever_a_stretch_ends(monkeypatch, stride):
+    monkeypatch.setattr(body, "_STRIDE", stride)
+    monkeypatch.setattr(body, "MAX_VALUES", 5)
+    chance = random.Random(stride)
+    for _ in range(300):
+        text = "".join(chance.choices(ESCAPES, k=30)).encode()
+        data = b'{"a":["%b",0,0]}' % text
+        parsed = Body.parse(data)
+        assert parsed.encode() == data
+        lone = range(0xD800, 0xE000)
+        hidden = (f"\ufdd0{ord(c):x}" if ord(c) in lone else c for c in json.loads(data)["a"][0])
+        assert parsed.get("a")[0].lower() == "".join(hidden).lower()
+        with pytest.raises(body.TooMany):
+            Body.parse(b'{"a":["%b",0,0,0]}' % text)
+
+
+def test_gzip_may_have_many_members_but_not_without_end():
+    assert codings.decode_request(gzip.compress(b"ab") * 5_000, "gzip") == b"ab" * 5_000
+    with pytest.raises(BadRequest, match="too many parts"):
+        codings.decode_request(gzip.compress(b"") * 150_000, "gzip")
+
+
+@pytest.mark.parametrize(
+    "exchange",
+    [e for e in EXCHANGES[1::3] if not framing(e) or framing(e).textual],
+    ids=lambda e: f"{e.agent.api}-{e.agent.stream}",
+)
+def test_a_reply_too_large_to_keep_is_still_metered(exchange):
+    data = b"".join(exchange.chunks).replace(b"look.", b"a" * 1_200_000)
+    assert len(data) > 2**20
+    pieces = [data[at : at + 50_021] for at in range(0, len(data), 50_021)]
+    usage, _, final, *_ = metered(exchange, pieces)
+    assert (usage.input, usage.output, final) == (USAGE.input, USAGE.output, True)
+
+
+def test_a_huge_event_is_not_kept_to_be_metered_or_to_hide_the_usage():
+    meter, editor = Meter(CHAT, CHAT.framing), StreamEditor(CHAT, CHAT.framing, True, None)
+    usage = b'\ndata: {"usage": {"prompt_tokens": 7, "completion_tokens": 5}}\n\n'
+    pieces, passed = [b'data: {"a": "', *[b"a" * 2**17] * 160, b'"}\n', usage], 0
+    tracemalloc.start()
+    try:
+        for piece in pieces:
+            meter.feed(piece)
+            passed += len(editor.feed(piece))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2**22 and meter.close().usage.output == 5
+    assert passed == sum(map(len, pieces[:-1])) + 1
+
+
+def test_a_chunk_that_expands_hugely_is_metered_in_steps():
+    reply = b'{"a": "%b", "usage": {"prompt_tokens": 7}}' % (b"a" * 2**23)
+    meter = Meter(CHAT, None, "zstd")
+    assert len(list(meter.feed_in_steps(zstandard.compress(reply)))) == 8
+    assert meter.close().usage.input == 7
