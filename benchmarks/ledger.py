@@ -21,10 +21,11 @@ import uvloop
 from msgspec.structs import replace
 
 from loopguard.config import Settings
-from loopguard.guard.admission import Ask, admit
+from loopguard.guard.admission import admit
 from loopguard.guard.core import Core
 from loopguard.guard.judging import Judgement
 from loopguard.guard.lineage import Lineage
+from loopguard.guard.ruling import Ask
 from loopguard.guard.targets import NO_WISHES
 from loopguard.loops import Watch
 from loopguard.spend.bound import bound

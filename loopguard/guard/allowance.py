@@ -5,7 +5,7 @@ from typing import NamedTuple
 from loopguard.config import Settings
 from loopguard.guard import wording
 from loopguard.guard.wording import Reached
-from loopguard.spend.bound import Bound
+from loopguard.spend.bound import LEAST_OUTPUT, Bound
 from loopguard.spend.budgets import Span
 from loopguard.spend.caps import CapName
 from loopguard.spend.fit import LEAST_LAST_OUTPUT, Fit, Outcome, Room, fit
@@ -13,8 +13,8 @@ from loopguard.store import accounting
 from loopguard.store.book import Book
 from loopguard.store.records import Session
 
-_NEAR_PERCENT = 80
-# A recount is a round trip, so it is made only if the bound may be this far out.
+_NEAR_PERCENT, _SPENT_PERCENT = 80, 85
+# A recount is a round trip, so short of a refusal it is made only if the bound may be this far out.
 _DOUBTFUL_TOKENS = 1_500
 _AMPLE_HOLDS = 8
 _RANK = {Outcome.REFUSE: 0, Outcome.LAST: 1, Outcome.WAIT: 2, Outcome.SEND: 2}
@@ -27,6 +27,10 @@ class Allowed(NamedTuple):
     thinking: int | None = None
     near: Reached | None = None  # time to wrap up
     ends: Reached | None = None  # this call is the final answer
+
+    @classmethod
+    def unchanged(cls, bound: Bound | None) -> "Allowed":
+        return cls(bound.hold(bound.most), bound.input_tokens()) if bound else cls((0, 0), 0)
 
 
 class Denied(NamedTuple):
@@ -80,10 +84,19 @@ class Allowance:
                 self._rooms.append(
                     Room(False, tokens - period.tokens, period.held_tokens, False, share)
                 )
+        self._spares_turn = False
         self.capped = bool(self._caps or self._rooms)
 
     def _held(self, cap: Reached) -> int:
         return self._accounts[cap.phase].held(cap.name)
+
+    def spare_final_answer(self) -> None:
+        """Keep from a side call what the session's own thread needs for its last word."""
+        usd, tokens = self._session.reserve
+        self._spares_turn = bool(tokens)
+        for room in self._rooms:
+            if room.ends_in_answer:
+                room.left -= usd if room.in_usd else tokens
 
     def for_unmetered(self, path: str, model: str) -> Allowed | Denied | Queue:
         if any(room.in_usd for room in self._rooms):
@@ -92,14 +105,14 @@ class Allowance:
             if room.left <= 0:
                 return self._out_of(room, 1)
         counted = self._ended(free=False) or self._count_turn(may_end=False)
-        return counted if isinstance(counted, Denied | Queue) else Allowed((0, 0), 0)
+        return counted if isinstance(counted, Denied | Queue) else Allowed.unchanged(None)
 
     def for_call(
         self, bound: Bound, model: str, *, thinking: int, may_end: bool, last: bool, recounted: bool
     ) -> Allowed | Denied | Queue | Doubt:
-        hold = bound.hold(bound.most)
-        if not self.capped or (not last and self._is_ample(bound, hold, thinking)):
-            return Allowed(hold, bound.input_tokens())
+        unchanged = Allowed.unchanged(bound)
+        if not self.capped or (not last and self._is_ample(bound, unchanged.hold, thinking)):
+            return unchanged
         free = bound.price is not None and bound.price.free
         rooms = [room for room in self._rooms if not (free and room.in_usd)]
         ends = self._ended(free) or self._count_turn(may_end)
@@ -116,18 +129,17 @@ class Allowance:
         if not recounted and _RANK[fitted.outcome] < (1 if last else 2):
             hoped = bound.hoped()
             better = fit(hoped, rooms, thinking=kept, may_end=may_end, last=last)
-            if (
-                bound.tokens - hoped.tokens > _DOUBTFUL_TOKENS
-                and _RANK[better.outcome] > _RANK[fitted.outcome]
-            ):
+            worth = (
+                fitted.outcome is Outcome.REFUSE or bound.tokens - hoped.tokens > _DOUBTFUL_TOKENS
+            )
+            if worth and _RANK[better.outcome] > _RANK[fitted.outcome]:
                 return Doubt()
         if fitted.room is not None and fitted.outcome is Outcome.WAIT:
             source = fitted.room.source
             return Queue(source.span.id if isinstance(source, _Share) else self._session.name)
         if fitted.room is not None and fitted.outcome is Outcome.REFUSE:
-            least = bound.hold(
-                min(bound.addable, LEAST_LAST_OUTPUT) if bound.limitable else bound.most
-            )
+            floor = LEAST_OUTPUT if bound.tools and not last else LEAST_LAST_OUTPUT
+            least = bound.hold(min(bound.addable, floor) if bound.limitable else bound.most)
             return self._out_of(fitted.room, least[0 if fitted.room.in_usd else 1])
         return self._allow(bound, fitted, ends, kept if kept != thinking else None, may_end, free)
 
@@ -165,7 +177,7 @@ class Allowance:
                 and not (free and cap.name == "max_usd")
             )
             candidates = [*nearly, *([tight] if tight and tight.used else [])]
-            near = next((cap for cap in candidates if not self._accounts[cap.phase].warned), None)
+            near = next((cap for cap in candidates if not self._was_warned(cap.phase)), None)
         return Allowed(
             bound.hold(bound.most if fitted.limit is None else fitted.limit, tools),
             bound.input_tokens(tools),
@@ -174,6 +186,11 @@ class Allowance:
             near,
             None if tools else ends or tight,
         )
+
+    def _was_warned(self, phase: str) -> bool:
+        """There is one note to wrap up, unless the cap that it named has been raised since."""
+        warned = self._accounts[phase].warned
+        return any(c.phase == phase and c.cap <= warned.get(c.name, -1) for c in self._caps)
 
     def _ended(self, free: bool) -> Denied | None:
         for cap in self._caps:
@@ -193,8 +210,9 @@ class Allowance:
                 ends = cap
             elif cap.name == "max_turns":
                 left = cap.cap - cap.used
-                if left <= 0:
-                    return self._denied(cap)
+                if left <= self._spares_turn:
+                    return self._denied(cap, latch=left <= 0)
+                left -= self._spares_turn
                 if left <= self._held(cap):
                     return Queue(self._session.name)
                 if left == self._held(cap) + 1 and may_end:
@@ -210,8 +228,9 @@ class Allowance:
         if isinstance(source, _Share):
             message = wording.budget_spent(*source, needs)
             return Denied("budget", message, 2 * source.used >= source.cap, source.span)
-        # One outsize request does not end a session that still has most of its money.
-        return self._denied(source, needs, latch=2 * source.used >= source.cap)
+        # One outsize request does not end a session that has money left for smaller ones.
+        spent = source.used * 100 >= source.cap * _SPENT_PERCENT
+        return self._denied(source, needs, latch=spent and not self._spares_turn)
 
     def enforce(self, verdict: Allowed | Denied) -> None:
         """Keep what later calls must know of this verdict."""

@@ -4,7 +4,10 @@ import logging
 import time
 from typing import NamedTuple
 
+from xxhash import xxh3_64_digest
+
 from loopguard.guard.lineage import Lineage
+from loopguard.guard.turns import Turn
 from loopguard.loops import LoopRules, Print, Watch, fingerprint
 from loopguard.steps import Compacted, Happening, Step
 from loopguard.wire.api import Entry
@@ -16,6 +19,7 @@ log = logging.getLogger("loopguard")
 # Of a history that we meet for the first time, this many steps are judged. Only if they repeat
 # themselves, as in a long wait, can older ones matter.
 _FIRST_LOOK = 48
+_PROMPT_SKETCHED, _SKETCH_WORDS, _PROMPTS_KEPT = 2_000, 24, 6
 
 
 class Judgement(NamedTuple):
@@ -26,6 +30,10 @@ class Judgement(NamedTuple):
     stopped: bool = False  # the thread has had its stop already
     resumes: int | None = None  # the session's count when its past was judged, if it has one
     quiet: bool = False  # nothing has happened since a compaction, so there is nothing to act on
+    # For a call without history: sketches of its thread's latest prompts, and whether it is so
+    # unlike them that it counts as a person's new message.
+    prompts: tuple[bytes, ...] = ()
+    new_subject: bool = False
 
 
 def judge(request: Request, lineage: Lineage, rules: LoopRules) -> Judgement:
@@ -38,13 +46,8 @@ def judge(request: Request, lineage: Lineage, rules: LoopRules) -> Judgement:
 
 def _judge(request: Request, lineage: Lineage, rules: LoopRules) -> Judgement:
     parent = lineage.parent
-    if lineage.alone:  # its step is known only once it is answered
-        if parent is None:
-            return Judgement(Watch(rules))
-        memo = parent.memo
-        return Judgement(
-            parent.watch, parent.call.id, (), memo.note_due, memo.stopped, memo.resumes
-        )
+    if lineage.alone:
+        return _judge_alone(request, parent, rules)
     if parent is None and (same := lineage.same):  # a retry of a turn that was judged afresh
         memo, due = same.memo, same.watch.note_due
         return Judgement(same.watch, memo.parent, memo.prints, due, resumes=memo.resumes)
@@ -67,6 +70,24 @@ def _judge(request: Request, lineage: Lineage, rules: LoopRules) -> Judgement:
         stopped=parent.memo.stopped,
         resumes=parent.memo.resumes,
         quiet=lineage.compacted and not steps,
+    )
+
+
+def _judge_alone(request: Request, parent: Turn | None, rules: LoopRules) -> Judgement:
+    """Its own step is known only once it is answered, so this is about the calls before it."""
+    words = set(request.prompt(_PROMPT_SKETCHED).lower().split())
+    hashes = sorted(map(xxh3_64_digest, (word.encode(errors="replace") for word in words)))
+    sketch = bytes(digest[-1] for digest in hashes[:_SKETCH_WORDS])
+    if parent is None:
+        return Judgement(Watch(rules), prompts=(sketch,))
+    memo, own = parent.memo, set(sketch)
+    judgement = Judgement(
+        parent.watch, parent.call.id, (), memo.note_due, memo.stopped, memo.resumes
+    )
+    familiar = any(3 * len(own & set(old)) >= len(own | set(old)) for old in memo.prompts)
+    return judgement._replace(
+        prompts=(*memo.prompts[1 - _PROMPTS_KEPT :], sketch),
+        new_subject=parent.watch.finding is not None and not familiar,
     )
 
 

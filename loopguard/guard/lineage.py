@@ -20,7 +20,7 @@ class Lineage:
     extends: bool = False  # what comes before `start` is the parent's request, unchanged
     compacted: bool = False
     same: Turn | None = None  # an earlier try of this very request
-    twin: Turn | None = None  # another run's first turn, which looked the same as this one
+    twin: Turn | None = None  # another run's turn, which looked the same as this one
     keys: list[LinkKey] = field(default_factory=list)  # by which this turn will be found
 
     @property

@@ -145,8 +145,8 @@ class Linker:
             lineage.twin = self.turns.recall(own)
 
         if parent := lineage.parent:
-            parent.child = parent.child or request.chain()
+            parent.extended = True
             if lineage.same and lineage.same.memo.session != parent.memo.session:
-                lineage.same = None  # another run that happens to look the same
+                lineage.twin, lineage.same = lineage.same, None
             if not own_thread and not parent.memo.alone:
                 lineage.thread = parent.call.thread

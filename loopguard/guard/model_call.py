@@ -7,7 +7,7 @@ import time
 from msgspec.structs import replace
 
 from loopguard.guard import billing, replay
-from loopguard.guard.admission import Ask, Ruling, admit
+from loopguard.guard.admission import admit
 from loopguard.guard.approvals import KEEP_ALIVE_SECONDS, Approvals
 from loopguard.guard.channel import Channel
 from loopguard.guard.core import Core
@@ -17,6 +17,7 @@ from loopguard.guard.observers import Timing
 from loopguard.guard.ports import ProviderError
 from loopguard.guard.refusal import Refusal, respond, verdict_headers
 from loopguard.guard.relay import Relay
+from loopguard.guard.ruling import Ask, Ruling
 from loopguard.guard.targets import Wishes
 from loopguard.guard.turns import Turn, link_key
 from loopguard.guard.waiting import WAIT_SECONDS
@@ -160,16 +161,13 @@ class ModelCall:
                 f"The model {clean(options.model, 80)!r} is not in the price list, and {priced}."
             )
         earlier = None
-        if (
-            parent
-            and lineage.extends
-            and parent.memo.counted
-            and parent.memo.model == clean(options.model)
-        ):
-            call = parent.call
+        if parent and lineage.extends:
+            call, memo = parent.call, parent.memo
+            exact = memo.counted and memo.model == clean(options.model)
             cached = call.cache_read_tokens + call.cache_write_tokens > call.input_tokens // 2
-            fresh = cached and now - call.started_at < _CACHE_SECONDS
-            earlier = Earlier(call.tokens, lineage.start, parent.memo.pieces, fresh)
+            fresh = exact and cached and now - call.started_at < _CACHE_SECONDS
+            if exact or request.stateful:  # a rough size is all that there is of a stored history
+                earlier = Earlier(call.tokens, lineage.start, memo.pieces, fresh, exact)
         return bound(request, price, earlier, core.settings.session.unbounded_tokens)
 
     async def _admit(self, ask: Ask) -> Ruling | None:

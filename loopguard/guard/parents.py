@@ -2,12 +2,13 @@
 
 The evidence, best first: all that precedes one of its replies is an earlier request; the reply's
 tool call is one that we saw go by; the step before the reply ended an earlier request; the
-conversation opens as a known thread does and has not grown.
+conversation opens as a known thread does and has shrunk.
 """
 
 from loopguard.guard.lineage import Lineage
 from loopguard.guard.turns import LinkKey, Turn, Turns, link_key
-from loopguard.wire.request import UNIQUE_ID_LENGTH, Request
+from loopguard.wire.api import is_unique
+from loopguard.wire.request import Request
 
 
 class ParentSearch:
@@ -21,6 +22,8 @@ class ParentSearch:
         recall, chain = self._turns.recall, self._request.chain(start)
         call_keys = self._call_keys(start, chain)
         parent = next(filter(None, map(recall, call_keys)), None)
+        if parent and not self._call_is_unique(start):
+            parent = self._unextended(parent, like=parent.memo.called)
         if parent is None and trusted:
             parent = self._unextended(recall(self._chain_key(chain)))
         if parent is None or parent.call.state == "held" or parent.memo.chain != chain:
@@ -48,28 +51,24 @@ class ParentSearch:
             if called and called.memo.chain == request.chain(start):
                 return lineage.follow(called, start, extends=True)
             # A client that keeps only its last step always seems to extend the first request.
-            answered_otherwise = (
-                chained
-                and called
-                and chained.memo.called
-                not in (
-                    0,
-                    *(key for _, key in call_keys),
-                )
-            )
+            kin = chained and called and chained.memo.session == called.memo.session
+            expected = (0, *(key for _, key in call_keys))
+            answered_otherwise = chained and kin and chained.memo.called not in expected
             if chained and not answered_otherwise:
                 return lineage.follow(self._unextended(chained), start, extends=True)
             tailed = await load(tail_key)
             if tailed and not self._tail_is_unique(start) and found.get(latest) != tailed.call.id:
                 tailed = None
-            call = request.first_call(start)
-            if not (answered_otherwise or (call and len(call.id) >= UNIQUE_ID_LENGTH)):
+            if not (answered_otherwise or self._call_is_unique(start)):
                 called = None  # short ids recur among runs
             if tailed or called:
                 return lineage.follow(tailed or called, start, extends=False, size=size)
         before = None if lineage.same else await load(latest)
-        if before and (size == before.memo.items or (lineage.session and size < before.memo.items)):
-            lineage.follow(before, starts[0], extends=False, size=size)
+        shrunk = before and lineage.session and size < before.memo.items
+        # With no ids to go by, this is all that shows a window sliding over one conversation.
+        slid = before and request.api.calls_lack_ids and size == before.memo.items
+        if shrunk or (slid and not request.tail()):
+            lineage.follow(before, starts[-1 if shrunk else 0], extends=False, size=size)
         return None
 
     def _chain_key(self, chain: int) -> LinkKey:
@@ -89,15 +88,23 @@ class ParentSearch:
         tail_key = self._lineage.tail_key(self._thread, self._request.tail(start))
         return [self._chain_key(chain), tail_key, *self._call_keys(start, chain)]
 
+    def _call_is_unique(self, start: int) -> bool:
+        call = None if self._request.api.calls_lack_ids else self._request.first_call(start)
+        return call is not None and is_unique(call.id)
+
     def _tail_is_unique(self, start: int) -> bool:
         last = self._request.last_spoken(start)
         return bool(self._lineage.session) or (
             last is not None and self._request.marks[last].unique
         )
 
-    def _unextended(self, turn: Turn | None) -> Turn | None:
-        """Of runs that began alike, the latest that no other history has continued."""
-        candidate, chain = turn, self._request.chain()
-        while candidate is not None and candidate.child not in (0, chain):
+    def _unextended(self, turn: Turn | None, like: int | None = None) -> Turn | None:
+        """Of runs that have been alike so far, the latest that nothing has continued yet."""
+        candidate = turn
+        while candidate and (
+            candidate.extended
+            or candidate.call.state == "void"
+            or like not in (None, candidate.memo.called)
+        ):
             candidate = self._turns.recall(candidate.twin)
         return candidate or turn

@@ -26,7 +26,7 @@ async def inherited(
     by_session: dict[str, list[Note]] = {}
     for row in sorted(rows, key=lambda row: row.number):
         note = decode_note(row.body)
-        index = notes.locate(request, note.anchor, foreign=True)
+        index = notes.locate_foreign(request, note)
         if index is not None and (not answered_only or notes.was_answered(request, index)):
             by_session.setdefault(row.session_id, []).append(note)
     return max(by_session.values(), key=len, default=[])
@@ -44,4 +44,4 @@ async def for_count(
         known = await core.ledger.run(own) if session else None
     if known is None:
         known = await inherited(core, request, caller, answered_only=False)
-    return notes.place(request, known)
+    return notes.place(request, known, thread="")

@@ -41,6 +41,7 @@ class Memo(msgspec.Struct, array_like=True):
     calls: tuple[ToolCall, ...] = ()  # of a stored reply, with previews for arguments
     denied: bool = False  # the agent never saw those calls
     called: int = 0  # the link of its reply's first tool call
+    prompts: tuple[bytes, ...] = ()  # sketches of the latest, if it was alone
 
 
 encode_memo = msgspec.msgpack.Encoder().encode
@@ -54,8 +55,8 @@ class Turn:
     watch: Watch
     reply: Entry | None = None  # of a stored reply, which the next request will lack
     stops: int = 0  # how often this very request has been answered with the stop
-    twin: str = ""  # an earlier run's first turn, which looked the same
-    child: int = 0  # the first history that continued it
+    twin: str = ""  # another run's turn, which looked the same
+    extended: bool = False
 
 
 def link_key(scope: int, *parts: object) -> LinkKey:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -141,6 +142,7 @@ class Upkeep:
         for span in spans:
             if span.id not in self._in_force:
                 await self._warn_if_for_nobody(span.budget)
+                await core.ledger.run(functools.partial(Book.adopt_calls, span=span))
                 await asyncio.to_thread(accounting.catch_up, core.database, span)
         self._in_force = {span.id for span in spans}
 

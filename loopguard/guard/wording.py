@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from loopguard.spend.budgets import Span, zone
-from loopguard.spend.caps import CapName, show
+from loopguard.spend.caps import Account, CapName, show
+from loopguard.store.records import Session
 from loopguard.units import format_duration
 
 _SUBJECTS = {"max_usd": "spending", "max_tokens": "token", "max_turns": "turn", "timeout": "time"}
@@ -18,6 +19,9 @@ class Reached(NamedTuple):
     cap: int
     used: int
     phase: str = ""
+
+    def account(self, session: Session) -> Account:
+        return session.phases[self.phase] if self.phase else session.account
 
     @property
     def figures(self) -> str:

@@ -12,13 +12,17 @@ from loopguard.spend.rates import MILLION, Price, Rates, round_up
 from loopguard.wire.request import LONG_CACHE, NO_CACHE, Request
 
 # No tokenizer gives more tokens than bytes. These cover the prompts that providers add.
-HIDDEN_TOKENS = 1_000
-HIDDEN_TOKENS_FOR_TOOLS = 1_000
+HIDDEN_TOKENS = 600
+HIDDEN_TOKENS_FOR_TOOLS = 1_400
 HIDDEN_TOKENS_PER_BUILT_IN_TOOL = 2_000
 HIDDEN_TOKENS_PER_TURN = 512
 # The dearest picture known: gpt-4o-mini counts up to 48,169 tokens for one.
 IMAGE_TOKENS = 50_000
 SEARCHES_ALLOWED_FOR = 5
+# What a tool result and our closing note are expected to add before a final answer.
+GROWTH_TOKENS = 1_000
+# The lowest output limit with which an agent can still act.
+LEAST_OUTPUT = 1_024
 # Only for planning ahead, never for a hold.
 _TYPICAL_BYTES_PER_TOKEN = 3
 
@@ -32,6 +36,7 @@ class Earlier(NamedTuple):
     items: int  # how many of the request's items it had
     pieces: bytes
     cached: bool  # its prompt is likely still in the provider's cache
+    exact: bool = True  # counted by the provider, for this same model
 
 
 class Bound(msgspec.Struct, frozen=True):
@@ -48,6 +53,7 @@ class Bound(msgspec.Struct, frozen=True):
     image_excess: int  # how far inline pictures' bytes are above what pictures can cost
     caching: int
     media: bool
+    tools: bool
     choices: int
     asked: int | None  # the request's own output limit
     most: int  # the output that it can have if we leave it alone
@@ -81,6 +87,12 @@ class Bound(msgspec.Struct, frozen=True):
         """Nanodollars and tokens."""
         usd = self.input_usd(tools) + round_up(limit * self.output_rate(), MILLION)
         return usd, self.input_tokens(tools) + limit * self.choices
+
+    def for_final_answer(self) -> tuple[int, int]:
+        """Nanodollars and tokens that a final answer after this call is expected to hold."""
+        rates, output = self.rates(), min(self.addable, LEAST_OUTPUT)
+        tokens = self.expected + GROWTH_TOKENS + HIDDEN_TOKENS_PER_TURN
+        return round_up(tokens * self.input_rate(rates) + output * rates.output), tokens + output
 
     def plus(self, tokens: int) -> "Bound":
         return replace(self, tokens=self.tokens + tokens, expected=self.expected + tokens // 3)
@@ -131,6 +143,7 @@ def bound(request: Request, price: Price | None, earlier: Earlier | None, allowa
                 if extra.unbounded and (at >= first_new or extra.offers_tools)
             )
             unbounded = next((why for why in reasons if why != "stored items"), "")
+            unbounded = unbounded or ("" if earlier.exact else "stored history")
         expected = min(earlier.tokens + new // _TYPICAL_BYTES_PER_TOKEN, tokens)
         cached = min(earlier.tokens, expected) if earlier.cached else 0
     unbounded = unbounded or options.unbounded or ("server tools" if offer.hosted else "")
@@ -155,6 +168,7 @@ def bound(request: Request, price: Price | None, earlier: Earlier | None, allowa
         image_excess=sum(max(size - IMAGE_TOKENS, 0) for size in images),
         caching=max(*markers, *(extra.caching for _, extra in request.extras), NO_CACHE, NO_CACHE),
         media=any(extra.media for _, extra in request.extras),
+        tools=request.has_tools,
         choices=options.choices,
         asked=options.limit,
         most=most if options.limit is None else options.limit,

@@ -89,7 +89,7 @@ class Account(msgspec.Struct, omit_defaults=True):
     held_turns: int = 0
     raised: Caps = {}  # by a person; stands in place of the configured cap
     tightened: Caps = {}  # by the agent or its wrapper
-    warned: bool = False  # the note to wrap up was sent
+    warned: Caps = {}  # the cap that the note to wrap up was about
     # The cap that ended it, and its size then: a larger one lets it go on.
     ended_by: CapName | None = None
     ended_at_cap: int = 0
@@ -115,5 +115,3 @@ class Account(msgspec.Struct, omit_defaults=True):
     def raise_caps(self, caps: Caps) -> None:
         self.raised = self.raised | caps
         self.tightened = {name: cap for name, cap in self.tightened.items() if name not in caps}
-        if caps:
-            self.warned = False

@@ -56,7 +56,7 @@ _OUTPUT_MAXIMA = [
     (r"deepseek-chat", 8_192, 384_000),
     (r"deepseek-(reasoner|v4|flash)", 64_000, 384_000),
 ]
-UNKNOWN_OUTPUT = (16_000, 131_072)
+UNKNOWN_OUTPUT = (16_000, 65_536)
 
 
 def output_range(model: str) -> tuple[int, int]:

@@ -5,17 +5,14 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from loopguard.spend.bound import HIDDEN_TOKENS_PER_TURN, Bound
+from loopguard.spend.bound import GROWTH_TOKENS, HIDDEN_TOKENS_PER_TURN, LEAST_OUTPUT, Bound
 from loopguard.spend.rates import MILLION, round_up
 
 # Output limits, in tokens. We go below the first only with a cap's last money.
 USEFUL_OUTPUT = 4_096
-LEAST_OUTPUT = 1_024
 LEAST_LAST_OUTPUT = 64
 # Anthropic's smallest thinking budget. The limit has to be above the budget.
 LEAST_THINKING = 1_024
-# What a tool result and our closing note are expected to add before the final answer.
-_GROWTH_TOKENS = 1_000
 _UNLIMITED = 10**12
 
 
@@ -47,11 +44,20 @@ class Fit(NamedTuple):
 class _Need:
     """A call's costs in one room's unit."""
 
-    __slots__ = ("expected", "input", "last_input", "rate", "reserve", "reserve_rate", "room")
+    __slots__ = (
+        "expected",
+        "growth",
+        "input",
+        "last_input",
+        "rate",
+        "reserve",
+        "reserve_rate",
+        "room",
+    )
 
     def __init__(self, room: Room, bound: Bound, last_output: int) -> None:
         self.room = room
-        next_input = bound.expected + _GROWTH_TOKENS + HIDDEN_TOKENS_PER_TURN
+        next_input = bound.expected + GROWTH_TOKENS + HIDDEN_TOKENS_PER_TURN
         if room.in_usd:
             rates = bound.rates()
             fresh = bound.input_rate(rates)
@@ -66,12 +72,18 @@ class _Need:
             self.expected = bound.expected
         # The final answer misses the cache, and reads this call's output as well.
         self.reserve = round_up(next_input * fresh + last_output * self.rate)
+        self.growth = round_up(GROWTH_TOKENS * fresh)
         self.reserve_rate = self.rate + fresh
 
     def affords(self, money: int, rate: int | None = None) -> int:
         """The output limit that `money` pays for; negative if not even the input."""
         rate = self.rate if rate is None else rate
         return -1 if money < 0 else money * MILLION // rate if rate else _UNLIMITED
+
+    def is_near(self, limit: int) -> bool:
+        """Whether there is no room for two calls like this one, and then the final answer."""
+        call = self.expected + round_up(limit * self.reserve_rate)
+        return self.room.ends_in_answer and self.room.left < 2 * call + self.growth + self.reserve
 
     def highest(self, money: int, reserving: bool) -> int:
         limit = self.affords(money - self.input)
@@ -105,19 +117,21 @@ def fit(bound: Bound, rooms: Sequence[Room], *, thinking: int, may_end: bool, la
     if not last:
         third, _ = tightest(lambda n: n.affords((n.room.left - n.room.held) // 3 - n.input))
         now, room = tightest(lambda n: n.highest(n.room.left - n.room.held, may_end))
+        near = next((n.room for n in needs if may_end and n.is_near(floor(USEFUL_OUTPUT))), None)
         if min(third, now) >= bound.most:
-            return Fit(Outcome.SEND)
+            return Fit(Outcome.SEND, near)
         alone, tight = tightest(lambda n: n.highest(n.room.left, may_end))
         wanted = max(third, floor(USEFUL_OUTPUT - above_thinking))
         if thinking and thinking + LEAST_OUTPUT <= min(now, 2 * USEFUL_OUTPUT + wanted):
             wanted = max(wanted, thinking + LEAST_OUTPUT)  # cheaper than a cache miss
         if now >= min(wanted, floor(USEFUL_OUTPUT - above_thinking)):
-            near = tight if alone < 2 * min(wanted, most) else None
             return lowered(Outcome.SEND, near, min(wanted, now))
-        least = floor(LEAST_OUTPUT if may_end and tight.ends_in_answer else LEAST_LAST_OUTPUT)
+        ends = may_end and tight.ends_in_answer
+        # A tool call that is cut off is worse than a refusal that explains itself.
+        least = floor(LEAST_OUTPUT if bound.tools or ends else LEAST_LAST_OUTPUT)
         if alone >= least:
             return Fit(Outcome.WAIT, room) if room.held else lowered(Outcome.SEND, room, now)
-        if not (may_end and tight.ends_in_answer):
+        if not ends:
             return Fit(Outcome.REFUSE, tight)
 
     alone, room = tightest(lambda n: n.affords(n.room.left - n.last_input))

@@ -87,7 +87,8 @@ def settle(book: Book, settlement: Settlement, spans: list[Span]) -> None:
     if before is not None:
         _enter(book, session, before, -1)
         call = replace(call, session_id=session.id, periods=before.periods, phase=before.phase)
-        if call.state == "void" and before.action == "final_answer" and before.reason != "loop":
+        undelivered = call.state == "void" or not call.status
+        if undelivered and before.action == "final_answer" and before.reason != "loop":
             _reopen(session, before)
     else:
         call = replace(call, session_id=session.id)
@@ -106,7 +107,7 @@ def settle(book: Book, settlement: Settlement, spans: list[Span]) -> None:
 
 
 def _reopen(session: Session, call: Call) -> None:
-    """The provider refused the final answer, so the client's retry may still have it."""
+    """No final answer came, so the client's retry may still have it."""
     for account in accounts(session, call.phase):
         if account.ended_by == call.reason:
             account.ended_by = None

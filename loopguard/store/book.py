@@ -168,13 +168,17 @@ class Book:
                 raise Contended
             period = self._periods[span.id] = Period(span.id)
             if self._sql:
-                self._catch_up(period, span)
+                self.adopt_calls(span)  # first, as it locks them
+                usd, tokens = spending.in_span(self.connection, span)
+                period.usd, period.tokens = period.usd + usd, period.tokens + tokens
         return period
 
-    def _catch_up(self, period: Period, span: Span) -> None:
-        in_flight = spending.held_in_span(self.connection, span)  # first, as it locks them
-        period.usd, period.tokens = spending.in_span(self.connection, span)
-        for call in filter(None, map(self.call, in_flight)):
+    def adopt_calls(self, span: Span) -> None:
+        """Count toward a budget the calls in flight that left while it was not in force."""
+        period = self.open_period(span)
+        for call in filter(None, map(self.call, spending.held_in_span(self.connection, span))):
+            if span.id in call.period_ids:
+                continue
             if call.state == "held":
                 period.held_usd += call.usd
                 period.held_tokens += call.tokens

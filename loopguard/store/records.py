@@ -66,6 +66,7 @@ class Session(msgspec.Struct, omit_defaults=True):
     passes: dict[str, int] = {}  # calls approved in advance, by rule
     asked_at_turn: dict[str, int] = {}  # by rule
     has_tools: bool = False
+    reserve: tuple[int, int] = (0, 0)  # nanodollars and tokens, for a final answer
     thinking: int = 0  # a lowered budget, which is kept
     notes: int = 0
     loop_notes: int = 0

@@ -14,6 +14,7 @@ from loopguard.wire.framing import SSE, Framing
 from loopguard.wire.reading import Call, Reading
 
 Role = Literal["user", "assistant", "system"]
+_RUNS = re.compile(r"[A-Za-z0-9]{9,}")
 
 
 class Result(NamedTuple):
@@ -228,6 +229,12 @@ class ConversationApi(Api):
 
     @abstractmethod
     def ending(self) -> Ending: ...
+
+
+def is_unique(call_id: str) -> bool:
+    """Whether an id is random. Counters, such as "call_1" or "functions.bash:0", recur."""
+    runs = _RUNS.findall(call_id)
+    return any(len(set(run)) >= 6 and not (run.isalpha() and run.islower()) for run in runs)
 
 
 def paragraph(before: object, line: str) -> str:

@@ -32,6 +32,7 @@ class Note(msgspec.Struct, frozen=True, array_like=True):
     anchor: Anchor
     kind: NoteKind
     text: str
+    thread: str = ""
 
 
 def lookup_key(identity: bytes) -> int:
@@ -57,32 +58,51 @@ def anchor_at_end(request: Request) -> Anchor | None:
     return Anchor(mark.key, mark.answers, calls, position, request.chain(index + 1), place)
 
 
-def locate(request: Request, anchor: Anchor, *, foreign: bool = False) -> int | None:
-    """The index of the anchor's item. One from a `foreign` session must match beyond doubt."""
-    marks, index = request.marks, anchor.position + request.start
-    in_place = index < len(marks) and marks[index].key == anchor.key
-    if in_place and request.chain(index + 1) == anchor.chain:
+def locate(request: Request, note: Note, thread: str) -> int | None:
+    """The index of the item that a note of this request's own session follows."""
+    anchor, marks = note.anchor, request.marks
+    if (index := _in_place(request, anchor)) is not None or not anchor.answers:
         return index
-    if anchor.answers:
-        for index, mark in enumerate(marks):
-            # Short ids recur, so there the result has to be the same as well.
-            if (
-                mark.answers == anchor.answers
-                and (mark.unique or (mark.key == anchor.key and not foreign and not in_place))
-                and (not foreign or mark.key == anchor.key)
-                and request.calls_before(index) == anchor.calls
-            ):
-                return index
-    return None
+    matches = _by_ids(request, anchor)
+    if not matches or marks[matches[0]].unique:
+        return matches[0] if matches else None
+    # Short ids recur, in other threads and further on in this one.
+    if note.thread != thread:
+        return None
+    if (index := anchor.position + request.start) in matches:
+        return index
+    return matches[0] if len(matches) == 1 and marks[matches[0]].key == anchor.key else None
 
 
-def place(request: Request, notes: list[Note]) -> list[tuple[int, Note]]:
+def locate_foreign(request: Request, note: Note) -> int | None:
+    """The same for another session's note, which must belong here beyond doubt."""
+    anchor, marks = note.anchor, request.marks
+    index = _in_place(request, anchor)
+    if index is None:
+        alike = (i for i in _by_ids(request, anchor) if marks[i].key == anchor.key)
+        return next((i for i in alike if marks[i].unique), None)
+    # Strangers can have the same history, if nothing in it is random. A loop is then theirs too.
+    return index if note.kind == "loop" or any(m.unique for m in marks[: index + 1]) else None
+
+
+def _in_place(request: Request, anchor: Anchor) -> int | None:
+    index = anchor.position + request.start
+    there = index < len(request.marks) and request.marks[index].key == anchor.key
+    return index if there and request.chain(index + 1) == anchor.chain else None
+
+
+def _by_ids(request: Request, anchor: Anchor) -> list[int]:
+    answering = (i for i, mark in enumerate(request.marks) if mark.answers == anchor.answers)
+    return [i for i in answering if anchor.answers and request.calls_before(i) == anchor.calls]
+
+
+def place(request: Request, notes: list[Note], thread: str) -> list[tuple[int, Note]]:
     """The notes whose items this request holds, oldest first, each with its item's index."""
     placed: list[tuple[int, Note]] = []
     for note in notes:
         if note.kind == "withdrawn":
             placed = [(i, n) for i, n in placed if (n.kind, n.anchor) != ("final", note.anchor)]
-        elif (index := locate(request, note.anchor)) is not None:
+        elif (index := locate(request, note, thread)) is not None:
             placed.append((index, note))
     return placed
 

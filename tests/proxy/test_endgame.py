@@ -1,0 +1,83 @@
+"""The last stretch before a cap: the note comes, and the final answer is provided for."""
+
+import pytest
+
+from tests.support import (
+    CHAT,
+    MESSAGES,
+    RESPONSES,
+    Agent,
+    Raw,
+    Reply,
+    Usage,
+    busy,
+    eventually,
+    fresh_result,
+)
+from tests.support.checks import actions, assert_rejected
+
+
+def capped(proxy, api, caps, *prompt, **options):
+    return Agent(proxy, api, *prompt, headers={"x-loopguard-caps": caps}, **options)
+
+
+def costly(request):
+    return Reply("Working.", busy(request).calls, usage=Usage(100, 900))
+
+
+@pytest.mark.parametrize("caps", ["max_tokens=15k", "max_tokens=50k", "max_usd=0.1"])
+def test_the_wrap_up_note_comes_when_input_is_most_of_the_cost(proxy, provider, caps):
+    provider.always(busy)
+    agent = capped(proxy, MESSAGES, caps, system="Be careful. " * 700, limit=256)
+    taken = actions(agent.run(fresh_result, turns=60))
+    assert taken.count("note") == 1
+    assert taken[-1] == "final_answer"
+
+
+def test_one_outsize_request_does_not_end_the_session(proxy, provider):
+    provider.always(costly)
+    agent = capped(proxy, CHAT, "max_usd=0.5")
+    agent.run(fresh_result, turns=20)
+    assert_rejected(agent.fork().say("log line " * 10_000).post(), "max_usd")
+    assert agent.step(fresh_result).action == "allow"
+
+
+@pytest.mark.parametrize(("caps", "turns"), [("max_usd=0.5", 30), ("max_turns=4", 3)])
+def test_side_calls_leave_enough_for_the_final_answer(proxy, provider, caps, turns):
+    provider.always(costly)
+    agent = capped(proxy, CHAT, caps)
+    agent.run(fresh_result, turns=turns)
+    provider.always(Reply("A title."))
+    provider.model.greedy = True
+    side = Agent(proxy, CHAT, "Name this.", tools=False, limit=None, session=agent.session)
+    assert 402 in [side.post().status for _ in range(6)]
+    assert agent.ask().action == "final_answer"
+
+
+def test_a_tiny_cap_asks_for_a_count_before_it_refuses(proxy, provider):
+    answer = capped(proxy, MESSAGES, "max_tokens=500", "hi", tools=False, limit=100).post()
+    assert answer.status == 200
+    assert provider.requests[0].path.endswith("/count_tokens")
+    assert provider.tokens <= 500
+
+
+def test_a_stored_history_keeps_its_size_when_the_model_changes(proxy, provider):
+    provider.always(busy)
+    agent = capped(proxy, RESPONSES, "max_tokens=580k", chained=True, model="gpt-4o", limit=100)
+    agent.step(lambda call: "word " * 120_000)
+    for agent.model in ["gpt-4o", "gpt-4o", "gpt-4o-mini", "gpt-4o", "gpt-4o-mini"]:
+        agent.step(fresh_result)
+    assert 400_000 < provider.tokens <= 580_000
+
+
+def test_a_final_answer_that_never_came_can_be_asked_for_again(proxy, provider):
+    provider.always(busy)
+    agent = capped(proxy, CHAT, "timeout=0.1")
+    agent.step(fresh_result)
+    eventually(lambda: proxy.session(agent.session)["seconds"] > 0.1)
+    provider.script(Raw([], cut=True))
+    assert actions([agent.post(), agent.post(), agent.post()]) == [
+        "reject",
+        "final_answer",
+        "reject",
+    ]
