@@ -1,4 +1,4 @@
-"""Times the live page, empty and with 10,000 running sessions: python -m tests.admin.measure"""
+"""Times the live page, empty and with 10,000 running sessions: python -m benchmarks.page"""
 
 import asyncio
 import random
@@ -10,9 +10,8 @@ from pathlib import Path
 import aiohttp
 import psutil
 
+from tests.admin.browser import chromium
 from tests.support import ADMIN_TOKEN, CHAT, Agent, Provider, Proxy
-
-from .browser import chromium
 
 SESSIONS = 10_000
 TRIALS = 20
