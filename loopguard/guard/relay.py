@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from loopguard.guard import billing, targets
-from loopguard.guard.admission import Ask, Ruling
 from loopguard.guard.approvals import Approvals, Withheld
 from loopguard.guard.channel import Channel
 from loopguard.guard.core import Core
 from loopguard.guard.ports import Headers, ProviderError, ProviderReply
 from loopguard.guard.refusal import Refusal, verdict_headers
+from loopguard.guard.ruling import Ask, Ruling
 from loopguard.guard.turns import LinkKey, Turn, encode_memo
 from loopguard.loops import fingerprint, mask_secrets
 from loopguard.steps import Step
@@ -276,11 +276,13 @@ class Relay:
             return billing.reported(held, reading, self._core.prices, provider, options.model)
         if self._ask.bound is None or options.background or not (whole or options.stream):
             return billing.in_full(held)
+        if self._ruling.capped and whole and reading.usage is None:
+            return billing.in_full(held)  # it ran to its end, and may have thought up to its limit
         written = billing.most_written(
             meter.size if meter else 0,
             time.monotonic() - self._began,
             streamed=self._framing is not None,
-            cautious=self._ruling.capped and not whole,
+            cautious=self._ruling.capped,
         )
         return billing.estimated(held, self._ask.bound, reading.usage, written)
 

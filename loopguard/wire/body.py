@@ -1,5 +1,6 @@
 """JSON as clients and providers really send it: read leniently, edited without rebuilding."""
 
+import gc
 import json
 import re
 from collections.abc import Iterator
@@ -96,9 +97,20 @@ def loads(data: bytes | Raw) -> Any:
             return None
 
 
+def _loads_uncollected(data: bytes | Raw) -> Any:
+    """No other thread runs during a decode, and the collector makes one of many lists slow."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return loads(data)
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def loads_within_depth(data: bytes | Raw, depth: int) -> Any:
     """Decode a value that sits `depth` levels inside a request."""
-    value = loads(data)
+    value = loads(data) if len(data) < _STRIDE else _loads_uncollected(data)
     if len(data) < 2 * (MAX_DEPTH - depth):
         return value
     if value is None and bytes(memoryview(data)[:1]) in b"[{":
@@ -146,8 +158,6 @@ def _unescaped(data: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def _hide_surrogates(data: bytes) -> bytes:
-    if b"\\ud" not in data and b"\\uD" not in data:
-        return data
     pieces = []
     for start, stretch in _unescaped(data):
         cuts = [start, *(start + lone.end() for lone in _LONE.finditer(stretch))]

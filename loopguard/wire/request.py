@@ -9,13 +9,11 @@ from msgspec import Raw
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from loopguard.steps import Action, Happening, Said, Step
-from loopguard.wire.api import Api, Entry, Offer, Result, Role
+from loopguard.wire.api import Api, Entry, Offer, Result, Role, is_unique
 from loopguard.wire.body import MAX_DEPTH, Body, TooMany, loads, loads_within_depth, obj, raw_items
 from loopguard.wire.reading import Call
 
 NO_CACHE, SHORT_CACHE, LONG_CACHE = 0, 1, 2
-# Ids this long are random. Shorter ones ("call_1") come again in other conversations.
-UNIQUE_ID_LENGTH = 16
 MAX_ITEMS = 100_000
 _MOST_BLOCKS = 256
 # No model writes this much, whatever its limit. With both, a hold fits the ledger's columns.
@@ -179,7 +177,7 @@ def _mark(api: Api, data: Raw) -> tuple[Mark, Entry]:
         role=entry.role,
         calls=xxh3_64_digest(_canonical(entry.calls)) if entry.calls else b"",
         answers=xxh3_64_digest(_canonical(ids)) if ids else b"",
-        unique=bool(ids) and len(ids[0]) >= UNIQUE_ID_LENGTH,
+        unique=bool(ids) and is_unique(ids[0]),
         extras=extras if any(extras) else None,
     )
     return mark, entry
