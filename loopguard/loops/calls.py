@@ -53,8 +53,8 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
     operation = [tool]
     has_command = has_query = False
     fields = _fields(arguments)
-    if not flags and len(fields) == 1:
-        flags = _sleep_flags(*fields[0])
+    if not flags and len(given := [f for f in fields if _role(f[0][:200]) != Role.NARRATION]) < 2:
+        flags = _sleep_flags(*given[0]) if given else 0
     pauses = False
     for key, value in fields:
         role = _role(key[:200])
@@ -78,6 +78,10 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
             narration.append((key, value))
             continue
         shown.append((key, value))
+        if role == Role.QUERY or (_is_everyday(key[:200]) and value.strip()):
+            flags |= Is.EVERYDAY
+        elif role == Role.DURATION and _LENGTH.fullmatch(value):
+            flags |= Is.MAY_SLEEP | Is.PROBE
         if role == Role.CONTENT:
             flags |= Is.EDIT | Is.WRITES
         elif "\n" not in value and len(value) < commands.READ_LIMIT and not flags & Is.EDIT:
@@ -105,7 +109,8 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
         operation += filter(str.isdigit, values)
     elif pauses and ("" in values or not flags & Is.EDIT):
         flags = flags & ~Is.EDIT | Is.WAITS
-    if len(values) > 1 and not flags & (Is.WRITES | Is.READ) and not all(map(str.strip, values)):
+    sends = len(values) > 1 or flags & Is.EDIT
+    if sends and not flags & (Is.WRITES | Is.READ) and not all(map(str.strip, values)):
         flags = flags & ~Is.EDIT | Is.STATUS  # sending nothing is only listening
     elif len(values) == 1 and not (has_command or flags & ~_VAGUE) and _ID.fullmatch(values[0]):
         flags |= Is.BY_ID
@@ -186,14 +191,20 @@ def _tool_flags(tool: str) -> int:
         return Is.STATUS
     if known.EDITING.intersection(name) and not known.READING.intersection(name):
         return Is.EDIT
+    flags = Is.EVERYDAY if known.EVERYDAY.intersection(name) else 0
     if known.SEARCHING.intersection(name):
-        return Is.SEARCH | Is.READ
-    flags = Is.READ if known.READING.intersection(name) else 0
-    reads_a_console = flags and known.CONSOLES.intersection(name)
+        return flags | Is.SEARCH | Is.READ
+    flags |= Is.READ if known.READING.intersection(name) else 0
+    reads_a_console = flags & Is.READ and known.CONSOLES.intersection(name)
     flags |= Is.BARE_ID if known.MINTING.intersection(name) else 0
     if reads_a_console or known.POLLING.intersection(name):
         return flags | Is.STATUS
     return flags | Is.PROBE if known.PROBING.intersection(name) else flags
+
+
+@lru_cache(maxsize=1024)
+def _is_everyday(key: str) -> bool:
+    return not known.EVERYDAY_ARGUMENTS.isdisjoint(known.name_words(key))
 
 
 @lru_cache(maxsize=1024)
@@ -209,7 +220,7 @@ def _role(key: str) -> int:
         return Role.NARRATION  # unless the call is about that request, as an approval is
     if known.SETTING.intersection(name):
         return Role.SETTING
-    if name[0] in known.CONTENT or name[-1] in known.CONTENT:
+    if name[-1] in known.CONTENT or (name[0] in known.CONTENT and name[-1] not in known.TIME_UNITS):
         return Role.CONTENT
     for role, names in (
         (Role.NARRATION, known.NARRATION),

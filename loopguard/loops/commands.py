@@ -13,6 +13,11 @@ _SLEEP = re.compile(
 _ONLY_SLEEP = re.compile(r"(?:Start-)?sleep#\w?\W{0,3}(?:echo [^;&|]{0,80})?")
 _WATCHES_A_LOG = re.compile(r"tail .{0,200}(?:log|\.out)\b")
 _BLOCKS = re.compile(r"\b(?:wait|watch)\b")
+# Any program that is given only a small number and runs before another, or a counted ping.
+_PAUSES_FIRST = re.compile(
+    r"(?:[\w./-]{1,20} (?:[-/]\w{1,9} )?\d{1,3}[sm]?|ping [^;&|]{0,40}\b[cn] ?\d[^;&|]{0,60}) ?[;&]"
+)
+_TAKES_TIME = re.compile(r"\Atimeout |-(?:t|timeout|interval|delay|max-time)[ =]\d|--follow")
 _SCRIPT_TUNING = re.compile(r"(?:timeout|yield_time_ms|max_output_tokens)\W{1,4}\d{1,9}")
 _TIME_LIMIT = re.compile(r"\Atimeout [\d.]{1,9}[smh]? ")
 _IN_PLACE = ("sed -i", "perl -i", "perl -pi", ".write")
@@ -22,13 +27,16 @@ _PROGRAM = re.compile(
     r"(?:cd [^;&]{1,200}(?:&&|;) ?)?(?:git )?(\w{1,20})"
 )
 _SQL = re.compile(r"^\w+ (?:into|from|table) | set |[{(]")
-_SHELL_LINE = re.compile(r"(?:cat|ls|grep|rg|git|npm|yarn|make|cargo|python3?|pytest|sleep|curl) ")
+_SHELL_LINE = re.compile(
+    r"(?:cat|ls|grep|rg|git|npm|yarn|make|cargo|python3?|pytest|sleep|curl|timeout) "
+    r"|.{1,80} (?:&& |--\w)"
+)
 _OPTION_VALUE = re.compile(r"( --[\w-]{1,40}[ =])\w[\w-]*")
 _ITEM = re.compile(r"(?=.*?(?:[/@\d]|\w\.\w))[^<>(){}]+")
 
 
 def is_command(text: str) -> bool:
-    return bool(_SHELL_LINE.match(text) or _SLEEP.search(text))
+    return bool(_SHELL_LINE.match(text) or _SLEEP.search(text) or _PAUSES_FIRST.match(text))
 
 
 def read(command: str, flags: int) -> tuple[str, int]:
@@ -37,6 +45,10 @@ def read(command: str, flags: int) -> tuple[str, int]:
     if head in ("view", "read"):  # an editor's subcommand
         return command, flags & ~Is.EDIT | Is.READ
     head, sleeps = _SLEEP.subn("sleep#", head) if "leep" in head or "imeout" in head else (head, 0)
+    if _PAUSES_FIRST.match(head):
+        flags |= Is.WAITS
+    elif ("-" in head or "timeout" in head) and _TAKES_TIME.search(head):
+        flags |= Is.MAY_SLEEP
     if "tools." in head:
         head = _SCRIPT_TUNING.sub("#", head)
     elif head.startswith("timeout "):
@@ -49,10 +61,13 @@ def read(command: str, flags: int) -> tuple[str, int]:
         # Applying a manifest or installing a service does set something going.
         flags |= Is.EDIT if known.SHELL_PROBES.intersection(found) else Is.EDIT | Is.WRITES
     elif (program := _PROGRAM.match(head)) and encode(program[1].lower()) in known.SHELL_READS:
-        flags |= Is.READ
+        flags |= Is.READ | Is.EVERYDAY
     if sleeps or (("wait" in head or "watch" in head) and not flags & (Is.READ | Is.EDIT)):
         flags |= Is.WAITS if sleeps or _BLOCKS.search(head) else 0
-    if known.SHELL_SEARCHES.intersection(found):
+    polls_last = (
+        "; " in head and encode(head.rpartition("; ")[2].split(" ")[0]) in known.SHELL_POLLS
+    )
+    if known.SHELL_SEARCHES.intersection(found) and not polls_last:
         flags |= Is.SEARCH
     elif b"git" not in found:
         if known.SHELL_POLLS.intersection(found) or _WATCHES_A_LOG.match(head):

@@ -52,6 +52,10 @@ def _mark(action: Action, call: Call, step: Step, rules: LoopRules) -> Mark:
         flags |= Is.BULKY
     if flags & Is.BRIEF and not call.words and not flags & Is.COMMAND:
         flags |= Is.PROBE
+        # An unknown tool that takes nothing and says next to nothing.
+        flags |= Is.MAY_SLEEP if not (call.flags or settled) and flags & Is.ONE_WORD else 0
+    if flags & Is.MAY_SLEEP and flags & Is.RECEIPT:
+        flags &= ~Is.ENDED  # its "done" is about the pause
     if rules.exempt_tools and matches(action.tool, rules.exempt_tools):
         flags |= Is.EXEMPT
     if rules.waiting_tools and matches(action.tool, rules.waiting_tools):

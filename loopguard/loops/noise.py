@@ -32,6 +32,11 @@ _MEASURE = re.compile(
     re.VERBOSE,
 )
 _THIS_ERA = (b"15", b"16", b"17", b"18", b"19")
+_TIME_LABEL = re.compile(
+    rb"(?:time|stamp|date|epoch|clock|now|when|created|expires|(?<![a-z])(?:at|ts?)|(?-i:At)|\[)"
+    rb"(?:_?m?s|d)?\W{0,5}\Z",
+    re.IGNORECASE,
+)
 _UUID = re.compile(rb"-[0-9a-fA-F]{4}-[0-9a-fA-F]{4}-[0-9a-fA-F]{4}-[0-9a-fA-F]{12}")
 # A label that says its value describes this one exchange, and not what was asked for.
 _LABEL = re.compile(
@@ -87,7 +92,7 @@ def steady(data: bytes) -> bytes:
     spans = [
         match.span()
         for match in _MEASURE.finditer(data.translate(_ZEROES))
-        if not match.lastgroup or data.startswith(_THIS_ERA, match.start())
+        if not match.lastgroup or _is_a_time(data, *match.span())
     ]
     return at_the_ends(_unlabelled, _cut(data, spans)).strip()
 
@@ -132,6 +137,13 @@ def without_serials(data: bytes) -> bytes:
 
 def without_numbers(data: bytes) -> bytes:
     return _NUMBER.sub(b"#", data)
+
+
+def _is_a_time(data: bytes, start: int, end: int) -> bool:
+    """A count of bytes or rows may be as large as a Unix time, but has no label or fraction."""
+    return data.startswith(_THIS_ERA, start) and bool(
+        b"." in data[start:end] or _TIME_LABEL.search(data, max(start - 16, 0), start)
+    )
 
 
 def _unlabelled(data: bytes) -> bytes:

@@ -48,12 +48,14 @@ class Is:
     STARTED = 1 << 24  # the result says that something was set going
     NOT_YET = 1 << 25  # a failure that says the work goes on
     FINE = 1 << 26  # the result says "ok" and no more
-    MAY_SLEEP = 1 << 27  # an unknown tool that takes one round number
+    MAY_SLEEP = 1 << 27  # the call has the shape of a pause, in words that we do not know
     WRITES = 1 << 28  # an edit to a file or the like, which sets nothing going
     DENIES = 1 << 29  # the result is a sentence with a "no" or "not"
     BARE_ID = 1 << 30  # an id in the result is what the call was for
     BY_ID = 1 << 31  # an unknown tool that is given only a number or an id
     COMMAND = 1 << 32  # the call is a command line or a program
+    EVERYDAY = 1 << 33  # it searches, reads a file or does another thing that nobody waits on
+    MAY_BE_STATE = 1 << 34  # the result has the shape of a status, whatever its words
 
 
 class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):

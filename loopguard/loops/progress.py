@@ -11,6 +11,7 @@ from loopguard.loops.calls import Call
 from loopguard.loops.prints import Is
 
 _A_FEW = 6  # words
+_NO_STATE = Is.EVERYDAY | Is.EDIT | Is.FAILED | Is.NOTHING | Is.ENDED | Is.FINE
 
 _STATE = re.compile(
     rb"""(?:%b)(?:[\\"' ]{0,2}[:=>]| is )\W{0,4}([a-z_]{3,24}(?: [a-z]{2,12})?)"""
@@ -23,6 +24,14 @@ _PARTLY = re.compile(
     rb"|(?:step|stage|phase|part) \d|(?:completed?|done|succeeded)\W?[:=] ?\d"
 )
 _FEW_WORDS = re.compile(rb" [^0-9]{3,60} ")
+# A field that an outcome will fill in: "settled", "finished_at", "result".
+_UNSETTLED = re.compile(
+    rb"(?:ed|_at|edat|_on|url|done|ready|live|up|result|outcome|output|conclusion|verdict|code)"
+    rb'": ?(?:false|null)\b'
+)
+_SMALL_RECORD = 6  # fields
+_WORKING_FOLDER = re.compile(rb" working (?=tree|dir|copy|folder)")
+_LAID_OUT = re.compile(rb"[\n\t]|<html")
 _COUNTDOWN = re.compile(rb"# (?:left|to go)")
 
 
@@ -33,6 +42,9 @@ def in_message(text: bytes, found: list[bytes], line: bytes, flags: int, call: C
     # A search's hits may say anything, but a few words are a status that was looked up.
     if not reports and (not flags & Is.BRIEF or (flags & Is.SEARCH and not is_short)):
         return 0
+    if b" working " in line:
+        line = _WORKING_FOLDER.sub(b" ", line)
+        found = line.split()
     pending = known.PENDING.within(found, line) or _COUNTDOWN.search(text)
     busy = known.BUSY.within(found, line)
     ended = Is.ENDED if known.ENDED.within(found, line) and not _PARTLY.search(text) else 0
@@ -52,6 +64,17 @@ def in_message(text: bytes, found: list[bytes], line: bytes, flags: int, call: C
     # A sentence in answer to a question may use these words of anything.
     is_question = call.words and not call.handles
     return Is.STATUS if is_question and not reports and not is_short else Is.PENDING
+
+
+def could_be_a_state(text: bytes, own: list[bytes], flags: int) -> bool:
+    """Any short, successful answer may be one, unless the tool or the answer shows otherwise."""
+    if flags & _NO_STATE or (flags & Is.COMMAND and not flags & (Is.MAY_SLEEP | Is.PROBE)):
+        return False
+    if text.startswith((b"{", b"[")):
+        # A record is data, unless it is a small one with a field that is still to be set.
+        return text.count(b'":') <= _SMALL_RECORD and bool(_UNSETTLED.search(text))
+    is_a_line = flags & Is.BRIEF and not flags & Is.SEARCH and not _LAID_OUT.search(text)
+    return bool(is_a_line) and known.AT_REST.isdisjoint(own) and not all(map(bytes.isdigit, own))
 
 
 def in_document(opening: bytes, call: Call) -> int:

@@ -128,6 +128,8 @@ def _read_message(text: bytes, failed: bool, call: Call) -> tuple[int, bytes]:
     if not call.flags & Is.EDIT or call.flags & Is.WAITS:
         told = own if call.flags & Is.SEARCH else found
         flags |= progress.in_message(text, told, line, flags | call.flags, call)
+        if progress.could_be_a_state(text, own, flags | call.flags):
+            flags |= Is.MAY_BE_STATE
     if not flags & Is.FAILED and not call.flags & Is.READ and known.STARTED.within(found, line):
         flags |= Is.STARTED
     if known.THROTTLED.within(found, line) and (brief or flags & Is.FAILED):

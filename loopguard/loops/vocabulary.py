@@ -68,6 +68,11 @@ SEARCHING = _set(
     "recherche rechercher"
 )
 READING = _set("read get list view show cat open fetch extract describe inspect ls browse")
+# A tool that is missing here is given patience when its answer is short.
+EVERYDAY = _set(
+    "file files dir directory ls cat search grep glob web weather calc calculate calculator "
+    "translate echo click navigate wiki lint"
+)
 
 # In the names of arguments.
 NARRATION = _set(
@@ -76,7 +81,7 @@ NARRATION = _set(
 )
 TUNING = _set("timeout deadline attempt retry retries nonce idempotency")
 EXCHANGES = _set("request call trace correlation")
-PAUSING = _set("wait yield delay sleep")
+PAUSING = SLEEPING | _set("yield backoff")
 TIME_UNITS = _set("s sec secs seconds ms millis milliseconds minutes mins duration sekunden")
 SETTING = _set("limit max maximum budget depth size verbosity")
 COMMAND = _set("command cmd commands script code shell sql statement argv")
@@ -84,9 +89,11 @@ QUERY = _set(
     "query queries q pattern regex regexp search term terms keyword keywords question phrase needle"
 )
 CONTENT = _set("old new content contents patch diff replacement edits changes before after")
-ITEM = _set(
-    "path file filename dir directory folder id url uri name title package repo user customer "
-    "email address host key item record company city"
+FILES = _set("path file filename dir directory folder")
+EVERYDAY_ARGUMENTS = FILES | _set("text message body expression")
+ITEM = FILES | _set(
+    "id url uri name title package repo user customer email address host key item record company "
+    "city"
 )
 
 # In shell commands.

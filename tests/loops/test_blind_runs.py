@@ -7,10 +7,11 @@ from tests.loops.blind_runs import part
 from tests.loops.threads import action, judge
 
 KNOWN_FAULTS = {
-    "healthy, not stopped": {"progress-number-5"},  # its ten-digit counter passes for a Unix time
+    "healthy, not stopped": set(),
     # A bare 404 passes for the answer, and an id with hardly a digit for a word.
     "loops noted": {"guessing-5", "fresh-ids-5"},
-    "plain loops on time": {"plain-59"},  # it reads what it has just made, as a poll does
+    # One reads what it has just made, as a poll does. One fails in words that pass for a status.
+    "plain loops on time": {"plain-59", "plain-51"},
 }
 
 

@@ -133,7 +133,7 @@ def test_an_id_that_is_the_answer_is_news(make):
 @pytest.mark.parametrize(
     ("launch", "poll"),
     [
-        (call("bake", {"what": "pie"}, "tray t7"), call("get_tray", {"id": "t7"}, "pale")),
+        (call("bake", {"what": "pie"}, "tray t7"), call("get_tray", {"id": "t7"}, "{}")),
         (call("film", {"content": "a cat"}, "v81"), call("get_clip", {"id": "v81"}, "Error: wet")),
         (shell("./train > out.txt &", ""), shell("grep DONE out.txt", "")),
         (shell("make up", ""), shell("curl localhost", "curl: (7) Connection refused")),

@@ -15,13 +15,13 @@ def alarms(done):
 
 def test_a_request_body_of_any_api_is_judged(scan, api):
     done = scan(json.dumps(logs.body(api), indent=2), "--json")
-    assert (done.code, alarms(done)) == (0, [([2], [5])])
+    assert (done.code, alarms(done)) == (0, [([2], [4])])
 
 
 def test_each_line_gets_a_row_under_its_own_id(scan):
     done = scan(logs.lines([RUN, {"id": 7, "messages": []}]), "--json")
     assert [row["id"] for row in done.rows] == ["run-1", 7]
-    assert alarms(done) == [([2], [5]), ([], [])]
+    assert alarms(done) == [([2], [4]), ([], [])]
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_each_line_gets_a_row_under_its_own_id(scan):
 )
 def test_a_transcript_is_read_however_it_was_saved(scan, content):
     done = scan(content, "--json")
-    assert (done.code, done.err, alarms(done)) == (0, "", [([2], [5])])
+    assert (done.code, done.err, alarms(done)) == (0, "", [([2], [4])])
 
 
 @pytest.mark.parametrize("line", [1, 2, 3])
@@ -83,18 +83,18 @@ def test_cut_gzip_data_is_reported(scan):
 def test_a_claude_code_log_shows_the_tokens_and_dollars_saved(scan):
     (row,) = scan(logs.lines(logs.claude_code()), "--json").rows
     (loop,) = row["loops"]
-    assert (row["id"], row["warn"], row["stop"]) == ("s1", [2], [5])
-    # Three calls follow the stop, and the final answer would have taken one of them.
-    assert (loop["saved_steps"], loop["saved_tokens"]) == (2, 22_200)
-    assert loop["saved_usd"] == pytest.approx(2 * (1000 * 3 + 10_000 * 0.3 + 100 * 15) / 1e6)
+    assert (row["id"], row["warn"], row["stop"]) == ("s1", [2], [4])
+    # Four calls follow the stop, and the final answer would have taken one of them.
+    assert (loop["saved_steps"], loop["saved_tokens"]) == (3, 33_300)
+    assert loop["saved_usd"] == pytest.approx(3 * (1000 * 3 + 10_000 * 0.3 + 100 * 15) / 1e6)
 
 
 def test_a_codex_log_shows_the_tokens_and_dollars_saved(scan):
     (row,) = scan(logs.lines(logs.codex()), "--json").rows
     (loop,) = row["loops"]
-    assert (row["id"], row["warn"], row["stop"]) == ("c1", [2], [5])
-    assert (loop["saved_steps"], loop["saved_tokens"]) == (2, 22_200)
-    assert loop["saved_usd"] == pytest.approx(2 * (1000 * 1.25 + 10_000 * 0.125 + 100 * 10) / 1e6)
+    assert (row["id"], row["warn"], row["stop"]) == ("c1", [2], [4])
+    assert (loop["saved_steps"], loop["saved_tokens"]) == (3, 33_300)
+    assert loop["saved_usd"] == pytest.approx(3 * (1000 * 1.25 + 10_000 * 0.125 + 100 * 10) / 1e6)
 
 
 def test_an_unknown_price_is_not_shown_as_free(scan):
@@ -117,10 +117,10 @@ def test_a_compaction_in_a_log_excuses_one_repeat(scan):
 def test_the_report_names_the_loop_and_what_a_stop_would_have_saved(scan):
     assert scan(logs.lines(logs.claude_code())).out == (
         "s1 (log.jsonl, 9 steps)\n"
-        "  repeat: Bash(grep -rn needle .) gave the same result 6 times\n"
-        "    Note after step 3, stop after step 6, saving 2 steps, 22,200 tokens and $0.015.\n\n"
+        "  repeat: Bash(grep -rn needle .) gave the same result 5 times\n"
+        "    Note after step 3, stop after step 5, saving 3 steps, 33,300 tokens and $0.0225.\n\n"
         "Read 1 transcript with 9 steps: 1 loop, 1 stopped, "
-        "saving 2 steps, 22,200 tokens and $0.015.\n"
+        "saving 3 steps, 33,300 tokens and $0.0225.\n"
     )
 
 
@@ -156,7 +156,7 @@ def test_a_missing_or_empty_file_is_named(scan):
 
 def test_the_configured_rules_apply(scan, tmp_path):
     (tmp_path / "mine.toml").write_text("[loops]\nnote_after = 4\nstop_after = 8")
-    assert alarms(scan(logs.lines([RUN]), "--json", "--config", "mine.toml")) == [([3], [7])]
+    assert alarms(scan(logs.lines([RUN]), "--json", "--config", "mine.toml")) == [([3], [6])]
 
 
 def test_bad_config_is_refused(scan, tmp_path):

@@ -7,6 +7,7 @@ from loopguard.loops.rules import LoopRules
 
 # A job that is being polled was started by one of the last few other calls.
 _SINCE_LAUNCH = 4
+_PAUSES = Is.SLEEP | Is.MAY_SLEEP
 _STARTS_NOTHING = Is.READ | Is.FAILED | Is.NOTHING | Is.SLEEP
 
 
@@ -27,7 +28,7 @@ def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain | None:
 
     if flags & Is.WAITS or past.at.slept > same.step:
         hopeless = has_ended or (flags & Is.FAILED and not flags & (Is.UNREACHABLE | Is.THROTTLED))
-        patience = 0 if hopeless or was_pending else rules.max_polls // 4
+        patience = 0 if hopeless or was_pending or flags & Is.MAY_SLEEP else rules.max_polls // 4
         note_at = max(patience, rules.stop_after)
     elif has_ended:
         return None
@@ -53,11 +54,15 @@ def _could_be_a_poll(mark: Mark, same: Sighting, past: Past) -> bool:
         return True
     if not flags & (Is.FAILED | Is.WRITES):
         # The other calls of a round that polls are part of that wait, and one may be its sleep.
-        in_a_round = same.step < past.recent[-1].step
+        in_a_round = same.step < past.recent[-1].step and past.recent[-1].mark.call != mark.call
         if past.at.polled > same.step or (flags & Is.MAY_SLEEP and in_a_round):
             return True
     if flags & (Is.FINE | Is.WRITES):
         return False
+    if flags & Is.MAY_BE_STATE and _is_alone(same, past):
+        return True
+    if flags & Is.FAILED and flags & Is.MAY_SLEEP and flags & (Is.UNREACHABLE | Is.PROBE):
+        return True
     if not flags & (Is.SEARCH | Is.EDIT) and (flags & Is.UNREACHABLE or not flags & Is.FAILED):
         if flags & Is.SLOW or (past.told_to_wait and flags & Is.BRIEF):
             return True
@@ -82,6 +87,12 @@ def _has_something_to_wait_for(mark: Mark, first: Sighting, past: Past) -> bool:
     may_go_on = started or any(
         not other.flags & Is.ENDED and operations.count(other.operation) == 1 for other in actions
     )
+    # Right after an action, a short answer from any but an everyday tool may be about that action.
+    doubtful = may_go_on and flags & Is.BRIEF and not flags & (Is.EVERYDAY | Is.EDIT)
+    finds_nothing = flags & Is.SEARCH and flags & Is.NOTHING
+    takes_time = flags & Is.MAY_SLEEP or not (finds_nothing or flags & (Is.FAILED | Is.COMMAND))
+    if doubtful and takes_time and _is_alone(first, past):
+        return True
     if flags & Is.FAILED:
         not_up_yet = flags & (Is.UNREACHABLE | Is.STATUS) and (
             started or follows_up or (may_go_on and flags & Is.PROBE)
@@ -90,6 +101,12 @@ def _has_something_to_wait_for(mark: Mark, first: Sighting, past: Past) -> bool:
     if flags & Is.PROBE and not flags & (Is.SEARCH | Is.EDIT):
         return may_go_on or bool(named_by) or _has_moved(mark, past)
     return bool(flags & (Is.BRIEF | Is.PROBE)) and (follows_up or (started and not flags & Is.EDIT))
+
+
+def _is_alone(same: Sighting, past: Past) -> bool:
+    """Whether only pauses came between two looks. A round of several calls is seldom a wait."""
+    since = [seen.mark for seen in past.recent[-3:] if seen.step >= same.step and seen is not same]
+    return all(other.flags & _PAUSES and other.call != same.mark.call for other in since)
 
 
 def _asks_about(mark: Mark, other: Mark) -> bool:

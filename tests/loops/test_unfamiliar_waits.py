@@ -1,0 +1,78 @@
+"""Waits that only their shape gives away, and the plain repeats that they must not excuse."""
+
+import pytest
+
+from tests.loops.threads import call, each, judge, shell
+
+LAUNCH = call("kick_off", {"what": "catalogue"}, "ref K-204")
+REPORT = call("get_report", {"id": 3}, "Your report is being put together.")
+NOBODY = "Error: nobody is listening on that port"
+
+
+@pytest.mark.parametrize(
+    "poll",
+    [
+        [call("my_place", {}, "3 ahead of you")],
+        [call("read_sensor", {"probe": "door"}, "LOCKED")],
+        [call("get_payment", {"id": "p1"}, '{"amount": 1200, "settled": false}')],
+        [REPORT],
+        [REPORT, call("hold_on", {}, "done")],
+        [REPORT, call("bide", {"seconds": 20, "reason": "It needs time"}, "done")],
+        [call("probe", {"port": 81, "after_s": 5}, NOBODY)],
+        [call("knock", {"host": "db", "pause": 5}, NOBODY)],
+        [call("repl_send", {"code": ""}, "no prompt yet")],
+        [call("run", {"line": "hold 20; dig +short shop.test"}, "")],
+        [shell("ping -c 5 localhost >/dev/null; psql -c 'select 1'", "FATAL: not up")],
+        [shell("perl -e 'select(undef,undef,undef,15)'; squeue -j 41", "41 gpu PD")],
+    ],
+)
+def test_a_wait_is_stopped_only_at_the_limit(poll):
+    assert 100 <= judge(poll * 110).stop <= 100 * len(poll) + 2
+
+
+@pytest.mark.parametrize(
+    "poll",
+    [
+        call("collect", {"pid": 88}, ""),
+        call("listen", {"ch": "x"}, '{"events": []}'),
+        call("execute", {"input": "timeout 10 nc -z db 5432"}, "exit status 1"),
+    ],
+)
+def test_an_empty_answer_after_a_launch_is_a_wait(poll):
+    assert judge([LAUNCH, *[poll] * 110]).stop == 101
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        call("read_file", {"path": "a.txt"}, "hello"),
+        call("get_weather", {"city": "Oslo"}, "sunny"),
+        call("web_search", {"query": "ferry"}, "Ferries leave daily"),
+        call("grep", {"pattern": "a"}, "No matches found"),
+        shell("python report.py", "hello"),
+        shell("git status", "nothing to commit, working tree clean"),
+        shell("git status", "On branch main\nnothing to commit, working tree clean"),
+        shell("make db", "Error: no rule to make db"),
+    ],
+)
+def test_an_everyday_repeat_is_stopped_by_the_sixth_even_after_a_launch(step):
+    assert judge([LAUNCH, *[step] * 6]).stop
+
+
+@pytest.mark.parametrize(
+    "record", ['{"name": "Ann", "admin": false}', '{"name": "Mia", "middle": null, "age": 31}']
+)
+def test_a_record_with_an_empty_field_is_data_and_no_state(record):
+    assert judge([call("get_user", {"id": 7}, record)] * 9).stop == 6
+
+
+@pytest.mark.parametrize("result", ["{} bytes", "rows={}", '{{"offset": {}}}'])
+def test_a_counter_as_large_as_a_unix_time_is_progress(result):
+    steps = each(20, lambda i: shell("./copied", result.format(1_700_000_000 + 913 * i)))
+    assert judge(steps).notes == []
+
+
+@pytest.mark.parametrize("result", ["hello at {}", "[{}] hello", '{{"a": 1, "updatedAt": {}}}'])
+def test_a_labelled_unix_time_is_noise(result):
+    steps = each(6, lambda i: shell("./report", result.format(1_700_000_000 + 913 * i)))
+    assert judge(steps).stop == 6
