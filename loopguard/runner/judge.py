@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from loopguard.config import ConfigError, Settings, upstreams
 from loopguard.guard.ports import Headers, ProviderError
@@ -21,15 +20,15 @@ from loopguard.wire.api import ConversationApi
 from loopguard.wire.body import obj
 from loopguard.wire.chat import CHAT
 from loopguard.wire.gemini import GEMINI
+from loopguard.wire.questions import OPENAI_MODELS, question
 from loopguard.wire.reading import Reading
-from loopguard.wire.responses import RESPONSES
 
 SMALL_MODELS = {
     "anthropic": "claude-haiku-4-5",
     "openai": "gpt-5.4-mini",
     "gemini": "gemini-3.5-flash",
 }
-_MAKERS = {"anthropic": r"claude-", "openai": r"gpt-\d|o\d|codex-", "gemini": r"gemini-"}
+_MAKERS = {"anthropic": r"claude-", "openai": OPENAI_MODELS, "gemini": r"gemini-"}
 _KEY_VARIABLES = {
     "anthropic": ("ANTHROPIC_API_KEY",),
     "openai": ("OPENAI_API_KEY", "CODEX_API_KEY"),
@@ -133,20 +132,27 @@ class Judge:
             variables = variables or (usual if self._name in upstreams.BUILT_IN else ())
             return [_keyed_bench(maker, root, model or SMALL_MODELS[maker], variables)]
         if own is not None:
-            maker = next((m for m, names in _MAKERS.items() if re.match(names, own.model)), "")
+            maker = _maker_of(own.model)
             fixed = "/deployments/" in own.root  # Azure's path chooses the model
             small = model or (own.model if fixed else SMALL_MODELS.get(maker, own.model))
             return [replace(own, model=small), *([own] if not model and small != own.model else [])]
-        for maker, variables in _KEY_VARIABLES.items():
-            if any(map(os.environ.get, variables)):
-                model = model or SMALL_MODELS[maker]
-                return [_keyed_bench(maker, self._routing.chat_root(maker) or "", model, variables)]
+        keyed = [m for m, names in _KEY_VARIABLES.items() if any(map(os.environ.get, names))]
+        # A host that the user chose may want no key, as a local model does not.
+        chosen = [m for m in ("openai", "anthropic", "gemini") if m in self._routing.chosen]
+        if makers := keyed + chosen:
+            maker = named if (named := _maker_of(model or "")) in makers else makers[0]
+            root, model = self._routing.chat_root(maker) or "", model or SMALL_MODELS[maker]
+            return [_keyed_bench(maker, root, model, _KEY_VARIABLES[maker])]
         raise Ending(
             Exit.GATE,
             "judge",
             "The judge has no API key, so the goal is not confirmed. Set ANTHROPIC_API_KEY, "
             "OPENAI_API_KEY or GEMINI_API_KEY, or name an upstream under [judge] in the config.",
         )
+
+
+def _maker_of(model: str) -> str:
+    return next((maker for maker, names in _MAKERS.items() if re.match(names, model)), "")
 
 
 def _agents_bench(way: Way) -> Bench | None:
@@ -169,26 +175,6 @@ def _keyed_bench(maker: str, root: str, model: str, variables: tuple[str, ...]) 
     return Bench(api, root.removesuffix("/v1") + version if version else root, model, headers)
 
 
-def _question(bench: Bench, system: str, user: str) -> tuple[str, dict[str, Any]]:
-    model, messages = bench.model, [{"role": "user", "content": user}]
-    if bench.api is GEMINI:
-        return f"/models/{model}:generateContent", {
-            "systemInstruction": {"parts": [{"text": system}]},
-            "contents": [{"role": "user", "parts": [{"text": user}]}],
-            "generationConfig": {"maxOutputTokens": _OUTPUT_TOKENS},
-        }
-    if bench.api is MESSAGES:
-        body = {"system": system, "messages": messages, "max_tokens": _OUTPUT_TOKENS}
-        return "/messages", {"model": model, **body}
-    if bench.api is RESPONSES:
-        body = {"instructions": system, "input": messages, "max_output_tokens": _OUTPUT_TOKENS}
-        return "/responses", {"model": model, "store": False, **body}
-    # OpenAI's newer models refuse the old name, and some other hosts the new one.
-    limit = "max_completion_tokens" if re.match(_MAKERS["openai"], model) else "max_tokens"
-    messages.insert(0, {"role": "system", "content": system})
-    return "/chat/completions", {"model": model, "messages": messages, limit: _OUTPUT_TOKENS}
-
-
 async def _call(session: Session, bench: Bench, goal: str, evidence: str) -> tuple[int, str, str]:
     """The status, the guard's reason if it refused, and the answer or the error."""
     fence = f"EVIDENCE-{os.urandom(8).hex()}"  # which the evidence cannot know, and so cannot close
@@ -197,7 +183,8 @@ async def _call(session: Session, bench: Bench, goal: str, evidence: str) -> tup
         "That was the end of the evidence. Does the condition hold?"
     )
     user = user.encode(errors="replace").decode()
-    route, body = _question(bench, _INSTRUCTIONS.format(fence=fence), user)
+    system = _INSTRUCTIONS.format(fence=fence)
+    route, body = question(bench.api, bench.model, system, user, _OUTPUT_TOKENS)
     headers = [*bench.headers, ("x-loopguard-side", "judge"), ("x-loopguard-phase", JUDGE_PHASE)]
     path = bench.root + route + (f"?{bench.query}" if bench.query else "")
     call = asyncio.ensure_future(session.send("POST", path, headers, body))

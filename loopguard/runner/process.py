@@ -21,6 +21,8 @@ _KEEPER = "trap '' TERM HUP QUIT; trap 'exit 130' INT; read _; kill -s KILL 0"
 _PATIENCE_SECONDS = 3
 _CENSUS_SECONDS = 1
 _STDIN = 0
+# Descendants inherit it, so it finds a daemon whose parent was gone before we looked.
+_MARK = "LOOPGUARD_GROUP"
 
 
 def has_terminal() -> bool:
@@ -50,7 +52,8 @@ class Group:
         stdout: Sink | int | None = None,
         stderr: Sink | int | None = None,
     ) -> None:
-        self._command, self._env, self._streams = command, env, (stdout, stderr)
+        self._command, self._streams = command, (stdout, stderr)
+        self._env = {**env, _MARK: os.urandom(8).hex()}
         self._terminal = listens and has_terminal()
         # From the background, reading a terminal would freeze it.
         deaf = not listens or (os.isatty(_STDIN) and not self._terminal)
@@ -95,6 +98,7 @@ class Group:
     async def __aexit__(self, *_: object) -> None:
         try:
             self._take_census()
+            self._find_orphans()
             self._signal(signal.SIGTERM)
             self._signal(signal.SIGCONT)
             deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -143,6 +147,12 @@ class Group:
         if self._process.returncode is None:
             with contextlib.suppress(psutil.Error):
                 self._descendants.update(psutil.Process(self._process.pid).children(recursive=True))
+
+    def _find_orphans(self) -> None:
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                if process.environ().get(_MARK) == self._env[_MARK]:
+                    self._descendants.add(process)
 
     def _any_alive(self) -> bool:
         for descendant in self._descendants:

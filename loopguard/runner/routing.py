@@ -58,13 +58,20 @@ class Routing:
         if self._forced:
             for name in (*upstreams.BUILT_IN, *upstreams.CLOUDS):
                 self.upstreams[name] = self._described(self._forced)
+        # Where the user has chosen the host, or a team has.
+        self.chosen = set(_IMPLIED) if server else {n for n, u in self.upstreams.items() if u.url}
         self.variables: dict[str, str] = {}
         for name, suffix, variables in _SDKS:
             usual = next(filter(None, map(_variable, variables)), "")
+            if usual:
+                self.chosen.add(name)
             # Some programs take this variable as the order to use Azure.
             for variable in variables if usual or name != "azure" or name in self._given else ():
                 own = _variable(variable) or usual
                 self.variables[variable] = self.path(name, own, variable, suffix)
+        # A team's server cannot reach this machine's Ollama.
+        if not server and (own_host := _ollama_url(_variable("OLLAMA_HOST"))) is not None:
+            self.variables["OLLAMA_HOST"] = self.path("ollama", own_host, "OLLAMA_HOST", "")
 
     def path(self, name: str, own_url: str, origin: str, suffix: str) -> str:
         """The base path for a provider. `own_url` is the base URL that the user had, if any."""
@@ -119,6 +126,14 @@ class Routing:
 
 def _variable(name: str) -> str:
     return os.environ.get(name, "").strip()
+
+
+def _ollama_url(host: str) -> str | None:
+    """Ollama takes a bare host too. A form that we do not know is left to it."""
+    if bare := re.fullmatch(r"([A-Za-z0-9.-]+)(:\d{1,5})?", host):
+        name = "127.0.0.1" if bare[1] == "0.0.0.0" else bare[1]
+        return f"http://{name}{bare[2] or ':11434'}"
+    return host if re.fullmatch(r"|https?://[A-Za-z0-9.-]+(:\d{1,5})?[\w/-]*", host) else None
 
 
 def _has_version(url: str) -> bool:

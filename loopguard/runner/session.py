@@ -118,6 +118,8 @@ class Session:
             return self.status
         why = error_text(answer) or "Is that its port for agents, which is usually 4747?"
         advice = " Give it to the run as LOOPGUARD_KEY." if code == 401 else ""
+        if code == 401 and self._key:
+            advice = " If the key is for a team's LoopGuard, name that one with --server."
         raise Unreachable(f"{where} answered {code}. {why}{advice}", lasting=code < 500)
 
 

@@ -53,6 +53,7 @@ class Hearing:
     reply: str = ""
     left_calls: bool = False  # the last reply asked for a tool, whose result never came
     repeated: bool = False  # the last reply's text was that of the one before
+    refusal: str = ""  # the guard's reason, the last time that it refused a turn
 
 
 class Tap:
@@ -156,6 +157,8 @@ async def _relay(
     headers += [header for header in reply.headers if header[0].startswith("x-loopguard-")]
     response = web.StreamResponse(status=reply.status, headers=headers)
     meter = None
+    if request is not None and named.get("x-loopguard-action") == "reject":
+        hearing.refusal = named.get("x-loopguard-reason", "")
     if request is not None and reply.status == 200:
         framing = framing_of(request.api, named.get("content-type", ""), request.options.stream)
         meter = Meter(request.api, framing, named.get("content-encoding", ""), wants_text=True)

@@ -15,7 +15,15 @@ _STATED = re.compile(
 )
 _HEDGE = re.compile(
     r"(?:but|however|although|though|if|unless|assuming|provided|except|maybe|perhaps|probably"
-    r"|possibly|partly|partially|mostly|(?:and |or )?no\W*$|and no|or no|or not)\b",
+    r"|possibly|partly|partially|mostly|(?:and |or )?no\W*$|and no|or no|or not"
+    r"|is|was|would|(?:(?:actually|wait|sorry)\W+)+no)\b",
+    re.IGNORECASE,
+)
+# After a bare "yes", these begin its reason.
+_SUBJECT = re.compile(r"(?:the|it|this|they|all|both|every(?:thing)?)\b", re.IGNORECASE)
+_SENTENCE = re.compile(
+    r"^(?:the )?(?:goal|condition) (?:(?:is|was|has been) (?:met|satisfied|achieved)|holds)"
+    r"(?=\s*(?:[.!]|$))",
     re.IGNORECASE,
 )
 _KEYS = re.compile(
@@ -39,7 +47,7 @@ def read_verdict(answer: str) -> Verdict:
     lines = [line for line in map(_bare, prose.splitlines()) if line]
     for index, line in enumerate(lines):
         # Further down, a line counts only if it says that it is the verdict, or is the last word.
-        stated = _STATED.fullmatch(line)
+        stated = _STATED.fullmatch(_SENTENCE.sub("yes", line) if index == 0 else line)
         if stated and (
             index == 0 or stated["label"] or (index == len(lines) - 1 and not stated["rest"])
         ):
@@ -59,8 +67,9 @@ def _bare(line: str) -> str:
 
 
 def _meaning(stated: re.Match[str]) -> bool | None:
-    shouted = stated.string[len(stated["label"] or "") :].split()[0].isupper()
-    if stated["space"] and not shouted:
+    word = stated.string[len(stated["label"] or "") :].split()[0]
+    spoken = word.lower() == "yes" and _SUBJECT.match(stated["rest"])
+    if stated["space"] and not (word.isupper() or spoken):
         return None
     if stated["yes"]:
         return None if _HEDGE.match(stated["rest"]) else True

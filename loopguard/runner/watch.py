@@ -220,3 +220,9 @@ def require_unstopped(before: Status, after: Status, phase: Phase, hearing: Hear
         raise Setback(Exit.LOOP, reason, what, tried)
     if after.loop and (hearing.left_calls or hearing.repeated):
         raise Setback(Exit.LOOP, "loop", f"It quit in a loop: {after.loop.summary}.", tried)
+    # A smaller call may pass after a refused one. Only a gate can show that nothing was lost.
+    lifted = any(event.kind == "resume" for event in after.events if event not in before.events)
+    lifted |= hearing.refusal == "budget"  # which may have reset since
+    if hearing.refusal in CAP_REASONS and not (phase.gated or lifted):
+        what = f"A call was refused ({hearing.refusal}), and no gate shows that the work is done."
+        raise Ending(Exit.CAP, hearing.refusal, what)

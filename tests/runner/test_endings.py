@@ -3,6 +3,9 @@
 import json
 import os
 import signal
+import sys
+
+import pytest
 
 from tests.support import Gate, Raw, Reply, Usage, eventually, obedient, stuck
 
@@ -156,3 +159,19 @@ def test_a_check_that_hangs_is_ended_and_a_failed_agent_is_tried_again(project, 
     summary = project.start("--server", proxy.url, *flags, agent=agent).ended(12)
     assert "timed out after 0.1s" in summary["message"]
     assert "The agent exited 1." in project.prompts[1]
+
+
+@pytest.mark.parametrize(("gate", "code"), [((), 10), (("--check", "true"), 0)])
+def test_after_an_ignored_refusal_only_a_gate_can_vouch_for_the_work(project, provider, gate, code):
+    provider.always(DONE)
+    script = 'LOOPGUARD_PROMPT="$(seq 9000)" "$@"; "$@"'
+    run = project.start("--max-tokens", "9k", *gate, agent=["sh", "-c", script, "sh", *LIGHT_AGENT])
+    assert run.ended(code)["turns"] == 1
+
+
+def test_a_daemon_whose_parent_is_long_gone_ends_with_the_attempt(project, proxy):
+    start = "import subprocess as s; print(s.Popen(['sleep', '99'], start_new_session=True).pid)"
+    script = '"$@" > pids'
+    agent = ["sh", "-c", script, "sh", sys.executable, "-Sc", start]
+    project.start("--server", proxy.url, agent=agent).ended(0)
+    assert gone(*project.pids("pids", 1))

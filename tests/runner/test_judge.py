@@ -112,3 +112,18 @@ def test_the_judge_is_a_small_model_of_the_agents_provider_or_else_its_own(proje
     assert [(c.api, c.model) for c in provider.calls] == [(api, large), (api, small), (api, large)]
     assert "AGENT: A streamed claim." in text_of(provider.last)
     assert all(provider.last.headers[name] == value for name, value in api.headers().items())
+
+
+def test_a_host_that_the_user_chose_is_asked_without_a_key(project, provider):
+    del project.env["OPENAI_API_KEY"]
+    provider.always(Reply("Yes."))
+    assert project.start(*GOAL, agent=["echo", "finished"]).ended(0)["judge"]["turns"] == 1
+    assert "authorization" not in provider.last.headers
+
+
+def test_a_named_judge_is_asked_at_its_own_maker(project, provider):
+    project.configure('[judge]\nmodel = "gpt-4.1"\n')
+    provider.always(Reply("Yes."))
+    project.start(*GOAL, agent=["true"], ANTHROPIC_API_KEY="anthropics-key").ended(0)
+    assert provider.last.path == "/v1/chat/completions"
+    assert provider.last.headers["authorization"] == f"Bearer {KEY}"

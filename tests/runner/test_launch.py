@@ -151,3 +151,21 @@ def test_the_sessions_own_route_only_tightens(proxy, provider):
     assert Agent(proxy, CHAT, session=session).run()[-1].reason == "max_turns"
     assert proxy.http.put(url, json={"state": "active"}).status_code == 400
     assert proxy.http.put(url, json={"max_usd": None}).json()["max_usd"] == 2
+
+
+def test_an_ollama_host_that_the_user_had_stays_the_upstream(project, provider):
+    call = "import os, urllib.request as r; r.urlopen(os.environ['OLLAMA_HOST'] + '/v1/models')"
+    others = ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL")
+    run = project.start(
+        agent=["sh", "-c", 'echo "$OLLAMA_HOST"; "$@"', "sh", sys.executable, "-Sc", call],
+        upstream=False,
+        OLLAMA_HOST=provider.url.removeprefix("http://"),
+        **dict.fromkeys(others, f"{provider.url}/other"),
+    )
+    session = run.ended(0)["id"]
+    assert run.stdout.strip().endswith(f"/s/{session}/ollama")
+
+
+def test_a_teams_key_without_its_server_is_explained(project):
+    run = project.start(OPENAI_API_KEY="lgk_" + "a" * 40).wait()
+    assert (run.code, "--server" in run.stderr) == (2, True)
