@@ -8,8 +8,8 @@ from xxhash import xxh3_64_hexdigest
 
 from loopguard.config.settings import ApprovalRule
 from loopguard.guard import controls
-from loopguard.guard.ruling import Ask
 from loopguard.guard.disclosure import Shown
+from loopguard.guard.ruling import Ask
 from loopguard.store import approvals, records
 from loopguard.store.book import Book
 from loopguard.store.records import Approval, Session, clean, new_id

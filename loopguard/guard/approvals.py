@@ -9,12 +9,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from loopguard.guard import approval_rules, controls, disclosure, targets
-from loopguard.guard.ruling import Ask
 from loopguard.guard.approval_rules import Decision, Match
 from loopguard.guard.channel import Channel
 from loopguard.guard.core import Core
 from loopguard.guard.ports import Agent, Headers
 from loopguard.guard.refusal import Refusal
+from loopguard.guard.ruling import Ask
 from loopguard.guard.turns import Turn, encode_memo
 from loopguard.guard.wording import operator_stopped
 from loopguard.store import approvals as stored

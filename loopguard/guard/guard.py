@@ -1,7 +1,6 @@
 """The entrance. Every front end calls `Guard.handle`, once for each request."""
 
 import asyncio
-import logging
 import time
 
 from loopguard.config import Settings
@@ -21,11 +20,6 @@ from loopguard.wire.api import Api
 from loopguard.wire.body import BadRequest
 from loopguard.wire.request import Request
 from loopguard.wire.routes import Kind, Route
-
-log = logging.getLogger("loopguard")
-
-# Larger bodies are read in a thread, so that other agents' streams go on meanwhile.
-_READ_IN_PLACE = 2**20
 
 
 class Guard:
@@ -129,9 +123,9 @@ class Guard:
         data, encoding = incoming.body, incoming.named.get("content-encoding", "")
         if encoding:
             data = await asyncio.to_thread(codings.decode_request, data, encoding)
-        if len(data) <= _READ_IN_PLACE:
-            return self.core.reader.read(api, path, data)
-        return await asyncio.to_thread(self.core.reader.read, api, path, data)
+        reader = self.core.reader
+        request = reader.read_if_small(api, path, data)
+        return request or await asyncio.to_thread(reader.read, api, path, data)
 
     async def _forward_free(
         self, incoming: Incoming, channel: Channel, target: Target, route: Route, caller: Caller

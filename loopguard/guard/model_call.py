@@ -141,7 +141,11 @@ class ModelCall:
         if request is None:
             return ask
         if isinstance(request.api, ConversationApi):
-            ask.judgement = judge(request, lineage, rules)
+            ask.judgement = (
+                await asyncio.to_thread(judge, request, lineage, rules)
+                if request.large
+                else judge(request, lineage, rules)
+            )
         if not (lineage.parent or lineage.same) and request.reply_starts(1):
             ask.inherited = await replay.inherited(core, request, caller)
         ask.bound = self._bound(request, lineage, now)

@@ -12,7 +12,7 @@ from typing import ParamSpec, TypeVar
 from loopguard.config import Settings
 from loopguard.console import EventLog
 from loopguard.guard.guard import Guard
-from loopguard.proxy.asgi import Message, ProxyApp
+from loopguard.proxy.asgi import Hangup, Message, ProxyApp
 from loopguard.proxy.client import Client
 from loopguard.proxy.hosts import ByOrigin
 from loopguard.store.database import Database
@@ -30,14 +30,15 @@ class Exchange:
     """One request, as ASGI to the guard's thread and as futures to the caller's."""
 
     def __init__(self, scope: Message, body: bytes, loop: asyncio.AbstractEventLoop) -> None:
-        self.scope, self._loop = scope, loop
-        self._body: bytes | None = body
+        self._hangup = Hangup()
+        self.scope, self._loop = {**scope, "state": {"hangup": self._hangup}}, loop
+        self._body = body
         self._lock = threading.Lock()
         self._messages: deque[Message] = deque()
         self._size = 0
         self._ended = False
         self._reader: Future[Message | None] | None = None
-        self._gone, self._room = asyncio.Event(), asyncio.Event()
+        self._room = asyncio.Event()
 
     def read(self) -> "Future[Message | None]":
         """The next ASGI message, or None if there are no more."""
@@ -57,7 +58,7 @@ class Exchange:
     def hang_up(self) -> None:
         """Takes no lock, since the garbage collector may call it."""
         if not self._ended:
-            self._tell(self._gone.set)
+            self._tell(self._hangup.happen)
             self._tell(self._room.set)
 
     def _tell(self, callback: Callable[[], None]) -> None:
@@ -67,18 +68,15 @@ class Exchange:
     # The rest runs in the guard's thread.
 
     async def receive(self) -> Message:
-        body, self._body = self._body, None
-        if body is not None:
-            return {"type": "http.request", "body": body, "more_body": False}
-        await self._gone.wait()
-        return {"type": "http.disconnect"}
+        body, self._body = self._body, b""
+        return {"type": "http.request", "body": body, "more_body": False}
 
     async def send(self, message: Message) -> None:
-        while self._size > _BUFFER_BYTES and not self._gone.is_set():
+        while self._size > _BUFFER_BYTES and not self._hangup.happened:
             await self._room.wait()
             self._room.clear()
         with self._lock:
-            if not self._wake(message) and not self._gone.is_set():
+            if not self._wake(message) and not self._hangup.happened:
                 self._messages.append(message)
                 self._size += len(message.get("body", b""))
 

@@ -11,6 +11,7 @@ from typing import Any
 import uvicorn
 
 from loopguard.config import ConfigError
+from loopguard.proxy.connection import Http
 
 
 class Listener(uvicorn.Server):
@@ -21,7 +22,7 @@ class Listener(uvicorn.Server):
     ) -> None:
         config = uvicorn.Config(
             app,
-            http="httptools",
+            http=Http,
             ws="none",
             lifespan="off",
             interface="asgi3",

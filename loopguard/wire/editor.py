@@ -7,6 +7,9 @@ from loopguard.wire.body import Json, encode, loads, obj, objects
 from loopguard.wire.framing import Framing
 from loopguard.wire.reading import Call
 
+# An event beyond this is no usage chunk, so it need not be kept whole to hide one.
+_MOST_KEPT = 2**20
+
 
 class Editor(ABC):
     @abstractmethod
@@ -65,11 +68,25 @@ class StreamEditor(Editor):
         self._unfinished = b""
         self._held: list[tuple[bytes, Json | None]] = []
         self._in_calls = False
+        self._in_huge_event = False
 
     def feed(self, data: bytes) -> bytes:
         data = self._unfinished + data if self._unfinished else data
         end = self._framing.whole(data)
         frames, self._unfinished = data[:end], data[end:]
+        if self._ending is None and (self._in_huge_event or len(self._unfinished) > _MOST_KEPT):
+            return self._around_huge_event(frames)
+        return self._take_all(frames)
+
+    def _around_huge_event(self, frames: bytes) -> bytes:
+        ended = self._framing.split(frames)[0] if frames and self._in_huge_event else b""
+        out = ended + self._take_all(frames[len(ended) :])
+        self._in_huge_event = not frames or len(self._unfinished) > _MOST_KEPT
+        if self._in_huge_event:  # its end may straddle two chunks
+            out, self._unfinished = out + self._unfinished[:-4], self._unfinished[-4:]
+        return out
+
+    def _take_all(self, frames: bytes) -> bytes:
         if self._ending is None and not self._api.telling.search(frames):
             return frames
         return b"".join(map(self._take, self._framing.split(frames)))
