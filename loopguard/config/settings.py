@@ -6,7 +6,7 @@ import ipaddress
 import re
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -180,6 +180,11 @@ class Settings(Table):
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two budgets are named {twice[0]!r}: each needs a name of its own")
         return self
+
+    def replacing(self, **changes: Any) -> "Settings":
+        """Not validated. `model_copy` would keep what was cached from the old values."""
+        fields = {name: getattr(self, name) for name in Settings.model_fields}
+        return Settings.model_construct(**fields | changes)
 
     @functools.cached_property
     def all_budgets(self) -> tuple[Budget, ...]:

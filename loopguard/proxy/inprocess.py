@@ -118,7 +118,7 @@ class LoopGuard:
                 self._database = settings.database if ledger.shared else ledger.label
         except DatabaseError as error:
             raise ConfigError(str(error)) from None
-        self._engine = Engine(settings.model_copy(update={"database": self._database}))
+        self._engine = Engine(settings.replacing(database=self._database))
         self._scope = ContextVar("loopguard", default=_Scope())  # noqa: B039 (it is never changed)
         atexit.register(self._engine.close)
 

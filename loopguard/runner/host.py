@@ -106,11 +106,20 @@ def _private(settings: Settings, routing: Routing, phases: Sequence[Phase]) -> S
         by_phase[phase.account] = next(named, CapSettings()).model_copy(update=own)
     # A team's caps stand in place of the session's, and must not loosen those of the run.
     teams = {name: _within(caps, settings.session) for name, caps in settings.teams.items()}
-    fields = {name: getattr(settings, name) for name in Settings.model_fields}
-    fields |= {"host": "127.0.0.1", "admin_host": None, "tls_cert": None, "tls_key": None}
-    fields |= {"port": 0, "admin_port": 0, "intercept_port": 0, "drain_timeout": 1.0}
-    fields |= {"observe": False, "upstreams": routing.upstreams, "phases": by_phase, "teams": teams}
-    return Settings.model_construct(**fields)
+    return settings.replacing(
+        host="127.0.0.1",
+        admin_host=None,
+        tls_cert=None,
+        tls_key=None,
+        port=0,
+        admin_port=0,
+        intercept_port=0,
+        drain_timeout=1.0,
+        observe=False,
+        upstreams=routing.upstreams,
+        phases=by_phase,
+        teams=teams,
+    )
 
 
 def _within(caps: CapSettings, most: CapSettings) -> CapSettings:

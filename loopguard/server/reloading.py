@@ -19,6 +19,7 @@ _NEED_RESTART = (
     "intercept",
     "intercept_port",
     "database",
+    "drain_timeout",
     "upstream_timeout",
     "log_format",
 )
@@ -42,7 +43,7 @@ async def follow(source: Source, core: Core) -> None:
             continue
         fixed = {name: getattr(core.settings, name) for name in _NEED_RESTART}
         changed = [name for name, value in fixed.items() if getattr(settings, name) != value]
-        core.configure(settings.model_copy(update=fixed))
+        core.configure(settings.replacing(**fixed))
         later = f" A change to {', '.join(changed)} needs a restart." if changed else ""
         log.info("Reloaded %s.%s", source.path, later)
 
