@@ -14,8 +14,14 @@ _WITHHELD = ("ADMIN_TOKEN", "DATABASE", "DATABASE_URL", "WEBHOOK", "ALERTS_WEBHO
 
 def for_checks(settings: Settings) -> dict[str, str]:
     """Checks run the code that the agent wrote, so they are trusted no more than it is."""
-    withheld = {settings.alerts.secret_env.upper(), *(f"LOOPGUARD_{name}" for name in _WITHHELD)}
-    return {name: value for name, value in os.environ.items() if name.upper() not in withheld}
+    withheld = {settings.alerts.secret_env, *(f"LOOPGUARD_{name}" for name in _WITHHELD)}
+    spellings = set(map(_as_read, withheld))
+    return {name: value for name, value in os.environ.items() if _as_read(name) not in spellings}
+
+
+def _as_read(variable: str) -> str:
+    """Settings take a variable in any letter case, and with `__` after a table's name."""
+    return variable.upper().replace("__", "_")
 
 
 def for_agent(

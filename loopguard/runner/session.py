@@ -112,7 +112,7 @@ class Session:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 code, _, answer = await self.send(method, path, [], body)
         except (ProviderError, TimeoutError) as error:
-            raise Unreachable(f"{where} cannot be reached: {error or 'timed out'}.") from None
+            raise Unreachable(f"{where} cannot be reached: {str(error) or 'timed out'}.") from None
         with contextlib.suppress(msgspec.ValidationError):
             self.status = msgspec.convert(answer, Status)
             return self.status
