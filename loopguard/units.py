@@ -8,7 +8,7 @@ from datetime import datetime, tzinfo
 from decimal import ROUND_CEILING, Decimal
 from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 NANO = 10**9
 # Sums of such amounts still fit a 64-bit column.
@@ -76,7 +76,7 @@ def parse_count(value: object) -> int:
     """Read 200, "15k", "2M" or "2,000,000"."""
     expected = "a whole number, such as 200, 15k or 2M"
     text = re.sub(r"\s*(?:tokens?|turns?)$", "", _plain(value))
-    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):  # "15.000" is fifteen thousand to some
         raise ValueError(f"{value!r} could mean two things: write {expected}")
     count = _amount(text, value, expected)
     if count != count.to_integral_value() or count > LARGEST:
@@ -125,6 +125,11 @@ def format_usd(nano: int) -> str:
     return f"${whole}.{fraction.rstrip('0').ljust(2, '0')}"
 
 
+def format_dollars(dollars: float) -> str:
+    """For an amount that has come through JSON."""
+    return format_usd(round(dollars * NANO))
+
+
 def format_duration(seconds: float) -> str:
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
@@ -139,3 +144,4 @@ def format_duration(seconds: float) -> str:
 Dollars = Annotated[Decimal, BeforeValidator(parse_dollars)]
 Count = Annotated[int, BeforeValidator(parse_count)]
 Duration = Annotated[float, BeforeValidator(parse_duration)]
+PositiveDuration = Annotated[Duration, Field(gt=0)]

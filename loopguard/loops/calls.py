@@ -13,6 +13,8 @@ from loopguard.loops.prints import Is, encode
 from loopguard.loops.rules import LoopRules
 
 _LONGEST_OPERATION = 300
+_LONGEST_NAME = 200  # names are the keys of caches
+_MOST_VALUES = 8
 _SORTED_JSON = msgspec.json.Encoder(order="sorted")
 
 _SELECTORS = ("action", "op", "operation", "type", "kind")  # of what a tool of many uses does
@@ -31,9 +33,9 @@ class Role:
 
 
 class Call(msgspec.Struct, gc=False):
-    identity: str
+    identity: str  # equal for two calls that are the same call
     narration: str  # part of the identity only if it turns out to be the call's whole point
-    operation: str
+    operation: str  # this and `values` are hashed into the fields of a `Mark`
     values: str
     words: list[bytes]
     handles: list[bytes]  # words that may name a job, a process or the like
@@ -46,31 +48,22 @@ def matches(name: str, patterns: tuple[str, ...]) -> bool:
 
 
 def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
-    flags = _tool_flags(tool[:200])
+    fields = _fields(arguments)
+    flags = _tool_flags(tool[:_LONGEST_NAME]) or _sleep_flags(fields)
     kept: list[tuple[str, str]] = []
     narration: list[tuple[str, str]] = []
     shown: list[tuple[str, str]] = []
     operation = [tool]
-    has_command = has_query = False
-    fields = _fields(arguments)
-    if not flags and len(given := [f for f in fields if _role(f[0][:200]) != Role.NARRATION]) < 2:
-        flags = _sleep_flags(*given[0]) if given else 0
-    pauses = False
+    has_command = has_query = pauses = False
     for key, value in fields:
-        role = _role(key[:200])
-        if (
-            role == Role.OTHER
-            and " " in value
-            and commands.is_command(value[: commands.READ_LIMIT])
-        ):
+        role = _role(key[:_LONGEST_NAME])
+        if role == Role.OTHER and " " in value and commands.is_command(value):
             role = Role.COMMAND
         elif key == "title" and has_command:
             role = Role.NARRATION
         pauses |= role == Role.PAUSE and value not in ("false", "0")
         pauses |= key in _SELECTORS and value.lower() in ("wait", "sleep")
-        if rules.ignore_arguments and (
-            matches(key, rules.ignore_arguments) or matches(f"{tool}.{key}", rules.ignore_arguments)
-        ):
+        if rules.ignore_arguments and _is_ignored(tool, key, rules):
             continue
         if role in (Role.TUNING, Role.PAUSE) or (flags & Is.SLEEP and _says_how_long(role, value)):
             continue
@@ -78,7 +71,7 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
             narration.append((key, value))
             continue
         shown.append((key, value))
-        if role == Role.QUERY or (_is_everyday(key[:200]) and value.strip()):
+        if role == Role.QUERY or (_is_everyday(key[:_LONGEST_NAME]) and value.strip()):
             flags |= Is.EVERYDAY
         elif role == Role.DURATION and _LENGTH.fullmatch(value):
             flags |= Is.MAY_SLEEP | Is.PROBE
@@ -107,36 +100,52 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
     if has_command:
         # Beside a command, a number is a setting of some kind, and no item.
         operation += filter(str.isdigit, values)
-    elif pauses and ("" in values or not flags & Is.EDIT):
-        flags = flags & ~Is.EDIT | Is.WAITS
-    sends = len(values) > 1 or flags & Is.EDIT
-    if sends and not flags & (Is.WRITES | Is.READ) and not all(map(str.strip, values)):
-        flags = flags & ~Is.EDIT | Is.STATUS  # sending nothing is only listening
-    elif len(values) == 1 and not (has_command or flags & ~_VAGUE) and _ID.fullmatch(values[0]):
-        flags |= Is.BY_ID
+    flags = _by_values(flags, values, has_command, pauses)
+    openings = [value[: commands.READ_LIMIT] for value in values[:_MOST_VALUES]]
     return Call(
         identity="\0".join([tool, *map("\0".join, kept)]),
         narration="" if has_command or has_query else "\0".join(map("\0".join, narration)),
         operation="\0".join(operation),
         values="\0".join([tool, *sorted(values)]),
-        words=known.words(encode(" ".join([value[: commands.READ_LIMIT] for value in values[:8]]))),
+        words=known.words(encode(" ".join(openings))),
         handles=_handles(values, has_command, flags),
         flags=flags | Is.COMMAND if has_command else flags,
         shown=shown or kept,
     )
 
 
+def _is_ignored(tool: str, key: str, rules: LoopRules) -> bool:
+    return matches(key, rules.ignore_arguments) or matches(f"{tool}.{key}", rules.ignore_arguments)
+
+
+def _by_values(flags: int, values: list[str], has_command: bool, pauses: bool) -> int:
+    """`flags` with what shows only in the arguments as a whole."""
+    if pauses and not has_command and ("" in values or not flags & Is.EDIT):
+        flags = flags & ~Is.EDIT | Is.WAITS
+    sends = len(values) > 1 or flags & Is.EDIT
+    if sends and not flags & (Is.WRITES | Is.READ) and not all(map(str.strip, values)):
+        return flags & ~Is.EDIT | Is.STATUS  # sending nothing is only listening
+    if len(values) == 1 and not (has_command or flags & ~_VAGUE) and _ID.fullmatch(values[0]):
+        return flags | Is.BY_ID
+    return flags
+
+
 def _says_how_long(role: int, value: str) -> bool:
     return role == Role.DURATION or (role == Role.OTHER and bool(_LENGTH.fullmatch(value)))
 
 
-def _sleep_flags(key: str, value: str) -> int:
+def _sleep_flags(fields: list[tuple[str, str]]) -> int:
     """Whatever a tool is called, it sleeps if all it takes is a length of time."""
+    given = [field for field in fields if _role(field[0][:_LONGEST_NAME]) != Role.NARRATION]
+    if len(given) != 1:
+        return 0
+    key, value = given[0]
     if not (length := _LENGTH.fullmatch(value)):
         return 0
-    role = _role(key[:200])
+    role = _role(key[:_LONGEST_NAME])
     if role == Role.DURATION or (role == Role.OTHER and length["unit"]):
         return Is.WAITS | Is.SLEEP
+    # People and models sleep for round numbers, and ids are seldom round.
     return Is.MAY_SLEEP if role != Role.ITEM and value.endswith(("0", "5")) else 0
 
 
@@ -144,7 +153,7 @@ def _handles(values: list[str], has_command: bool, flags: int) -> list[bytes]:
     if flags & Is.WRITES or (has_command and flags & Is.READ) or sum(map(len, values)) > 200:
         return []
     handles = []
-    for value in values[:8]:
+    for value in values[:_MOST_VALUES]:
         found = known.words(encode(value.rpartition(" ")[2] if has_command else value))
         if has_command or "/" in value or "." in value:
             handles += [word for word in found if not word.isalpha() and len(word) > 1]

@@ -36,6 +36,7 @@ _ITEM = re.compile(r"(?=.*?(?:[/@\d]|\w\.\w))[^<>(){}]+")
 
 
 def is_command(text: str) -> bool:
+    text = text[:READ_LIMIT]
     return bool(_SHELL_LINE.match(text) or _SLEEP.search(text) or _PAUSES_FIRST.match(text))
 
 
@@ -44,12 +45,15 @@ def read(command: str, flags: int) -> tuple[str, int]:
     head = command[:READ_LIMIT]
     if head in ("view", "read"):  # an editor's subcommand
         return command, flags & ~Is.EDIT | Is.READ
-    head, sleeps = _SLEEP.subn("sleep#", head) if "leep" in head or "imeout" in head else (head, 0)
+    # Here and below, a test for a substring spares most commands a pattern.
+    sleeps = 0
+    if "leep" in head or "imeout" in head:  # with a capital or without
+        head, sleeps = _SLEEP.subn("sleep#", head)
     if _PAUSES_FIRST.match(head):
         flags |= Is.WAITS
     elif ("-" in head or "timeout" in head) and _TAKES_TIME.search(head):
         flags |= Is.MAY_SLEEP
-    if "tools." in head:
+    if "tools." in head:  # a script of Codex's
         head = _SCRIPT_TUNING.sub("#", head)
     elif head.startswith("timeout "):
         head = _TIME_LIMIT.sub("", head)
@@ -62,22 +66,28 @@ def read(command: str, flags: int) -> tuple[str, int]:
         flags |= Is.EDIT if known.SHELL_PROBES.intersection(found) else Is.EDIT | Is.WRITES
     elif (program := _PROGRAM.match(head)) and encode(program[1].lower()) in known.SHELL_READS:
         flags |= Is.READ | Is.EVERYDAY
-    if sleeps or (("wait" in head or "watch" in head) and not flags & (Is.READ | Is.EDIT)):
-        flags |= Is.WAITS if sleeps or _BLOCKS.search(head) else 0
-    polls_last = (
-        "; " in head and encode(head.rpartition("; ")[2].split(" ")[0]) in known.SHELL_POLLS
-    )
-    if known.SHELL_SEARCHES.intersection(found) and not polls_last:
-        flags |= Is.SEARCH
-    elif b"git" not in found:
-        if known.SHELL_POLLS.intersection(found) or _WATCHES_A_LOG.match(head):
-            flags |= Is.STATUS
-        elif known.SHELL_PROBES.intersection(found) and "| tail" not in head:
-            flags |= Is.PROBE
+    may_block = ("wait" in head or "watch" in head) and not flags & (Is.READ | Is.EDIT)
+    if sleeps or (may_block and _BLOCKS.search(head)):
+        flags |= Is.WAITS
+    flags |= _how_it_looks(head, found)
     if head.endswith("&") or b"nohup" in found:
         flags = flags & ~(Is.READ | Is.WRITES) | Is.STARTED
     # A sleep inside a file that is being written is content.
     return command if flags & Is.EDIT and "\n" in head else head + command[READ_LIMIT:], flags
+
+
+def _how_it_looks(head: str, found: set[bytes]) -> int:
+    """Whether the command searches, asks for a state, or may be doing so."""
+    polls_last = (
+        "; " in head and encode(head.rpartition("; ")[2].split(" ")[0]) in known.SHELL_POLLS
+    )
+    if known.SHELL_SEARCHES.intersection(found) and not polls_last:
+        return Is.SEARCH
+    if b"git" in found:  # `git status` is no poll
+        return 0
+    if known.SHELL_POLLS.intersection(found) or _WATCHES_A_LOG.match(head):
+        return Is.STATUS
+    return Is.PROBE if known.SHELL_PROBES.intersection(found) and "| tail" not in head else 0
 
 
 def changes_a_database(statement: str) -> bool:

@@ -4,7 +4,7 @@ from zlib import crc32
 
 from loopguard.loops import vocabulary as known
 from loopguard.loops.calls import Call, matches, read_call
-from loopguard.loops.previews import call_preview, step_preview
+from loopguard.loops.previews import MOST_CALLS, call_preview, step_preview
 from loopguard.loops.prints import Is, Kind, Mark, Print, digest, encode
 from loopguard.loops.replies import reply_print
 from loopguard.loops.results import Result, read_result
@@ -13,10 +13,9 @@ from loopguard.loops.speakers import message_print
 from loopguard.steps import Action, Happening, Said, Step
 
 _MOST_MARKS = 32
-_MOST_PREVIEWS = 3
 _MOST_OFFERS = 16
 _SHORT_REMARK = 200
-_BULKY = 200
+_BULKY_CHARACTERS = 200
 
 
 def fingerprint(happening: Happening, rules: LoopRules) -> Print:
@@ -34,7 +33,7 @@ def fingerprint(happening: Happening, rules: LoopRules) -> Print:
         call = read_call(action.tool, action.arguments, rules)
         mark = _mark(action, call, happening, rules)
         marks[mark.call, mark.result] = mark
-        if len(previews) < _MOST_PREVIEWS:
+        if len(previews) < MOST_CALLS:
             previews.append(call_preview(action.tool, call.shown))
     preview = step_preview(previews, len(happening.actions))
     return Print(Kind.CALLS, preview, _bounded(marks))
@@ -43,17 +42,17 @@ def fingerprint(happening: Happening, rules: LoopRules) -> Print:
 def _mark(action: Action, call: Call, step: Step, rules: LoopRules) -> Mark:
     result = read_result(action.result, action.failed, call)
     flags = call.flags | result.flags
-    settled = flags & (Is.FAILED | Is.NOTHING)
+    fruitless = flags & (Is.FAILED | Is.NOTHING)
     if step.seconds is not None and step.seconds >= rules.slow_step:
         flags |= Is.SLOW
     if flags & Is.BRIEF and _speaks_of_waiting(step.text):
         flags |= Is.STATUS
-    if len(call.identity) >= _BULKY:
+    if len(call.identity) >= _BULKY_CHARACTERS:
         flags |= Is.BULKY
     if flags & Is.BRIEF and not call.words and not flags & Is.COMMAND:
         flags |= Is.PROBE
         # An unknown tool that takes nothing and says next to nothing.
-        flags |= Is.MAY_SLEEP if not (call.flags or settled) and flags & Is.ONE_WORD else 0
+        flags |= Is.MAY_SLEEP if not (call.flags or fruitless) and flags & Is.ONE_WORD else 0
     if flags & Is.MAY_SLEEP and flags & Is.RECEIPT:
         flags &= ~Is.ENDED  # its "done" is about the pause
     if rules.exempt_tools and matches(action.tool, rules.exempt_tools):
@@ -62,9 +61,9 @@ def _mark(action: Action, call: Call, step: Step, rules: LoopRules) -> Mark:
         flags |= Is.DECLARED_WAIT
 
     # In add_task(list, description) -> "ok", the description is what the call is for.
-    stores_it = not settled and not flags & (Is.READ | Is.SLEEP) and flags & (Is.BRIEF | Is.EDIT)
+    stores_it = not fruitless and not flags & (Is.READ | Is.SLEEP) and flags & (Is.BRIEF | Is.EDIT)
     narration = call.narration if stores_it else ""
-    may_offer = not settled and (flags & Is.BRIEF or not flags & (Is.READ | Is.WRITES))
+    may_offer = not fruitless and (flags & Is.BRIEF or not flags & (Is.READ | Is.WRITES))
     return Mark(
         call=digest(call.identity + narration),
         result=result.exact,

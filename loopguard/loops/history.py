@@ -69,4 +69,4 @@ class Stall(msgspec.Struct, frozen=True, gc=False):
     weight: float  # toward a stop: 1 when sure, 0 when it could well be healthy
     note: bool = False  # enough for a note by itself, whatever the thread's score
     stop: bool = False
-    scored: bool = True
+    scored: bool = True  # it adds to the thread's score

@@ -14,6 +14,7 @@ from loopguard.loops.vocabulary import words
 _REMINDER_START, _REMINDER_END = "<system-reminder>", "</system-reminder>"
 _EDGE = 32_768
 
+# Makes every digit "0", every letter "a", and all else a space.
 _CLASSES = bytes(
     ord("0" if chr(byte) in string.digits else "a" if chr(byte) in string.ascii_letters else " ")
     for byte in range(256)
@@ -31,7 +32,7 @@ _MEASURE = re.compile(
     )""",
     re.VERBOSE,
 )
-_THIS_ERA = (b"15", b"16", b"17", b"18", b"19")
+_THIS_ERA = (b"15", b"16", b"17", b"18", b"19")  # how Unix times from 2017 to 2033 begin
 _TIME_LABEL = re.compile(
     rb"(?:time|stamp|date|epoch|clock|now|when|created|expires|(?<![a-z])(?:at|ts?)|(?-i:At)|\[)"
     rb"(?:_?m?s|d)?\W{0,5}\Z",
@@ -124,6 +125,7 @@ def without_ids(data: bytes) -> bytes:
 def without_lone_id(line: bytes) -> bytes:
     """Without the one number that is labelled as an id. Several would be a page of items."""
     lower = line.lower()
+    # Quicker than the pattern. "ess" is in both "process" and "message".
     if b"id" not in lower and b"ess" not in lower and b"msg" not in lower:
         return line
     found = list(_PLAIN_ID.finditer(line))

@@ -7,7 +7,7 @@ from loopguard.loops.secrets import MASK, mask_secrets
 _WIDTH = 80
 _VALUE_WIDTH = 32
 _MOST_ARGUMENTS = 4
-_MOST_CALLS = 3
+MOST_CALLS = 3
 # Masking reads past the cut, so that it sees a secret whole.
 _MARGIN = 100
 
@@ -27,16 +27,15 @@ def call_preview(tool: str, arguments: list[tuple[str, str]]) -> str:
 
 
 def step_preview(previews: list[str], calls: int) -> str:
-    shown = previews[:_MOST_CALLS]
-    return " + ".join([*shown, f"{calls - len(shown)} more"] if calls > len(shown) else shown)
+    """`previews` are of the step's first calls."""
+    more = calls - len(previews)
+    return " + ".join([*previews, f"{more} more"] if more else previews)
 
 
 def _masked(key: str, value: str, width: int) -> str:
-    return (
-        MASK
-        if _names_a_secret(key[-_WIDTH:])
-        else _clip(mask_secrets(value[: width + _MARGIN]), width)
-    )
+    if _names_a_secret(key[-_WIDTH:]):
+        return MASK
+    return _clip(mask_secrets(value[: width + _MARGIN]), width)
 
 
 @lru_cache(maxsize=1024)

@@ -39,7 +39,7 @@ def reply_print(text: str, prompt: str | None) -> Print:
 
     asked = echoed = 0
     if prompt is not None:
-        asked = digest(prompt) or 1
+        asked = digest(prompt) or 1  # 0 stands for no prompt
         if flags & Is.PLAN:
             request = _words(prompt[:_PROMPT_LIMIT])
             line = known.as_line(request)

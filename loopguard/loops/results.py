@@ -38,6 +38,8 @@ _POSITION = re.compile(rb"line \d{1,9}(?:,? column \d{1,9})?")
 
 
 class Result(msgspec.Struct, gc=False):
+    """The three hashes are a `Mark`'s `result`, `outline` and `gist`."""
+
     exact: int
     outline: int
     gist: int
@@ -90,7 +92,7 @@ def _read_message(text: bytes, failed: bool, call: Call) -> tuple[int, bytes]:
         text = _EMPTY_FIELD.sub(b"", text)
     found = known.words(_POSITION.sub(b"", text) if b"line " in text else text)
     if not found and not (text and _NO_ROWS.fullmatch(text)):
-        if call.flags & Is.SEARCH and code <= 1:
+        if call.flags & Is.SEARCH and code <= 1:  # grep exits 1 when nothing matches
             return Is.NOTHING | Is.BRIEF, b""
         return Is.BRIEF | (Is.FAILED if failed or code else Is.RECEIPT), b"%d" % code
 
@@ -157,9 +159,8 @@ def _read_document(text: bytes, failed: bool, call: Call) -> int:
     if call.flags & Is.EDIT and known.SUCCESS.within(found, line):
         return Is.RECEIPT
     refused = call.flags & Is.EDIT and known.NEGATION.within(found, line)
-    return (
-        Is.FAILED if refused or known.FAILURE.within(found, line) or _names_exception(found) else 0
-    )
+    says_failed = refused or known.FAILURE.within(found, line) or _names_exception(found)
+    return Is.FAILED if says_failed else 0
 
 
 def _without_denied_failures(found: list[bytes]) -> tuple[list[bytes], bytes]:

@@ -1,11 +1,11 @@
 """The `[loops]` table of the configuration."""
 
 from string import Template
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from loopguard.units import Count, Duration
+from loopguard.units import Count, PositiveDuration
 
 # How many of a thread's latest steps a new one is compared with.
 WINDOW = 40
@@ -23,10 +23,9 @@ def _list(value: object) -> object:
     return value
 
 
-Detector = Annotated[
-    Literal["repeat", "cycle", "failure", "undo", "similar", "search", "text", "wait"],
-    BeforeValidator(_spelling),
-]
+_DetectorName = Literal["repeat", "cycle", "failure", "undo", "similar", "search", "text", "wait"]
+DETECTORS: tuple[str, ...] = get_args(_DetectorName)
+Detector = Annotated[_DetectorName, BeforeValidator(_spelling)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_list)]
 Threshold = Annotated[Count, Field(ge=2, le=10_000)]
 
@@ -42,7 +41,7 @@ class LoopRules(BaseModel):
     search_note_after: Threshold = 6
     search_stop_after: Threshold = 20
     max_polls: Threshold = 100
-    slow_step: Annotated[Duration, Field(gt=0)] = 10.0
+    slow_step: PositiveDuration = 10.0
     exempt_tools: Names = ()
     waiting_tools: Names = ()
     ignore_arguments: Names = ()

@@ -56,6 +56,7 @@ def mask_secrets(text: str) -> str:
         for hints, pattern in _PATTERNS:
             if any(map(lower.__contains__, hints)):
                 text = pattern.sub(rf"\1{MASK}", text)
+    # A long run of letters and digits is far quicker to look for than the pattern.
     if b"a" * 24 in text.encode("ascii", "replace").translate(_ALPHANUMERIC):
         text = _RANDOM.sub(MASK, text)
     return text

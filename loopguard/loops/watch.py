@@ -50,9 +50,9 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
     def after(self, print: Print) -> "Watch":
         match print.kind:
             case Kind.CALLS:
-                return self._sent()._after_calls(print)
+                return self._note_sent()._after_calls(print)
             case Kind.REPLY:
-                return self._sent()._after_reply(print)
+                return self._note_sent()._after_reply(print)
             case Kind.MESSAGE:
                 return self._after_message(print)
             case Kind.COMPACTED:
@@ -65,7 +65,7 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
         """Forget every step, but not which messages a script keeps sending."""
         return Watch(self.rules, messages=self.messages, told_to_wait=self.told_to_wait)
 
-    def _sent(self) -> "Watch":
+    def _note_sent(self) -> "Watch":
         return replace(self, note_due=False) if self.note_due else self
 
     def _after_message(self, message: Print) -> "Watch":
@@ -161,12 +161,12 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
         same = repeat.last_time(mark, related, self.step)
         past = Past(self.recent, related, same, self.at, self.gains, self.misses, self.told_to_wait)
         if same is None:
-            return Sighting(step, mark, preview, gains=self.gains), judge_call(
-                mark, past, self.rules
-            )
+            first = Sighting(step, mark, preview, gains=self.gains)
+            return first, judge_call(mark, past, self.rules)
 
         times = repeat.times(past, self.rules)
         excused = same.excused and times > 1
+        # A compaction took the result from the model, so it may read it once more.
         if same.step <= self.at.compacted and not excused and not self.finding:
             return replace(same, step=step, excused=True), Gain.NONE
         verdict = judge_call(mark, past, self.rules)

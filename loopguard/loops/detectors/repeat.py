@@ -53,13 +53,9 @@ def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain | None:
             return Gain.NONE
         return Stall("repeat", count, 0, note=True, stop=count >= 3 * rules.stop_after)
     sure = same.step >= past.at.tried
-    return Stall(
-        "repeat",
-        count,
-        weight=1,
-        note=count >= rules.note_after,
-        stop=sure and count >= rules.stop_after - _is_plain(mark, past, count, rules),
-    )
+    limit = rules.stop_after - 1 if _is_plain(mark, past, count, rules) else rules.stop_after
+    note, stop = count >= rules.note_after, sure and count >= limit
+    return Stall("repeat", count, weight=1, note=note, stop=stop)
 
 
 def _is_plain(mark: Mark, past: Past, count: int, rules: LoopRules) -> bool:
