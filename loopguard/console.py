@@ -11,16 +11,13 @@ from loopguard.store.records import Event, clean
 
 log = logging.getLogger("loopguard")
 
-# We answer upgrades ourselves, and leave a reply unfinished on purpose when the provider cuts it.
-_EXPECTED = ("Unsupported upgrade", "No supported WebSocket", "ASGI callable returned without")
-
 _DETAILS = ("detector", "count", "budget", "percent", "gate", "passed", "phase", "approval")
 
 
 class EventLog(Observer):
     def event(self, event: Event) -> None:
         fields = {"event": event.kind, "session": event.session_id, "reason": event.reason}
-        data = event.data
+        data = event.data  # decoded on each use
         fields |= {name: data[name] for name in _DETAILS if name in data}
         log.info("%s", event.text, extra={"fields": fields})
 
@@ -55,7 +52,6 @@ class _Json(logging.Formatter):
 def set_up(log_format: str, handler: logging.Handler | None = None) -> None:
     handler = handler or logging.StreamHandler(sys.stdout)
     handler.setFormatter(_Json() if log_format == "json" else _Text())
-    handler.addFilter(lambda record: not str(record.msg).startswith(_EXPECTED))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)  # or they would be the only lines that are not JSON
     log.setLevel(logging.INFO)

@@ -63,6 +63,7 @@ class Access:
         return None
 
     def _signed_in(self, path: str, headers: Headers) -> bool:
+        # Starlette reads headers as Latin-1, and a token may be UTF-8.
         sent = headers.get("authorization", "").encode("latin-1").decode(errors="replace")
         scheme, _, given = sent.partition(" ")
         return scheme.lower() == "bearer" and tokens.accepts(

@@ -24,7 +24,7 @@ def running(connection: sa.Connection, now: float, most: int) -> tuple[list[str]
     recent, going = _SESSION.updated_at >= now - RUNNING_SECONDS, _SESSION.state != "stopped"
     latest = sa.select(_SESSION.id).where(recent, going).order_by(_SESSION.updated_at.desc())
     owners = sa.select(_SESSION.id, recent).where(going, _SESSION.id.in_(_CALLING))
-    slow = [name for name, counted in connection.execute(owners) if not counted]
+    slow = [name for name, is_recent in connection.execute(owners) if not is_recent]
     # Two counts that indexes answer, in place of one that would read every row.
     count = sa.select(sa.func.count()).where(recent)
     stopped = connection.scalar(count.where(history.HALTED, _SESSION.state == "stopped")) or 0
@@ -32,7 +32,7 @@ def running(connection: sa.Connection, now: float, most: int) -> tuple[list[str]
     return [*connection.scalars(latest.limit(most)), *slow][:most], total
 
 
-def named(connection: sa.Connection, ids: list[str]) -> list[Session]:
+def sessions_by_id(connection: sa.Connection, ids: list[str]) -> list[Session]:
     bodies = connection.scalars(sa.select(_SESSION.body).where(_SESSION.id.in_(ids)))
     return [decode_session(body) for body in bodies]
 

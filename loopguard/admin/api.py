@@ -1,5 +1,6 @@
 """`/api/`: sessions, budgets and approvals, and what a person can do to them."""
 
+import codecs
 import time
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeVar
@@ -30,7 +31,7 @@ class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class Page(BaseModel):
+class SessionsQuery(BaseModel):
     limit: int = Field(100, ge=1, le=1000)
     cursor: str = Field("", pattern=r"^([0-9]{1,12}(\.[0-9]+)?_.+)?$")
     state: Literal["", "active", "paused", "stopped"] = ""
@@ -38,7 +39,7 @@ class Page(BaseModel):
     q: str = ""
 
 
-class Tail(BaseModel):
+class TimelineQuery(BaseModel):
     limit: int = Field(1000, ge=1, le=100_000)
 
 
@@ -73,7 +74,7 @@ async def parse(model: type[M], request: Request) -> M:
     async for chunk in request.stream():
         if len(body := body + chunk) > _MOST_BODY_BYTES:
             raise HTTPException(413, "The body is larger than the limit of 64 KiB.")
-    return model.model_validate_json(body.removeprefix(b"\xef\xbb\xbf").strip() or b"{}")
+    return model.model_validate_json(body.removeprefix(codecs.BOM_UTF8).strip() or b"{}")
 
 
 def existing(connection: sa.Connection, session_id: str) -> Session:
@@ -100,7 +101,7 @@ class Api:
         ]
 
     async def sessions(self, request: Request) -> JSONResponse:
-        page = Page.model_validate(dict(request.query_params))
+        page = SessionsQuery.model_validate(dict(request.query_params))
         found, cursor = await read(
             self._core,
             lambda c: history.sessions(
@@ -121,7 +122,7 @@ class Api:
         return JSONResponse(views.session(session, self._core.settings))
 
     async def timeline(self, request: Request) -> JSONResponse:
-        most = Tail.model_validate(dict(request.query_params)).limit
+        most = TimelineQuery.model_validate(dict(request.query_params)).limit
 
         def query(connection: sa.Connection) -> views.View:
             session = existing(connection, request.path_params["id"])

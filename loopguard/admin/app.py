@@ -12,7 +12,6 @@ from loopguard.admin import metrics, page, tokens
 from loopguard.admin.access import SIGN_IN, Access, problem
 from loopguard.admin.api import Api
 from loopguard.admin.overview import Overview
-from loopguard.config.settings import is_loopback
 from loopguard.guard.controls import NotFound, NotPossible
 from loopguard.guard.core import Core
 from loopguard.store.database import DatabaseError
@@ -23,6 +22,7 @@ _STATUSES = {NotFound: 404, NotPossible: 409, DatabaseError: 503}
 def _explain(_request: Request, error: Exception) -> Response:
     if isinstance(error, ValidationError):
         problems = (f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in error.errors())
+        # Escaped, since a field's name is the sender's and may not be valid Unicode.
         return problem(400, ascii("; ".join(problems))[1:-1][:500])
     if isinstance(error, HTTPException):
         return problem(error.status_code, error.detail)
@@ -36,10 +36,11 @@ def admin_app(core: Core, token: str, agent_url: str = "") -> ASGIApp:
         return JSONResponse({"status": "ok"})
 
     async def readyz(_request: Request) -> Response:
-        trouble = (
-            "draining" if core.draining else "the database is down" if core.ledger.down else ""
-        )
-        return JSONResponse({"status": trouble or "ready"}, 503 if trouble else 200)
+        if core.draining:
+            return JSONResponse({"status": "draining"}, 503)
+        if core.ledger.down:
+            return JSONResponse({"status": "the database is down"}, 503)
+        return JSONResponse({"status": "ready"})
 
     async def sign_in(_request: Request) -> Response:
         return JSONResponse({"token": tokens.for_page(token)})
@@ -48,9 +49,11 @@ def admin_app(core: Core, token: str, agent_url: str = "") -> ASGIApp:
         Route("/healthz", healthz),
         Route("/readyz", readyz),
         *Api(core).routes,
+        Route(SIGN_IN, sign_in, methods=["POST"]),
+        *Overview(core, agent_url).routes,
+        *metrics.routes(core),
+        *page.routes(),
     ]
-    routes += [Route(SIGN_IN, sign_in, methods=["POST"]), *Overview(core, agent_url).routes]
-    routes += [*metrics.routes(core), *page.routes()]
     handlers = dict.fromkeys((*_STATUSES, ValidationError, HTTPException), _explain)
     app = Starlette(routes=routes, exception_handlers=handlers)
-    return Access(app, token, local=is_loopback(core.settings.admin_host or core.settings.host))
+    return Access(app, token, local=core.settings.admin_local)

@@ -59,7 +59,7 @@ class Overview:
             running = [*islice(burn, _MOST - _NEWEST), *running[:_NEWEST]]
         listed = [
             views.session(session, settings) | {"usd_per_hour": burn.get(session.id, 0)}
-            for session in activity.named(connection, running)
+            for session in activity.sessions_by_id(connection, running)
         ]
         waiting = approvals.waiting(connection)
         # By doublings of the burn rate, so that rows do not trade places with every call.
@@ -89,7 +89,7 @@ class Overview:
         for session in history.sessions(connection, _MOST, state="paused", since=now - 7 * _DAY)[0]:
             add("paused", session, session.message)
         loops = {event.session_id: event for event in activity.open_loops(connection, now, _MOST)}
-        for session in sorted(activity.named(connection, list(loops)), key=lambda s: s.id):
+        for session in sorted(activity.sessions_by_id(connection, list(loops)), key=lambda s: s.id):
             if session.state == "active":
                 add("looping", session, loops[session.id].text)
         for view in running:

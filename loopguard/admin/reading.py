@@ -12,7 +12,7 @@ from loopguard.guard.core import Core
 
 T = TypeVar("T")
 # An answer that was not quick is reused for this many times as long as it took.
-_REST = 20
+_REUSE_FACTOR = 20
 _QUICK_SECONDS = 0.03
 _HURRIED_SECONDS = 0.05
 _RECENT_SECONDS = 10
@@ -43,14 +43,16 @@ class Sums(Generic[T]):
             work = self._working.get(key)
             if work is None or work.done():
                 work = self._working[key] = asyncio.create_task(self._work_out(key, query))
+                # Fetch its error, or asyncio logs it when a hurried reader has left.
                 work.add_done_callback(lambda done: done.cancelled() or done.exception())
             patience = _HURRIED_SECONDS if hurried and stale_for < _RECENT_SECONDS else None
-            if (await asyncio.wait([work], timeout=patience))[0]:
-                work.result()
+            finished, _ = await asyncio.wait([work], timeout=patience)
+            if finished:
+                work.result()  # raises if the query did
         return self._kept[key][1]
 
     async def _work_out(self, key: Hashable, query: Callable[[sa.Connection], T]) -> None:
         began = time.monotonic()
         value = await read(self._core, query)
         took = time.monotonic() - began
-        self._kept[key] = (began + (took * _REST if took > _QUICK_SECONDS else 0), value)
+        self._kept[key] = (began + (took * _REUSE_FACTOR if took > _QUICK_SECONDS else 0), value)

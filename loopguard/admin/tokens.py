@@ -32,6 +32,7 @@ def accepts(token: str, given: str, *, signing_in: bool) -> bool:
 @functools.cache
 def _link_key(token: str) -> bytes:
     # Random rather than derived, so that a link in a log is no help in guessing the token.
+    # The token only picks the cache's entry.
     return secrets.token_bytes(32)
 
 

@@ -78,13 +78,10 @@ def grant(
     except ValueError as error:
         raise ConfigError(str(error)) from None
     # These options may stand before the word "grant" as well.
-    earlier = context.obj
-    config, database, daily_usd = (
-        config or earlier[0],
-        database or earlier[1],
-        daily_usd or earlier[2],
+    earlier_config, earlier_database, earlier_daily = context.obj
+    settings, ledger = options.open_ledger(
+        config or earlier_config, database or earlier_database, daily_usd=daily_usd or earlier_daily
     )
-    settings, ledger = options.open_ledger(config, database, daily_usd=daily_usd)
 
     def add(book: Book) -> str:
         spans = history.spans(book.connection, settings.all_budgets, book.now)

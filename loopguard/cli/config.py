@@ -1,11 +1,14 @@
 """`loopguard config check`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from loopguard.cli import options
+
+if TYPE_CHECKING:
+    from loopguard.spend.budgets import Budget
 
 app = typer.Typer(help="Work with loopguard.toml.", no_args_is_help=True)
 
@@ -18,7 +21,6 @@ def check(
     """Read the config as `serve` would, and say what it means."""
     from loopguard.config import Source, upstreams
     from loopguard.server.banner import describe_caps
-    from loopguard.spend.caps import show
 
     source = Source.find(file or config)
     settings = source.read(serving=True)
@@ -29,19 +31,7 @@ def check(
     )
     print(describe_caps(settings))
     for budget in settings.all_budgets:
-        caps = [show("max_usd", budget.usd_cap)] if budget.usd_cap is not None else []
-        caps += [show("max_tokens", budget.max_tokens)] if budget.max_tokens is not None else []
-        whose = (
-            f"team {budget.team}"
-            if budget.team
-            else f"key {budget.key}"
-            if budget.key
-            else "everyone"
-        )
-        when = (
-            "in total" if budget.period == "total" else f"per {budget.period} ({budget.timezone})"
-        )
-        print(f"Budget {budget.name}: {' and '.join(caps)} {when}, for {whose}.")
+        print(_describe(budget))
     resolved = upstreams.resolve(settings)
     for name in settings.upstreams:
         print(
@@ -51,3 +41,16 @@ def check(
     for rule in settings.approvals:
         print(f"Approval rule: {rule.action} on {rule.label}.")
     print(f"Loops end with: {settings.loops.on_stop}.")
+
+
+def _describe(budget: "Budget") -> str:
+    from loopguard.spend.caps import show
+
+    caps = [show("max_usd", budget.usd_cap)] if budget.usd_cap is not None else []
+    caps += [show("max_tokens", budget.max_tokens)] if budget.max_tokens is not None else []
+    if budget.team:
+        whose = f"team {budget.team}"
+    else:
+        whose = f"key {budget.key}" if budget.key else "everyone"
+    when = "in total" if budget.period == "total" else f"per {budget.period} ({budget.timezone})"
+    return f"Budget {budget.name}: {' and '.join(caps)} {when}, for {whose}."

@@ -60,7 +60,7 @@ def resume(
     database: options.Database = None,
 ) -> None:
     """Lift a stop or pause ("that was no loop"), or raise a session's caps."""
-    from loopguard.config.files import validate
+    from loopguard.config.validation import as_flag, validate
     from loopguard.guard import controls
     from loopguard.spend.caps import CapSettings
 
@@ -70,7 +70,7 @@ def resume(
         "max_turns": max_turns,
         "timeout": timeout,
     }
-    caps = validate(CapSettings, given, lambda at: "--" + str(at[0]).replace("_", "-")).caps()
+    caps = validate(CapSettings, given, lambda location: as_flag(location[0])).caps()
     session = _on_session(config, database, session_id, controls.resume, caps, phase)
     if session.state != "active":
         print(f"{session.id} is still at its cap. {session.message}")

@@ -4,6 +4,8 @@ import contextlib
 import sys
 from collections.abc import Iterator
 
+from loopguard.cli.output import printable
+
 
 @contextlib.contextmanager
 def explained() -> Iterator[None]:
@@ -17,7 +19,5 @@ def explained() -> Iterator[None]:
         if not isinstance(error, ConfigError | DatabaseError | NotFound | NotPossible):
             raise
         for line in str(error).splitlines():
-            print(
-                "loopguard:", "".join(c if c.isprintable() else " " for c in line), file=sys.stderr
-            )
+            print("loopguard:", printable(line), file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigError | DatabaseError) else 1)

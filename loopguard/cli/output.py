@@ -40,9 +40,9 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def usd(dollars: float | None) -> str:
-    from loopguard.units import NANO, format_usd
+    from loopguard.units import format_dollars
 
-    return "" if dollars is None else format_usd(round(dollars * NANO))
+    return "" if dollars is None else format_dollars(dollars)
 
 
 def local(moment: str | None, pattern: str = "%Y-%m-%d %H:%M") -> str:

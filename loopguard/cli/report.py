@@ -54,7 +54,9 @@ def report(
     groups = list(
         dict.fromkeys(word.removesuffix("s") for word in by.lower().replace(",", " ").split())
     )
-    output = "json" if as_json else "csv" if as_csv else output.lower()
+    if as_json or as_csv:
+        output = "json" if as_json else "csv"
+    output = output.lower()
     if not groups or set(groups) - _COLUMNS.keys():
         raise ConfigError(f"--by: {by!r} is not one of {', '.join(_COLUMNS)}")
     if output not in ("table", "json", "csv"):
@@ -86,16 +88,16 @@ def _rows(
         found = spending.totals(
             connection, tuple(_COLUMNS[group] for group in groups), since, until
         )
+
+    def label(group: str, value: Any) -> str:
+        if group == "day":
+            return f"{datetime.fromtimestamp(value, zone):%Y-%m-%d}"
+        return str(names.get(value, value) if group == "key" else value)
+
+    # The ledger sums by the quarter hour, so that any zone's days can be made of its rows.
     merged: dict[tuple[str, ...], dict[str, Any]] = {}
     for row in found:
-        labels = tuple(
-            f"{datetime.fromtimestamp(value, zone):%Y-%m-%d}"
-            if group == "day"
-            else names.get(value, value)
-            if group == "key"
-            else value
-            for group, value in zip(groups, row, strict=False)
-        )
+        labels = tuple(map(label, groups, row))
         sums = merged.setdefault(labels, dict(zip(groups, labels, strict=True)))
         for name in spending.MEASURES:
             sums[name] = sums.get(name, 0) + getattr(row, name)

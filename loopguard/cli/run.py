@@ -58,7 +58,7 @@ def run(
 
     Exits 0 done, 1 the agent failed, 2 bad usage, 10 a cap, 11 a loop, 12 a gate, 13 a person.
     """
-    from loopguard.config.files import ConfigError, validate
+    from loopguard.config.validation import ConfigError, as_flag, validate
 
     if os.name != "posix":
         raise ConfigError("`loopguard run` needs Linux, macOS or WSL.")
@@ -77,7 +77,7 @@ def run(
     job = validate(
         Job,
         {name: value for name, value in given.items() if value is not None},
-        lambda location: "--" + str(location[0]).replace("_", "-"),
+        lambda location: as_flag(location[0]),
     )
     settings = {
         "max_usd": max_usd,

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from loopguard.cli import options
-from loopguard.cli.errors import explained
 
 Files = Annotated[
     list[Path],
@@ -24,7 +23,6 @@ def scan(files: Files, as_json: options.Json = False, config: options.Config = N
     from loopguard.scan.run import Scan
     from loopguard.spend.prices import PriceBook
 
-    with explained():
-        settings = load(config)
+    settings = load(config)
     prices = PriceBook(settings.prices, settings.price_date)
     raise typer.Exit(Scan(settings.loops, prices, as_json).run(files))

@@ -49,6 +49,7 @@ def serve(
     log_format: Annotated[str | None, Option(metavar="text|json", help="Default: text.")] = None,
 ) -> None:
     """Run the proxy. Point an agent's base URL at it."""
+    # First, while the parameters are the only locals. A switch that is off was not given.
     flags = {
         name: value for name, value in locals().items() if name != "config" and value is not False
     }

@@ -70,9 +70,8 @@ def find(ledger: "Database", given: str) -> "Session":
 
     with ledger.read() as connection:
         exact = history.session(connection, given.strip())
-        matches = (
-            [exact] if exact else history.sessions(connection, 2, prefix=given.strip() or " ")[0]
-        )
+        prefix = given.strip() or " "  # an empty one would match every session
+        matches = [exact] if exact else history.sessions(connection, 2, prefix=prefix)[0]
     if len(matches) == 1:
         return matches[0]
     if matches:
@@ -88,7 +87,7 @@ def _state(session: View) -> str:
 
 
 def _cost(view: View) -> str:
-    return "~" * bool(view["estimated"]) + usd(view["usd"]) + "?" * bool(view["unpriced"])
+    return ("~" if view["estimated"] else "") + usd(view["usd"]) + ("?" if view["unpriced"] else "")
 
 
 def _print_timeline(session: View) -> None:

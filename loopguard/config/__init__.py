@@ -1,7 +1,7 @@
 """Settings: flags beat `LOOPGUARD_*` variables, which beat `loopguard.toml`."""
 
-from loopguard.config.files import ConfigError
 from loopguard.config.loading import Source, load
 from loopguard.config.settings import Settings
+from loopguard.config.validation import ConfigError
 
 __all__ = ["ConfigError", "Settings", "Source", "load"]

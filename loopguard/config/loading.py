@@ -10,16 +10,17 @@ from typing import Any
 import platformdirs
 from pydantic import BaseModel
 
-from loopguard.config.files import (
+from loopguard.config.files import read_toml
+from loopguard.config.settings import AlertSettings, JudgeSettings, SessionSettings, Settings
+from loopguard.config.validation import (
     ConfigError,
     Location,
     Table,
-    dotted,
+    as_flag,
     normalise,
-    read_toml,
+    place_in,
     validate,
 )
-from loopguard.config.settings import AlertSettings, JudgeSettings, SessionSettings, Settings
 from loopguard.loops import LoopRules
 from loopguard.spend.caps import CAP_NAMES
 
@@ -32,6 +33,7 @@ _TABLES: dict[str, type[BaseModel]] = {
     "alerts": AlertSettings,
 }
 _PATHS = ("database", "tls_cert", "tls_key")  # in the file, these start from its folder
+_ANY_MOMENT = 2e9  # prices change with the date, but not whether a model has one
 _COLLECTIONS = ("teams", "phases", "upstreams", "prices", "budgets", "approvals")
 
 
@@ -77,14 +79,14 @@ class Source:
             if path and isinstance(named := table.get(key), str) and "://" not in named:
                 table[key] = str(path.parent / Path(named).expanduser())
         origins: dict[Location, str] = {}
-        flags = ((n, "--" + n.replace("_", "-"), value) for n, value in self.flags.items())
+        flags = ((name, as_flag(name), value) for name, value in self.flags.items())
         for name, origin, value in (*_variables(), *flags):
             _put(table, _PLACES[name], value)
             origins[_PLACES[name]] = origin
 
         def source_of(location: Location) -> str:
             origin = origins.get(location[:1]) or origins.get(location[:2])
-            return origin or f"{path or 'settings'}: {dotted(location)}".rstrip(": ")
+            return origin or place_in(path or "settings", location)
 
         settings = validate(Settings, table, source_of)
         if serving:
@@ -107,7 +109,7 @@ def _check_upstreams(settings: Settings, path: Path | None) -> None:
     problems = upstreams.missing_keys(settings)
     book = PriceBook(settings.prices)
     for model, override in settings.prices.items():
-        if override.like and book.price("", model, "", 2e9) is None:
+        if override.like and book.price("", model, "", _ANY_MOMENT) is None:
             problems.append(f"prices.{model!r}.like: {override.like!r} is not in the price list")
     if problems:
         raise ConfigError("\n".join(f"{path}: {problem}" for problem in problems))

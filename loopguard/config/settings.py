@@ -23,7 +23,7 @@ from loopguard.loops import LoopRules
 from loopguard.spend.budgets import LOCAL_ZONE, Budget, Zone
 from loopguard.spend.caps import Caps, CapSettings
 from loopguard.spend.overrides import PriceOverride
-from loopguard.units import Count, Dollars, Duration
+from loopguard.units import Count, Dollars, Duration, PositiveDuration
 
 DAILY_BUDGET = "daily"
 AWS_REGION = r"[a-z]{2,4}(?:-[a-z]+){1,2}-\d{1,2}"
@@ -62,28 +62,28 @@ def _aws_region(name: str) -> str:
     return name
 
 
-Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Variable = Annotated[str, AfterValidator(_variable_name)]
 Port = Annotated[int, Field(ge=0, le=65535)]
-Span = Annotated[Duration, Field(gt=0)]
+Moment = Annotated[datetime, AfterValidator(lambda at: at.replace(tzinfo=at.tzinfo or UTC))]
 
 
-class Table(BaseModel):
+class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
 
 
 class SessionSettings(CapSettings):
-    unbounded: Annotated[Literal["allow", "refuse"], Word] = "allow"
+    unbounded: Annotated[Literal["allow", "refuse"], AnyCase] = "allow"
     unbounded_tokens: Count = 50_000
 
 
-class UpstreamSettings(Table):
+class UpstreamSettings(_Strict):
     url: BaseUrl | None = None  # may be left out for a built-in name
-    provider: Annotated[str, Word] | None = None
+    provider: Annotated[str, AnyCase] | None = None
     api_key_env: Variable | None = None
     aws_sign: bool = False  # with this process's own AWS credentials
-    aws_region: Annotated[str, Word, AfterValidator(_aws_region)] | None = None
+    aws_region: Annotated[str, AnyCase, AfterValidator(_aws_region)] | None = None
     aws_profile: str | None = None
 
     @model_validator(mode="after")
@@ -95,13 +95,13 @@ class UpstreamSettings(Table):
         return self
 
 
-class ApprovalRule(Table):
+class ApprovalRule(_Strict):
     tool: str = "*"
     match: str | None = None
-    action: Annotated[Literal["ask", "deny"], Word] = "ask"
+    action: Annotated[Literal["ask", "deny"], AnyCase] = "ask"
     every_turns: Annotated[Count, Field(gt=0)] | None = None
     reason: str | None = None
-    timeout: Span = 300.0
+    timeout: PositiveDuration = 300.0
 
     @field_validator("match")
     @classmethod
@@ -121,17 +121,17 @@ class ApprovalRule(Table):
         return fnmatch.fnmatchcase(tool.lower(), self.tool.lower())
 
 
-class JudgeSettings(Table):
+class JudgeSettings(_Strict):
     upstream: str | None = None
     model: str | None = None
 
 
-class AlertSettings(Table):
+class AlertSettings(_Strict):
     webhook: Annotated[str, AfterValidator(_web_address)] | None = None
     secret_env: Variable = "LOOPGUARD_WEBHOOK_SECRET"
 
 
-class Settings(Table):
+class Settings(_Strict):
     host: str = "127.0.0.1"
     port: Port = 4747
     admin_host: str | None = None
@@ -149,11 +149,9 @@ class Settings(Table):
     timezone: Zone = LOCAL_ZONE
     retention: Annotated[Duration, Field(ge=1)] = 30 * 86400.0
     drain_timeout: Duration = 600.0
-    upstream_timeout: Span = 1800.0
-    price_date: (
-        Annotated[datetime, AfterValidator(lambda d: d.replace(tzinfo=d.tzinfo or UTC))] | None
-    ) = None
-    log_format: Annotated[Literal["text", "json"], Word] = "text"
+    upstream_timeout: PositiveDuration = 1800.0
+    price_date: Moment | None = None
+    log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
 
     session: SessionSettings = SessionSettings()
     teams: dict[str, CapSettings] = {}
@@ -221,6 +219,10 @@ class Settings(Table):
     @functools.cached_property
     def local(self) -> bool:
         return is_loopback(self.host)
+
+    @property
+    def admin_local(self) -> bool:
+        return is_loopback(self.admin_host or self.host)
 
 
 def is_loopback(host: str) -> bool:

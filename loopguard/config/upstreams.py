@@ -109,11 +109,9 @@ def resolve(settings: Settings) -> dict[str, Upstream]:
     for name, given in settings.upstreams.items():
         table[name] = _configured(name, given, settings.solo)
     if settings.upstream:
-        same = (
-            u
-            for name, u in table.items()
-            if name in settings.upstreams and u.url == settings.upstream
-        )
+        # If the config describes that address, its prices and its key apply.
+        configured = (upstream for name, upstream in table.items() if name in settings.upstreams)
+        same = (upstream for upstream in configured if upstream.url == settings.upstream)
         provider = prices.provider_at(settings.upstream)
         table[""] = next(same, Upstream(FALLBACK, settings.upstream, provider))
     return table

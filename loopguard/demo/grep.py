@@ -7,7 +7,7 @@ from pathlib import Path
 import aiohttp
 
 from loopguard.config import Settings
-from loopguard.demo.provider import Json, answer, scripted_provider, tool_call
+from loopguard.demo.provider import TOOLS, Json, answer, scripted_provider, tool_call
 from loopguard.server import Server
 from loopguard.store import history
 from loopguard.store.records import Session
@@ -18,7 +18,6 @@ MODEL = "claude-sonnet-4-5"
 _COMMAND = "grep -rn MAX_RETRIES src"
 # About as long as a coding agent's instructions and tool definitions.
 _INSTRUCTIONS = "You are a careful coding agent. Use your tools, and check your work. " * 700
-_TOOLS = [{"type": "function", "function": {"name": "bash", "parameters": {"type": "object"}}}]
 
 
 async def _stubborn_model(request: Json) -> Json:
@@ -35,7 +34,7 @@ async def _agent(url: str, narrate: bool) -> None:
     ]
     async with aiohttp.ClientSession(raise_for_status=True) as http:
         for turn in range(1, GREPS + 2):
-            body = {"model": MODEL, "messages": messages, "tools": _TOOLS}
+            body = {"model": MODEL, "messages": messages, "tools": TOOLS}
             async with http.post(f"{url}/s/demo/v1/chat/completions", json=body) as reply:
                 action = reply.headers["x-loopguard-action"]
                 message = (await reply.json())["choices"][0]["message"]

@@ -12,6 +12,8 @@ Json = dict[str, Any]
 # From a request to the assistant's message.
 Script = Callable[[Json], Awaitable[Json]]
 
+TOOLS = [{"type": "function", "function": {"name": "bash", "parameters": {"type": "object"}}}]
+
 
 def tool_call(name: str, **arguments: object) -> Json:
     function = {"name": name, "arguments": json.dumps(arguments)}

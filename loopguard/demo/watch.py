@@ -14,7 +14,7 @@ import aiohttp
 from loopguard.admin import tokens
 from loopguard.config import Settings
 from loopguard.demo.cast import CAST, Role
-from loopguard.demo.provider import Json, answer, scripted_provider, tool_call
+from loopguard.demo.provider import TOOLS, Json, answer, scripted_provider, tool_call
 from loopguard.server import Server
 
 _SETTINGS = {
@@ -26,9 +26,8 @@ _SETTINGS = {
         {"name": "opus", "models": "*opus*", "max_usd": 100, "period": "week"},
     ],
 }
-_TOOLS = [{"type": "function", "function": {"name": "bash", "parameters": {"type": "object"}}}]
 _ROLES = {role.task: role for role in CAST}
-_STEERED = "the person who oversees this run"
+_STEERED = "the person who oversees this run"  # from the note that carries a steer
 _REST_SECONDS = 30
 
 
@@ -54,7 +53,7 @@ async def _run(http: aiohttp.ClientSession, url: str, role: Role) -> None:
         {"role": "user", "content": role.task},
     ]
     while True:
-        body = {"model": role.model, "messages": messages, "tools": _TOOLS, "max_tokens": 2_000}
+        body = {"model": role.model, "messages": messages, "tools": TOOLS, "max_tokens": 2_000}
         phase = role.phase_at(len(messages) // 2 - 1)
         headers = {"x-loopguard-phase": phase} if phase else {}
         async with http.post(url, json=body, headers=headers) as reply:

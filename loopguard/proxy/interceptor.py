@@ -1,6 +1,7 @@
-"""`--intercept`: mitmproxy inside our own process, with our addon and none that it can spare."""
+"""`--intercept`: mitmproxy inside our own process, with our addon and only those that it needs."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import tempfile
@@ -17,6 +18,7 @@ from loopguard.config import ConfigError
 from loopguard.proxy.addon import Interception
 
 _HOST = "127.0.0.1"  # it tunnels to anywhere, so other machines must never reach it
+_CLOSING_SECONDS = 1
 _IDLE_SECONDS = 86_400  # mitmproxy's ten minutes would cut a call that waits for a person
 
 
@@ -56,9 +58,10 @@ class Interceptor:
         await self._servers.servers.update([])
         for handler in list(self._servers.connections.values()):
             await handler.on_timeout()  # closes an idle connection or a tunnel
-        for _attempt in range(100):
-            if self._servers.connections:
-                await asyncio.sleep(0.01)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_CLOSING_SECONDS):
+                while self._servers.connections:
+                    await asyncio.sleep(0.01)
         await self._master.done()
 
 

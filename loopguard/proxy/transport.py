@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import httpx
     import httpx2
 
+    # So that a type checker lets either library's clients take it.
     class _Base(  # type: ignore[misc]
         httpx2.BaseTransport,
         httpx2.AsyncBaseTransport,
@@ -63,9 +64,8 @@ class Transport(_Base):
         origin = Origin.at(url.scheme, url.raw_host.decode("ascii"), url.port)
         ours = {**scope.headers, ORIGIN_HEADER: str(origin)}
         headers = [(name.lower(), value) for name, value in request.headers.raw]
-        headers += [
-            (name.encode(), value.encode()) for name, value in ours.items()
-        ]  # the last wins
+        # After the client's own, since the last one wins.
+        headers += [(name.encode(), value.encode()) for name, value in ours.items()]
         path, _, query = url.raw_path.partition(b"?")
         asgi = {"method": request.method, "raw_path": path, "query_string": query}
         return self._engine.submit({**asgi, "headers": headers}, body)

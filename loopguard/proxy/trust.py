@@ -1,5 +1,6 @@
 """The environment that sends one program through the interceptor, and makes it trust our CA."""
 
+import codecs
 import os
 import ssl
 import tempfile
@@ -70,10 +71,10 @@ def _system_roots() -> bytes:
 
 def _bundle(ca: Path, roots: bytes) -> str:
     """Named by its content, so that runs with different roots never share a file."""
-    ours = ca.read_bytes()
     if not roots:
         return str(ca)
-    content = roots if ours in roots else roots.removeprefix(b"\xef\xbb\xbf") + b"\n" + ours
+    ours = ca.read_bytes()
+    content = roots if ours in roots else roots.removeprefix(codecs.BOM_UTF8) + b"\n" + ours
     path = ca.with_name(f"bundle-{xxh3_64_hexdigest(content)}.pem")
     if not path.exists():
         with tempfile.NamedTemporaryFile(dir=ca.parent, delete=False) as draft:

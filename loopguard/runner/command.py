@@ -34,13 +34,15 @@ def with_prompt(command: Sequence[str], prompt: str) -> list[str]:
 
 def _script_index(command: Sequence[str]) -> int | None:
     shell = find_program(command, _SHELLS)
-    told = False
-    for at in range(shell + 1, len(command)) if shell is not None else ():
+    if shell is None:
+        return None
+    has_dash_c = False
+    for at in range(shell + 1, len(command)):
         word = command[at]
         if re.fullmatch(r"[-+][\w-]*", word):
-            told |= re.fullmatch(r"-\w*c\w*", word) is not None
+            has_dash_c |= re.fullmatch(r"-\w*c\w*", word) is not None
         elif not re.fullmatch(r"[-+]\w*[oO]", command[at - 1]):  # as in -o pipefail
-            return at if told else None
+            return at if has_dash_c else None
     return None
 
 

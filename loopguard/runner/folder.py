@@ -13,7 +13,7 @@ import msgspec
 
 from loopguard.config import ConfigError
 from loopguard.loops import mask_secrets
-from loopguard.runner.console import plain, warn
+from loopguard.runner.output import plain, warn
 
 RUNS = Path(".loopguard/runs")
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW", re.IGNORECASE)

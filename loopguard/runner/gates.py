@@ -8,15 +8,16 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from loopguard.runner import artifacts
-from loopguard.runner.console import plain, say
 from loopguard.runner.endings import Exit, Setback
 from loopguard.runner.folder import Folder
 from loopguard.runner.judge import Judge
-from loopguard.runner.process import Group, Tail
+from loopguard.runner.monitor import Monitor
+from loopguard.runner.output import plain, say
+from loopguard.runner.process import Group
 from loopguard.runner.session import Session, Status
+from loopguard.runner.tail import Tail
 from loopguard.runner.tap import Hearing
 from loopguard.runner.transcript import clip
-from loopguard.runner.watch import Watch
 from loopguard.runner.workflow import Phase
 from loopguard.units import format_duration
 
@@ -32,12 +33,12 @@ def exit_text(code: int) -> str:
 class Gates:
     session: Session
     folder: Folder
-    watch: Watch
+    monitor: Monitor
     judge: Judge | None
     env: dict[str, str]
     check_timeout: float
 
-    async def require_free(self, phase: Phase) -> None:
+    async def require_artifact_and_checks(self, phase: Phase) -> None:
         if phase.artifact:
             async with self._recorded(
                 "artifact", phase, f"The artifact {phase.artifact} is written."
@@ -75,7 +76,7 @@ class Gates:
             return time.monotonic() > deadline
 
         async with group:
-            await self.watch.until(group.exited, also=late)
+            await self.monitor.until(group.exited, also=late)
             code = group.exited.result() if group.exited.done() else None
         if code != 0:
             how = exit_text(code) if code else f"timed out after {format_duration(limit)}"
@@ -83,9 +84,9 @@ class Gates:
 
     async def _goal(self, goal: str, hearing: Hearing, evidence: str) -> None:
         assert self.judge is not None
-        asking = asyncio.ensure_future(self.judge.ask(self.session, hearing.way, goal, evidence))
+        asking = asyncio.ensure_future(self.judge.ask(self.session, hearing.access, goal, evidence))
         try:
-            await self.watch.until(asking)
+            await self.monitor.until(asking)
         finally:
             asking.cancel()
         met, reason = asking.result()

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from loopguard.config import ConfigError, Settings
-from loopguard.runner.console import say, warn
 from loopguard.runner.endings import Ending, Exit
 from loopguard.runner.folder import State
+from loopguard.runner.output import say, warn
 from loopguard.runner.routing import Routing, own_key
 from loopguard.runner.session import Session, Unreachable
 from loopguard.runner.workflow import Phase
@@ -51,10 +51,11 @@ class Host:
             warn("that LoopGuard only observes: it holds no cap, and stops no loop.")
         for name in CAP_NAMES:
             wished, held = getattr(self._settings.session, name), getattr(status, name)
+            # The margin is for rounding on the way through JSON.
             if wished is not None and held is not None and held < float(wished) * 0.999999:
                 say(f"A run cannot loosen a cap on a server: {name} stays at {held:g}.")
         if status.seconds > state.seconds:
-            await self.excuse()
+            await self.set_clocks_back()
 
     async def enter(self, phase: Phase) -> None:
         if phase.name:
@@ -67,8 +68,10 @@ class Host:
 
     def _unsent(self, whose: str, caps: CapSettings, but: Sequence[str] = ()) -> dict[str, Any]:
         """Each cap is sent once, or resuming would undo what a person has raised since."""
+        if self.server is not None:  # a private one has them as its config
+            return {}
         unsent: dict[str, Any] = {}
-        for name in CAP_NAMES if self.server is None else ():
+        for name in CAP_NAMES:
             value = getattr(caps, name)
             mark = f"{whose}={name}={value}"
             if value is not None and name not in but and mark not in self._state.sent:
@@ -76,7 +79,7 @@ class Host:
                 unsent[name] = str(value)
         return unsent
 
-    async def excuse(self) -> None:
+    async def set_clocks_back(self) -> None:
         """Set the session's clocks back to ours, which stand still while no run is going on."""
         if self.server is None:
             return
@@ -97,13 +100,15 @@ class Host:
 def _private(settings: Settings, routing: Routing, phases: Sequence[Phase]) -> Settings:
     by_phase = dict(settings.phases)
     for phase in phases:
-        named = (
-            by_phase.pop(n) for n in settings.phases if n.casefold() == phase.account.casefold()
+        # The workflow's caps are laid over those that the config has for a phase of that name.
+        name_in_config = next(
+            (name for name in settings.phases if name.casefold() == phase.account.casefold()), None
         )
+        configured = CapSettings() if name_in_config is None else by_phase.pop(name_in_config)
         own: dict[str, Any] = {
             name: cap for name in CAP_NAMES if (cap := getattr(phase, name)) is not None
         }
-        by_phase[phase.account] = next(named, CapSettings()).model_copy(update=own)
+        by_phase[phase.account] = configured.model_copy(update=own)
     # A team's caps stand in place of the session's, and must not loosen those of the run.
     teams = {name: _within(caps, settings.session) for name, caps in settings.teams.items()}
     return settings.replacing(
@@ -124,7 +129,8 @@ def _private(settings: Settings, routing: Routing, phases: Sequence[Phase]) -> S
 
 def _within(caps: CapSettings, most: CapSettings) -> CapSettings:
     pairs = {name: (getattr(caps, name), getattr(most, name)) for name in CAP_NAMES}
-    return caps.model_copy(update={n: min(p) for n, p in pairs.items() if None not in p})
+    lower: dict[str, Any] = {name: min(pair) for name, pair in pairs.items() if None not in pair}
+    return caps.model_copy(update=lower)
 
 
 @contextlib.asynccontextmanager

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from loopguard.config import ConfigError, Settings, upstreams
 from loopguard.guard.ports import Headers, ProviderError
 from loopguard.runner.endings import Ending, Exit
+from loopguard.runner.outcome import CAP_REASONS
 from loopguard.runner.routing import Routing
 from loopguard.runner.session import Session, error_text
-from loopguard.runner.tap import Way
+from loopguard.runner.tap import Access
 from loopguard.runner.transcript import clip
 from loopguard.runner.verdicts import Verdict, read_verdict
-from loopguard.runner.watch import CAP_REASONS
 from loopguard.runner.workflow import JUDGE_PHASE
 from loopguard.wire.anthropic import MESSAGES
 from loopguard.wire.api import ConversationApi
@@ -63,7 +63,7 @@ missing."""
 
 
 @dataclass(frozen=True)
-class Bench:
+class Endpoint:
     """Where a judge is asked. `root` is the path that the API's route follows."""
 
     api: ConversationApi
@@ -87,15 +87,17 @@ class Judge:
         maker = (given and given.provider) or self._name
         return "gemini" if maker == "google" else maker
 
-    async def ask(self, session: Session, way: Way | None, goal: str, evidence: str) -> Verdict:
+    async def ask(
+        self, session: Session, access: Access | None, goal: str, evidence: str
+    ) -> Verdict:
         """Raises `Ending` if no answer can be had, since running the agent again would not help."""
-        bench, *spare = self._benches(way)
+        endpoint, *fallbacks = self._endpoints(access)
         # The guard counts a byte as a token until it has seen the call's usage.
         room = session.status.left("max_tokens") - _OUTPUT_TOKENS - len(goal)
         size = int(max(min(_EVIDENCE_CHARACTERS, room), _LEAST_EVIDENCE))
         pauses = list(_RETRY_SECONDS)
         while True:
-            code, reason, text = await _call(session, bench, goal, clip(evidence, size))
+            code, reason, text = await _call(session, endpoint, goal, clip(evidence, size))
             if code == 200:
                 return read_verdict(text)
             too_long = re.search(r"(?i)context|too (long|large)|could need", text) or code == 413
@@ -105,22 +107,22 @@ class Judge:
                 raise Ending(Exit.CAP, reason, f"The goal could not be judged. {text}")
             elif reason == "operator":
                 raise Ending(Exit.PERSON, reason, text)
-            elif code in (400, 403, 404) and spare:
-                bench = spare.pop()
+            elif code in (400, 403, 404) and fallbacks:
+                endpoint = fallbacks.pop()
             elif (code in (408, 429) or code >= 500) and pauses:
                 await asyncio.sleep(pauses.pop(0))
             else:
                 raise Ending(
                     Exit.GATE,
                     "judge",
-                    f"The judge ({bench.model}) failed with status {code}, so the goal is not "
+                    f"The judge ({endpoint.model}) failed with status {code}, so the goal is not "
                     f"confirmed. Choose another under [judge] in loopguard.toml. {text}",
                 )
 
-    def _benches(self, way: Way | None) -> list[Bench]:
+    def _endpoints(self, access: Access | None) -> list[Endpoint]:
         """The judge, and the agent's own model for a host that turns out to lack ours."""
         model = self._settings.judge.model
-        own = _agents_bench(way) if way else None
+        own = _agents_endpoint(access) if access else None
         if self._name:
             maker, root = self._maker(), self._routing.chat_root(self._name) or ""
             given = self._settings.upstreams.get(self._name)
@@ -130,19 +132,20 @@ class Judge:
             # A provider's key goes to that provider alone.
             usual = _KEY_VARIABLES.get(self._name, (f"{self._name.upper()}_API_KEY",))
             variables = variables or (usual if self._name in upstreams.BUILT_IN else ())
-            return [_keyed_bench(maker, root, model or SMALL_MODELS[maker], variables)]
+            return [_keyed_endpoint(maker, root, model or SMALL_MODELS[maker], variables)]
         if own is not None:
             maker = _maker_of(own.model)
             fixed = "/deployments/" in own.root  # Azure's path chooses the model
             small = model or (own.model if fixed else SMALL_MODELS.get(maker, own.model))
-            return [replace(own, model=small), *([own] if not model and small != own.model else [])]
+            fallbacks = [own] if not model and small != own.model else []
+            return [replace(own, model=small), *fallbacks]
         keyed = [m for m, names in _KEY_VARIABLES.items() if any(map(os.environ.get, names))]
         # A host that the user chose may want no key, as a local model does not.
         chosen = [m for m in ("openai", "anthropic", "gemini") if m in self._routing.chosen]
         if makers := keyed + chosen:
             maker = named if (named := _maker_of(model or "")) in makers else makers[0]
             root, model = self._routing.chat_root(maker) or "", model or SMALL_MODELS[maker]
-            return [_keyed_bench(maker, root, model, _KEY_VARIABLES[maker])]
+            return [_keyed_endpoint(maker, root, model, _KEY_VARIABLES[maker])]
         raise Ending(
             Exit.GATE,
             "judge",
@@ -155,27 +158,31 @@ def _maker_of(model: str) -> str:
     return next((maker for maker, names in _MAKERS.items() if re.match(names, model)), "")
 
 
-def _agents_bench(way: Way) -> Bench | None:
+def _agents_endpoint(access: Access) -> Endpoint | None:
     """A subscription's login is for its own client, so the judge does not borrow one."""
-    route = _ROUTES.search(way.path)
-    if route is None or any(_SUBSCRIPTION.match(f"{n}: {v}") for n, v in way.headers):
+    route = _ROUTES.search(access.path)
+    if route is None or any(_SUBSCRIPTION.match(f"{n}: {v}") for n, v in access.headers):
         return None
-    headers = [header for header in way.headers if not _AGENTS_OWN.fullmatch(header[0])]
-    query = "&".join(part for part in way.query.split("&") if part not in ("alt=sse", "beta=true"))
-    return Bench(way.api, way.path[: route.start()], way.model, headers, query)
+    headers = [header for header in access.headers if not _AGENTS_OWN.fullmatch(header[0])]
+    query = "&".join(
+        part for part in access.query.split("&") if part not in ("alt=sse", "beta=true")
+    )
+    return Endpoint(access.api, access.path[: route.start()], access.model, headers, query)
 
 
-def _keyed_bench(maker: str, root: str, model: str, variables: tuple[str, ...]) -> Bench:
+def _keyed_endpoint(maker: str, root: str, model: str, variables: tuple[str, ...]) -> Endpoint:
     key = next(filter(None, map(os.environ.get, variables)), "").strip()
     api = _APIS.get(maker, CHAT)
     slot = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}.get(maker)
     headers = [(slot, key) if slot else ("authorization", f"Bearer {key}")] if key else []
     headers += [("anthropic-version", "2023-06-01")] if api is MESSAGES else []
     version = {"anthropic": "/v1", "gemini": "/v1beta"}.get(maker)
-    return Bench(api, root.removesuffix("/v1") + version if version else root, model, headers)
+    return Endpoint(api, root.removesuffix("/v1") + version if version else root, model, headers)
 
 
-async def _call(session: Session, bench: Bench, goal: str, evidence: str) -> tuple[int, str, str]:
+async def _call(
+    session: Session, endpoint: Endpoint, goal: str, evidence: str
+) -> tuple[int, str, str]:
     """The status, the guard's reason if it refused, and the answer or the error."""
     fence = f"EVIDENCE-{os.urandom(8).hex()}"  # which the evidence cannot know, and so cannot close
     user = (
@@ -184,9 +191,9 @@ async def _call(session: Session, bench: Bench, goal: str, evidence: str) -> tup
     )
     user = user.encode(errors="replace").decode()
     system = _INSTRUCTIONS.format(fence=fence)
-    route, body = question(bench.api, bench.model, system, user, _OUTPUT_TOKENS)
-    headers = [*bench.headers, ("x-loopguard-side", "judge"), ("x-loopguard-phase", JUDGE_PHASE)]
-    path = bench.root + route + (f"?{bench.query}" if bench.query else "")
+    route, body = question(endpoint.api, endpoint.model, system, user, _OUTPUT_TOKENS)
+    headers = [*endpoint.headers, ("x-loopguard-side", "judge"), ("x-loopguard-phase", JUDGE_PHASE)]
+    path = endpoint.root + route + (f"?{endpoint.query}" if endpoint.query else "")
     call = asyncio.ensure_future(session.send("POST", path, headers, body))
     try:
         while not (await asyncio.wait([call], timeout=_ANSWER_SECONDS))[0]:
@@ -201,5 +208,5 @@ async def _call(session: Session, bench: Bench, goal: str, evidence: str) -> tup
         refused = named.get("x-loopguard-action") == "reject"
         return code, named.get("x-loopguard-reason", "") if refused else "", error_text(answer)
     reading = Reading()
-    bench.api.read(obj(answer), reading)
+    endpoint.api.read(obj(answer), reading)
     return code, "", reading.text

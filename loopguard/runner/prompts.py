@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from loopguard.runner.console import plain
 from loopguard.runner.endings import Exit, Setback
+from loopguard.runner.output import plain
 from loopguard.runner.transcript import clip
 from loopguard.runner.workflow import Phase
 

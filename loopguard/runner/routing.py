@@ -6,9 +6,9 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from loopguard.config import Settings, upstreams
-from loopguard.config.files import validate
 from loopguard.config.settings import UpstreamSettings
-from loopguard.runner.console import warn
+from loopguard.config.validation import validate
+from loopguard.runner.output import warn
 from loopguard.store import keys
 
 
@@ -65,8 +65,9 @@ class Routing:
             usual = next(filter(None, map(_variable, variables)), "")
             if usual:
                 self.chosen.add(name)
-            # Some programs take this variable as the order to use Azure.
-            for variable in variables if usual or name != "azure" or name in self._given else ():
+            elif name == "azure" and name not in self._given:
+                continue  # some programs take its variable as the order to use Azure
+            for variable in variables:
                 own = _variable(variable) or usual
                 self.variables[variable] = self.path(name, own, variable, suffix)
         # A team's server cannot reach this machine's Ollama.
@@ -92,11 +93,11 @@ class Routing:
         # Clients tell some APIs by the /v1 in a base URL, so it stays where they can see it.
         root = own_url.removesuffix("/v1")
         wanted = self._described(root)
-        own = next((own for own, known in self.upstreams.items() if known == wanted), None)
-        own = own or (f"own-{len(self.upstreams)}" if name in self._named else name)
-        self.upstreams[own] = wanted
-        self._named.add(own)
-        return f"/{own}{own_url.removeprefix(root)}"
+        unused = f"own-{len(self.upstreams)}" if name in self._named else name
+        name = next((other for other, known in self.upstreams.items() if known == wanted), unused)
+        self.upstreams[name] = wanted
+        self._named.add(name)
+        return f"/{name}{own_url.removeprefix(root)}"
 
     def _described(self, url: str) -> UpstreamSettings:
         """An address that the config describes keeps its price list and its key."""

@@ -8,17 +8,19 @@ from dataclasses import dataclass
 
 from loopguard.runner import artifacts, prompts
 from loopguard.runner.command import VARIABLE, with_prompt
-from loopguard.runner.console import say, show, warn
 from loopguard.runner.endings import Ending, Exit, PhaseSpent, Setback
 from loopguard.runner.folder import Folder, Progress
 from loopguard.runner.gates import Gates, exit_text
 from loopguard.runner.host import Host
-from loopguard.runner.process import Group, Sink, Tail, has_terminal
+from loopguard.runner.monitor import Monitor
+from loopguard.runner.outcome import NO_CALLS, made_calls, raise_if_cut_short
+from loopguard.runner.output import say, show, warn
+from loopguard.runner.process import Group, Sink, has_terminal
+from loopguard.runner.tail import Tail
 from loopguard.runner.tap import Hearing, Tap
 from loopguard.runner.transcript import Transcript
-from loopguard.runner.watch import NO_CALLS, Watch, made_calls, require_unstopped
 from loopguard.runner.workflow import Job, Phase
-from loopguard.units import NANO, format_usd
+from loopguard.units import format_dollars
 
 _OUTPUT_BYTES = 6_000
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
@@ -34,7 +36,7 @@ class Run:
     folder: Folder
     host: Host
     tap: Tap
-    watch: Watch
+    monitor: Monitor
     gates: Gates
     unguarded: bool = False  # an attempt made no call through the proxy
 
@@ -57,10 +59,13 @@ class Run:
         if phase.artifact and progress.artifact_before is None:
             progress.artifact_before = artifacts.stamp(phase.artifact)
         await self.host.enter(phase)
-        setback, journal = None, self.folder.journal() if self.folder.state.setbacks else ""
+        setback = None
+        journal = self.folder.journal() if self.folder.state.setbacks else ""
         # The agent has been paid for already. A goal would need its transcript, which is gone.
         if progress.stage == "ungated" and not phase.goal:
-            if not (setback := await self._fails(self.gates.require_free(phase))):
+            if not (
+                setback := await self._setback_of(self.gates.require_artifact_and_checks(phase))
+            ):
                 return
             self._record(setback, progress)
         most = phase.attempts or self.job.attempts
@@ -75,7 +80,7 @@ class Run:
                 transcript.begin(lessons)
             hearing = Hearing(os.urandom(4).hex(), phase.account, transcript)
             attempt = self._attempt(phase, progress, prompt, hearing, f"{number} of {most}")
-            setback = await self._fails(attempt)
+            setback = await self._setback_of(attempt)
             if setback is None:
                 return
             if number == most or (setback.code is Exit.AGENT and not phase.gated):
@@ -84,7 +89,7 @@ class Run:
             journal = self.folder.journal()
             self._record(setback, progress)
 
-    async def _fails(self, step: Awaitable[None]) -> Setback | None:
+    async def _setback_of(self, step: Awaitable[None]) -> Setback | None:
         try:
             await step
         except Ending:
@@ -106,8 +111,8 @@ class Run:
         title = f"Phase {phase.name}, attempt" if phase.name else "Attempt"
         output = Tail(_OUTPUT_BYTES)
         try:
-            await self.watch.look()
-            self.watch.require_leave(phase)
+            await self.monitor.settled()
+            self.monitor.raise_if_ended(phase)
             progress.stage, progress.attempts = "working", progress.attempts + 1
             self.folder.save()
             self.folder.heading(f"{title} {progress.attempts}")
@@ -118,7 +123,7 @@ class Run:
                 raise
             say(f"Phase {phase.name} has spent its budget. Its gates decide.")
             self.folder.note(spent.message)
-            if setback := await self._fails(self._pass_gates(phase, hearing, output)):
+            if setback := await self._setback_of(self._pass_gates(phase, hearing, output)):
                 message = f"{setback.message} The phase has spent its budget. {spent.message}"
                 raise Ending(Exit.CAP, spent.reason, message, setback.detail) from None
             return
@@ -127,7 +132,7 @@ class Run:
         await self._pass_gates(phase, hearing, output)
 
     async def _pass_gates(self, phase: Phase, hearing: Hearing, output: Tail) -> None:
-        await self.gates.require_free(phase)
+        await self.gates.require_artifact_and_checks(phase)
         await self.gates.require_goals(phase, hearing, output.text())
 
     async def _agent(
@@ -150,21 +155,21 @@ class Run:
         )
         try:
             async with group:
-                await self.watch.agent(group, phase, hearing)
+                await self.monitor.agent(group, phase, hearing)
             if group.interrupted:
-                self.watch.interrupt("Ctrl-C")
+                self.monitor.interrupt("Ctrl-C")
         except OSError as error:
             message = f"Cannot run {self.command[0]}: {error.strerror}."
             raise Ending(Exit.USAGE, "usage", message) from None
         finally:
-            after = await self.watch.look()
-            spent = format_usd(round((after.usd - before.usd) * NANO))
+            after = await self.monitor.settled()
+            spent = format_dollars(after.usd - before.usd)
             self.folder.note(f"Model calls: {after.turns - before.turns}, for {spent}.")
             if not made_calls(before, after):
                 self.unguarded = True
                 warn(NO_CALLS)
-        self.watch.require_leave(phase, overtime=True)
-        require_unstopped(before, after, phase, hearing)
+        self.monitor.raise_if_ended(phase, overtime=True)
+        raise_if_cut_short(before, after, phase, hearing)
         if code := group.exited.result():
             raise Setback(Exit.AGENT, "agent", f"The agent {exit_text(code)}.")
 
@@ -177,9 +182,9 @@ class Run:
         termios.tcflush(_STDIN, termios.TCIFLUSH)  # what was typed earlier is no answer
         show(f"loopguard: {needs} Go on? [y/N] ", end="")
         try:
-            answer = await _typed_line(self.watch.for_person)
+            answer = await _typed_line(self.monitor.until_answered)
         finally:
-            await self.host.excuse()
+            await self.host.set_clocks_back()
         if answer.strip().lower() not in ("y", "yes"):
             progress.stage = "waiting"
             await self.host.session.record_gate("checkpoint", False, phase.account)

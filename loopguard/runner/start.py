@@ -14,19 +14,19 @@ from xxhash import xxh3_64_hexdigest
 
 from loopguard import console, server
 from loopguard.config import ConfigError, Settings, Source
-from loopguard.config.files import validate
 from loopguard.config.settings import UpstreamSettings
+from loopguard.config.validation import as_flag, validate
 from loopguard.runner import agents, environment, summary
-from loopguard.runner.console import Voice, say, show, warn
 from loopguard.runner.endings import Setback
 from loopguard.runner.folder import Folder
 from loopguard.runner.gates import Gates
 from loopguard.runner.host import hosting
 from loopguard.runner.judge import Judge
+from loopguard.runner.monitor import Monitor
+from loopguard.runner.output import Voice, say, show, warn
 from loopguard.runner.routing import Routing, own_key
 from loopguard.runner.run import Run
 from loopguard.runner.tap import Tap
-from loopguard.runner.watch import Watch
 from loopguard.runner.workflow import Job, Phase
 from loopguard.spend import caps
 
@@ -100,22 +100,21 @@ def _server_url(flags: Flags) -> str | None:
         return None
     for name in ("daily_usd", "intercept"):
         if flags.settings.get(name):
-            raise ConfigError(f"--{name.replace('_', '-')} cannot be used with --server.")
+            raise ConfigError(f"{as_flag(name)} cannot be used with --server.")
     for name in ("upstream", "database"):
         if flags.settings.get(name):
             warn(f"--{name} is not used: with --server, the server has its own.")
     url = flags.server if "://" in flags.server else f"http://{flags.server}"
-    return (validate(UpstreamSettings, {"url": url}, lambda _: "--server").url or "").removesuffix(
-        "/v1"
-    )
+    checked = validate(UpstreamSettings, {"url": url}, lambda _: "--server").url or ""
+    return checked.removesuffix("/v1")
 
 
-def _describe(settings: Settings, phases: tuple[Phase, ...], run: Run) -> str:
+def _describe_caps(settings: Settings, run: Run) -> str:
     status = run.host.session.status
     in_force = caps.CapSettings(**{name: getattr(status, name) for name in caps.CAP_NAMES}).caps()
     if held := settings.session_caps() | in_force:
         return "Caps: " + ", ".join(caps.show(name, cap) for name, cap in held.items()) + "."
-    if settings.all_budgets or all(phase.caps() for phase in phases):
+    if settings.all_budgets or all(phase.caps() for phase in run.phases):
         return "It has no cap of its own."
     return "No cap is set: spend is only metered. Set one with --max-usd 5."
 
@@ -144,23 +143,23 @@ async def _conduct(
             point(launch)
         command = [*job.command[:at], *launch.arguments]
 
-        watch = Watch(host.session, folder, settings.session.timeout if server_url else None)
-        console.set_up("text", watch.voice)
-        _catch_signals(watch)
+        monitor = Monitor(host.session, folder, settings.session.timeout if server_url else None)
+        console.set_up("text", monitor.voice)
+        _catch_signals(monitor)
         check_env = environment.for_checks(settings)
-        gates = Gates(host.session, folder, watch, judge, check_env, job.check_timeout)
-        run = Run(job, phases, command, env, flags.as_json, folder, host, tap, watch, gates)
+        gates = Gates(host.session, folder, monitor, judge, check_env, job.check_timeout)
+        run = Run(job, phases, command, env, flags.as_json, folder, host, tap, monitor, gates)
         verb = "Resuming" if folder.state.phases else "Starting"
-        say(f"{verb} {host.session.status.id}. {_describe(settings, phases, run)}")
+        say(f"{verb} {host.session.status.id}. {_describe_caps(settings, run)}")
         return await _finish(run, flags.as_json)
 
 
-def _catch_signals(watch: Watch) -> None:
+def _catch_signals(monitor: Monitor) -> None:
     loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # under nohup
             how = "Ctrl-C" if number == signal.SIGINT else number.name
-            loop.add_signal_handler(number, watch.interrupt, how)
+            loop.add_signal_handler(number, monitor.interrupt, how)
 
 
 async def _finish(run: Run, as_json: bool) -> int:
@@ -170,9 +169,10 @@ async def _finish(run: Run, as_json: bool) -> int:
         await run.go()
     except Setback as setback:
         end = setback
-        folder.state.setbacks += setback.reason != "checkpoint"
+        if setback.reason != "checkpoint":
+            folder.state.setbacks += 1
     folder.save()
-    await run.watch.last_look()
+    await run.monitor.read_last()
     result = summary.summarise(folder, run.phases, run.host.session.status, end, run.unguarded)
     folder.note(
         f"The run ended with exit {result['exit_code']}. {result['message']}",

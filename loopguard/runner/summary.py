@@ -5,10 +5,10 @@ from typing import Any
 
 from loopguard.runner.endings import Exit, Setback
 from loopguard.runner.folder import Folder, Progress, without_secrets
+from loopguard.runner.outcome import NO_CALLS
 from loopguard.runner.session import Account, Status
-from loopguard.runner.watch import NO_CALLS
 from loopguard.runner.workflow import JUDGE_PHASE, Phase
-from loopguard.units import NANO, format_duration, format_usd
+from loopguard.units import format_dollars, format_duration
 
 Summary = dict[str, Any]
 
@@ -21,6 +21,7 @@ _HEADLINES = {
     Exit.GATE: "Stopped by a gate",
     Exit.PERSON: "Stopped for a person",
 }
+_FIGURES = ("attempts", "turns", "tokens", "dollars")
 _AGAIN = "run the same command again with --resume"
 _NEXT = {
     "checkpoint": f"To approve it and go on, {_AGAIN}.",
@@ -73,26 +74,27 @@ def summarise(
     }
 
 
+def _table(summary: Summary) -> list[str]:
+    judge = [{"name": "(judge)", **summary["judge"]}] if summary["judge"]["turns"] else []
+    rows: list[Summary] = [*summary["phases"], *judge, summary | {"name": "total"}]
+    table = [["phase" if summary["phases"] else "", "state", *_FIGURES]]
+    for row in rows:
+        attempts = "" if row.get("attempts") is None else str(row["attempts"])
+        spend = [f"{row['turns']:,}", f"{row['tokens']:,}", format_dollars(row["usd"])]
+        table.append([row["name"], row.get("state") or "", attempts, *spend])
+    if not summary["phases"]:
+        table = [[name, *figures] for name, _state, *figures in table]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    sides = "<" * (len(widths) - len(_FIGURES)) + ">" * len(_FIGURES)
+    layout = [f"{side}{width}" for side, width in zip(sides, widths, strict=True)]
+    return ["  " + "  ".join(map(format, cells, layout)) for cells in table]
+
+
 def as_text(summary: Summary, detail: str) -> str:
     code = Exit(summary["exit_code"])
     lines = [f"{_HEADLINES[code]} (exit {code:d}). {summary['message']}"]
     lines += [f"    {line}" for line in detail.splitlines()]
-    judge = [{"name": "(judge)", **summary["judge"]}] if summary["judge"]["turns"] else []
-    table = [["phase", "state", "attempts", "turns", "tokens", "dollars"]]
-    rows: list[Summary] = [*summary["phases"], *judge, summary | {"name": "total"}]
-    for row in rows:
-        attempts = "" if row.get("attempts") is None else str(row["attempts"])
-        figures = [f"{row['turns']:,}", f"{row['tokens']:,}", format_usd(round(row["usd"] * NANO))]
-        table.append([row["name"], row.get("state") or "", attempts, *figures])
-    if not summary["phases"]:
-        table = [[cells[0] if at else "", *cells[2:]] for at, cells in enumerate(table)]
-    words = len(table[0]) - 4  # the columns before the figures
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    layout = [f"{'<' if at < words else '>'}{width}" for at, width in enumerate(widths)]
-    lines.append("")
-    for cells in table:
-        padded = map(format, cells, layout)
-        lines.append("  " + "  ".join(padded))
+    lines += ["", *_table(summary)]
     caveat = ", and some calls had no price" if summary["unpriced"] else ""
     caveat += ", and some are estimates" if summary["estimated"] else ""
     lines += [

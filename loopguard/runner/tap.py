@@ -22,7 +22,8 @@ from loopguard.wire import clients, codings, routes
 from loopguard.wire.api import ConversationApi
 from loopguard.wire.body import BadRequest, encode
 from loopguard.wire.meter import Meter, framing_of
-from loopguard.wire.request import Reader, Request
+from loopguard.wire.reader import Reader
+from loopguard.wire.request import Request
 
 log = logging.getLogger("loopguard")
 
@@ -31,7 +32,7 @@ _SILENCE_SECONDS = 7 * 86400  # a paused call waits for a person; the LoopGuard 
 
 
 @dataclass(frozen=True)
-class Way:
+class Access:
     """How the agent reaches its model."""
 
     api: ConversationApi
@@ -48,7 +49,7 @@ class Hearing:
     attempt: str = ""
     phase: str = ""
     transcript: Transcript | None = None
-    way: Way | None = None
+    access: Access | None = None
     threads: set[tuple[str, str, int]] = field(default_factory=set)
     reply: str = ""
     left_calls: bool = False  # the last reply asked for a tool, whose result never came
@@ -138,7 +139,9 @@ class Tap:
                 root = 0 if client.thread or request.stateful else request.root()
                 hearing.threads.add((client.session, client.thread, root))
             model = request.options.model
-            hearing.way = Way(route.api, incoming.path, incoming.query, incoming.headers, model)
+            hearing.access = Access(
+                route.api, incoming.path, incoming.query, incoming.headers, model
+            )
             if hearing.transcript is not None:
                 hearing.transcript.hear_request(request)
             return request
@@ -182,7 +185,8 @@ async def _relay(
 def _hear_reply(request: Request, meter: Meter, hearing: Hearing) -> None:
     reading = meter.close()
     hearing.left_calls = bool(reading.calls)
-    hearing.repeated, hearing.reply = reading.text == hearing.reply != "", reading.text
+    hearing.repeated = bool(reading.text) and reading.text == hearing.reply
+    hearing.reply = reading.text
     if hearing.transcript is not None:
         hearing.transcript.hear_reply(request, reading)
 

@@ -55,10 +55,9 @@ def read_verdict(answer: str) -> Verdict:
             votes.append(Verdict(_meaning(stated), re.sub(r"(?i)^\s*reason:", "", reason).strip()))
     if len({vote.met for vote in votes}) != 1 or votes[0].met is None:
         return Verdict(None, " ".join(text.split())[:_MOST_REASON])
-    reason = next(
-        (vote.reason for vote in votes if vote.reason), " ".join(lines) * (not votes[0].met)
-    )
-    return Verdict(votes[0].met, reason[:_MOST_REASON])
+    met = votes[0].met
+    reason = next((vote.reason for vote in votes if vote.reason), "" if met else " ".join(lines))
+    return Verdict(met, reason[:_MOST_REASON])
 
 
 def _bare(line: str) -> str:
@@ -69,6 +68,7 @@ def _bare(line: str) -> str:
 def _meaning(stated: re.Match[str]) -> bool | None:
     word = stated.string[len(stated["label"] or "") :].split()[0]
     spoken = word.lower() == "yes" and _SUBJECT.match(stated["rest"])
+    # With only a space after it, "No" may begin a sentence, unless it is in capitals.
     if stated["space"] and not (word.isupper() or spoken):
         return None
     if stated["yes"]:

@@ -15,10 +15,11 @@ from pydantic import (
 )
 
 from loopguard.config import ConfigError
-from loopguard.config.files import Location, dotted, normalise, read_toml, validate
+from loopguard.config.files import read_toml
+from loopguard.config.validation import Location, normalise, place_in, validate
 from loopguard.runner.command import PLACEHOLDER
 from loopguard.spend.caps import CapSettings
-from loopguard.units import Count, Duration
+from loopguard.units import Count, PositiveDuration
 
 # The judge's calls have an account of their own, so that a spent phase can still be judged.
 JUDGE_PHASE = "goal-judge"
@@ -44,7 +45,6 @@ def _listed(value: Any) -> Any:
 Text = Annotated[str, AfterValidator(_usable)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 Attempts = Annotated[Count, Field(ge=1)]
-Limit = Annotated[Duration, Field(gt=0)]
 
 
 class Phase(CapSettings):
@@ -52,7 +52,7 @@ class Phase(CapSettings):
     prompt: Text
     artifact: Annotated[Text, AfterValidator(str.strip)] | None = None
     check: Texts = ()
-    check_timeout: Limit | None = None
+    check_timeout: PositiveDuration | None = None
     goal: Texts = ()
     attempts: Attempts | None = None
     checkpoint: bool = False
@@ -108,11 +108,11 @@ def read_workflow(path: Path) -> tuple[Phase, ...]:
 
     def source_of(location: Location) -> str:
         if len(location) < 2 or not isinstance(index := location[1], int):
-            return f"{path}: {dotted(location)}".rstrip(": ")
+            return place_in(path, location)
         entry = table["phases"][index]
         name = entry.get("name") if isinstance(entry, dict) else None
         label = repr(name) if isinstance(name, str) and name.strip() else index + 1
-        return f"{path}: phase {label}: {dotted(location[2:3])}".rstrip(": ")
+        return place_in(f"{path}: phase {label}", location[2:3])
 
     return validate(Workflow, table, source_of).phases
 
@@ -123,7 +123,7 @@ class Job(BaseModel):
     command: tuple[str, ...]
     prompt: Text | None = None
     check: Texts = ()
-    check_timeout: Limit = 600.0
+    check_timeout: PositiveDuration = 600.0
     goal: Texts = ()
     attempts: Attempts = 3
     workflow: Path | None = None

@@ -1,4 +1,4 @@
-"""Request bodies of the four APIs, and `{id, messages}`, which looks like one."""
+"""Request bodies of Chat, Responses, Messages and Gemini. `{id, messages}` looks like one."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from loopguard.wire.api import ConversationApi
 from loopguard.wire.body import Json, obj, objects
 from loopguard.wire.chat import CHAT
 from loopguard.wire.gemini import GEMINI
-from loopguard.wire.request import happenings
+from loopguard.wire.pairing import happenings
 from loopguard.wire.responses import RESPONSES
 
 _ROLES = ("user", "assistant", "tool", "system", "developer", "function", "model")

@@ -56,7 +56,7 @@ def _as_text(file: io.BufferedReader) -> IO[str]:
     data = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
     start = data.peek(4)[:4]
     encoding = next((name for mark, name in _ENCODINGS if start.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and start.count(0) == 2:
+    if encoding == "utf-8-sig" and start.count(0) == 2:  # two ASCII characters, and no mark
         encoding = "utf-16-le" if start[0] else "utf-16-be"
     # Each undecodable byte stays distinct, so results that differ still do.
     errors = "surrogateescape" if encoding == "utf-8-sig" else "replace"

@@ -8,7 +8,7 @@ from loopguard.scan.verdict import Loop, Saving, Verdict
 from loopguard.units import NANO, format_usd
 
 
-def printable(text: str) -> str:
+def spelled_out(text: str) -> str:
     """Text from a file must not steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
@@ -50,7 +50,7 @@ def as_text(transcript: Transcript, source: str, verdict: Verdict) -> str:
         distinct = dict.fromkeys(loop.finding.evidence)
         if len(distinct) > 1:
             lines += [f"    - {preview}" for preview in distinct]
-    return "\n".join(map(printable, lines)) + "\n"
+    return "\n".join(map(spelled_out, lines)) + "\n"
 
 
 def _outcome(loop: Loop) -> str:

@@ -25,7 +25,7 @@ class Scan:
     def run(self, paths: list[Path]) -> int:
         """The exit code: 0 if all was read, 1 if some was, 2 if there was no transcript."""
         # By their real paths, so that no file counts twice.
-        files: dict[Path, tuple[Path, bool]] = {}
+        files: dict[Path, tuple[Path, bool]] = {}  # each as given, and whether it was named
         for path in paths:
             for file in files_in(path) if path.is_dir() else [path]:
                 files.setdefault(file.resolve(), (file, file is path))
@@ -79,7 +79,7 @@ class Scan:
         self._problems += len(problems)
         for line, problem in problems:
             where = f"{file}, line {line}" if line else file
-            print(report.printable(f"{where}: {problem}"), file=sys.stderr)
+            print(report.spelled_out(f"{where}: {problem}"), file=sys.stderr)
 
 
 def _place(file: Path, line: int) -> str:

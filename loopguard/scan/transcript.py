@@ -6,8 +6,8 @@ from typing import Any
 
 from loopguard.steps import Compacted, Happening, Step
 from loopguard.wire.api import Entry
+from loopguard.wire.pairing import happenings
 from loopguard.wire.reading import Reading
-from loopguard.wire.request import happenings
 
 
 @dataclass

@@ -1,23 +1,26 @@
 """What a server says when it starts."""
 
-import os
 import shlex
 import sys
 
 from loopguard.admin import tokens
 from loopguard.config import Settings, Source
-from loopguard.config.settings import is_loopback
 from loopguard.server.server import TOKEN_VARIABLE, Server
 from loopguard.spend.caps import show
+
+_BASE_URLS = (
+    ("OPENAI_BASE_URL", "/openai", "/v1"),
+    ("ANTHROPIC_BASE_URL", "/anthropic", ""),
+    ("GOOGLE_GEMINI_BASE_URL", "/gemini", ""),
+)
 
 
 def sign_in_link(server: Server) -> str:
     """A token that the user set is a secret of theirs, and stays out of the log."""
-    if not os.environ.get(TOKEN_VARIABLE, "").strip():
+    if not server.token_is_given:
         return f"{server.admin_url}/#token={server.token}"
-    settings = server.core.settings
     # A shipped log of an exposed port gets no link that works.
-    private = is_loopback(settings.admin_host or settings.host) or sys.stdout.isatty()
+    private = server.core.settings.admin_local or sys.stdout.isatty()
     return server.admin_url + (f"/#token={tokens.for_link(server.token)}" if private else "/")
 
 
@@ -41,40 +44,29 @@ def _intercept_rows(server: Server) -> list[tuple[str, str]]:
     return [("Proxy", first), *(("", setting) for setting in settings)]
 
 
+def _agent_rows(server: Server) -> list[tuple[str, str]]:
+    settings, upstreams, url = server.core.settings, server.core.upstreams, server.url
+    rows = [("Agents", f"{url}  (to {upstreams[''].host})" if settings.upstream else url)]
+    for variable, provider, version in _BASE_URLS:
+        path = version if settings.upstream else provider + version
+        rows.append(("", f"export {variable}={url}{path}"))
+    for name in settings.upstreams:
+        rows.append(("", f"{url}/{name}  (to {upstreams[name].host or 'its region'})"))
+    return rows
+
+
 def banner(server: Server, source: Source) -> str:
-    settings, url = server.core.settings, server.url
-    named = {
-        "OPENAI_BASE_URL": "/openai/v1",
-        "ANTHROPIC_BASE_URL": "/anthropic",
-        "GOOGLE_GEMINI_BASE_URL": "/gemini",
-    }
-    paths = (
-        {name: "/v1" if path.endswith("/v1") else "" for name, path in named.items()}
-        if settings.upstream
-        else named
-    )
-    rows = [
-        ("Agents", url + (f"  (to {server.core.upstreams[''].host})" if settings.upstream else "")),
-        *(("", f"export {name}={url}{path}") for name, path in paths.items()),
-        *(
-            ("", f"{url}/{name}  (to {server.core.upstreams[name].host or 'its region'})")
-            for name in settings.upstreams
-        ),
-        *_intercept_rows(server),
-        ("People", sign_in_link(server)),
-        *(
-            []
-            if os.environ.get(TOKEN_VARIABLE, "").strip()
-            else [("", f"{TOKEN_VARIABLE}={server.token}")]
-        ),
+    settings = server.core.settings
+    rows = [*_agent_rows(server), *_intercept_rows(server), ("People", sign_in_link(server))]
+    if not server.token_is_given:
+        rows.append(("", f"{TOKEN_VARIABLE}={server.token}"))
+    rows += [
         ("Caps", describe_caps(settings)),
         ("Loops", f"A note first, then a stop ({settings.loops.on_stop})."),
         ("Ledger", server.core.database.label),
-        *([("Config", str(source.path))] if source.path else []),
     ]
-    mode = (
-        "observing: it reports what it would do, and changes nothing"
-        if settings.observe
-        else "running"
-    )
-    return "\n".join([f"LoopGuard is {mode}.", *(f"{label:8}{text}" for label, text in rows), ""])
+    if source.path:
+        rows.append(("Config", str(source.path)))
+    observing = "observing: it reports what it would do, and changes nothing"
+    headline = f"LoopGuard is {observing if settings.observe else 'running'}."
+    return "\n".join([headline, *(f"{label:8}{text}" for label, text in rows), ""])

@@ -49,7 +49,8 @@ class Server:
         self, settings: Settings, source: Source | None = None, observers: Sequence[Observer] = ()
     ) -> None:
         self._settings, self._source, self._observers = settings, source, observers
-        self.token = os.environ.get(TOKEN_VARIABLE, "").strip() or secrets.token_urlsafe(24)
+        given = os.environ.get(TOKEN_VARIABLE, "").strip()
+        self.token, self.token_is_given = given or secrets.token_urlsafe(24), bool(given)
         self.interceptor: Interceptor | None = None
         self._listeners: list[Listener] = []
 
@@ -64,7 +65,7 @@ class Server:
             people = stack.enter_context(bind(admin_host, settings.admin_port, "--admin-port"))
             secure = tls.server_context(settings.tls_cert, settings.tls_key)
             # On loopback it would protect nothing, and the browser would warn of the certificate.
-            admin_secure = None if is_loopback(admin_host) else secure
+            admin_secure = None if settings.admin_local else secure
             self.url, self.admin_url = url_of(agents, secure), url_of(people, admin_secure)
             database = Database(settings.database)
             _check_exposure(settings, database)
@@ -78,12 +79,13 @@ class Server:
             # The people's port closes last, so that probes see the drain.
             admin = Listener(admin_app(self.core, self.token, self.url), people, 1, admin_secure)
             stack.push_async_callback(admin.stop)
-            outer = await stack.enter_async_context(contextlib.AsyncExitStack())
-            stack.push_async_callback(self._drain)  # before the interceptor that carries the calls
+            # The interceptor starts last, but must outlast the drain of the calls that it carries.
+            after_drain = await stack.enter_async_context(contextlib.AsyncExitStack())
+            stack.push_async_callback(self._drain)
             app = ProxyApp(self.guard, self._client)
             self._listeners.append(Listener(app, agents, settings.drain_timeout, secure))
             if settings.intercept:
-                await self._intercept(outer)
+                await self._intercept(after_drain)
             if self._source is not None and self._source.path is not None:
                 stack.callback(asyncio.create_task(follow(self._source, self.core)).cancel)
             self._stack = stack.pop_all()

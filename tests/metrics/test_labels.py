@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from loopguard.admin.metrics import Tally
+from loopguard.admin.metrics.tally import Tally
 from loopguard.config import Settings
 from loopguard.guard.observers import Timing
 from loopguard.store.book import Charge
@@ -25,7 +25,7 @@ def samples(tally):
 
 
 def call(tally, model, team="", session="s"):
-    tally.timed(Timing("chat", "openai", model, team, "allow", "", 200, 0.001, 0.2, 1.5))
+    tally.timed(Timing("openai", model, team, "allow", "", 200, 0.001, 0.2, 1.5))
     tally.charged(Charge(Call("c", session, team=team, model=model, state="settled", usd=1), None))
 
 

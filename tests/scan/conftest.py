@@ -5,6 +5,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from loopguard.cli.errors import explained
 from loopguard.cli.scan import scan as command
 
 
@@ -14,7 +15,7 @@ def scan(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     app = typer.Typer()
-    app.command()(command)
+    app.command()(explained()(command))
 
     def run(content, *arguments):
         if content is not None:

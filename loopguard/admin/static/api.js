@@ -4,7 +4,7 @@ const TOKEN = "loopguard.token";
 const PATIENCE_MS = 20_000;
 const feeds = new Set();
 
-export class Problem extends Error {
+class Problem extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from loopguard.runner.agents.launch import Launch, Pointer, dig, merged, read_json
-from loopguard.runner.console import warn
+from loopguard.runner.output import warn
 from loopguard.runner.routing import Routing
 
 _BY_KEY = "gemini-api-key"

@@ -1,27 +1,21 @@
-"""Watches the session and the clock while something runs, and says how an attempt went."""
+"""Watches the session and the clock while something runs."""
 
 import asyncio
 import contextlib
 import time
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
-from loopguard.runner.console import Voice, say, warn
-from loopguard.runner.endings import Ending, Exit, PhaseSpent, Setback
+from loopguard.runner.endings import Ending, Exit, PhaseSpent
 from loopguard.runner.folder import Folder, Progress
+from loopguard.runner.outcome import NO_CALLS, made_calls, met_cap
+from loopguard.runner.output import Voice, say, warn
 from loopguard.runner.process import Group
 from loopguard.runner.session import Session, Status, Unreachable
 from loopguard.runner.tap import Hearing
 from loopguard.runner.workflow import Phase
-from loopguard.spend.caps import CAP_NAMES, CapName
 from loopguard.units import format_duration
 
-CAP_REASONS = (*CAP_NAMES, "budget", "unpriced", "unbounded")
-NO_CALLS = (
-    "no call came through the proxy, so the agent's work was NOT guarded, capped or metered. "
-    "It must use OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL, "
-    "or with --intercept, honour HTTPS_PROXY and call a built-in or configured host."
-)
 _POLL_SECONDS = 0.4
 _SAVE_SECONDS = 5
 _SILENT_SECONDS = 60
@@ -35,7 +29,7 @@ _MOST_OVERTIME_SECONDS = 60
 _MOST_REFUSALS = 3
 
 
-class Watch:
+class Monitor:
     def __init__(self, session: Session, folder: Folder, timeout: float | None) -> None:
         self._session, self._folder, self._timeout = session, folder, timeout
         self.interruption: asyncio.Future[str] = asyncio.get_running_loop().create_future()
@@ -48,7 +42,7 @@ class Watch:
         if not self.interruption.done():
             self.interruption.set_result(how)
 
-    async def for_person(self, done: asyncio.Future[None]) -> None:
+    async def until_answered(self, done: asyncio.Future[None]) -> None:
         """Wait with the clock stopped."""
         self._clock_stopped = True
         try:
@@ -56,7 +50,7 @@ class Watch:
         finally:
             self._clock_stopped = False
 
-    async def look(self) -> Status:
+    async def settled(self) -> Status:
         """The session once no call is in flight. Waits out a restart of a team's server."""
         began = time.monotonic()
         while True:
@@ -72,11 +66,11 @@ class Watch:
                 await asyncio.sleep(1)
             await asyncio.sleep(0.1)
 
-    async def last_look(self) -> None:
+    async def read_last(self) -> None:
         """For the summary, which has to be written even if the server is gone."""
         with contextlib.suppress(Unreachable, Ending):
             if (await self._read()).in_flight:
-                await self.look()
+                await self.settled()
 
     async def _read(self) -> Status:
         status = await self._session.read()
@@ -106,7 +100,7 @@ class Watch:
                 self._tick(self._folder.state.phases[phase.account] if phase else None)
                 if also(self._session.status) or done.done():
                     return self._raise_if_interrupted()
-                self.require_leave(phase, overtime=True)
+                self.raise_if_ended(phase, overtime=True)
                 # In the background, so that a silent server cannot hold up a time-out or Ctrl-C.
                 if reading is None or reading.done():
                     reading = asyncio.create_task(self._read_if_able())
@@ -134,7 +128,7 @@ class Watch:
         if self.interruption.done():
             raise Ending(Exit.PERSON, "interrupted", f"Ended by {self.interruption.result()}.")
 
-    def require_leave(self, phase: Phase | None = None, overtime: bool = False) -> None:
+    def raise_if_ended(self, phase: Phase | None = None, overtime: bool = False) -> None:
         """Raise if a person or the clock has ended the run. Overtime is for a final answer."""
         status, state = self._session.status, self._folder.state
         self._raise_if_interrupted()
@@ -151,11 +145,11 @@ class Watch:
     async def agent(self, group: Group, phase: Phase, hearing: Hearing) -> None:
         """Wait for the agent to exit, or until it is clear that it can do no more."""
         before = last_turn = self._session.status
-        began = stirred_at = time.monotonic()
+        began = unstuck_at = time.monotonic()
         warned = False
 
         def given_up(status: Status) -> bool:
-            nonlocal last_turn, stirred_at, warned
+            nonlocal last_turn, unstuck_at, warned
             group.tend()
             self.voice.hush(group.interactive)
             if group.interrupted:
@@ -170,10 +164,10 @@ class Watch:
             if status.reason == "loop":  # at a screen, the person's next message clears it
                 stuck = stopped and not self.voice.hushed
             else:
-                stuck = _met_cap(before, status) and (stopped or insists)
-            stirred_at = stirred_at if stuck else now
+                stuck = met_cap(before, status) and (stopped or insists)
+            unstuck_at = unstuck_at if stuck else now
             has_parent = status.reason == "loop" and len(hearing.threads) > 1 and not insists
-            return now - stirred_at > (_STOPPED_THREAD_SECONDS if has_parent else _STOPPED_SECONDS)
+            return now - unstuck_at > (_STOPPED_THREAD_SECONDS if has_parent else _STOPPED_SECONDS)
 
         try:
             await self.until(group.exited, phase, given_up)
@@ -187,42 +181,3 @@ def _over(seconds: float, limit: float, overtime: bool) -> bool:
 
 def _timed_out(who: str, limit: float) -> str:
     return f"{who} reached its time cap (timeout) of {format_duration(limit)}."
-
-
-def made_calls(before: Status, after: Status) -> bool:
-    """A call that the provider refused is no turn, but it does move the session's clock."""
-    news = [event for event in after.events if event not in before.events]
-    by_person = any(event.reason == "operator" for event in news)
-    counts = (after.turns, after.refused_calls) != (before.turns, before.refused_calls)
-    return counts or (after.updated_at != before.updated_at and not by_person)
-
-
-def _met_cap(before: Status, after: Status) -> bool:
-    """Side calls leave the session's state as it was, so it may tell of an earlier phase's cap."""
-    news = (after.message, after.refused_calls) != (before.message, before.refused_calls)
-    return after.reason in CAP_REASONS and news
-
-
-def require_unstopped(before: Status, after: Status, phase: Phase, hearing: Hearing) -> None:
-    """Raise what the guard did to the attempt, whatever the agent's exit code says."""
-    if not made_calls(before, after):  # the session's state is then an earlier attempt's
-        return
-    reason, message = after.reason or "", after.message or ""
-    if _met_cap(before, after):
-        cap = cast(CapName, reason)
-        own = cap in CAP_NAMES and after.phase(phase.account).left(cap) < after.left(cap)
-        raise (PhaseSpent if own else Ending)(Exit.CAP, reason, message)
-    if reason == "denied":
-        raise Setback(Exit.PERSON, reason, f"A tool call was not allowed. {message}")
-    tried = "\n".join(dict.fromkeys(after.loop.evidence)) if after.loop else ""
-    if reason == "loop":
-        what = f"It was stopped in a loop: {after.loop.summary}." if after.loop else message
-        raise Setback(Exit.LOOP, reason, what, tried)
-    if after.loop and (hearing.left_calls or hearing.repeated):
-        raise Setback(Exit.LOOP, "loop", f"It quit in a loop: {after.loop.summary}.", tried)
-    # A smaller call may pass after a refused one. Only a gate can show that nothing was lost.
-    lifted = any(event.kind == "resume" for event in after.events if event not in before.events)
-    lifted |= hearing.refusal == "budget"  # which may have reset since
-    if hearing.refusal in CAP_REASONS and not (phase.gated or lifted):
-        what = f"A call was refused ({hearing.refusal}), and no gate shows that the work is done."
-        raise Ending(Exit.CAP, hearing.refusal, what)

@@ -1,0 +1,45 @@
+"""`/metrics`, for Prometheus.
+
+Counters tell what this replica did. The ledger's figures are the same for all replicas, so only
+one reports them. Either way, a sum over replicas is right.
+"""
+
+import asyncio
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import Metric
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+
+from loopguard.admin.metrics.series import gauge
+from loopguard.admin.metrics.shared import ledger_figures
+from loopguard.admin.metrics.tally import Tally
+from loopguard.guard.core import Core
+
+
+class _Snapshot(Collector):
+    def __init__(self, metrics: list[Metric]) -> None:
+        self._metrics = metrics
+
+    def collect(self) -> list[Metric]:
+        return self._metrics
+
+
+def routes(core: Core) -> list[BaseRoute]:
+    tally = Tally(core)
+    core.observers.append(tally)
+
+    async def metrics(request: Request) -> Response:
+        shared = await ledger_figures(core)
+        up = gauge("database_up", "Whether this replica can use the ledger.", not core.ledger.down)
+        registry = CollectorRegistry()
+        registry.register(_Snapshot([*tally.collect(), up, *shared]))
+        ProcessCollector(namespace="loopguard", registry=registry)
+        encode, content_type = choose_encoder(request.headers.get("accept", ""))
+        body = await asyncio.to_thread(encode, registry)
+        return Response(body, headers={"content-type": content_type})
+
+    return [Route("/metrics", metrics)]

@@ -1,0 +1,47 @@
+"""Label values that no client can multiply without end."""
+
+import functools
+
+from genai_prices import data_snapshot
+
+from loopguard.config import Settings
+from loopguard.spend import families
+from loopguard.spend.budgets import bare_name
+
+OTHER = "other"
+_MOST_VALUES = 100  # of one label
+_MOST_MODELS_REMEMBERED = 2_000
+
+
+class Bounded(dict[str, str]):
+    """A label's first values stand for themselves, and later ones share one."""
+
+    def __missing__(self, value: str) -> str:
+        return self.setdefault(value, value) if len(self) < _MOST_VALUES else OTHER
+
+
+@functools.cache
+def _listed_models() -> frozenset[str]:
+    providers = data_snapshot.get_snapshot().providers
+    return frozenset(bare_name(model.id) for provider in providers for model in provider.models)
+
+
+class ModelLabels(dict[str, str]):
+    """From a model's name, which any client can make up, to a label that none can."""
+
+    def __init__(self, settings: Settings, labels: Bounded) -> None:
+        self.settings, self._labels = settings, labels
+        self._configured = {
+            bare_name(name): model
+            for model, price in settings.prices.items()
+            for name in (*price.aliases, model)
+        }
+
+    def __missing__(self, model: str) -> str:
+        if len(self) >= _MOST_MODELS_REMEMBERED:
+            self.clear()
+        name = bare_name(model)
+        if name not in self._configured and name not in _listed_models():
+            brand = families.brand_of(name)
+            name = f"{brand[0]}-unlisted" if brand else OTHER
+        return self.setdefault(model, self._labels[self._configured.get(name, name)])
