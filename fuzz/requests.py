@@ -8,8 +8,8 @@ from loopguard.spend.bound import bound
 from loopguard.wire import clients, notes, routes
 from loopguard.wire.api import ConversationApi
 from loopguard.wire.body import BadRequest
+from loopguard.wire.reader import Reader
 from loopguard.wire.reading import Call
-from loopguard.wire.request import Reader
 
 READER = Reader()
 

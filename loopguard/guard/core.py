@@ -16,9 +16,9 @@ from loopguard.store.accounting import Settlement
 from loopguard.store.book import Book
 from loopguard.store.database import Database
 from loopguard.store.ledger import Ledger
-from loopguard.store.records import Session, new_id
+from loopguard.store.records import Caller, Session, new_id
 from loopguard.wire.notes import Note
-from loopguard.wire.request import Reader
+from loopguard.wire.reader import Reader
 
 log = logging.getLogger("loopguard")
 _MOST_SESSIONS_KEPT = 5_000
@@ -55,6 +55,13 @@ class Core:
 
     def spans(self, now: float) -> list[Span]:
         return [budget.span(now) for budget in self.settings.all_budgets]
+
+    def spans_covering(self, caller: Caller, model: str, now: float) -> list[Span]:
+        return [
+            budget.span(now)
+            for budget in self.settings.all_budgets
+            if budget.covers(caller.team, caller.key_id, caller.name, model)
+        ]
 
     async def settle(self, settlement: Settlement, spans: list[Span]) -> None:
         await self.ledger.insist(

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from loopguard.guard import billing, targets
 from loopguard.guard.channel import Channel
 from loopguard.guard.core import Core
+from loopguard.guard.learning import learn_reply
 from loopguard.guard.ports import ProviderError, ProviderReply
 from loopguard.guard.refusal import verdict_headers
-from loopguard.guard.relay import learn_reply
 from loopguard.guard.turns import Turn, encode_memo
 from loopguard.store.accounting import Settlement
 from loopguard.store.records import Caller

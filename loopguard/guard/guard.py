@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from loopguard.config import Settings
-from loopguard.guard import callers, fetching, own_session, replay, targets
+from loopguard.guard import asking, callers, fetching, own_session, replay, targets
 from loopguard.guard.approvals import Approvals
 from loopguard.guard.channel import Channel
 from loopguard.guard.core import Core
@@ -107,8 +107,10 @@ class Guard:
         client, wishes = clients.identify(named, request), targets.wishes(named)
         lineage = await core.linker.link(request, client, target.session, caller, given.digest)
         incoming.body = b""  # the channel has it, and lets go of it once it is sent
-        call = ModelCall(core, self._approvals, channel, caller, client)
-        return await call.run(request, model, lineage, wishes, began)
+        ask = asking.new_ask(core, channel, caller, client, wishes, lineage, model)
+        if request is not None:
+            await asking.add_request(core, ask, request, channel.upstream.provider)
+        return await ModelCall(core, self._approvals, channel, ask).run(began)
 
     def _require_key(self, caller: Caller, required: bool) -> None:
         if required and not caller.key_id:

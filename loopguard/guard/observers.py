@@ -9,7 +9,6 @@ from loopguard.store.records import Event
 class Timing(NamedTuple):
     """One request to a paid route, however it ended. Times are seconds."""
 
-    api: str
     upstream: str
     model: str
     team: str

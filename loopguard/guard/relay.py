@@ -1,33 +1,29 @@
 """Sends an admitted call, taps its reply for the meter, and settles before the last byte."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Iterator
 
 from msgspec.structs import replace
-from xxhash import xxh3_64_hexdigest
 
 from loopguard.guard import billing, targets
 from loopguard.guard.approvals import Approvals, Withheld
 from loopguard.guard.channel import Channel
 from loopguard.guard.core import Core
+from loopguard.guard.editing import edited_body
+from loopguard.guard.learning import learn
 from loopguard.guard.ports import Headers, ProviderError, ProviderReply
 from loopguard.guard.refusal import Refusal, verdict_headers
 from loopguard.guard.ruling import Ask, Ruling
-from loopguard.guard.turns import LinkKey, Turn, encode_memo
-from loopguard.loops import fingerprint, mask_secrets
-from loopguard.steps import Step
+from loopguard.guard.turns import Turn, encode_memo
 from loopguard.store.accounting import Settlement
 from loopguard.store.records import Call, Link
-from loopguard.wire import codings, notes
-from loopguard.wire.api import ConversationApi, Entry
-from loopguard.wire.body import Body
+from loopguard.wire import codings
+from loopguard.wire.api import ConversationApi
 from loopguard.wire.editor import Editor, PlainEditor, StreamEditor
 from loopguard.wire.framing import Framing
 from loopguard.wire.meter import Meter, framing_of
-from loopguard.wire.reading import Call as ToolCall
 from loopguard.wire.reading import Reading
 from loopguard.wire.request import Request
 
@@ -38,9 +34,6 @@ log = logging.getLogger("loopguard")
 _PLAIN_GRACE_SECONDS = 5
 _STREAM_GRACE_SECONDS = 1
 _UNMETERED = "A reply could not be metered, so its cost is estimated"
-_PROMPT_KEPT = 8_192
-_ARGUMENTS_IN_MEMORY = 2_000
-_ARGUMENTS_ON_RECORD = 80
 
 
 class Relay:
@@ -64,13 +57,14 @@ class Relay:
         self.latency: float | None = None
 
     async def run(self) -> None:
-        channel, stream = self._channel, self._request.options.stream
-        grace = _STREAM_GRACE_SECONDS if stream else _PLAIN_GRACE_SECONDS
+        channel, request, provider = self._channel, self._request, self._channel.upstream.provider
+        grace = _STREAM_GRACE_SECONDS if request.options.stream else _PLAIN_GRACE_SECONDS
         self._core.linker.turns.remember(self._turn, self._ask.lineage.keys)
         withheld = None
         sent = False
         try:
-            body = self._edited_body()
+            body = edited_body(request, self._ask, self._ruling, provider)
+            self._hide_usage = request.options.stream and request.api.ask_usage(body, provider)
             sent = True
             async with asyncio.timeout(None) as timeout:
                 with channel.ending_if_gone(timeout, lambda: grace):
@@ -93,24 +87,6 @@ class Relay:
         if withheld is not None:
             await self._approvals.release(withheld, channel)
 
-    def _edited_body(self) -> Body:
-        request, ruling, provider = self._request, self._ruling, self._channel.upstream.provider
-        api, body = request.api, request.body.copy()
-        notes.insert(request, body, ruling.placed)
-        if ruling.limit is not None:
-            api.set_limit(body, ruling.limit, provider)
-        if isinstance(api, ConversationApi):
-            if ruling.thinking is not None:
-                api.set_thinking(body, ruling.thinking)
-            if ruling.action == "final_answer" and request.has_tools:
-                api.disable_tools(body)
-            parent = self._ask.lineage.parent
-            if parent and parent.memo.denied and request.stateful:
-                api.answer_calls(body, list(parent.memo.calls), "[LoopGuard] This call was denied.")
-        if request.options.stream:
-            self._hide_usage = api.ask_usage(body, provider)
-        return body
-
     async def _relay(self, reply: ProviderReply) -> Withheld | None:
         agent, ruling, api = self._channel.agent, self._ruling, self._request.api
         named = dict(reply.headers)
@@ -123,7 +99,7 @@ class Relay:
             await self._relay_refusal(reply, headers)
             return None
         self._framing = framing_of(api, named.get("content-type", ""), self._request.options.stream)
-        if not (self._is_step() or self._channel.opened):
+        if not (self._ruling.reply_is_step or self._channel.opened):
             self._request.release()
             self._channel.body = b""
         editor = self._editor()
@@ -136,7 +112,9 @@ class Relay:
             decode = editor = None
         if editor:
             headers = targets.without(headers, "content-length", "content-encoding", "etag")
-        self._meter = Meter(api, self._framing, "" if decode else encoding, self._is_step())
+        self._meter = Meter(
+            api, self._framing, "" if decode else encoding, self._ruling.reply_is_step
+        )
         self._started = not isinstance(editor, PlainEditor)
         if self._started and not self._channel.opened:
             await agent.start(reply.status, headers)
@@ -227,11 +205,6 @@ class Relay:
     def _gated(self) -> bool:
         return bool(self._ask.settings.approvals) and isinstance(self._request.api, ConversationApi)
 
-    def _is_step(self) -> bool:
-        """Whether the reply itself is its thread's next step."""
-        ruling = self._ruling
-        return ruling.memo.alone and not ruling.side and ruling.action != "final_answer"
-
     def _editor(self) -> Editor | None:
         api = self._request.api
         if isinstance(api, ConversationApi) and (
@@ -250,17 +223,18 @@ class Relay:
             return
         self._settled = True
         self.latency = time.monotonic() - self._began
-        turn, ask = self._turn, self._ask
+        turn, ask, turns = self._turn, self._ask, self._core.linker.turns
         reading, call = Reading(), billing.in_full(turn.call)
         keys = list(ask.lineage.keys)
         try:
             reading = self._meter.close() if self._meter else reading
             call = self._cost(reading, sent, whole)
-            keys += self._learn(reading, call)
+            if call.state != "void":
+                keys += learn(turns, turn, self._request, ask.lineage, self._ruling, reading)
         except Exception:
             log.exception("A reply could not be metered, so all that it held is charged")
         turn.call = replace(call, status=self.status, memo=encode_memo(turn.memo))
-        self._core.linker.turns.remember(turn, keys)
+        turns.remember(turn, keys)
         links = [Link(scope, key, call.id) for scope, key in keys]
         unsaved = [] if self._ruling.recorded else self._ruling.notes
         settlement = Settlement(turn.call, ask.lineage.session, ask.caller, links, unsaved)
@@ -285,56 +259,6 @@ class Relay:
             cautious=self._ruling.capped,
         )
         return billing.estimated(held, self._ask.bound, reading.usage, written)
-
-    def _learn(self, reading: Reading, call: Call) -> list[LinkKey]:
-        """Keep what the next request will lack, and give the links by which it will come."""
-        turn, request, lineage = self._turn, self._request, self._ask.lineage
-        if call.state == "void":
-            return []
-        if turn.memo.stopped:
-            turn.stops = 1 + (lineage.same.stops if lineage.same else 0)
-        keys = lineage.reply_keys(request, reading)
-        turn.memo.called = keys[0][1] if reading.calls else 0
-        if request.options.stored and (reading.calls or reading.text):
-            learn_reply(turn, reading)
-        if turn.memo.alone and not self._ruling.side:
-            with contextlib.suppress(Exception):  # a fault in a detector never fails a request
-                self._learn_step(reading)
-            keys.append(lineage.alone_key)
-        return keys
-
-    def _learn_step(self, reading: Reading) -> None:
-        turn, turns = self._turn, self._core.linker.turns
-        if not (self._is_step() and reading.text):
-            return
-        latest = turns.recall(self._ask.lineage.alone_key)  # calls may have ended since ours began
-        if latest and latest.call.id > turn.memo.parent and not turn.memo.cleared:
-            turn.memo.parent, turn.watch = latest.call.id, latest.watch
-        if turn.memo.cleared:  # a replay would clear after the step, so start a new line instead
-            turn.memo.parent, turn.memo.cleared = "", False
-        seen = fingerprint(
-            Step(reading.text, prompt=self._request.prompt(_PROMPT_KEPT)), turns.rules
-        )
-        turn.watch = turn.watch.after(seen)
-        turn.memo.prints, turn.memo.note_due = (seen,), turn.watch.note_due
-
-
-def learn_reply(turn: Turn, reading: Reading) -> None:
-    """A stored reply's calls: whole enough to judge in memory, and only previews on record."""
-    turn.reply = Entry("assistant", [reading.text[:1000]] if reading.text else [])
-    turn.reply.calls = [_shortened(call, _ARGUMENTS_IN_MEMORY) for call in reading.calls]
-    masked = (c._replace(arguments=mask_secrets(c.arguments)) for c in turn.reply.calls)
-    turn.memo.calls = tuple(_shortened(call, _ARGUMENTS_ON_RECORD) for call in masked)
-
-
-def _shortened(call: ToolCall, most: int) -> ToolCall:
-    data = call.arguments.encode(errors="replace")
-    short = (
-        call.arguments
-        if len(data) <= most
-        else f"{call.arguments[:most]} {xxh3_64_hexdigest(data)}"
-    )
-    return call._replace(arguments=short.encode(errors="replace").decode())
 
 
 def _decoded(decode: codings.Decoder, chunk: bytes) -> Iterator[bytes]:

@@ -33,8 +33,8 @@ class Ask:
     judgement: Judgement
     spans: list[Span]
     path: str
-    request: Request | None  # None on a route that cannot be metered
-    bound: Bound | None
+    request: Request | None = None  # stays so on a route that cannot be metered
+    bound: Bound | None = None
     inherited: list[Note] = field(default_factory=list)  # from the session that this one forks
     recounted: bool = False
 
@@ -63,3 +63,8 @@ class Ruling:
     capped: bool = False
     side: bool = False
     recorded: bool = False  # the call is in the ledger
+
+    @property
+    def reply_is_step(self) -> bool:
+        """Whether the reply itself is its thread's next step, as without tools or history."""
+        return self.memo.alone and not self.side and self.action != "final_answer"

@@ -233,8 +233,10 @@ class ConversationApi(Api):
 
 def is_unique(call_id: str) -> bool:
     """Whether an id is random. Counters, such as "call_1" or "functions.bash:0", recur."""
-    runs = _RUNS.findall(call_id)
-    return any(len(set(run)) >= 6 and not (run.isalpha() and run.islower()) for run in runs)
+    for run in _RUNS.findall(call_id):
+        if len(set(run)) >= 6 and not (run.isalpha() and run.islower()):
+            return True
+    return False
 
 
 def paragraph(before: object, line: str) -> str:

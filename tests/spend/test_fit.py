@@ -9,8 +9,8 @@ from loopguard.spend.bound import bound
 from loopguard.spend.fit import LEAST_THINKING, Outcome, Room, fit
 from loopguard.spend.rates import Price, Rates
 from loopguard.wire.anthropic import MESSAGES
+from loopguard.wire.reader import Reader
 from loopguard.wire.reading import Usage
-from loopguard.wire.request import Reader
 
 NANO = 10**9
 RATES = Rates(3 * NANO, 15 * NANO, 3 * NANO // 10, 375 * NANO // 100, 6 * NANO)

@@ -21,7 +21,7 @@ from loopguard.store.book import Wants
 from loopguard.store.ledger import Ledger
 from loopguard.store.records import Call, Caller, id_at, new_id
 from loopguard.wire import routes
-from loopguard.wire.request import Reader
+from loopguard.wire.reader import Reader
 
 MIDNIGHT = 1_767_225_600
 CENT = 10**7

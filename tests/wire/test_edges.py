@@ -15,6 +15,7 @@ from loopguard.wire.body import BadRequest, Body
 from loopguard.wire.chat import CHAT
 from loopguard.wire.editor import StreamEditor
 from loopguard.wire.meter import Meter
+from loopguard.wire.reader import Reader
 
 ESCAPES = ["\\ud83d", "\\uDE00", "\\udc00", "\\\\", '\\"', "ud83d", "a", ",", "[", "\\u0041"]
 
@@ -76,3 +77,19 @@ def test_a_chunk_that_expands_hugely_is_metered_in_steps():
     meter = Meter(CHAT, None, "zstd")
     assert len(list(meter.feed_in_steps(zstandard.compress(reply)))) == 8
     assert meter.close().usage.input == 7
+
+
+def test_conversations_in_use_are_never_decoded_again(monkeypatch):
+    """Together they hold three times as many items as a generation of the memo."""
+    bodies = [
+        json.dumps(
+            {"messages": [{"role": "user", "content": f"{agent} {n}"} for n in range(1000)]}
+        ).encode()
+        for agent in range(75)
+    ]
+    reader = Reader()
+    for count in range(1, len(bodies) + 1, 12):
+        for data in bodies[: count + 2]:
+            reader.read(CHAT, "", data)
+    monkeypatch.setattr(CHAT, "entry", lambda item: pytest.fail(f"{item} was decoded again"))
+    assert [len(reader.read(CHAT, "", data).marks) for data in bodies] == [1000] * 75

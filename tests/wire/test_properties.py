@@ -12,7 +12,7 @@ from fuzz.editor import edited
 from fuzz.replies import framing, metered
 from fuzz.samples import EXCHANGES, USAGE
 from loopguard.wire import notes
-from loopguard.wire.request import Reader
+from loopguard.wire.reader import Reader
 from tests.support import Call
 
 LINE = "[LoopGuard] Cut short."

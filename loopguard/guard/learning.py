@@ -1,0 +1,67 @@
+"""What a turn keeps of its reply, for the request that will extend it."""
+
+import contextlib
+
+from xxhash import xxh3_64_hexdigest
+
+from loopguard.guard.lineage import Lineage
+from loopguard.guard.ruling import Ruling
+from loopguard.guard.turns import LinkKey, Turn, Turns
+from loopguard.loops import fingerprint, mask_secrets
+from loopguard.steps import Step
+from loopguard.wire.api import Entry
+from loopguard.wire.reading import Call as ToolCall
+from loopguard.wire.reading import Reading
+from loopguard.wire.request import Request
+
+_PROMPT_KEPT = 8_192
+_ARGUMENTS_IN_MEMORY = 2_000
+_ARGUMENTS_ON_RECORD = 80
+
+
+def learn(
+    turns: Turns, turn: Turn, request: Request, lineage: Lineage, ruling: Ruling, reading: Reading
+) -> list[LinkKey]:
+    """Keep what the next request will lack, and give the links by which it will come."""
+    if turn.memo.stopped:
+        turn.stops = 1 + (lineage.same.stops if lineage.same else 0)
+    keys = lineage.reply_keys(request, reading)
+    turn.memo.called = keys[0][1] if reading.calls else 0
+    if request.options.stored and (reading.calls or reading.text):
+        learn_reply(turn, reading)
+    if turn.memo.alone and not ruling.side:
+        if ruling.reply_is_step and reading.text:
+            with contextlib.suppress(Exception):  # a fault in a detector never fails a request
+                step = Step(reading.text, prompt=request.prompt(_PROMPT_KEPT))
+                _learn_step(turns, turn, lineage, step)
+        keys.append(lineage.alone_key)
+    return keys
+
+
+def _learn_step(turns: Turns, turn: Turn, lineage: Lineage, step: Step) -> None:
+    latest = turns.recall(lineage.alone_key)  # calls may have ended since ours began
+    if latest and latest.call.id > turn.memo.parent and not turn.memo.cleared:
+        turn.memo.parent, turn.watch = latest.call.id, latest.watch
+    if turn.memo.cleared:  # a replay would clear after the step, so start a new line instead
+        turn.memo.parent, turn.memo.cleared = "", False
+    seen = fingerprint(step, turns.rules)
+    turn.watch = turn.watch.after(seen)
+    turn.memo.prints, turn.memo.note_due = (seen,), turn.watch.note_due
+
+
+def learn_reply(turn: Turn, reading: Reading) -> None:
+    """A stored reply's calls: whole enough to judge in memory, and only previews on record."""
+    turn.reply = Entry("assistant", [reading.text[:1000]] if reading.text else [])
+    turn.reply.calls = [_shortened(call, _ARGUMENTS_IN_MEMORY) for call in reading.calls]
+    masked = (c._replace(arguments=mask_secrets(c.arguments)) for c in turn.reply.calls)
+    turn.memo.calls = tuple(_shortened(call, _ARGUMENTS_ON_RECORD) for call in masked)
+
+
+def _shortened(call: ToolCall, most: int) -> ToolCall:
+    data = call.arguments.encode(errors="replace")
+    short = (
+        call.arguments
+        if len(data) <= most
+        else f"{call.arguments[:most]} {xxh3_64_hexdigest(data)}"
+    )
+    return call._replace(arguments=short.encode(errors="replace").decode())

@@ -1,0 +1,148 @@
+"""Puts one call to the ledger, again and again while it has to wait for room or a person."""
+
+import asyncio
+import contextlib
+import time
+
+from msgspec.structs import replace
+
+from loopguard.guard import billing
+from loopguard.guard.admission import admit
+from loopguard.guard.approvals import KEEP_ALIVE_SECONDS
+from loopguard.guard.channel import Channel
+from loopguard.guard.core import Core
+from loopguard.guard.ports import ProviderError
+from loopguard.guard.refusal import Refusal, verdict_headers
+from loopguard.guard.ruling import Ask, Ruling
+from loopguard.guard.waiting import WAIT_SECONDS
+from loopguard.store.accounting import Settlement
+from loopguard.store.book import Book
+from loopguard.store.ledger import LedgerDown
+from loopguard.store.records import Call, new_id
+from loopguard.wire.api import ConversationApi
+from loopguard.wire.body import loads
+
+_RECOUNT_SECONDS = 5
+_PAUSE_POLL_SECONDS = 0.25
+# Gemini CLI gives up on a stream that has no headers after a minute.
+_SILENT_SECONDS = 15
+
+
+class Petition:
+    def __init__(self, core: Core, channel: Channel, ask: Ask) -> None:
+        self._core, self._channel, self._ask = core, channel, ask
+        self.waited = 0.0  # seconds
+
+    async def ruling(self) -> Ruling | None:
+        """Ask until there is a ruling. None if the agent hung up first: its call is not sent."""
+        ask = self._ask
+        free = ask.bound is not None and ask.bound.price is not None and ask.bound.price.free
+        line = None if free else self._core.lines.busy(ask.wants.sessions + ask.wants.periods)
+        ruling = None if line else await self._ask_ledger()
+        deadline = 0.0
+        while ruling is None or ruling.action in ("wait", "pause", "recount"):
+            if self._channel.agent.gone:
+                return None
+            began = time.monotonic()
+            if ruling is None or ruling.action == "wait":
+                deadline = deadline or asyncio.get_running_loop().time() + WAIT_SECONDS
+                ruling = await self._wait_in_line(ruling.reason if ruling else line or "", deadline)
+            elif ruling.action == "pause":
+                ruling, deadline = await self._wait_for_person(ruling), 0
+            else:
+                await self._recount()
+                ruling = await self._ask_ledger()
+            self.waited += time.monotonic() - began
+        if self._channel.agent.gone and ruling.recorded and ruling.call.state == "held":
+            await self._release(ruling.call)
+            return None
+        return ruling
+
+    async def _ask_ledger(self) -> Ruling:
+        core, ask = self._core, self._ask
+        try:
+            ruling = await core.ledger.run(lambda book: admit(book, ask), ask.wants)
+        except asyncio.CancelledError:
+            await self._release(ask.call)
+            raise
+        except LedgerDown as down:
+            book = Book(None)
+            if seen := core.last_seen(ask.lineage.session, ask.caller.key_id):
+                book.restore(*seen)
+            ruling = admit(book, ask)
+            ruling.recorded = False
+            if down.unsure and (ruling.capped or ruling.action in ("reject", "reply", "pause")):
+                await self._release(ask.call)
+                ask.call = replace(ask.call, id=new_id())
+            if ruling.capped and not ask.settings.observe:
+                text = f"{down}. A capped call cannot go without it. Try again."
+                raise Refusal(503, "database", text, ruling.session.id) from None
+        core.keep(ruling.session, ruling.notes)
+        return ruling
+
+    async def _release(self, call: Call) -> None:
+        ask = self._ask
+        await self._core.settle(Settlement(billing.void(call), ask.lineage.session, ask.caller), [])
+
+    async def _wait_in_line(self, line: str, deadline: float) -> Ruling | None:
+        lines, loop = self._core.lines, asyncio.get_running_loop()
+        with contextlib.suppress(TimeoutError):
+            async with lines.turn(line, deadline):
+                while loop.time() < deadline:
+                    if self._channel.agent.gone:
+                        return None
+                    self._renew()
+                    ruling = await self._ask_ledger()
+                    if ruling.action != "wait" or ruling.reason != line:
+                        return ruling
+                    await lines.until_freed()
+        text = f"Other calls have held all that is left of a cap for {WAIT_SECONDS} s. Try again."
+        raise Refusal(503, "busy", text, self._ask.lineage.session)
+
+    def _renew(self) -> None:
+        """A call belongs to the period in which it is sent, under the config in force then."""
+        core, ask, now = self._core, self._ask, time.time()
+        ask.settings, ask.call = core.settings, replace(ask.call, id=new_id(), started_at=now)
+        ask.spans = core.spans_covering(ask.caller, ask.call.model, now)
+
+    async def _wait_for_person(self, ruling: Ruling) -> Ruling | None:
+        channel, ask, request = self._channel, self._ask, self._ask.request
+        api = request.api if request and request.options.stream else None
+        sign_at = time.monotonic() + _SILENT_SECONDS
+        while ruling.action == "pause":
+            await asyncio.sleep(_PAUSE_POLL_SECONDS)
+            if channel.agent.gone:
+                return None
+            if self._core.draining:
+                raise Refusal(
+                    503, "shutdown", "LoopGuard is restarting. Try again.", ruling.session.id
+                )
+            if isinstance(api, ConversationApi) and time.monotonic() > sign_at:
+                sign_at = time.monotonic() + KEEP_ALIVE_SECONDS
+                if sign := api.sign_of_life(channel.target, ask.client.codex):
+                    if not channel.opened:
+                        headers = verdict_headers(ruling.session.id, "allow", "")
+                        await channel.agent.start(
+                            200, [*headers, ("content-type", api.framing.content_type)]
+                        )
+                        channel.opened = True
+                    await channel.agent.write(sign)
+            self._renew()
+            ruling = await self._ask_ledger()
+        return ruling
+
+    async def _recount(self) -> None:
+        """Ask the provider's free counting route, before a call is turned away for its bytes."""
+        ask = self._ask
+        assert ask.request is not None and ask.bound is not None
+        api, body, tokens = ask.request.api, ask.request.body.copy(), 0
+        if path := api.count_request(body, self._channel.path):
+            with contextlib.suppress(ProviderError, TimeoutError):
+                async with asyncio.timeout(_RECOUNT_SECONDS):
+                    with contextlib.closing(await self._channel.send(body, path)) as reply:
+                        data = b""
+                        while len(data) < 2**16 and (chunk := await reply.read()):
+                            data += chunk
+                        tokens = api.counted(loads(data)) if reply.status == 200 else 0
+        ask.bound = ask.bound.recounted(tokens) if tokens else ask.bound.uncounted()
+        ask.recounted = True
