@@ -1,5 +1,6 @@
 """The clouds' official SDKs as small agents, with made-up credentials."""
 
+import functools
 import json
 
 import anthropic
@@ -15,12 +16,15 @@ from tests.support.apis import CHAT, CONVERSE
 from tests.support.sdks import Anthropic, GoogleGenAI, OpenAIChat, SdkAgent
 
 CLIENT_KEY, CLIENT_SECRET = "MADEUPCLIENTKEY", "made-up-client-secret"
-_SESSION = []  # botocore reads its service model once for each
+
+
+@functools.cache
+def _session():
+    return boto3.Session()  # botocore reads its service model once for each
 
 
 def bedrock_client(url, access_key=CLIENT_KEY, **options):
-    _SESSION[:] = _SESSION or [boto3.Session()]
-    return _SESSION[0].client(
+    return _session().client(
         "bedrock-runtime",
         endpoint_url=url,
         region_name="eu-west-1",

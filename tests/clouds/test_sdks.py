@@ -33,7 +33,7 @@ def test_a_stuck_agent_ends_with_our_line(proxy, provider, sdk, stream, session)
     provider.always(stuck)
     agent = sdk(f"{proxy.url}/s/{session}/{sdk.upstream}", stream)
     assert "[LoopGuard] This work was cut short" in agent.run()
-    assert provider.last.notes and len(provider.calls) <= 7
+    assert provider.last.notes and len(provider.calls) <= 6
     assert proxy.settled(session)["usd"] == dollars(provider.usd)
 
 

@@ -7,7 +7,7 @@ import pytest
 from tests.loops.threads import NAMES, some_number, some_uuid
 from tests.support import CHAT, GREP, MESSAGES, Agent, Call, Reply, fresh_result, new_id, stuck
 
-# The note follows the third result, so it rides on the fourth call; the stop on the seventh.
+# The note follows the third result, so it rides on the fourth call. The stop follows the sixth.
 CAUGHT = ["allow"] * 3 + ["note"] + ["allow"] * 2 + ["final_answer"]
 # A call that fails or finds nothing is stopped one sooner.
 CAUGHT_SOONER = ["allow"] * 3 + ["note", "allow", "final_answer"]

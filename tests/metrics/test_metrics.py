@@ -138,9 +138,8 @@ def test_each_alert_fires_when_it_should_and_not_before():
     cases = Path(__file__).with_name("alerts_test.yml")
     promtool("test", "rules", cases)
     promtool("check", "config", ALERTS.with_name("prometheus.yml"))
-    assert all(
-        name in cases.read_text() for name in re.findall(r"alert: (\w+)", ALERTS.read_text())
-    )
+    alerts = re.findall(r"alert: (\w+)", ALERTS.read_text())
+    assert alerts and all(name in cases.read_text() for name in alerts)
 
 
 def test_the_dashboards_are_what_their_source_gives():

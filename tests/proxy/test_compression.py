@@ -45,7 +45,8 @@ def test_the_usage_chunk_is_hidden_in_a_compressed_stream(proxy, provider, encod
     agent = Agent(proxy, CHAT, stream=True, extra={"stream_options": None})
     answer = agent.ask()
     assert answer.text == "Hello there."
-    assert all(chunk["choices"] for chunk in events(answer.content))
+    chunks = events(answer.content)
+    assert chunks and all(chunk["choices"] for chunk in chunks)
     assert proxy.session(agent.session)["usd"] == dollars(provider.usd)
 
 

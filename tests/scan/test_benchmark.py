@@ -3,27 +3,26 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-DATA = Path(__file__).parents[3] / "shared" / "loops"
-pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason=f"the labelled runs are not in {DATA}")
+from tests.support.reference import reference
 
 
 @pytest.fixture
 def scores(scan, tmp_path, figure):
     """Recall and false alarms in percent, for "warn" and for "stop"."""
+    data = reference("loops")
 
     def score(*arguments):
-        command = [sys.executable, "-B", DATA / "score.py", *arguments]
+        command = [sys.executable, "-B", data / "score.py", *arguments]
         return subprocess.check_output(command, text=True, cwd=tmp_path)
 
     def measure(name):
-        score(DATA / name, "--transcripts", "runs.jsonl")
+        score(data / name, "--transcripts", "runs.jsonl")
         (tmp_path / "alarms.jsonl").write_text(scan(None, "runs.jsonl", "--json").out)
         found = {}
-        for level, rest in re.findall(r" (warn|stop) (.*)", score(DATA / name, "alarms.jsonl")):
+        for level, rest in re.findall(r" (warn|stop) (.*)", score(data / name, "alarms.jsonl")):
             figure(f"{level}: recall, false alarms, saved, early", " ".join(rest.split()))
             found[level] = [float(share) for share in re.findall(r"([\d.]+)%", rest)[:2]]
         return found
