@@ -107,7 +107,8 @@ def test_a_body_that_is_no_json_is_passed_on_and_estimated(bare_proxy, bare, api
 
 @pytest.mark.parametrize("encoding", ["gzip", "br", "zstd", "unheard-of"])
 def test_bad_compression_is_estimated(bare_proxy, bare, encoding):
-    data = gzip.compress(GOOD)[:10] + b"\xff" * 40
+    # With the time of day in it, this header is now and then the start of valid Brotli.
+    data = gzip.compress(GOOD, mtime=0)[:10] + b"\xff" * 40
     bare.script(whole(data, "application/json", f"content-encoding: {encoding}"))
     with (agent := Agent(bare_proxy, CHAT)).open() as response:
         if bare_proxy.config:  # what cannot be read must not get past a rule
