@@ -28,6 +28,7 @@ from loopguard.guard.lineage import Lineage
 from loopguard.guard.ruling import Ask
 from loopguard.guard.targets import NO_WISHES
 from loopguard.loops import Watch
+from loopguard.server.memory import calm_collector
 from loopguard.spend.bound import bound
 from loopguard.store import history
 from loopguard.store.accounting import Settlement
@@ -84,6 +85,7 @@ async def _replica(url: str, agents: int, seconds: float, begin_at: float) -> Ru
             links = [Link(lineage.scope, random.getrandbits(62), call.id) for _ in range(3)]
             await core.settle(Settlement(settled, lineage.session, CALLER, links), spans)
 
+    calm_collector()
     await asyncio.sleep(begin_at - time.time())
     cpu = time.process_time()
     await asyncio.gather(*(agent() for _ in range(agents)))

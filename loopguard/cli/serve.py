@@ -64,11 +64,10 @@ def serve(
 
 async def _serve(settings: "Settings", source: "Source") -> None:
     import asyncio
-    import gc
     import signal
 
     from loopguard.console import EventLog, log
-    from loopguard.server import Server
+    from loopguard.server import Server, memory
     from loopguard.server.banner import banner, describe_caps, sign_in_link
 
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
@@ -82,7 +81,8 @@ async def _serve(settings: "Settings", source: "Source") -> None:
     async with Server(settings, source, [EventLog()]) as server:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(on_signal))
-        gc.freeze()  # the price list and modules need never be searched for garbage again
+        memory.calm_collector()
+        trimming = asyncio.create_task(memory.return_freed_memory())
         if settings.log_format == "json":
             urls = {"event": "start", "url": server.url, "admin_url": sign_in_link(server)}
             if server.interceptor:
@@ -91,6 +91,7 @@ async def _serve(settings: "Settings", source: "Source") -> None:
         else:
             print(banner(server, source), flush=True)
         await stopping.wait()
+        trimming.cancel()
         log.info("Finishing the calls in flight. Signal again to cut them short.")
 
 
