@@ -9,7 +9,7 @@ from loopguard.admin.reading import Sums
 from loopguard.guard import views
 from loopguard.guard.core import Core
 from loopguard.spend.budgets import Span
-from loopguard.store import spending, tables
+from loopguard.store import spending
 from loopguard.units import NANO
 
 # What counts as recent, in seconds. The longer periods take in a whole day, with its night.
@@ -46,12 +46,8 @@ def _pace(connection: sa.Connection, span: Span) -> tuple[float, float]:
     """Dollars and tokens a second."""
     budget, now = span.budget, time.time()
     since = now - _WINDOWS.get(budget.period, _DAY)
-    names = {key.id: key.name for key in connection.execute(sa.select(tables.keys))}
-    covered = [
-        row
-        for row in spending.totals(connection, ("team", "key_id", "model"), since)
-        if budget.covers(row.team, row.key_id, names.get(row.key_id, ""), row.model)
-    ]
+    totals = spending.totals(connection, ("team", "key_id", "model"), since)
+    covered = spending.covered(connection, span, totals)
     # A ledger younger than the window would otherwise seem slower than it is.
     seconds = max(now - max(since, activity.first_call_at(connection)), _SHORTEST_WINDOW)
     tokens = sum(row.input_tokens + row.output_tokens for row in covered)

@@ -70,7 +70,7 @@ def grant(
     from loopguard.guard import controls
     from loopguard.store import history
     from loopguard.store.book import Book
-    from loopguard.store.ledger import transact
+    from loopguard.store.transaction import transact
     from loopguard.units import parse_count, parse_usd
 
     try:

@@ -26,7 +26,7 @@ def _on_session(
     *arguments: Any,
 ) -> "Session":
     from loopguard.cli.sessions import find
-    from loopguard.store.ledger import transact
+    from loopguard.store.transaction import transact
 
     ledger = options.open_ledger(config, database)[1]
     session_id = find(ledger, given).id
@@ -41,7 +41,7 @@ def _on_approval(
     control: Callable[..., "Approval"],
     argument: object,
 ) -> "Approval":
-    from loopguard.store.ledger import transact
+    from loopguard.store.transaction import transact
 
     ledger = options.open_ledger(config, database)[1]
     return transact(ledger, lambda book: control(book, given.strip().lower(), argument))

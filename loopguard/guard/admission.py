@@ -144,7 +144,7 @@ class _Admission:
         ruling.capped = allowance.capped
         verdict: Allowed | Denied | Queue | Doubt
         if ask.request is None or ask.bound is None:
-            verdict = allowance.for_unmetered(ask.path, ask.call.model)
+            verdict = allowance.for_unmetered(ask.path)
         else:
             if ruling.side and not ask.client.side:  # compaction, though, makes the answer cheaper
                 allowance.spare_final_answer()

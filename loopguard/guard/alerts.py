@@ -1,20 +1,18 @@
 """Delivers the outbox to the webhook: signed, retried, and by one replica at a time."""
 
 import asyncio
-import functools
 import hashlib
 import hmac
 import logging
 import os
-import ssl
 import time
 
 import aiohttp
-import certifi
 import msgspec
 import sqlalchemy as sa
 
 from loopguard.guard.core import Core
+from loopguard.guard.outbound import tls_context
 from loopguard.store import tables
 from loopguard.store.book import Book
 from loopguard.store.records import Message
@@ -32,14 +30,6 @@ _COLUMN = tables.outbox.c
 
 def signature(secret: str, body: bytes) -> str:
     return "sha256=" + hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
-
-
-@functools.cache
-def _tls() -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    if not context.get_ca_certs() and not ssl.get_default_verify_paths().capath:
-        context.load_verify_locations(certifi.where())  # some systems give Python no roots
-    return context
 
 
 def _claim(book: Book) -> Message | None:
@@ -109,7 +99,7 @@ class Alerts:
             async with (
                 aiohttp.ClientSession(timeout=timeout, trust_env=True) as http,
                 http.post(
-                    url, data=body, headers=headers, allow_redirects=False, ssl=_tls()
+                    url, data=body, headers=headers, allow_redirects=False, ssl=tls_context()
                 ) as reply,
             ):
                 return "" if 200 <= reply.status < 300 else f"status {reply.status}"

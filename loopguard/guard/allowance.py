@@ -98,7 +98,7 @@ class Allowance:
             if room.ends_in_answer:
                 room.left -= usd if room.in_usd else tokens
 
-    def for_unmetered(self, path: str, model: str) -> Allowed | Denied | Queue:
+    def for_unmetered(self, path: str) -> Allowed | Denied | Queue:
         if any(room.in_usd for room in self._rooms):
             return self._ended(free=False) or Denied("unpriced", wording.unmetered(path))
         for room in self._rooms:
@@ -126,7 +126,8 @@ class Allowance:
         kept = min(thinking, self._session.thinking or thinking)
         last = last or ends is not None
         fitted = fit(bound, rooms, thinking=kept, may_end=may_end, last=last)
-        if not recounted and _RANK[fitted.outcome] < (1 if last else 2):
+        wanted = Outcome.LAST if last else Outcome.SEND
+        if not recounted and _RANK[fitted.outcome] < _RANK[wanted]:
             hoped = bound.hoped()
             better = fit(hoped, rooms, thinking=kept, may_end=may_end, last=last)
             worth = (

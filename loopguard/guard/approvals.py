@@ -13,7 +13,7 @@ from loopguard.guard.approval_rules import Decision, Match
 from loopguard.guard.channel import Channel
 from loopguard.guard.core import Core
 from loopguard.guard.ports import Agent, Headers
-from loopguard.guard.refusal import Refusal
+from loopguard.guard.refusal import Refusal, restarting
 from loopguard.guard.ruling import Ask
 from loopguard.guard.turns import Turn, encode_memo
 from loopguard.guard.wording import operator_stopped
@@ -127,7 +127,7 @@ class Approvals:
                 self._forget(held)
                 return held.ending.result()
             if self._core.draining and held.plain:
-                raise Refusal(503, "shutdown", "LoopGuard is restarting. Try again.")
+                raise restarting()
             if self._core.draining:
                 agent.abort()
                 return None

@@ -53,6 +53,16 @@ def most_written(size: int, seconds: float, *, streamed: bool, cautious: bool) -
     return seen + unseen + int(seconds * _TOKENS_PER_SECOND)
 
 
+def refused(held: Call, bound: Bound, seen: Usage | None, seconds: float) -> Call:
+    """For an error that came before any output. Whether its input is billed, nobody says.
+
+    Clients retry these, so a charge near the hold would soon empty a cap.
+    """
+    if seen is None or not seen.input:
+        seen = Usage(input=max(bound.expected, 1), cache_read=bound.cached)
+    return estimated(held, bound, seen, int(seconds * _TOKENS_PER_SECOND))
+
+
 def estimated(held: Call, bound: Bound, seen: Usage | None, written: int) -> Call:
     """For a reply that ended without its usage. `seen` is what it had reported until then."""
     output = max(min(held.output_tokens, written), seen.output if seen else 0)

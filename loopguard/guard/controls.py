@@ -6,6 +6,7 @@ from loopguard.spend.caps import Caps, show
 from loopguard.store import approvals
 from loopguard.store.book import Book
 from loopguard.store.records import Approval, Call, Session, clean
+from loopguard.units import NANO
 
 SILENCE = "nobody approved it in time"
 STOPPED = "a person stopped the session"
@@ -73,7 +74,7 @@ def stop(book: Book, session_id: str) -> Session:
     book.record("stop", session.id, session.message, "operator")
     if not already:
         text, team = f"Session {session.id}: {session.message}", session.caller.team
-        usd = session.account.usd / 1e9
+        usd = session.account.usd / NANO
         book.announce(
             "session_stopped", text, session=session.id, team=team, reason="operator", usd=usd
         )

@@ -54,7 +54,8 @@ def _judge(request: Request, lineage: Lineage, rules: LoopRules) -> Judgement:
     if parent is None or parent.memo.alone:
         reply = parent.reply if parent and request.stateful else None
         judgement = _fold(Watch(rules), _latest(request, _FIRST_LOOK, reply), rules)
-        if len(judgement.prints) >= _FIRST_LOOK > 2 * len({p.preview for p in judgement.prints}):
+        repetitive = 2 * len({seen.preview for seen in judgement.prints}) < _FIRST_LOOK
+        if repetitive and len(judgement.prints) >= _FIRST_LOOK:
             judgement = _fold(Watch(rules), _latest(request, rules.memory, reply), rules)
         return judgement
 

@@ -31,6 +31,9 @@ class Lineage:
         # An inferred session's is not by credential, which a login may renew in mid-run.
         return link_key(self.scope if self.session else self.owner, "tail", thread, tail)
 
+    def outline_key(self, thread: str, outline: int) -> LinkKey:
+        return link_key(self.scope, "outline", thread, outline)
+
     def call_key(self, call: Call, chain: int) -> LinkKey:
         """Without an id, a call is known by what it says and the history that it answers."""
         if call.id:

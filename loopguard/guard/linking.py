@@ -124,6 +124,8 @@ class Linker:
         lineage.keys.append(own)
         if (tail := request.tail()) is not None:
             lineage.keys.append(lineage.tail_key(own_thread, tail))
+        if starts and request.api.calls_lack_ids:
+            lineage.keys.append(lineage.outline_key(own_thread, request.outline()))
         if not side and not lineage.alone and (request.has_tools or not own_thread):
             lineage.keys.append(latest)
 

@@ -1,8 +1,9 @@
 """Finds the turn that a request with history extends.
 
 The evidence, best first: all that precedes one of its replies is an earlier request; the reply's
-tool call is one that we saw go by; the step before the reply ended an earlier request; the
-conversation opens as a known thread does and has shrunk.
+tool call is one that we saw go by; the step before the reply ended an earlier request; without
+ids, an earlier request had the same calls, whatever their results; the conversation opens
+as a known thread does and has shrunk.
 """
 
 from loopguard.guard.lineage import Lineage
@@ -37,7 +38,11 @@ class ParentSearch:
         size = len(request.marks) - request.start
         candidates = [(start, self._keys(start)) for start in starts]
         every = [own, latest, *(key for _, keys in candidates for key in keys)]
-        found = await self._turns.look_up(every)
+        lacks_ids = request.api.calls_lack_ids
+        outlined = (
+            [lineage.outline_key(self._thread, request.outline(starts[0]))] if lacks_ids else []
+        )
+        found = await self._turns.look_up(every + outlined)
 
         async def load(*keys: LinkKey) -> Turn | None:
             call_id = next((found[key] for key in keys if key in found), None)
@@ -61,12 +66,13 @@ class ParentSearch:
                 tailed = None
             if not (answered_otherwise or self._call_is_unique(start)):
                 called = None  # short ids recur among runs
-            if tailed or called:
-                return lineage.follow(tailed or called, start, extends=False, size=size)
+            masked = await load(*outlined) if start == starts[0] else None
+            if parent := tailed or called or masked:
+                return lineage.follow(parent, start, extends=False, size=size)
         before = None if lineage.same else await load(latest)
         shrunk = before and lineage.session and size < before.memo.items
         # With no ids to go by, this is all that shows a window sliding over one conversation.
-        slid = before and request.api.calls_lack_ids and size == before.memo.items
+        slid = before and lacks_ids and size == before.memo.items
         if shrunk or (slid and not request.tail()):
             lineage.follow(before, starts[-1 if shrunk else 0], extends=False, size=size)
         return None

@@ -12,7 +12,7 @@ from loopguard.guard.approvals import KEEP_ALIVE_SECONDS
 from loopguard.guard.channel import Channel
 from loopguard.guard.core import Core
 from loopguard.guard.ports import ProviderError
-from loopguard.guard.refusal import Refusal, verdict_headers
+from loopguard.guard.refusal import Refusal, restarting, verdict_headers
 from loopguard.guard.ruling import Ask, Ruling
 from loopguard.guard.waiting import WAIT_SECONDS
 from loopguard.store.accounting import Settlement
@@ -114,9 +114,7 @@ class Petition:
             if channel.agent.gone:
                 return None
             if self._core.draining:
-                raise Refusal(
-                    503, "shutdown", "LoopGuard is restarting. Try again.", ruling.session.id
-                )
+                raise restarting(ruling.session.id)
             if isinstance(api, ConversationApi) and time.monotonic() > sign_at:
                 sign_at = time.monotonic() + KEEP_ALIVE_SECONDS
                 if sign := api.sign_of_life(channel.target, ask.client.codex):

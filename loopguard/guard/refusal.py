@@ -15,6 +15,10 @@ class Refusal(Exception):
         self.status, self.reason, self.session = status, reason, session
 
 
+def restarting(session: str = "") -> Refusal:
+    return Refusal(503, "shutdown", "LoopGuard is restarting. Try again.", session)
+
+
 def verdict_headers(session: str, action: str, reason: str) -> Headers:
     headers = [("x-loopguard-session", session)] if session else []
     headers.append(("x-loopguard-action", action))

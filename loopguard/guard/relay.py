@@ -250,11 +250,14 @@ class Relay:
             return billing.reported(held, reading, self._core.prices, provider, options.model)
         if self._ask.bound is None or options.background or not (whole or options.stream):
             return billing.in_full(held)
+        seconds = time.monotonic() - self._began
+        if reading.refused:
+            return billing.refused(held, self._ask.bound, reading.usage, seconds)
         if self._ruling.capped and whole and reading.usage is None:
             return billing.in_full(held)  # it ran to its end, and may have thought up to its limit
         written = billing.most_written(
             meter.size if meter else 0,
-            time.monotonic() - self._began,
+            seconds,
             streamed=self._framing is not None,
             cautious=self._ruling.capped,
         )

@@ -4,6 +4,7 @@ from loopguard.guard.allowance import Allowed, Denied, Doubt, Queue
 from loopguard.guard.ruling import Ruling
 from loopguard.store.book import Book
 from loopguard.store.records import SessionState
+from loopguard.units import NANO
 
 
 class Reporter:
@@ -27,7 +28,7 @@ class Reporter:
     def halt(self, state: SessionState, kind: str, reason: str, message: str, news: bool) -> None:
         session = self._ruling.session
         if news and (session.state, session.reason) != (state, reason):
-            text, usd = f"Session {session.id}: {message}", session.account.usd / 1e9
+            text, usd = f"Session {session.id}: {message}", session.account.usd / NANO
             about = {"session": session.id, "team": session.caller.team, "reason": reason}
             self._book.announce("session_" + state, text, usd=usd, **about)
         session.state, session.reason, session.message = state, reason, message

@@ -97,31 +97,31 @@ class Turns:
     async def load(self, call_id: str) -> Turn | None:
         if known := self.recall(call_id):
             return known
-        lineage = await self._ledger.run(lambda book: self._lineage(book.connection, call_id))
-        if not lineage:
+        ancestry = await self._ledger.run(lambda book: self._ancestry(book.connection, call_id))
+        if not ancestry:
             return None
-        ancestor = self.recall(lineage[-1][1].parent)
+        ancestor = self.recall(ancestry[-1][1].parent)
         watch = ancestor.watch if ancestor else Watch(self.rules)
-        for _, memo in reversed(lineage):
+        for _, memo in reversed(ancestry):
             for seen in memo.prints:
                 watch = watch.after(seen)
             watch = watch.cleared() if memo.cleared else watch
-        call, memo = lineage[0]
+        call, memo = ancestry[0]
         reply = Entry("assistant", calls=list(memo.calls)) if memo.calls else None
         turn = Turn(call, memo, watch, reply)
         self.remember(turn, [])
         return turn
 
-    def _lineage(self, connection: sa.Connection, call_id: str) -> list[tuple[Call, Memo]]:
+    def _ancestry(self, connection: sa.Connection, call_id: str) -> list[tuple[Call, Memo]]:
         """A turn and its ancestors, back to one in memory or as far as the detectors look."""
         column = tables.calls.c
         rows = connection.execute(sa.select(tables.calls).where(column.id == call_id)).all()
         calls = {row.id: Call(*row) for row in rows}
-        lineage: list[tuple[Call, Memo]] = []
+        ancestry: list[tuple[Call, Memo]] = []
         prints, batch = 0, 8
         while (call := calls.get(call_id)) and call.memo and prints < self.rules.memory:
             memo = decode_memo(call.memo)
-            lineage.append((call, memo))
+            ancestry.append((call, memo))
             prints, call_id = prints + max(len(memo.prints), 1), memo.parent
             if not call_id or self.recall(call_id):
                 break
@@ -134,4 +134,4 @@ class Turns:
                 rows = connection.execute(earlier.order_by(column.id.desc()).limit(batch)).all()
                 calls |= {row.id: Call(*row) for row in rows}
                 batch = self.rules.memory
-        return lineage
+        return ancestry

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from loopguard.spend.budgets import Span, zone
 from loopguard.spend.caps import Account, CapName, show
 from loopguard.store.records import Session
-from loopguard.units import format_duration
+from loopguard.units import NANO, format_duration
 
 _SUBJECTS = {"max_usd": "spending", "max_tokens": "token", "max_turns": "turn", "timeout": "time"}
 
@@ -41,7 +41,7 @@ def resume_command(session: str, reached: Reached | None = None, needs: int = 0)
         if reached.name == "timeout":
             value = format_duration(max(more, reached.used + reached.cap) / 1000)
         else:
-            value = f"{max(more / 1e9, 0.01):.2f}" if reached.name == "max_usd" else str(more)
+            value = f"{max(more / NANO, 0.01):.2f}" if reached.name == "max_usd" else str(more)
         options = ["--phase", reached.phase] if reached.phase else []
         options += ["--" + reached.name.replace("_", "-"), value]
     ordered = [*options, "--", session] if session.startswith("-") else [session, *options]

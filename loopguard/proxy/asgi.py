@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any, Protocol
 
 from loopguard.guard.ports import Agent, Headers, Incoming, Provider
-from loopguard.guard.refusal import Refusal
+from loopguard.guard.refusal import Refusal, restarting
 from loopguard.wire.codings import MAX_REQUEST_BYTES, TooLarge
 
 Message = MutableMapping[str, Any]
@@ -14,10 +14,6 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
 log = logging.getLogger("loopguard")
-# Returning early is how ASGI cuts a reply. uvicorn would log each as a fault of ours.
-logging.getLogger("uvicorn.error").addFilter(
-    lambda record: "without completing response" not in str(record.msg)
-)
 
 
 class Hangup:
@@ -95,8 +91,7 @@ class ProxyApp:
         except asyncio.CancelledError:
             # The drain was cut short, and the call has been charged. A reply under way is cut.
             if not agent.started:
-                refusal = Refusal(503, "shutdown", "LoopGuard is restarting. Try again.")
-                await self._guard.refuse(incoming, agent, refusal)
+                await self._guard.refuse(incoming, agent, restarting())
         except Exception:
             log.exception("A request failed inside LoopGuard")
             if not agent.started:

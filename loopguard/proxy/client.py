@@ -3,14 +3,13 @@
 import asyncio
 import functools
 import os
-import ssl
 import urllib.request
 
 import aiohttp
-import certifi
 from yarl import URL
 
 from loopguard.config.settings import is_loopback
+from loopguard.guard.outbound import tls_context
 from loopguard.guard.ports import Headers, ProviderError
 
 _CONNECT_SECONDS = 10
@@ -28,15 +27,6 @@ _NEVER_SENT = (
     aiohttp.ClientHttpProxyError,
     ValueError,
 )
-
-
-@functools.cache
-def _tls() -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    if not os.environ.get("SSL_CERT_FILE") and not os.environ.get("SSL_CERT_DIR"):
-        context.load_verify_locations(certifi.where())  # some systems give Python no roots
-    context.set_alpn_protocols(["http/1.1"])
-    return context
 
 
 @functools.lru_cache(maxsize=256)
@@ -121,7 +111,7 @@ class Client:
 
     def _session(self, scheme: str) -> aiohttp.ClientSession:
         if scheme not in self._sessions:
-            tls = _tls() if scheme == "https" else True
+            tls = tls_context() if scheme == "https" else True
             self._sessions[scheme] = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(
                     limit=0, keepalive_timeout=_IDLE_SECONDS[scheme], ssl=tls

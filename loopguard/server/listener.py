@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import socket
 import ssl
@@ -12,6 +13,11 @@ import uvicorn
 
 from loopguard.config import ConfigError
 from loopguard.proxy.connection import Http
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Returning early is how ASGI cuts a reply. uvicorn would log each as a fault of ours."""
+    return "without completing response" not in str(record.msg)
 
 
 class Listener(uvicorn.Server):
@@ -35,6 +41,7 @@ class Listener(uvicorn.Server):
             timeout_keep_alive=620,  # above clients' and load balancers' own, so they close first
             timeout_graceful_shutdown=max(round(drain_seconds), 1),
         )
+        logging.getLogger("uvicorn.error").addFilter(_is_news)
         config.load()
         config.ssl = context
         super().__init__(config)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from loopguard.spend import families
 from loopguard.spend.rates import MILLION, Price, Rates, round_up
+from loopguard.wire.api import SERVER_TOOLS, STORED_ITEMS
 from loopguard.wire.request import LONG_CACHE, NO_CACHE, Request
 
 # No tokenizer gives more tokens than bytes. These cover the prompts that providers add.
@@ -19,12 +20,13 @@ HIDDEN_TOKENS_PER_TURN = 512
 # The dearest picture known: gpt-4o-mini counts up to 48,169 tokens for one.
 IMAGE_TOKENS = 50_000
 SEARCHES_ALLOWED_FOR = 5
-# What a tool result and our closing note are expected to add before a final answer.
-GROWTH_TOKENS = 1_000
+# The least that a tool result and our closing note are expected to add before a final answer.
+_GROWTH_TOKENS = 1_000
 # The lowest output limit with which an agent can still act.
 LEAST_OUTPUT = 1_024
 # Only for planning ahead, never for a hold.
 _TYPICAL_BYTES_PER_TOKEN = 3
+_NO_LIMIT = "no output limit"
 
 _output_range = functools.lru_cache(maxsize=256)(families.output_range)
 
@@ -48,6 +50,7 @@ class Bound(msgspec.Struct, frozen=True):
     known: int  # the part of `tokens` that a provider has counted
     first_new: int  # the first item that `known` does not cover
     cached: int  # expected to be read from the cache
+    growth: int  # what the next request is expected to hold for its new part
     allowance: int  # held on top, for what has no bound
     unbounded: str
     image_excess: int  # how far inline pictures' bytes are above what pictures can cost
@@ -72,12 +75,12 @@ class Bound(msgspec.Struct, frozen=True):
     def input_usd(self, tools: bool = True) -> int:
         """With `tools` disabled, the provider runs none of its own."""
         rates = self.rates()
-        searches = SEARCHES_ALLOWED_FOR if tools and self.unbounded == "server tools" else 0
+        searches = SEARCHES_ALLOWED_FOR if tools and self.unbounded == SERVER_TOOLS else 0
         fees = searches * (rates.web_search or 0) + (rates.request or 0)
         return round_up(self.input_tokens(tools) * self.input_rate(rates) + fees)
 
     def input_tokens(self, tools: bool = True) -> int:
-        return self.tokens + (self.allowance if tools or self.unbounded != "server tools" else 0)
+        return self.tokens + (self.allowance if tools or self.unbounded != SERVER_TOOLS else 0)
 
     def output_rate(self) -> int:
         """Per million tokens of output limit."""
@@ -91,11 +94,15 @@ class Bound(msgspec.Struct, frozen=True):
     def for_final_answer(self) -> tuple[int, int]:
         """Nanodollars and tokens that a final answer after this call is expected to hold."""
         rates, output = self.rates(), min(self.addable, LEAST_OUTPUT)
-        tokens = self.expected + GROWTH_TOKENS + HIDDEN_TOKENS_PER_TURN
+        tokens = self.expected + self.growth + HIDDEN_TOKENS_PER_TURN
         return round_up(tokens * self.input_rate(rates) + output * rates.output), tokens + output
 
     def plus(self, tokens: int) -> "Bound":
-        return replace(self, tokens=self.tokens + tokens, expected=self.expected + tokens // 3)
+        return replace(
+            self,
+            tokens=self.tokens + tokens,
+            expected=self.expected + tokens // _TYPICAL_BYTES_PER_TOKEN,
+        )
 
     def recounted(self, tokens: int) -> "Bound":
         """With the provider's own count of the request, which it calls an estimate."""
@@ -114,6 +121,16 @@ class Bound(msgspec.Struct, frozen=True):
         """The best that a recount could show."""
         tokens = self.known + (self.tokens - self.image_excess - self.known) // 8
         return replace(self, tokens=tokens, expected=min(self.expected, tokens))
+
+
+def _growth(request: Request) -> int:
+    """The smaller of the last two steps, so that one large file is not taken for a habit."""
+    starts = request.reply_starts(2)
+    ends = [len(request.items), *starts]
+    sizes = [sum(map(len, request.items[a:b])) for a, b in zip(starts, ends, strict=False)]
+    size = min(sizes) if len(sizes) == 2 and not request.has_media else 0
+    # With no route that counts them, new bytes are held as a token each.
+    return max(size // _TYPICAL_BYTES_PER_TOKEN if request.api.countable else size, _GROWTH_TOKENS)
 
 
 def bound(request: Request, price: Price | None, earlier: Earlier | None, allowance: int) -> Bound:
@@ -142,11 +159,11 @@ def bound(request: Request, price: Price | None, earlier: Earlier | None, allowa
                 for at, extra in request.extras
                 if extra.unbounded and (at >= first_new or extra.offers_tools)
             )
-            unbounded = next((why for why in reasons if why != "stored items"), "")
+            unbounded = next((why for why in reasons if why != STORED_ITEMS), "")
             unbounded = unbounded or ("" if earlier.exact else "stored history")
         expected = min(earlier.tokens + new // _TYPICAL_BYTES_PER_TOKEN, tokens)
         cached = min(earlier.tokens, expected) if earlier.cached else 0
-    unbounded = unbounded or options.unbounded or ("server tools" if offer.hosted else "")
+    unbounded = unbounded or options.unbounded or (SERVER_TOOLS if offer.hosted else "")
     images = [size for at, extra in request.extras if at >= first_new for size in extra.images]
     behind = price.like if price is not None and price.source != "family" else ""
     addable, most = _output_range((behind or options.model)[:200])
@@ -154,8 +171,9 @@ def bound(request: Request, price: Price | None, earlier: Earlier | None, allowa
         addable = most = price.max_output
     if not request.api.limitable:
         addable = most = min(addable, families.UNKNOWN_OUTPUT[0]) * request.api.generates
-        unbounded = unbounded or ("no output limit" if most else "")
+        unbounded = unbounded or (_NO_LIMIT if most else "")
     markers = [piece.caching for piece in request.pieces]
+    markers += [extra.caching for _, extra in request.extras]
     return Bound(
         price=price,
         tokens=tokens,
@@ -163,11 +181,12 @@ def bound(request: Request, price: Price | None, earlier: Earlier | None, allowa
         known=earlier.tokens if earlier and extends else 0,
         first_new=first_new,
         cached=cached,
-        allowance=allowance if unbounded and unbounded != "no output limit" else 0,
+        growth=_growth(request),
+        allowance=allowance if unbounded and unbounded != _NO_LIMIT else 0,
         unbounded=unbounded,
         image_excess=sum(max(size - IMAGE_TOKENS, 0) for size in images),
-        caching=max(*markers, *(extra.caching for _, extra in request.extras), NO_CACHE, NO_CACHE),
-        media=any(extra.media for _, extra in request.extras),
+        caching=max(markers, default=NO_CACHE),
+        media=request.has_media,
         tools=request.has_tools,
         choices=options.choices,
         asked=options.limit,

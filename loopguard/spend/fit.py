@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from loopguard.spend.bound import GROWTH_TOKENS, HIDDEN_TOKENS_PER_TURN, LEAST_OUTPUT, Bound
+from loopguard.spend.bound import HIDDEN_TOKENS_PER_TURN, LEAST_OUTPUT, Bound
 from loopguard.spend.rates import MILLION, round_up
 
 # Output limits, in tokens. We go below the first only with a cap's last money.
@@ -57,7 +57,7 @@ class _Need:
 
     def __init__(self, room: Room, bound: Bound, last_output: int) -> None:
         self.room = room
-        next_input = bound.expected + GROWTH_TOKENS + HIDDEN_TOKENS_PER_TURN
+        next_input = bound.expected + bound.growth + HIDDEN_TOKENS_PER_TURN
         if room.in_usd:
             rates = bound.rates()
             fresh = bound.input_rate(rates)
@@ -72,7 +72,7 @@ class _Need:
             self.expected = bound.expected
         # The final answer misses the cache, and reads this call's output as well.
         self.reserve = round_up(next_input * fresh + last_output * self.rate)
-        self.growth = round_up(GROWTH_TOKENS * fresh)
+        self.growth = round_up(bound.growth * fresh)
         self.reserve_rate = self.rate + fresh
 
     def affords(self, money: int, rate: int | None = None) -> int:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 from msgspec.structs import astuple, replace
-from xxhash import xxh3_64_hexdigest
 
 from loopguard.spend.budgets import Span
 from loopguard.store import spending, tables
@@ -291,4 +290,4 @@ class Book:
 
 def _qualified(name: str, caller: Caller) -> str:
     # No client can choose an id with a tilde.
-    return f"{name}~{caller.key_id or xxh3_64_hexdigest(b'')[:8]}"
+    return f"{name}~{caller.key_id or 'anonymous'}"

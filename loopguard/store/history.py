@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from loopguard.spend.budgets import BUDGETS, Budget, Span
+from loopguard.spend.budgets import Budget, Span, published
 from loopguard.store import spending, tables
 from loopguard.store.book import decode_session
 from loopguard.store.records import Call, Event, Period, Session, clean
@@ -87,10 +87,8 @@ def events(connection: sa.Connection, session_id: str, most: int | None = None) 
 
 def spans(connection: sa.Connection, configured: tuple[Budget, ...], now: float) -> list[Span]:
     """The current periods of these budgets, and of those that running servers enforce."""
-    published = connection.scalars(
-        sa.select(tables.replicas.c.budgets).order_by(tables.replicas.c.id)
-    )
-    budgets = [*configured, *(b for text in published for b in BUDGETS.validate_json(text))]
+    texts = connection.scalars(sa.select(tables.replicas.c.budgets).order_by(tables.replicas.c.id))
+    budgets = [*configured, *(b for text in texts for b in published(text))]
     return [budget.span(now) for budget in {b.name.casefold(): b for b in budgets}.values()]
 
 

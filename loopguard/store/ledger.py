@@ -21,9 +21,7 @@ from loopguard.store import tables
 from loopguard.store.book import NOTHING, Book, Contended, Wants
 from loopguard.store.database import Database, DatabaseError, cause
 from loopguard.store.sql import Sql
-from loopguard.store.transaction import commit, transact
-
-__all__ = ["Ledger", "LedgerDown", "transact"]
+from loopguard.store.transaction import commit
 
 T = TypeVar("T")
 log = logging.getLogger("loopguard")
@@ -245,7 +243,8 @@ class Ledger:
             return False
         except Exception as error:
             if len(jobs) > 1:  # find the one at fault, and spare the others
-                return sum(not self._attempt([job]) for job in jobs) == 0
+                outcomes = [self._attempt([job]) for job in jobs]
+                return all(outcomes)
             if jobs and jobs[0].keep is not None:
                 log.exception("A call could not be entered in the ledger")
             self._tell(self._done, jobs, [error] * len(jobs), None)

@@ -81,8 +81,8 @@ def totals(
 def in_span(connection: sa.Connection, span: Span) -> tuple[int, int]:
     """The nanodollars and tokens spent in a period by the calls that its budget covers."""
     rows = totals(connection, ("team", "key_id", "model"), span.start, span.end)
-    covered = _covered(connection, span, rows)
-    return sum(r.usd for r in covered), sum(r.input_tokens + r.output_tokens for r in covered)
+    rows = covered(connection, span, rows)
+    return sum(r.usd for r in rows), sum(r.input_tokens + r.output_tokens for r in rows)
 
 
 def held_in_span(connection: sa.Connection, span: Span) -> list[str]:
@@ -93,12 +93,12 @@ def held_in_span(connection: sa.Connection, span: Span) -> list[str]:
     )
     if span.end is not None:
         held = held.where(call.started_at < span.end)
-    ids = [row.id for row in _covered(connection, span, connection.execute(held).all())]
+    ids = [row.id for row in covered(connection, span, connection.execute(held).all())]
     still = sa.select(call.id).where(call.id.in_(ids), HELD).order_by(call.id).with_for_update()
     return list(connection.scalars(still)) if ids else []
 
 
-def _covered(
+def covered(
     connection: sa.Connection, span: Span, rows: Sequence[sa.Row[Any]]
 ) -> list[sa.Row[Any]]:
     names = {key.id: key.name for key in connection.execute(sa.select(tables.keys))} if rows else {}

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Raw
 
 from loopguard.wire.api import (
+    SERVER_TOOLS,
     ConversationApi,
     Ending,
     Entry,
@@ -104,6 +105,7 @@ class Messages(ConversationApi):
     prompt_fields = ("system", "tools", "output_config", "cache_control")
     framing: Framing = NAMED_SSE
     telling = re.compile(rb'message_(?:start|delta|stop)|"tool_use"')
+    opening_events = ("message_start", "ping")
 
     def options(self, body: Body, path: str) -> Options:
         user = string(obj(body.get("metadata")).get("user_id"))
@@ -122,7 +124,7 @@ class Messages(ConversationApi):
             options.session = old_style[1]
         edits = objects(obj(body.get("context_management")).get("edits"))
         if body.get("mcp_servers") or body.get("container"):
-            options.unbounded = "server tools"
+            options.unbounded = SERVER_TOOLS
         elif any(string(edit.get("type")).startswith("compact") for edit in edits):
             options.unbounded = "server-side compaction"
         return options
@@ -299,7 +301,7 @@ class _MessagesEnding(Ending):
         first = next((at for at, event in enumerate(held) if _starts_call(event)), len(held))
         if "tool_use" in self._blocks:
             del self._blocks[self._blocks.index("tool_use") :]
-        last = [event for event in held[first:] if not string(event.get("type")).startswith("con")]
+        last = [e for e in held[first:] if not string(e.get("type")).startswith("content_block")]
         for event in last:
             if event.get("type") == "message_delta":
                 event["delta"] = {**obj(event.get("delta")), "stop_reason": "end_turn"}

@@ -14,6 +14,10 @@ from loopguard.wire.framing import SSE, Framing
 from loopguard.wire.reading import Call, Reading
 
 Role = Literal["user", "assistant", "system"]
+# Reasons that a call has no bound, where the bound treats them apart from the rest.
+SERVER_TOOLS, STORED_ITEMS = "server tools", "stored items"
+
+_DIGITS_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 _RUNS = re.compile(r"[A-Za-z0-9]{9,}")
 
 
@@ -44,7 +48,9 @@ class Entry:
             self.unbounded = "media by reference"
         elif image:
             self.images.append(len(source))
-        return f"[media {xxhash.xxh3_64_hexdigest(source.encode(errors='replace'))}]"
+        # In letters, or loop detection would take it for a random id, which is noise.
+        digest = xxhash.xxh3_64_hexdigest(source.encode(errors="replace"))
+        return f"[media {digest.translate(_DIGITS_AS_LETTERS)}]"
 
 
 class Offer(NamedTuple):
@@ -122,6 +128,7 @@ class Api(ABC):
     framing: Framing = SSE
     # Events are decoded only if they match, unless their text is wanted.
     telling = re.compile(rb"")
+    opening_events: tuple[str, ...] = ()  # the types that come before any output
 
     @abstractmethod
     def options(self, body: Body, path: str) -> Options: ...
@@ -138,6 +145,12 @@ class Api(ABC):
 
     def read_event(self, event: Json, reading: Reading) -> None:
         self.read(event, reading)
+
+    def is_failure(self, event: Json) -> bool:
+        """Whether a reply or event reports an error, and holds no output."""
+        inner = obj(event.get("response")) or event
+        fails = inner.get("error") or inner.get("type") == "error"
+        return bool(fails) and not any(map(inner.get, ("output", "choices", "candidates")))
 
     def history(self, body: Body) -> list[Raw]:
         return raw_items(body.fields.get(self.history_field)) or []
@@ -174,6 +187,10 @@ class Api(ABC):
     def count_request(self, body: Body, path: str) -> str | None:
         """Turn `body` into a request for the free token count, and give that route's path."""
         return None
+
+    @property
+    def countable(self) -> bool:
+        return type(self).count_request is not Api.count_request
 
     def counted(self, reply: Any) -> int:
         return count(obj(reply).get("input_tokens"))

@@ -8,6 +8,7 @@ from msgspec import Raw
 
 from loopguard.wire import openai
 from loopguard.wire.api import (
+    SERVER_TOOLS,
     Api,
     ConversationApi,
     Ending,
@@ -84,7 +85,7 @@ class Completions(Api):
             options.choices *= len(prompt)
         hosted = body.get("web_search_options") is not None or body.get("plugins")
         if hosted or _SEARCHES.search(options.model):
-            options.unbounded = "server tools"
+            options.unbounded = SERVER_TOOLS
         elif body.get("models"):
             options.unbounded = "fallback models"
         return options

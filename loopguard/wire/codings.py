@@ -13,6 +13,7 @@ PIECE = 2**20
 _SLICE = 2**14
 _ZSTD_SLICE = 512
 _MOST_PIECES = MAX_REQUEST_BYTES // _ZSTD_SLICE + 1000
+_GZIP_OR_ZLIB, _RAW_DEFLATE = 32 + zlib.MAX_WBITS, -zlib.MAX_WBITS
 
 Decoder = Callable[[bytes], Iterator[bytes]]
 
@@ -40,7 +41,7 @@ def _zlib() -> Decoder:
             if state is None or state.eof:  # gzip members may follow one another
                 # "deflate" is sent both with and without its zlib header.
                 wrapped = data[0] == 0x1F or data[0] & 0x0F == 8
-                state = zlib.decompressobj(47 if wrapped else -15)
+                state = zlib.decompressobj(_GZIP_OR_ZLIB if wrapped else _RAW_DEFLATE)
             piece = state.decompress(data, PIECE)
             yield piece
             while len(piece) == PIECE and not state.eof:

@@ -36,6 +36,7 @@ class Meter:
         self._readable = True
         self._garbled = False
         self._between_events = False
+        self._opening = True  # no output has come yet
         try:
             self._decode = codings.decoder(encoding) if encoding else None
         except codings.CodingError:
@@ -83,11 +84,23 @@ class Meter:
                 self._read(self._api.read_event, event)
         elif reply:
             self._read(self._api.read, obj(reply))
-        if self._garbled:
+        if self._garbled or self._counts_nothing():
             self.reading.usage, self.reading.final = None, False
         return self.reading
 
+    def _counts_nothing(self) -> bool:
+        """Some hosts fill in zeros for a reply that they did not count."""
+        reading, usage = self.reading, self.reading.usage
+        if usage is None or usage.input or usage.output or reading.extra:
+            return False
+        has_output = reading.text or reading.calls or (self._framing and not self._opening)
+        return bool(has_output) and reading.reported_usd is None
+
     def _read(self, read: Callable[[Json, Reading], None], reply: Json) -> None:
+        if self._opening:
+            failed = self._api.is_failure(reply)
+            self._opening = failed or reply.get("type") in self._api.opening_events
+            self.reading.refused = self._opening and (failed or self.reading.refused)
         before = self.reading.usage
         read(reply, self.reading)
         usage = self.reading.usage
@@ -120,15 +133,15 @@ class Meter:
         self._between_events = plain and not data
 
     def _reads_every_event(self, framing: Framing) -> bool:
-        return not framing.textual or (self._wants_text and len(self.reading.text) < TEXT_KEPT)
+        wants_text = self._wants_text and len(self.reading.text) < TEXT_KEPT
+        return self._opening or wants_text or not framing.textual
 
     def _read_frames(self, framing: Framing, frames: bytes) -> None:
         reading, telling = self.reading, self._api.telling.search
-        every = self._reads_every_event(framing)
-        if not every and not telling(frames):
+        if not (self._reads_every_event(framing) or telling(frames)):
             return
         for frame in framing.split(frames):
-            if every or telling(frame):
+            if self._reads_every_event(framing) or telling(frame):
                 payload = framing.payload(frame)
                 if payload.startswith(b"[DONE]"):
                     reading.ended, reading.final = True, reading.usage is not None
@@ -138,6 +151,7 @@ class Meter:
     def _end_skimming(self, rest: bytes) -> None:
         assert self._skimmer is not None
         found, self._skimmer = self._skimmer.close(rest), None
+        self._opening = self.reading.refused = False
         if found.keys() - _Skimmer.NAMES:
             self._read(self._api.read, found)
 

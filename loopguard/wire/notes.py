@@ -22,6 +22,7 @@ class Anchor(msgspec.Struct, frozen=True, array_like=True):
     position: int  # counted from the conversation's start
     chain: int
     place: int
+    outline: int = 0  # of what precedes it, if it has no ids
 
     @property
     def lookup(self) -> int:
@@ -55,14 +56,17 @@ def anchor_at_end(request: Request) -> Anchor | None:
         return None
     calls = request.calls_before(index) if mark.answers else b""
     position = index - request.start
-    return Anchor(mark.key, mark.answers, calls, position, request.chain(index + 1), place)
+    outline = request.outline(index + 1) if mark.is_result and not mark.answers else 0
+    return Anchor(mark.key, mark.answers, calls, position, request.chain(index + 1), place, outline)
 
 
 def locate(request: Request, note: Note, thread: str) -> int | None:
     """The index of the item that a note of this request's own session follows."""
     anchor, marks = note.anchor, request.marks
-    if (index := _in_place(request, anchor)) is not None or not anchor.answers:
+    if (index := _in_place(request, anchor)) is not None:
         return index
+    if not anchor.answers:
+        return _by_outline(request, anchor) if anchor.outline and note.thread == thread else None
     matches = _by_ids(request, anchor)
     if not matches or marks[matches[0]].unique:
         return matches[0] if matches else None
@@ -89,6 +93,12 @@ def _in_place(request: Request, anchor: Anchor) -> int | None:
     index = anchor.position + request.start
     there = index < len(request.marks) and request.marks[index].key == anchor.key
     return index if there and request.chain(index + 1) == anchor.chain else None
+
+
+def _by_outline(request: Request, anchor: Anchor) -> int | None:
+    index = anchor.position + request.start
+    there = index < len(request.marks) and request.marks[index].key == anchor.key
+    return index if there and request.outline(index + 1) == anchor.outline else None
 
 
 def _by_ids(request: Request, anchor: Anchor) -> list[int]:

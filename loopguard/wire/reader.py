@@ -157,6 +157,7 @@ def _mark(api: Api, data: Raw) -> tuple[Mark, Entry]:
         role=entry.role,
         calls=xxh3_64_digest(_canonical(entry.calls)) if entry.calls else b"",
         answers=xxh3_64_digest(_canonical(ids)) if ids else b"",
+        is_result=bool(entry.results),
         unique=bool(ids) and is_unique(ids[0]),
         extras=Extras(*extras) if any(extras) else None,
     )

@@ -51,7 +51,7 @@ class Reading(msgspec.Struct):
     reported_usd: Decimal | None = None
     final: bool = False  # `usage` is the whole bill, not a figure from mid-stream
     ended: bool = False  # a client may act on what it has, and hang up
-    pending: bool = False  # the provider carries on in the background
+    refused: bool = False  # an error came before any output, though the status was a success
     calls: list[Call] = []  # in a stream, maybe only the first, and without arguments
     text: str = ""
     scratch: dict[str, Any] = {}  # what an API's module carries from event to event

@@ -37,6 +37,7 @@ class Mark(msgspec.Struct, frozen=True, gc=False):
     role: Role
     calls: bytes  # a hash of its tool calls, if it has any
     answers: bytes  # a hash of the ids that its results answer, if they have ids
+    is_result: bool
     unique: bool  # those ids are unique to one conversation
     extras: Extras | None
 
@@ -90,6 +91,10 @@ class Request:
         return self.size > LARGE_BYTES or len(self.marks) > LARGE_ITEMS
 
     @property
+    def has_media(self) -> bool:
+        return any(extra.media for _, extra in self.extras)
+
+    @property
     def stateful(self) -> bool:
         """Whether the provider holds history that the request lacks."""
         return bool(self.options.previous or self.options.conversation)
@@ -102,6 +107,11 @@ class Request:
         """A hash of the conversation up to an item."""
         stop = len(self.marks) if end is None else end
         return xxh3_64_intdigest(self._keys[self.start * 8 : stop * 8], self._seed)
+
+    def outline(self, end: int | None = None) -> int:
+        """The same without what results say, since some clients blank out the older ones."""
+        keys = [b"-" if mark.is_result else mark.key for mark in self.marks[self.start : end]]
+        return xxh3_64_intdigest(b"".join(keys), self._seed)
 
     def root(self) -> int:
         """A hash of how the conversation opens."""

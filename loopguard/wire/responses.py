@@ -9,6 +9,8 @@ from msgspec import Raw
 
 from loopguard.wire import openai
 from loopguard.wire.api import (
+    SERVER_TOOLS,
+    STORED_ITEMS,
     Api,
     ConversationApi,
     Ending,
@@ -107,6 +109,7 @@ class Compaction(Api):
     splits_replies = True
     framing = NAMED_SSE
     telling = re.compile(rb"response\.(?:created|completed|incomplete|failed|output_item\.done)")
+    opening_events = ("response.created", "response.queued", "response.in_progress")
 
     def options(self, body: Body, path: str) -> Options:
         conversation = body.get("conversation")
@@ -126,7 +129,7 @@ class Compaction(Api):
         elif body.get("context_management"):
             options.unbounded = "server-side compaction"
         elif body.get("prompt"):
-            options.unbounded = "a stored prompt"
+            options.unbounded = "stored prompt"
         return options
 
     def history(self, body: Body) -> list[Raw]:
@@ -139,12 +142,12 @@ class Compaction(Api):
     def entry(self, item: Json) -> Entry:
         kind, role = string(item.get("type")) or "message", item.get("role")
         if kind == "additional_tools":
-            hosted = "server tools" if _offer(item.get("tools")).hosted else ""
+            hosted = SERVER_TOOLS if _offer(item.get("tools")).hosted else ""
             return Entry("system", offers_tools=True, unbounded=hosted)
         if role in ("system", "developer"):
             return Entry("system")
         if kind == "item_reference" or (kind == "message" and not role):
-            return Entry("assistant", unbounded="stored items")
+            return Entry("assistant", unbounded=STORED_ITEMS)
         if kind in ("message", "agent_message"):
             entry = Entry("assistant" if role == "assistant" and kind == "message" else "user")
             entry.texts = openai.content_texts(item.get("content"), entry)
@@ -162,7 +165,7 @@ class Compaction(Api):
         # The provider looks up by its id an item that comes without its content.
         stored = not call and not item.get("encrypted_content") and item.get("id")
         return Entry(
-            "assistant", [], [call] if call else [], unbounded="stored items" * bool(stored)
+            "assistant", [], [call] if call else [], unbounded=STORED_ITEMS if stored else ""
         )
 
     def offer(self, tools: Any) -> Offer:
@@ -174,8 +177,7 @@ class Compaction(Api):
 
     def read(self, reply: Json, reading: Reading) -> None:
         openai.read_identity(reply, reading)
-        reading.pending = reply.get("status") in ("queued", "in_progress")
-        if not reading.pending:
+        if reply.get("status") not in ("queued", "in_progress"):
             openai.read_usage(obj(reply.get("usage")), reading)
         output = objects(reply.get("output"))
         if output:  # a stream's last event may leave out what came before it

@@ -1,5 +1,7 @@
 """The last stretch before a cap: the note comes, and the final answer is provided for."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support import (
@@ -81,3 +83,17 @@ def test_a_final_answer_that_never_came_can_be_asked_for_again(proxy, provider):
         "final_answer",
         "reject",
     ]
+
+
+@pytest.mark.parametrize("size", [15_000, 30_000, 60_000])
+def test_large_results_leave_room_for_a_final_answer_where_nothing_can_count(proxy, provider, size):
+    def caching(request):
+        known, seen[0] = seen[0] * request.may_call_tools, len(request.raw) // 4
+        return replace(busy(request), usage=Usage(seen[0] - known, 200, cache_read=known))
+
+    seen = [0]
+    provider.always(caching)
+    agent = capped(proxy, CHAT, "max_usd=1", "word " * 10_000)
+    answers = agent.run(lambda call: fresh_result(call) + "text " * (size // 5))
+    assert answers[-1].action == "final_answer"
+    assert 2 / 3 < provider.usd <= 1

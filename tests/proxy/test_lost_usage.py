@@ -5,9 +5,24 @@ from contextlib import suppress
 from functools import partial
 
 import httpx
+import pytest
 
-from tests.support import APIS, CHAT, Agent, Gate, Raw, Reply, at_once, eventually
+from tests.support import (
+    APIS,
+    CHAT,
+    GEMINI,
+    MESSAGES,
+    RESPONSES,
+    Agent,
+    Gate,
+    Raw,
+    Reply,
+    Usage,
+    at_once,
+    eventually,
+)
 from tests.support.checks import dollars
+from tests.support.codecs import sse
 from tests.support.sockets import abandoned
 
 
@@ -100,3 +115,42 @@ def test_a_hundred_failed_calls_leave_no_holds_and_settle_once(shared_proxy, pro
             break
     assert 0.9 <= session["usd"] + provider.usd - before <= 1
     assert proxy.session(agent.session)["usd"] == dollars(session["usd"] + provider.usd - before)
+
+
+START = {"type": "message_start", "message": {"usage": {"input_tokens": 900, "output_tokens": 1}}}
+OVERLOADED = MESSAGES.error(529, "Overloaded")
+FAILED = {"type": "response.failed", "response": {"error": {"code": "rate_limit"}, "output": []}}
+WORD = {"type": "content_block_delta", "index": 0, "delta": {"type": "thinking_delta"}}
+
+
+def failing(proxy, provider, api, events):
+    provider.always(Raw([sse(event) for event in events], content_type="text/event-stream"))
+    return Agent(proxy, api, stream=True, limit=16_000, headers={"x-loopguard-caps": "max_usd=1"})
+
+
+@pytest.mark.parametrize(
+    ("api", "events"),
+    [
+        (MESSAGES, [OVERLOADED]),
+        (MESSAGES, [START, {"type": "ping"}, OVERLOADED]),
+        (RESPONSES, [{"type": "response.created", "response": {"id": "r"}}, FAILED]),
+        (CHAT, [CHAT.error(500, "It broke.")]),
+        (GEMINI, [GEMINI.error(503, "Overloaded")]),
+    ],
+)
+def test_retries_of_an_error_before_any_output_leave_the_cap_usable(proxy, provider, api, events):
+    agent = failing(proxy, provider, api, events)
+    assert {agent.post().action for _ in range(10)} == {"allow"}
+    session = proxy.settled(agent.session)
+    assert 0 < session["estimated_usd"] == session["usd"] < 0.2
+
+
+def test_an_error_after_some_output_may_have_cost_the_whole_limit(proxy, provider):
+    (agent := failing(proxy, provider, MESSAGES, [START, WORD, OVERLOADED])).post()
+    assert proxy.settled(agent.session)["estimated_usd"] >= 16_000 * 15e-6
+
+
+def test_zeros_in_place_of_a_count_are_no_usage(proxy, provider, api, stream):
+    provider.script(Reply("Hello there.", usage=Usage(0, 0)))
+    (agent := Agent(proxy, api, stream=stream)).ask()
+    assert proxy.settled(agent.session)["estimated_usd"] > 0

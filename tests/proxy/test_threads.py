@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import (
     CHAT,
+    GEMINI,
     GREP,
     MESSAGES,
     RESPONSES,
@@ -123,3 +124,21 @@ def test_side_calls_are_capped_without_notes_or_stop_text(shared_proxy, provider
     assert not any(call.notes for call in provider.calls)
     assert len(provider.calls) <= 10
     assert_rejected(answers[-1], "max_turns")
+
+
+@pytest.mark.parametrize("kept", [1, 2, 3])
+@pytest.mark.parametrize("session", ["", None], ids=["named", "inferred"])
+def test_a_loop_without_ids_is_seen_when_older_results_are_blanked(proxy, provider, kept, session):
+    provider.always(stuck)
+    agent, answers = Agent(proxy, GEMINI, new_id(), session=session), []
+    while not answers or (answers[-1].calls and len(answers) < 10):
+        answers.append(agent.step())
+        results = []
+        for part in (part for item in agent.history for part in item["parts"]):
+            part.get("functionCall", part.get("functionResponse", {})).pop("id", None)
+            results += [part["functionResponse"]] if "functionResponse" in part else []
+        for result in results[:-kept]:
+            result["response"] = {"output": "[cleared]"}
+    assert_noted_then_stopped(answers)
+    assert len({answer.session for answer in answers}) == 1
+    assert len(provider.calls[4].notes) == (kept > 1)  # for as long as its item is there

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from loopguard.store.database import Database
-from loopguard.store.ledger import transact
+from loopguard.store.transaction import transact
 from tests.support import Agent, Reply, Usage, eventually, stuck
 from tests.support.reference import ROOT
 

@@ -3,8 +3,8 @@ import time
 import sqlalchemy as sa
 
 from loopguard.store import approvals, pruning, spending, tables
-from loopguard.store.ledger import transact
 from loopguard.store.records import Approval, Call, Link, id_at
+from loopguard.store.transaction import transact
 
 DAY = 86_400
 EVERY_WAY = ("at", "session_id", "model", "team", "key_id")

@@ -9,8 +9,8 @@ import pytest
 from loopguard.config import ConfigError
 from loopguard.store import keys, pruning
 from loopguard.store.database import Database
-from loopguard.store.ledger import transact
 from loopguard.store.records import Call, id_at
+from loopguard.store.transaction import transact
 from tests.support.postgres import fresh_database
 
 from .team import command
