@@ -8,7 +8,7 @@ from loopguard.guard.wording import Reached
 from loopguard.spend.bound import LEAST_OUTPUT, Bound
 from loopguard.spend.budgets import Span
 from loopguard.spend.caps import CapName
-from loopguard.spend.fit import LEAST_LAST_OUTPUT, Fit, Outcome, Room, fit
+from loopguard.spend.fit import LEAST_LAST_OUTPUT, USEFUL_OUTPUT, Fit, Outcome, Room, fit
 from loopguard.store import accounting
 from loopguard.store.book import Book
 from loopguard.store.records import Session
@@ -99,11 +99,14 @@ class Allowance:
                 room.left -= usd if room.in_usd else tokens
 
     def for_unmetered(self, path: str) -> Allowed | Denied | Queue:
-        if any(room.in_usd for room in self._rooms):
+        strict = self._settings.session.unbounded == "refuse"
+        if any(room.in_usd or strict for room in self._rooms):
             return self._ended(free=False) or Denied("unpriced", wording.unmetered(path))
         for room in self._rooms:
-            if room.left <= 0:
-                return self._out_of(room, 1)
+            # A ceiling is never quite reached. A budget is used up when no useful call fits.
+            least = USEFUL_OUTPUT if isinstance(room.source, _Share) and room.source.used else 1
+            if room.left < least:
+                return self._out_of(room, least)
         counted = self._ended(free=False) or self._count_turn(may_end=False)
         return counted if isinstance(counted, Denied | Queue) else Allowed.unchanged(None)
 

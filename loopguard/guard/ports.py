@@ -63,6 +63,25 @@ class ProviderReply(Protocol):
     def close(self) -> None: ...
 
 
+class Peeked:
+    """A reply whose first bytes have been looked at, and are still to be read."""
+
+    def __init__(self, reply: ProviderReply, first: bytes) -> None:
+        self.status, self.headers, self.first = reply.status, reply.headers, first
+        self._reply = reply
+
+    @property
+    def finished(self) -> bool:
+        return not self.first and self._reply.finished
+
+    async def read(self) -> bytes:
+        first, self.first = self.first, b""
+        return first or await self._reply.read()
+
+    def close(self) -> None:
+        self._reply.close()
+
+
 class Provider(Protocol):
     async def send(self, method: str, url: str, headers: Headers, body: bytes) -> ProviderReply:
         """Follows no redirect. Raises `ProviderError`, as does reading the reply."""

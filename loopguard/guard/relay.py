@@ -13,7 +13,7 @@ from loopguard.guard.channel import Channel
 from loopguard.guard.core import Core
 from loopguard.guard.editing import edited_body
 from loopguard.guard.learning import learn
-from loopguard.guard.ports import Headers, ProviderError, ProviderReply
+from loopguard.guard.ports import Headers, Peeked, ProviderError, ProviderReply
 from loopguard.guard.refusal import Refusal, verdict_headers
 from loopguard.guard.ruling import Ask, Ruling
 from loopguard.guard.turns import Turn, encode_memo
@@ -23,7 +23,7 @@ from loopguard.wire import codings
 from loopguard.wire.api import ConversationApi
 from loopguard.wire.editor import Editor, PlainEditor, StreamEditor
 from loopguard.wire.framing import Framing
-from loopguard.wire.meter import Meter, framing_of
+from loopguard.wire.meter import Meter, begins_events, framing_of
 from loopguard.wire.reading import Reading
 from loopguard.wire.request import Request
 
@@ -98,7 +98,11 @@ class Relay:
             await self._settle(sent=True, whole=True)
             await self._relay_refusal(reply, headers)
             return None
-        self._framing = framing_of(api, named.get("content-type", ""), self._request.options.stream)
+        streamed = self._request.options.stream
+        self._framing = framing_of(api, named.get("content-type", ""), streamed)
+        if streamed and self._framing is None and not encoding:  # some hosts call a stream JSON
+            reply = Peeked(reply, await reply.read())
+            self._framing = api.framing if begins_events(reply.first) else None
         if not (self._ruling.reply_is_step or self._channel.opened):
             self._request.release()
             self._channel.body = b""

@@ -118,8 +118,8 @@ def unpriced(model: str) -> str:
 
 def unmetered(path: str) -> str:
     return (
-        f"{path} spends money in units that LoopGuard cannot meter, so a dollar cap cannot hold. "
-        "Send it to the provider directly, or in a session with no dollar cap or budget."
+        f"{path} spends money in units that LoopGuard cannot meter, so a cap cannot hold. "
+        "Send it to the provider directly, or in a session with no cap or budget on spend."
     )
 
 

@@ -26,6 +26,7 @@ _PERIOD_WORDS = {"hourly": "hour", "daily": "day", "weekly": "week", "monthly": 
 LOCAL_ZONE = "local"
 # What hosts put around a model's name, as in us.anthropic.claude-opus-4-1-20250805-v1:0.
 _VENDOR = re.compile(r"^(?:.*/)?(?:(?:[a-z]+-)?[a-z]+\.)*(?=[a-z])")
+_VERSION_FIRST = re.compile(r"^claude-(\d[\d.-]*)-([a-z]+)")  # claude-4-opus is claude-opus-4
 _SNAPSHOT = re.compile(r"(?:[-@](?:\d{8}|\d{4}-\d\d-\d\d|latest))?(?:-v\d+(?=:))?(?::[\w-]*)?$")
 
 
@@ -61,7 +62,8 @@ def bare_name(model: str) -> str:
 @functools.lru_cache(1024)
 def _spellings(model: str) -> frozenset[str]:
     """A model's name as given, without its vendor, and without its date or variant."""
-    names = {model, _VENDOR.sub("", model)}
+    unprefixed = _VENDOR.sub("", model)
+    names = {model, unprefixed, _VERSION_FIRST.sub(r"claude-\2-\1", unprefixed)}
     return frozenset(names | {_SNAPSHOT.sub("", name, 1) for name in names})
 
 

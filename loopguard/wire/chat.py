@@ -56,6 +56,10 @@ def _calls(message: Json) -> list[Call]:
     return calls
 
 
+def _is_whole(arguments: str) -> bool:
+    return not arguments.startswith("{") or loads(arguments.encode(errors="replace")) is not None
+
+
 def _drop_calls(choice: Json, message: Json) -> None:
     message.pop("tool_calls", None)
     message.pop("function_call", None)
@@ -244,7 +248,9 @@ class _ChatEnding(Ending):
             for place, piece in zip(places or [0], _calls(delta), strict=False):
                 key = (count(choice.get("index")), place)
                 known = joined.get(key, Call("", "", ""))
-                if piece.id and known.id and piece.id != known.id:  # some hosts reuse index 0
+                # Some hosts reuse index 0, and some give each piece of one call a new id.
+                renamed = piece.id and piece.name and known.id not in ("", piece.id)
+                if renamed and (piece.name != known.name or _is_whole(known.arguments)):
                     whole.append(known)
                     known = Call("", "", "")
                 name = known.name if piece.name == known.name else known.name + piece.name

@@ -22,6 +22,10 @@ def framing_of(api: Api, content_type: str, streamed: bool) -> Framing | None:
     return api.framing if api.framing.carries(content_type.lower(), streamed) else None
 
 
+def begins_events(data: bytes) -> bool:
+    return data.lstrip().startswith((b"data:", b"event:", b":"))
+
+
 class Meter:
     def __init__(
         self, api: Api, framing: Framing | None, encoding: str = "", wants_text: bool = False

@@ -11,7 +11,7 @@ from loopguard.wire.anthropic import MESSAGES
 from loopguard.wire.api import Api
 from loopguard.wire.bedrock import TITAN_EMBEDDINGS
 from loopguard.wire.bedrock_claude import BEDROCK_CLAUDE, BEDROCK_CLAUDE_COUNT
-from loopguard.wire.body import BadRequest, Body
+from loopguard.wire.body import BadRequest, Body, string
 from loopguard.wire.chat import CHAT, COMPLETIONS
 from loopguard.wire.converse import CONVERSE, CONVERSE_COUNT
 from loopguard.wire.gemini import GEMINI, GEMINI_EMBEDDINGS
@@ -123,12 +123,12 @@ def _by_path(method: str, raw_path: str) -> Route:
 
 
 def named_model(data: bytes) -> str:
-    """The model that a body of unknown shape names, if any."""
+    """The model, or the provider's own agent, that a body of unknown shape names, if any."""
     try:
-        model = Body.parse(data).get("model")
+        body = Body.parse(data)
     except BadRequest:
         return ""
-    return model if isinstance(model, str) else ""
+    return string(body.get("model")) or string(body.get("agent_id"))
 
 
 def is_for_azure(path: str, headers: Mapping[str, str]) -> bool:

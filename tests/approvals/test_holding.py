@@ -5,8 +5,9 @@ import json
 
 import pytest
 
-from tests.support import CHAT, MESSAGES, RESPONSES, Agent, Call, Gate, Reply, eventually
+from tests.support import CHAT, MESSAGES, RESPONSES, Agent, Call, Gate, Raw, Reply, eventually
 from tests.support.apis import MORE_APIS
+from tests.support.codecs import sse
 
 from .desk import REMOVE, RULES, bash, control, decide, events, hang_up_while_held, held, pending
 
@@ -219,3 +220,25 @@ def test_observing_reports_and_holds_nothing(launch, provider):
         "Would have asked about bash(rm -rf build).",
         "Would have denied bash(mkfs /dev/x).",
     ]
+
+
+@pytest.mark.parametrize(
+    ("content_type", "second"),
+    [
+        ("application/json", {}),
+        ("text/event-stream", {"id": "b"}),
+        ("text/event-stream", {"id": "b", "function": {"name": "bash", "arguments": 'fs /a"}'}}),
+    ],
+    ids=["called JSON", "a new id", "a new id and the name again"],
+)
+def test_a_quirky_stream_lets_no_denied_call_out(proxy, provider, content_type, second):
+    pieces = (
+        {"id": "a", "function": {"name": "bash", "arguments": '{"command": "mk'}},
+        {"function": {"arguments": 'fs /a"}'}} | second,
+    )
+    choices = [{"delta": {"tool_calls": [{"index": 0, **piece}]}} for piece in pieces]
+    choices.append({"delta": {}, "finish_reason": "tool_calls"})
+    chunks = [sse({"choices": [{"index": 0, **choice}]}) for choice in choices]
+    provider.script(Raw([*chunks, b"data: [DONE]\n\n"], content_type=content_type))
+    raw = Agent(proxy, CHAT, stream=True).post().raw
+    assert b"was denied" in raw and b"fs /a" not in raw

@@ -6,6 +6,7 @@ import pytest
 
 from loopguard.config import ConfigError
 from loopguard.guard.controls import NotFound, NotPossible
+from loopguard.spend.budgets import Budget
 from tests.support import CHAT, MODEL, Agent, Gate, Raw, eventually
 from tests.support.checks import assert_rejected, dollars
 
@@ -134,3 +135,23 @@ def test_edits_to_the_config_apply_while_it_runs(launch, provider):
     new_key(proxy, "platform")
     misspelt = budget("right", team="Platform", max_usd=5) + budget("typo", team="plat", max_usd=5)
     assert "right" not in edit_config(proxy, misspelt, "The budget typo covers no key")
+
+
+def test_a_used_up_token_budget_closes_the_routes_that_cannot_be_metered(launch, provider):
+    def spend_unseen():
+        routes = (("/v1/messages/batches", {}), ("/v1/conversations", {"agent_id": "a"}))
+        return [Agent(proxy, CHAT).post(body, path).reason for path, body in routes]
+
+    proxy = launch(config=budget("all", max_tokens=50_000))
+    assert spend_unseen() == [None, None]
+    assert_rejected(use_up(proxy, provider), "budget")
+    assert spend_unseen() == ["budget", "budget"]
+    command(proxy, "budgets", "grant", "all", "--tokens", "10k")
+    assert spend_unseen() == [None, None]
+
+
+@pytest.mark.parametrize("model", ["claude-4-opus-20250514", "anthropic/claude-3-opus"])
+def test_a_budget_for_a_model_covers_it_with_its_version_first(model):
+    opus = Budget(name="opus", models=["claude-opus-*"], max_usd=1)
+    assert opus.covers("", "", "", model)
+    assert not opus.covers("", "", "", model.replace("opus", "haiku"))
