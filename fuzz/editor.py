@@ -9,6 +9,8 @@ from loopguard.wire.editor import PlainEditor, StreamEditor
 
 # What we make up for an item or chunk of our own.
 _FRESH = re.compile(rb'msg_loopguard\w+|"created_at":"[^"]*"')
+# Blank lines beyond the one that ends an event mean nothing, and an edit may drop them.
+_EVENT_END = re.compile(rb"(?:\r\n|\r(?!\n)|\n){2,}")
 
 
 def edited(
@@ -24,7 +26,7 @@ def edited(
 
 
 def steady(result: tuple[bytes, list]) -> tuple[bytes, list]:
-    return _FRESH.sub(b"", result[0]), result[1]
+    return _EVENT_END.sub(b"\n\n", _FRESH.sub(b"", result[0])), result[1]
 
 
 def check(data: bytes) -> None:

@@ -8,6 +8,7 @@ import tracemalloc
 import pytest
 import zstandard
 
+from fuzz import editor as editor_harness
 from fuzz.replies import framing, metered
 from fuzz.samples import EXCHANGES, USAGE
 from loopguard.wire import body, codings
@@ -93,3 +94,7 @@ def test_conversations_in_use_are_never_decoded_again(monkeypatch):
             reader.read(CHAT, "", data)
     monkeypatch.setattr(CHAT, "entry", lambda item: pytest.fail(f"{item} was decoded again"))
     assert [len(reader.read(CHAT, "", data).marks) for data in bodies] == [1000] * 75
+
+
+def test_a_split_among_surplus_blank_lines_changes_no_event():
+    editor_harness.check(b"!reesponse.outpextdone")
