@@ -4,16 +4,18 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from loopguard.loops import mask_secrets
+from loopguard.loops.secrets import MASK, mask_secrets, names_a_secret, secret_field
 from loopguard.store.records import clean
 from loopguard.wire.body import as_text, loads, obj
 from loopguard.wire.reading import Call
 
-_MASK = "***"
 _PREVIEW_WIDTH = 80
 _PREVIEW_SOURCE = 2_000
 # A mask never reaches across these, or `token="$(rm -rf ~)"` would be shown as `token=***`.
 _SYNTAX = re.compile(r"(\$[({]|[`;|&<>(\n])")
+_PIPED = re.compile(
+    r"""echo (["']?)[^\s"'$`;|&<>()\\]{1,200}+\1(?=(?P<reader> ?\|[^|;&\n]{1,130}))"""
+)
 _KEY_BODY = re.compile(r"(PRIVATE KEY-----\s+)(?:[A-Za-z0-9+/=]++\r?\n)++(?=-----END)")
 
 
@@ -35,7 +37,7 @@ def show(call: Call) -> Shown:
 def _preview(tool: str, arguments: str) -> str:
     if fields := obj(loads(arguments.encode())):
         named = (f"{name}={as_text(value)}" for name, value in fields.items())
-        alone = len(fields) == 1 and not _names_a_secret(*fields)
+        alone = len(fields) == 1 and not names_a_secret(*fields)
         arguments = as_text(*fields.values()) if alone else ", ".join(named)
     arguments = mask_secrets(arguments[:_PREVIEW_SOURCE])
     cut = "…" * (len(arguments) > _PREVIEW_WIDTH)
@@ -52,23 +54,29 @@ def _masked_arguments(arguments: str) -> str:
 
 def _masked(value: Any, name: str = "") -> Any:
     if isinstance(value, dict):
-        return {key: _masked(inner, key) for key, inner in value.items()}
+        secret = secret_field(value)
+        return {
+            key: _masked(inner, "secret" if key == secret else key) for key, inner in value.items()
+        }
     if isinstance(value, list):  # in an argv, a value is named by the flag before it
         flags = (w if isinstance(w, str) and w.startswith("--") else "" for w in ["", *value])
         return [_masked(inner, flag) for inner, flag in zip(value, flags, strict=False)]
     if not isinstance(value, str):
         return value
-    if _names_a_secret(name):
+    if names_a_secret(name):
         return _masked_text(f"secret={value}").removeprefix("secret=")
     return _masked_text(value)
 
 
-def _names_a_secret(name: str) -> bool:
-    return mask_secrets(f"{name}=x").endswith(_MASK)
-
-
 def _masked_text(text: str) -> str:
-    return "".join(map(_masked_words, _SYNTAX.split(_KEY_BODY.sub(rf"\1{_MASK}\n", text))))
+    text = _PIPED.sub(_masked_pipe, _KEY_BODY.sub(rf"\1{MASK}\n", text))
+    return "".join(map(_masked_words, _SYNTAX.split(text)))
+
+
+def _masked_pipe(pipe: re.Match[str]) -> str:
+    """Only what follows the pipe shows that the word before it is a password."""
+    is_password = mask_secrets(pipe[0] + pipe["reader"]).startswith(f"echo {MASK}")
+    return f"echo {MASK}" if is_password else pipe[0]
 
 
 def _masked_words(text: str) -> str:

@@ -1,8 +1,6 @@
 """Show a step in one short line that is safe to store and to print."""
 
-from functools import lru_cache
-
-from loopguard.loops.secrets import MASK, mask_secrets
+from loopguard.loops.secrets import MASK, mask_secrets, names_a_secret, secret_field
 
 _WIDTH = 80
 _VALUE_WIDTH = 32
@@ -13,6 +11,8 @@ _MARGIN = 100
 
 
 def call_preview(tool: str, arguments: list[tuple[str, str]]) -> str:
+    if len(arguments) > 1 and (secret := secret_field(dict(arguments))):
+        arguments = [(key, MASK if key == secret else value) for key, value in arguments]
     if len(arguments) == 1:
         key, value = arguments[0]
         shown = _masked(key, value, _WIDTH)
@@ -33,14 +33,9 @@ def step_preview(previews: list[str], calls: int) -> str:
 
 
 def _masked(key: str, value: str, width: int) -> str:
-    if _names_a_secret(key[-_WIDTH:]):
+    if names_a_secret(key):
         return MASK
     return _clip(mask_secrets(value[: width + _MARGIN]), width)
-
-
-@lru_cache(maxsize=1024)
-def _names_a_secret(key: str) -> bool:
-    return key.lower() in ("pw", "pin") or MASK in mask_secrets(f"{key}=x")
 
 
 def _clip(text: str, width: int) -> str:

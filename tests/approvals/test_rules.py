@@ -67,6 +67,10 @@ def test_masking_hides_nothing_that_would_run(command):
         {"command": "PASSWORD=madeup ./deploy"},
         {"command": ["login", "--password", "madeup"]},
         {"login": {"password": "madeup"}},
+        {"pw": "madeup"},
+        {"card": "c1", "pin": "madeup"},
+        {"command": "echo madeup | sudo -S ls"},
+        {"headers": [{"value": "madeup", "name": "Authorization"}]},
         {"content": "-----BEGIN PRIVATE KEY-----\nmadeup+/=\n-----END PRIVATE KEY-----"},
     ],
 )

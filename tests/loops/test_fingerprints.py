@@ -53,6 +53,20 @@ def test_prints_are_the_same_in_another_process():
         "https://x.test/?key=hunter2&b=1",
         "echo sk-ant-hunter2-abcdef",
         "echo hunter2AbCdEfGhIjKlMnOpQrStUv",
+        "aws configure set aws_secret_access_key hunter2/K7",
+        "npm config set //r.test/:_authToken hunter2",
+        "git config --global github.token hunter2",
+        "DB_PW=hunter2 ./run",
+        "git clone https://hunter2@x.test/a",
+        "git clone https://hunter2:x-oauth-basic@x.test/a",
+        "curl -b 'a=1; session=hunter2' x",
+        "redis-cli -h db -a hunter2 ping",
+        "sqlcmd -U sa -P 'a hunter2'",
+        "echo hunter2 | sudo -S ls",
+        "echo 'hunter2' | docker login --password-stdin",
+        "vault login hvs.hunter2abc",
+        '[{"name":"Authorization","value":"hunter2"}]',
+        "- name: API_TOKEN\n  value: hunter2",
         "-----BEGIN RSA PRIVATE KEY-----\nhunter2",
     ],
 )
@@ -66,8 +80,21 @@ def test_an_argument_named_as_a_secret_is_masked():
     assert fingerprint(step, RULES).preview == "login(apiKey=***, user=ann)"
 
 
-def test_ordinary_commands_are_not_masked():
-    command = "grep -rn 'token' src/auth/keys.py && mkdir -p build"
+def test_a_value_that_another_argument_names_as_a_secret_is_masked():
+    step = call("set_env", {"name": "API_TOKEN", "value": "hunter2"}, "")
+    assert fingerprint(step, RULES).preview == "set_env(name=API_TOKEN, value=***)"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "grep -rn 'token' src/auth/keys.py && mkdir -p build",
+        "git config user.name ann; ls -a src; grep -P 'a b' c",
+        "echo 1 | sudo tee a; curl -b jar.txt x; spin=3",
+        "git clone ssh://git@x.test/a",
+    ],
+)
+def test_ordinary_commands_are_not_masked(command):
     assert mask_secrets(command) == command
 
 
@@ -88,8 +115,10 @@ def test_odd_arguments_still_make_a_loop(arguments):
 
 
 @pytest.mark.parametrize(
-    "unit", ["1", "0a", "a", " ", "id=", "<system-reminder>", "sleep ", "1.", '"', "key=", "://a:"]
-)
+    "unit",
+    ["1", "0a", "a", " ", "id=", "<system-reminder>", "sleep ", "1.", '"', "key=", "://a:",
+     "set ", "echo sudo ", "curl -b ", "/tmp/error ", "# a\n"],
+)  # fmt: skip
 def test_megabytes_of_one_pattern_are_read(unit):
     text = unit * (2_000_000 // len(unit))
     seen = judge([Said(text), Step(text, prompt=text), *[shell(text, text)] * 2])
