@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import msgspec
 
-from loopguard.loops import commands
+from loopguard.loops import commands, content
 from loopguard.loops import vocabulary as known
 from loopguard.loops.prints import Is, encode
 from loopguard.loops.rules import LoopRules
@@ -19,6 +19,7 @@ _SORTED_JSON = msgspec.json.Encoder(order="sorted")
 
 _SELECTORS = ("action", "op", "operation", "type", "kind")  # of what a tool of many uses does
 _VAGUE = Is.PROBE | Is.MAY_SLEEP
+_CONFIGURES_NOTHING = Is.READ | Is.WRITES | Is.WAITS | Is.STATUS | Is.EVERYDAY
 _OTHER_USES = known.EDITING | known.SEARCHING | {b"git"}  # of a log, than to watch it
 
 _NAME = re.compile(r"[^\s<>(){}]+")
@@ -35,6 +36,7 @@ class Role:
 class Call(msgspec.Struct, gc=False):
     identity: str  # equal for two calls that are the same call
     narration: str  # part of the identity only if it turns out to be the call's whole point
+    limits: str  # timeouts and the like, which are the point of a call that configures them
     operation: str  # this and `values` are hashed into the fields of a `Mark`
     values: str
     words: list[bytes]
@@ -53,6 +55,7 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
     kept: list[tuple[str, str]] = []
     narration: list[tuple[str, str]] = []
     shown: list[tuple[str, str]] = []
+    limits: list[str] = []
     operation = [tool]
     has_command = has_query = pauses = False
     for key, value in fields:
@@ -66,10 +69,14 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
         if rules.ignore_arguments and _is_ignored(tool, key, rules):
             continue
         if role in (Role.TUNING, Role.PAUSE) or (flags & Is.SLEEP and _says_how_long(role, value)):
+            if role == Role.PAUSE or _is_a_limit(key[:_LONGEST_NAME]):
+                limits += key, value
             continue
         if role == Role.NARRATION:
             narration.append((key, value))
             continue
+        if role == Role.COMMAND and "# " in value and not flags & Is.EDIT:
+            value = commands.without_comments(value)
         shown.append((key, value))
         if role == Role.QUERY or (_is_everyday(key[:_LONGEST_NAME]) and value.strip()):
             flags |= Is.EVERYDAY
@@ -101,10 +108,13 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
         # Beside a command, a number is a setting of some kind, and no item.
         operation += filter(str.isdigit, values)
     flags = _by_values(flags, values, has_command, pauses)
+    if flags & Is.READ and not flags & Is.STATUS and _is_for_files(tool[:_LONGEST_NAME]):
+        flags = _by_paths(flags, kept)
     openings = [value[: commands.READ_LIMIT] for value in values[:_MOST_VALUES]]
     return Call(
         identity="\0".join([tool, *map("\0".join, kept)]),
         narration="" if has_command or has_query else "\0".join(map("\0".join, narration)),
+        limits="" if has_command or flags & _CONFIGURES_NOTHING else "\0".join(limits),
         operation="\0".join(operation),
         values="\0".join([tool, *sorted(values)]),
         words=known.words(encode(" ".join(openings))),
@@ -128,6 +138,14 @@ def _by_values(flags: int, values: list[str], has_command: bool, pauses: bool) -
     if len(values) == 1 and not (has_command or flags & ~_VAGUE) and _ID.fullmatch(values[0]):
         return flags | Is.BY_ID
     return flags
+
+
+def _by_paths(flags: int, fields: list[tuple[str, str]]) -> int:
+    """A read of a file shows what is stored, unless the file is a log or the like."""
+    paths = [value[-_LONGEST_NAME:] for key, value in fields if _is_a_path(key[:_LONGEST_NAME])]
+    if not paths:
+        return flags
+    return flags & ~Is.STORED if any(map(content.names_a_live_file, paths)) else flags | Is.STORED
 
 
 def _says_how_long(role: int, value: str) -> bool:
@@ -201,6 +219,8 @@ def _tool_flags(tool: str) -> int:
     if known.EDITING.intersection(name) and not known.READING.intersection(name):
         return Is.EDIT
     flags = Is.EVERYDAY if known.EVERYDAY.intersection(name) else 0
+    if (known.RECORDS | known.LISTING).intersection(name) and known.POLLING.isdisjoint(name):
+        flags |= Is.STORED
     if known.SEARCHING.intersection(name):
         return flags | Is.SEARCH | Is.READ
     flags |= Is.READ if known.READING.intersection(name) else 0
@@ -214,6 +234,21 @@ def _tool_flags(tool: str) -> int:
 @lru_cache(maxsize=1024)
 def _is_everyday(key: str) -> bool:
     return not known.EVERYDAY_ARGUMENTS.isdisjoint(known.name_words(key))
+
+
+@lru_cache(maxsize=1024)
+def _is_for_files(tool: str) -> bool:
+    return not known.FILE_TOOLS.isdisjoint(known.name_words(tool.rpartition("__")[2]))
+
+
+@lru_cache(maxsize=1024)
+def _is_a_path(key: str) -> bool:
+    return not known.FILES.isdisjoint(known.name_words(key))
+
+
+@lru_cache(maxsize=1024)
+def _is_a_limit(key: str) -> bool:
+    return not known.LIMITS.isdisjoint(known.name_words(key))
 
 
 @lru_cache(maxsize=1024)

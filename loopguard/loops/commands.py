@@ -2,6 +2,7 @@
 
 import re
 
+from loopguard.loops import content
 from loopguard.loops import vocabulary as known
 from loopguard.loops.prints import Is, encode
 
@@ -31,6 +32,7 @@ _SHELL_LINE = re.compile(
     r"(?:cat|ls|grep|rg|git|npm|yarn|make|cargo|python3?|pytest|sleep|curl|timeout) "
     r"|.{1,80} (?:&& |--\w)"
 )
+_OPENING_REMARKS = re.compile(r"(?:# [^\n]*+\s++)++")
 _OPTION_VALUE = re.compile(r"( --[\w-]{1,40}[ =])\w[\w-]*")
 _ITEM = re.compile(r"(?=.*?(?:[/@\d]|\w\.\w))[^<>(){}]+")
 
@@ -38,6 +40,18 @@ _ITEM = re.compile(r"(?=.*?(?:[/@\d]|\w\.\w))[^<>(){}]+")
 def is_command(text: str) -> bool:
     text = text[:READ_LIMIT]
     return bool(_SHELL_LINE.match(text) or _SLEEP.search(text) or _PAUSES_FIRST.match(text))
+
+
+def without_comments(command: str) -> str:
+    """Less the remarks before and after it. One within may be part of what is being written."""
+    bare = command.lstrip()
+    if remarks := _OPENING_REMARKS.match(bare):
+        bare = bare[remarks.end() :]
+    code, remark, rest = bare.partition(" # ")
+    in_quotes = code.count("'") % 2 or code.count('"') % 2
+    if remark and not in_quotes and "\n" not in code + rest.rstrip():
+        bare = code
+    return bare if bare.strip() else command
 
 
 def read(command: str, flags: int) -> tuple[str, int]:
@@ -70,6 +84,9 @@ def read(command: str, flags: int) -> tuple[str, int]:
     if sleeps or (may_block and _BLOCKS.search(head)):
         flags |= Is.WAITS
     flags |= _how_it_looks(head, found)
+    may_be_stored = flags & Is.READ or b"git" in found or b"issue" in found
+    if may_be_stored and not flags & Is.WAITS and content.command_reads_stored(head):
+        flags = flags & ~(Is.STATUS | Is.PROBE) | Is.STORED
     if head.endswith("&") or b"nohup" in found:
         flags = flags & ~(Is.READ | Is.WRITES) | Is.STARTED
     # A sleep inside a file that is being written is content.

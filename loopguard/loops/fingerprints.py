@@ -2,6 +2,8 @@
 
 from zlib import crc32
 
+from msgspec.structs import replace
+
 from loopguard.loops import vocabulary as known
 from loopguard.loops.calls import Call, matches, read_call
 from loopguard.loops.previews import MOST_CALLS, call_preview, step_preview
@@ -10,6 +12,7 @@ from loopguard.loops.replies import reply_print
 from loopguard.loops.results import Result, read_result
 from loopguard.loops.rules import LoopRules
 from loopguard.loops.speakers import message_print
+from loopguard.loops.written import written_call
 from loopguard.steps import Action, Happening, Said, Step
 
 _MOST_MARKS = 32
@@ -24,7 +27,7 @@ def fingerprint(happening: Happening, rules: LoopRules) -> Print:
     if not isinstance(happening, Step):
         return Print(Kind.COMPACTED)
     if not happening.actions:
-        return reply_print(happening.text, happening.prompt)
+        return _reply(happening, rules)
 
     # Equal calls in one turn are one: the model made them before it saw any result.
     marks: dict[tuple[int, int], Mark] = {}
@@ -37,6 +40,32 @@ def fingerprint(happening: Happening, rules: LoopRules) -> Print:
             previews.append(call_preview(action.tool, call.shown))
     preview = step_preview(previews, len(happening.actions))
     return Print(Kind.CALLS, preview, _bounded(marks))
+
+
+def _reply(step: Step, rules: LoopRules) -> Print:
+    reply = reply_print(step.text, step.prompt)
+    action = written_call(step.text) if step.prompt is None else None
+    if action is None:
+        return reply
+    call = read_call(action.tool, action.arguments, rules)
+    flags = call.flags | Is.WRITTEN | _declared(action.tool, rules)
+    if step.seconds is not None and step.seconds >= rules.slow_step:
+        flags |= Is.SLOW
+    if _speaks_of_waiting(step.text):
+        flags |= Is.STATUS
+    identity = digest(call.identity + call.narration + call.limits)
+    mark = Mark(identity, 0, 0, 0, digest(call.operation), identity, _terms(call), flags)
+    return replace(reply, preview=call_preview(action.tool, call.shown), marks=(mark,))
+
+
+def _declared(tool: str, rules: LoopRules) -> int:
+    exempt = rules.exempt_tools and matches(tool, rules.exempt_tools)
+    waits = rules.waiting_tools and matches(tool, rules.waiting_tools)
+    return (Is.EXEMPT if exempt else 0) | (Is.DECLARED_WAIT if waits else 0)
+
+
+def _terms(call: Call) -> int:
+    return sum({1 << (crc & 63) for crc in map(crc32, call.words[:40])})
 
 
 def _mark(action: Action, call: Call, step: Step, rules: LoopRules) -> Mark:
@@ -55,14 +84,13 @@ def _mark(action: Action, call: Call, step: Step, rules: LoopRules) -> Mark:
         flags |= Is.MAY_SLEEP if not (call.flags or fruitless) and flags & Is.ONE_WORD else 0
     if flags & Is.MAY_SLEEP and flags & Is.RECEIPT:
         flags &= ~Is.ENDED  # its "done" is about the pause
-    if rules.exempt_tools and matches(action.tool, rules.exempt_tools):
-        flags |= Is.EXEMPT
-    if rules.waiting_tools and matches(action.tool, rules.waiting_tools):
-        flags |= Is.DECLARED_WAIT
+    flags |= _declared(action.tool, rules)
 
     # In add_task(list, description) -> "ok", the description is what the call is for.
     stores_it = not fruitless and not flags & (Is.READ | Is.SLEEP) and flags & (Is.BRIEF | Is.EDIT)
     narration = call.narration if stores_it else ""
+    if call.limits and not fruitless and flags & (Is.EDIT | Is.RECEIPT):
+        narration += call.limits  # as in set_config(service, timeout) -> "ok"
     may_offer = not fruitless and (flags & Is.BRIEF or not flags & (Is.READ | Is.WRITES))
     return Mark(
         call=digest(call.identity + narration),
@@ -71,7 +99,7 @@ def _mark(action: Action, call: Call, step: Step, rules: LoopRules) -> Mark:
         gist=result.gist,
         operation=digest(call.operation),
         values=digest(call.values + narration),
-        terms=sum({1 << (crc & 63) for crc in map(crc32, call.words[:40])}),
+        terms=_terms(call),
         flags=flags,
         handles=_short_hashes(call.handles),
         offers=_short_hashes(_offers(call, result)) if may_offer else (),

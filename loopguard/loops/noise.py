@@ -23,7 +23,7 @@ _CLASSES = bytes(
 _ZEROES = bytes.maketrans(b"123456789", b"000000000")
 _MEASURE = re.compile(
     rb"""0(?<![0A-Za-z.].)(?=0{0,13}+(?:[-:.,a-z\xc2]|\ [mns\xc2])|0{9})(?:
-        000-00-00[T\ ]00:00(?::00(?:[.,]0{1,9})?)?  # date
+        000-00-00(?P<time_of_day>[T\ ]00:00(?::00(?:[.,]0{1,9})?)?)
       | 0?:00:00(?:[.,]0{1,9})?  # clock
       | x[0a-fA-F]{6,16}  # address
       | (?P<unix_time>0{9}(?:000|\.0{1,9})?)\b
@@ -38,6 +38,13 @@ _TIME_LABEL = re.compile(
     rb"(?:_?m?s|d)?\W{0,5}\Z",
     re.IGNORECASE,
 )
+# These lead up to a position in the data, which is no reading of a clock.
+_CURSOR_LABEL = re.compile(
+    rb"(?:up.?to|until|through|before|after|since|cursor|watermark|checkpoint|oldest|reached"
+    rb"|older than|(?<![a-z])(?:to|from|for))\W{1,5}\Z",
+    re.IGNORECASE,
+)
+_APPOINTMENT = re.compile(rb".\d\d:(?:00|15|30|45)")
 _UUID = re.compile(rb"-[0-9a-fA-F]{4}-[0-9a-fA-F]{4}-[0-9a-fA-F]{4}-[0-9a-fA-F]{12}")
 # A label that says its value describes this one exchange, and not what was asked for.
 _LABEL = re.compile(
@@ -65,7 +72,26 @@ _VALUE = re.compile(rb"""[-_\\"':=>\#\ ]{1,6}+([-\w.]{1,64}(?::[0-9][\w.]{0,12})
 _GENERATED = re.compile(rb"[0-9]|\A[a-f]{6}\Z|\A\w{16}")
 _SEAM = re.compile(rb"0(?:a|(?<=a0))")  # where a digit meets a letter
 _HEX = re.compile(rb"[0-9a-fA-F]+")
-_SERIAL = re.compile(rb"(?<![0-9])[0-9]{7,}+(?! ?b)|\[[0-9]{4,7}\]|seed\W{1,3}[0-9]+|/tmp/[\w-]+/")
+# Numbers that count nothing and name no item. Matched where every digit is 0.
+_SERIAL = re.compile(
+    rb"""0(?<![0.].)(?:
+        0{6,}+(?!\ ?b)  # too long for a count, unless of bytes
+      | (?<=[(\[=].)(?<!s\ \(.)(?<!ing\ \(.)(?<!left\ \(.)  # unless it is "errors (1234)",
+        0{3,6}(?=[)\]]|==)  # a number alone in brackets is a process or a thread
+      | (?<=:.)0{4}\b(?<=[0\]]:00000)  # the port that a connection happened to get
+      | 0{0,6}(?=\ {1,3}(?:Segmentation|Abort|Killed|Bus\ error|Illegal|Floating|Terminated|Trace/))
+      | 0{0,9}(?:\.0{1,9})?(?=\ ?[A-Za-z]{0,12}/s(?:ec)?\b)  # a rate
+      | (?:(?<=\#0\ .)|(?<=\#00\ .))0{0,5}\.0{1,3}(?=\ )  # seconds into a step of `docker build`
+    )""",
+    re.VERBOSE,
+)
+_SERIAL_LABELS = tuple(
+    re.compile(rb"%b\W{1,3}[0-9]+" % label)  # one each, since a literal is found quickly
+    for label in (b"seed", b"pid", b"PID", b"goroutine", b"thread", b"Thread", rb"\(node")
+)
+_USAGE = re.compile(rb"<usage>[^<]{0,300}</usage>")
+_SCRATCH = re.compile(rb"""/(?:tmp|var/folders|_logs)/[^\s'":]{1,200}""")
+_SCRATCH_FILE = re.compile(rb"\A(?:(?:cc|tmp\.?)\w{6,}|pytest-[0-9]+)")
 _PLAIN_ID = re.compile(
     rb"(?<![a-z])(id\W{1,4}(?=[\w-]{0,20}\d)|(?:process|message|msg)\W{1,3}(?=\d{3}))[\w-]{1,60}",
     re.IGNORECASE,
@@ -90,10 +116,12 @@ def steady(data: bytes) -> bytes:
         data = _abridged(data)
     if b"\x1b" in data:
         data = _COLOUR.sub(b"", data)
+    if b"</usage>" in data[-_ENVELOPE:]:  # what a sub-agent spent
+        data = _USAGE.sub(b"", data)
     spans = [
-        match.span()
+        match.span(match.lastgroup if match.lastgroup == "time_of_day" else 0)
         for match in _MEASURE.finditer(data.translate(_ZEROES))
-        if not match.lastgroup or _is_a_time(data, *match.span())
+        if not match.lastgroup or _is_the_clock(data, match)
     ]
     return at_the_ends(_unlabelled, _cut(data, spans)).strip()
 
@@ -133,16 +161,40 @@ def without_lone_id(line: bytes) -> bytes:
 
 
 def without_serials(data: bytes) -> bytes:
-    """Without the reference numbers, process ids, seeds and scratch folders of a failure."""
-    return _SERIAL.sub(b"#", data)
+    """Without the reference numbers, process ids, seeds, rates and scratch files of a failure."""
+    data = _SCRATCH.sub(_scratch_path, data)
+    for labelled in _SERIAL_LABELS:
+        data = labelled.sub(b"#", data)
+    return _cut(data, [match.span() for match in _SERIAL.finditer(data.translate(_ZEROES))])
+
+
+def _scratch_path(path: re.Match[bytes]) -> bytes:
+    """The folders are made for one run. The file's name counts, unless it is made up too."""
+    _, root, *folders, name = path[0].split(b"/")
+    if root == b"_logs":
+        return b"#"
+    kept = [b"#"] if root == b"var" else map(without_numbers, folders[1:])
+    return b"/".join([b"#", *kept, _SCRATCH_FILE.sub(b"#", name)])
+
+
+def without_own_grep(listing: bytes) -> bytes:
+    """In `ps | grep`, the search finds itself, with a new process id each time."""
+    return b"\n".join(line for line in listing.split(b"\n") if b"grep " not in line)
 
 
 def without_numbers(data: bytes) -> bytes:
     return _NUMBER.sub(b"#", data)
 
 
-def _is_a_time(data: bytes, start: int, end: int) -> bool:
-    """A count of bytes or rows may be as large as a Unix time, but has no label or fraction."""
+def _is_the_clock(data: bytes, match: re.Match[bytes]) -> bool:
+    start, end = match.span()
+    if match.lastgroup == "time_of_day":
+        # The date always stays: a clock's changes once a day, and a cursor's with every call.
+        return not (
+            _CURSOR_LABEL.search(data, max(start - 16, 0), start)
+            or _APPOINTMENT.fullmatch(data, match.start("time_of_day"), end)
+        )
+    # A count of bytes or rows may be as large as a Unix time, but has no label or fraction.
     return data.startswith(_THIS_ERA, start) and bool(
         b"." in data[start:end] or _TIME_LABEL.search(data, max(start - 16, 0), start)
     )

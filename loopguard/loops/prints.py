@@ -56,6 +56,10 @@ class Is:
     COMMAND = 1 << 32  # the call is a command line or a program
     EVERYDAY = 1 << 33  # it searches, reads a file or does another thing that nobody waits on
     MAY_BE_STATE = 1 << 34  # the result has the shape of a status, whatever its words
+    STORED = 1 << 35  # the call shows files, a repository, an issue or a to-do list
+    QUOTES_WORK = 1 << 36  # the result has words such as "pending", but as part of its content
+    WRITTEN = 1 << 37  # the call was written out in a reply, and answered in a message
+    SCRIPTED = 1 << 38  # a message that is only a script's counter
 
 
 class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -99,7 +103,7 @@ class Prose(msgspec.Struct, frozen=True, array_like=True, gc=False):
 class Print(msgspec.Struct, frozen=True, array_like=True, gc=False):
     kind: Kind = Kind.ASIDE
     preview: str = ""
-    marks: tuple[Mark, ...] = ()
+    marks: tuple[Mark, ...] = ()  # for a reply or message, its half of a written call
     digest: int = 0  # of a reply or message
     flags: int = 0
     prose: Prose | None = None

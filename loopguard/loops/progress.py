@@ -11,6 +11,7 @@ from loopguard.loops.calls import Call
 from loopguard.loops.prints import Is
 
 _A_FEW = 6  # words
+_HEADER = 300  # bytes, with a client's envelope
 _NO_STATE = Is.EVERYDAY | Is.EDIT | Is.FAILED | Is.NOTHING | Is.ENDED | Is.FINE
 
 _STATE = re.compile(
@@ -31,7 +32,14 @@ _UNSETTLED = re.compile(
 )
 _SMALL_RECORD = 6  # fields
 _WORKING_FOLDER = re.compile(rb" working (?=tree|dir|copy|folder)")
-_LAID_OUT = re.compile(rb"[\n\t]|<html")
+# A line break at the end of a sentence is still prose.
+_LAID_OUT = re.compile(rb"\n(?<![.!?\n]\n)(?<!\xe3\x80\x82\n)(?<![.!?]\r\n)|\t|<html")
+_STATE_COLUMN = re.compile(
+    rb"[A-Z)][ \t]++(?:STATUS|STATE|READY|PHASE)(?:[ \t]++[A-Z]{2}|[ \t]*+\n)"
+)
+_STATE_IN_MOTION = re.compile(rb"(?<!Runn)ing\b(?![-./])|\bInit:|NotReady|PROGRESS")
+_SHARE = re.compile(rb"\s(\d{1,4})/(\d{1,4})\s")
+_DRAINED = re.compile(rb" (?:deleted|purged|archived|migrated|processed|drained) [1-9]\d+ ")
 _COUNTDOWN = re.compile(rb"# (?:left|to go)")
 
 
@@ -45,6 +53,8 @@ def in_message(text: bytes, found: list[bytes], line: bytes, flags: int, call: C
     if b" working " in line:
         line = _WORKING_FOLDER.sub(b" ", line)
         found = line.split()
+    if flags & Is.FAILED:  # "not complete" goes on, but "did not complete" is over
+        line = line.replace(b" did not complete ", b" ").replace(b" could not complete ", b" ")
     pending = known.PENDING.within(found, line) or _COUNTDOWN.search(text)
     busy = known.BUSY.within(found, line)
     ended = Is.ENDED if known.ENDED.within(found, line) and not _PARTLY.search(text) else 0
@@ -75,6 +85,25 @@ def could_be_a_state(text: bytes, own: list[bytes], flags: int) -> bool:
         return text.count(b'":') <= _SMALL_RECORD and bool(_UNSETTLED.search(text))
     is_a_line = flags & Is.BRIEF and not flags & Is.SEARCH and not _LAID_OUT.search(text)
     return bool(is_a_line) and known.AT_REST.isdisjoint(own) and not all(map(bytes.isdigit, own))
+
+
+def drains(line: bytes, call: Call) -> bool:
+    """Whether it used up a batch. The same words next time are then about other items."""
+    return not call.flags & (Is.READ | Is.COMMAND) and bool(_DRAINED.search(line))
+
+
+def in_table(text: bytes) -> int:
+    """A table of states, as `kubectl get` prints, with a row that has yet to settle."""
+    head = text[:_HEADER]
+    may_have_one = b"STAT" in head or b"READY" in head or b"PHASE" in head
+    header = _STATE_COLUMN.search(head) if may_have_one else None
+    if not header:
+        return 0
+    rows = text[header.start() :].partition(b"\n")[2]
+    if _STATE_IN_MOTION.search(rows):
+        return Is.PENDING
+    short = any(int(ready) < int(wanted) for ready, wanted in _SHARE.findall(rows))
+    return Is.STATUS if short else 0
 
 
 def in_document(opening: bytes, call: Call) -> int:

@@ -5,7 +5,7 @@ import re
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from loopguard.loops import noise, progress
+from loopguard.loops import content, noise, progress
 from loopguard.loops import vocabulary as known
 from loopguard.loops.calls import Call
 from loopguard.loops.prints import Is, encode
@@ -34,6 +34,7 @@ _NO_FAILURE = re.compile(
 _EMPTY_FIELD = re.compile(rb'"(?:errors?|err)": ?(?:\[\]|""|\{\})')
 _NO_ROWS = re.compile(rb"(?:\[\]|\{\}|null|none|\{(?:[^\[\]]{0,80}: ?\[\])[^\[\]]{0,80}\})")
 _TEST_REPORT = re.compile(rb"FAIL|Assertion|[0-9] (?:failed|failing|passed)")
+_MEDIA = re.compile(rb"\[media (\w{16})\]")
 _POSITION = re.compile(rb"line \d{1,9}(?:,? column \d{1,9})?")
 
 
@@ -49,6 +50,21 @@ class Result(msgspec.Struct, gc=False):
 
 def read_result(text: str, failed: bool, call: Call) -> Result:
     raw = encode(noise.without_reminders(text))
+    if b"[media " not in raw:
+        return _read_text(raw, failed, call)
+    # A picture is content whatever the words beside it say, so no rule for noise may see its hash.
+    result = _read_text(_MEDIA.sub(b"[media]", raw), failed, call)
+    media = xxh3_64_intdigest(b"".join(_MEDIA.findall(raw)))
+    result.exact ^= media
+    result.outline ^= media
+    result.gist ^= media
+    result.flags &= ~(Is.NOTHING | Is.RECEIPT if call.flags & Is.SLEEP else Is.NOTHING)
+    return result
+
+
+def _read_text(raw: bytes, failed: bool, call: Call) -> Result:
+    if call.flags & Is.SEARCH and b"ps" in call.words:
+        raw = noise.without_own_grep(raw)
     steady = noise.steady(raw)
     plain = noise.at_the_ends(noise.without_ids, steady)
     if len(plain) <= _MESSAGE:
@@ -56,12 +72,19 @@ def read_result(text: str, failed: bool, call: Call) -> Result:
     else:
         flags = _read_document(plain, failed, call)
         rest = plain = noise.without_ids(steady) if flags & Is.FAILED else plain
+    if content.may_mislead(flags) and content.is_content(
+        _opening(plain), call.flags, call.words, bool(flags & Is.FAILED)
+    ):
+        flags = content.as_quoted(flags)
+    if not call.flags & (Is.EDIT | Is.STORED) and (state := progress.in_table(plain)):
+        # One row may have failed while another is on its way.
+        flags = flags & ~Is.ENDED | (Is.NOT_YET if flags & Is.FAILED else state)
     if flags & Is.FAILED and call.flags & Is.EDIT and _TEST_REPORT.search(plain[-_MESSAGE:]):
         flags |= Is.TESTED
     if flags & (Is.FAILED | Is.NOTHING):
         # Here an id cannot be what the agent was after, and a number may not be.
-        steady = noise.at_the_ends(noise.without_serials, plain)
-        plain = noise.without_numbers(plain)
+        steady = noise.without_serials(plain)
+        plain = noise.without_numbers(steady)
     elif flags & Is.BRIEF:
         plain = noise.without_lone_id(plain)
         # What looks like noise is the answer, if it is all that there is.
@@ -73,6 +96,10 @@ def read_result(text: str, failed: bool, call: Call) -> Result:
                 flags |= Is.BARE_ID
     hashed = xxh3_64_intdigest
     return Result(hashed(steady), hashed(plain), hashed(rest), flags, raw[:_LINE])
+
+
+def _opening(text: bytes) -> bytes:
+    return _ENVELOPE.sub(b" ", text[:_MESSAGE].lower()).strip()
 
 
 def _confirms(found: list[bytes]) -> bool:
@@ -132,6 +159,8 @@ def _read_message(text: bytes, failed: bool, call: Call) -> tuple[int, bytes]:
         flags |= progress.in_message(text, told, line, flags | call.flags, call)
         if progress.could_be_a_state(text, own, flags | call.flags):
             flags |= Is.MAY_BE_STATE
+    if brief and not flags & Is.FAILED and progress.drains(line, call):
+        flags |= Is.MAY_BE_STATE
     if not flags & Is.FAILED and not call.flags & Is.READ and known.STARTED.within(found, line):
         flags |= Is.STARTED
     if known.THROTTLED.within(found, line) and (brief or flags & Is.FAILED):

@@ -1,11 +1,12 @@
 """Who is behind text in the user's role?
 
 Text that we do not recognise counts as a person's: that errs toward leaving the agent alone.
-Whether it is a script's nudge shows only when it comes again, which the watch sees.
+Whether it is a script's nudge mostly shows only when it comes again, which the watch sees.
 """
 
 import re
 
+from loopguard.loops import counters, exchanges
 from loopguard.loops import vocabulary as known
 from loopguard.loops.noise import without_reminders
 from loopguard.loops.prints import Is, Kind, Print, digest, encode
@@ -34,7 +35,7 @@ _SUMMARY_OPENINGS = (
     "The conversation history before this point was compacted",  # pi
 )
 # A script's nudge may open with its own counter.
-_ROUND = re.compile(r"\A\W{0,4}(?:round|iteration|turn|cycle|loop) #?\d{1,6}", re.IGNORECASE)
+_ROUND = re.compile(r"\A\W{0,4}(?:round|iteration|turn|cycle|loop) [#\d]{1,7}", re.IGNORECASE)
 # In a long task, "wait" is more likely about the code than about the agent.
 _SHORT_REQUEST = 400
 _MOST_BLOCKS = 32
@@ -51,7 +52,12 @@ def message_print(text: str) -> Print:
         return Print(Kind.ASIDE)
     found = known.words(encode(text)) if len(text) <= _SHORT_REQUEST else []
     flags = Is.ASKS_TO_WAIT if known.WAITING_TALK.within(found, known.as_line(found)) else 0
-    return Print(Kind.MESSAGE, digest=digest(_ROUND.sub("", text, 1)), flags=flags)
+    steady = counters.without_counters(text)
+    if "#" in steady and counters.only_counts(text):
+        flags |= Is.SCRIPTED
+    # As a result it keeps its counters, which may be the progress of a job.
+    marks = (exchanges.observation(text),)
+    return Print(Kind.MESSAGE, "", marks, digest(_ROUND.sub("", steady, 1)), flags)
 
 
 def _without_client_blocks(text: str) -> str:
@@ -63,4 +69,7 @@ def _without_client_blocks(text: str) -> str:
         if not closed:
             break
         text = rest.lstrip()
+    # Cline closes each message with one.
+    if text.endswith("</environment_details>"):
+        return text.rpartition("<environment_details>")[0].rstrip()
     return text

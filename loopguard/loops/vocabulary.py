@@ -73,13 +73,17 @@ EVERYDAY = _set(
     "file files dir directory ls cat search grep glob web weather calc calculate calculator "
     "translate echo click navigate wiki lint"
 )
+RECORDS = _set("todo todos todowrite todoread issue issues ticket tickets jira")
+LISTING = _set("dir directory ls grep glob")
+FILE_TOOLS = LISTING | _set("file files read view cat open editor")
 
 # In the names of arguments.
 NARRATION = _set(
     "description explanation reason reasoning rationale justification thought thoughts thinking "
     "purpose intent why note notes comment progress summary instruction label caption remark"
 )
-TUNING = _set("timeout deadline attempt retry retries nonce idempotency")
+LIMITS = _set("timeout deadline retries")
+TUNING = LIMITS | _set("attempt retry nonce idempotency")
 EXCHANGES = _set("request call trace correlation")
 PAUSING = SLEEPING | _set("yield backoff")
 TIME_UNITS = _set("s sec secs seconds ms millis milliseconds minutes mins duration sekunden")
@@ -99,6 +103,10 @@ ITEM = FILES | _set(
 # In shell commands.
 SHELL_SEARCHES = _set("grep egrep fgrep rg ag ack find fd locate which whereis select findstr")
 SHELL_READS = SHELL_SEARCHES | _set("cat ls head tail nl wc sed awk pwd tree stat file show desc")
+FILE_READERS = frozenset(
+    {"cat", "ls", "head", "tail", "nl", "sed", "awk", "tree", "find", "grep", "egrep", "rg"}
+)
+TEST_RUNNERS = _set("test tests pytest unittest rspec mocha jest vitest tox phpunit cucumber")
 SHELL_EDITS = _set(
     "mv cp rm mkdir touch tee chmod chown ln patch apply install commit checkout rmdir delete"
 )
@@ -145,7 +153,7 @@ PENDING = Cues(
     "todavía aún not_finished not_done "
     "not_complete not_started still_running is_running script_running underway under_way ongoing "
     "please_wait check_back no_new nothing_new eta awaiting "
-    "ausstehend läuft in_bearbeitung en_cours en_attente "
+    "ausstehend läuft in_bearbeitung wird_noch bitte_warten en_cours en_attente "
     "pendiente en_curso en_progreso en_proceso em_andamento pendente in_corso bezig "
     "done_false ready_false finished_false complete_false completed_false",
     "进行中 处理中 运行中 等待 排队 実行中 処理中 待機 진행 대기 ыполняется жидани",
@@ -196,6 +204,15 @@ WAITING_TALK = Cues(
     "tell_me_when know_when warte warten attends attendre espera esperar",
     "等待 待って",
 )
+COUNTED = _set(
+    "step steps turn turns round rounds iteration iterations cycle loop attempt attempts call "
+    "calls action actions token tokens budget cost context time elapsed seconds minutes"
+)
+COUNTING = COUNTED | _set(
+    "you have has are is this on at in of out the your so far only more current total max maximum "
+    "limit left remaining remain used usage spent window tool number count usd k s m min am pm"
+)
+GOING_ON = _set("continue proceed keep going go please with task")
 INTENT = Cues("i_will i_ll let_me going_to next_step next_steps plan tasks todo ich_werde je_vais")
 TASK_LIST = Cues(
     "task_list list_of_tasks new_tasks next_tasks following_tasks remaining_tasks "

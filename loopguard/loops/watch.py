@@ -10,6 +10,7 @@ import dataclasses
 import msgspec
 from msgspec.structs import replace
 
+from loopguard.loops import exchanges
 from loopguard.loops.detectors import judge_call, repeat, text
 from loopguard.loops.finding import Finding, describe
 from loopguard.loops.history import Gain, Moments, Past, Sighting, Stall, Statement
@@ -23,6 +24,15 @@ _MOST_MESSAGES = 16
 _GRACE = 2
 # A loop that resumes within this many steps of a note does not need telling again.
 _NOTE_LASTS = 8
+
+
+class _Exchange(msgspec.Struct, frozen=True, gc=False):
+    """A call that was written in a reply. Each message that answers it has it judged anew."""
+
+    before: "Watch"
+    mark: Mark  # with as much of the result as has come
+    preview: str
+    noted: bool  # a note was due as of the reply
 
 
 class Watch(msgspec.Struct, frozen=True, gc=False):
@@ -46,13 +56,18 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
     misses: int = 0
     noted_at: int = 0  # the step of the note that began this trouble
     told_to_wait: bool = False
+    exchange: _Exchange | None = None
 
     def after(self, print: Print) -> "Watch":
         match print.kind:
             case Kind.CALLS:
-                return self._note_sent()._after_calls(print)
+                return self._next_step()._after_calls(print)
+            case Kind.REPLY if print.marks and self._calls_in_writing():
+                return self._next_step()._after_written_call(print)
             case Kind.REPLY:
-                return self._note_sent()._after_reply(print)
+                return self._next_step()._after_reply(print)
+            case Kind.MESSAGE if self.exchange and print.marks:
+                return self._after_observation(print, self.exchange)
             case Kind.MESSAGE:
                 return self._after_message(print)
             case Kind.COMPACTED:
@@ -65,14 +80,48 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
         """Forget every step, but not which messages a script keeps sending."""
         return Watch(self.rules, messages=self.messages, told_to_wait=self.told_to_wait)
 
-    def _note_sent(self) -> "Watch":
-        return replace(self, note_due=False) if self.note_due else self
+    def _next_step(self) -> "Watch":
+        is_open = self.note_due or self.exchange
+        return replace(self, note_due=False, exchange=None) if is_open else self
+
+    def _calls_in_writing(self) -> bool:
+        """From an agent that has real tools, a command in a reply is advice."""
+        has_tools = self.recent and not self.recent[-1].mark.flags & Is.WRITTEN
+        return self.last is Kind.MESSAGE and not has_tools
+
+    def _after_written_call(self, reply: Print) -> "Watch":
+        """A verdict belongs to a step, so until its result comes, the last one stands in."""
+        mark = reply.marks[0]
+        earlier = [seen.mark for seen in self.recent if seen.mark.call == mark.call][-1:]
+        watch = self._after_calls(Print(Kind.CALLS, reply.preview, tuple(earlier)))
+        exchange = _Exchange(self, mark, reply.preview, watch.note_due)
+        return replace(watch, last=Kind.REPLY, exchange=exchange)
+
+    def _after_observation(self, message: Print, exchange: _Exchange) -> "Watch":
+        before, mark = exchange.before, exchanges.answered(exchange.mark, message.marks[0])
+        watch = before._after_calls(Print(Kind.CALLS, exchange.preview, (mark,)))
+        if watch.note_due and not exchange.noted:  # it is left to the next step
+            watch = replace(watch, finding=None, note_due=False, noted_at=before.noted_at)
+        messages = self.messages
+        if self._is_new(message):
+            messages = self._messages_with(message)
+            if watch.gains > before.gains:
+                # It may be a person's. The steps stay, since one of them may be a launch.
+                watch = replace(watch, finding=None, score=0, proof=0, noted_at=0)
+        exchange = replace(exchange, mark=mark)
+        return replace(watch, messages=messages, last=Kind.MESSAGE, exchange=exchange)
+
+    def _is_new(self, message: Print) -> bool:
+        return message.digest not in self.messages and not message.flags & Is.SCRIPTED
+
+    def _messages_with(self, message: Print) -> tuple[int, ...]:
+        return (*self.messages[1 - _MOST_MESSAGES :], message.digest)
 
     def _after_message(self, message: Print) -> "Watch":
-        if message.digest not in self.messages:
+        if self._is_new(message):
             return Watch(
                 self.rules,
-                messages=(*self.messages[1 - _MOST_MESSAGES :], message.digest),
+                messages=self._messages_with(message),
                 last=Kind.MESSAGE,
                 told_to_wait=bool(message.flags & Is.ASKS_TO_WAIT),
             )

@@ -1,5 +1,6 @@
 """Loops and their look-alikes, as an agent meets them behind the running proxy."""
 
+import base64
 from itertools import count
 
 import pytest
@@ -109,6 +110,28 @@ def test_paging_and_a_growing_log_are_left_alone(proxy, provider):
     provider.always(calling(lambda n: Call("read", {"path": "log", "offset": min(n, 50) * 100})))
     answers = Agent(proxy, CHAT).run(changing(lambda n: f"entry {n}"), turns=100)
     assert actions(answers) == ["allow"] * 100
+
+
+@pytest.mark.parametrize(
+    ("picture", "expected"), [(lambda n: n, ["allow"] * 12), (lambda n: 0, CAUGHT)]
+)
+def test_a_screenshot_counts_as_the_result(proxy, provider, picture, expected):
+    def screen(n):
+        data = base64.b64encode(some_uuid(picture(n)).encode()).decode()
+        source = {"type": "base64", "media_type": "image/png", "data": data}
+        return [{"type": "text", "text": "ok"}, {"type": "image", "source": source}]
+
+    provider.always(calling(lambda n: Call("browser_click", {"ref": "Next"})))
+    assert actions(Agent(proxy, MESSAGES).run(changing(screen), turns=12)) == expected
+
+
+def test_an_agent_that_writes_its_commands_as_text_is_caught(proxy, provider, api):
+    provider.always(Reply("THOUGHT: look\n```bash\ncat a.py\n```"))
+    agent, answers = Agent(proxy, api, tools=False), []
+    for _ in CAUGHT:
+        answers.append(agent.ask())
+        agent.say("<returncode>0</returncode>\n<output>\nimport b\n</output>")
+    assert actions(answers) == CAUGHT
 
 
 def test_one_edit_to_sixty_files_is_left_alone(proxy, provider):

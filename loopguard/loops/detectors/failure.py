@@ -29,7 +29,8 @@ def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain | None:
 
 
 def _other_item(mark: Mark, other: Mark) -> bool:
-    names_it = mark.result != other.result
+    # Calls that differ only in spacing or punctuation are attempts at one thing.
+    names_it = mark.result != other.result and mark.terms != other.terms
     is_verdict = bool(mark.flags & Is.COMMAND and mark.flags & Is.ONE_WORD)
     if mark.operation == other.operation:
         return True

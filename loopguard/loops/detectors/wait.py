@@ -59,6 +59,8 @@ def _could_be_a_poll(mark: Mark, same: Sighting, past: Past) -> bool:
             return True
     if flags & (Is.FINE | Is.WRITES):
         return False
+    if flags & Is.QUOTES_WORK and past.told_to_wait and not flags & Is.FAILED:
+        return True
     if flags & Is.MAY_BE_STATE and _is_alone(same, past):
         return True
     if flags & Is.FAILED and flags & Is.MAY_SLEEP and flags & (Is.UNREACHABLE | Is.PROBE):
@@ -94,13 +96,14 @@ def _has_something_to_wait_for(mark: Mark, first: Sighting, past: Past) -> bool:
     if doubtful and takes_time and _is_alone(first, past):
         return True
     if flags & Is.FAILED:
-        not_up_yet = flags & (Is.UNREACHABLE | Is.STATUS) and (
+        not_up_yet = flags & (Is.UNREACHABLE | Is.STATUS | Is.QUOTES_WORK) and (
             started or follows_up or (may_go_on and flags & Is.PROBE)
         )
         return bool(not_up_yet or (follows_up and not flags & (Is.EDIT | Is.COMMAND)))
     if flags & Is.PROBE and not flags & (Is.SEARCH | Is.EDIT):
         return may_go_on or bool(named_by) or _has_moved(mark, past)
-    return bool(flags & (Is.BRIEF | Is.PROBE)) and (follows_up or (started and not flags & Is.EDIT))
+    may_report = flags & (Is.BRIEF | Is.PROBE | Is.QUOTES_WORK)
+    return bool(may_report) and (follows_up or (started and not flags & Is.EDIT))
 
 
 def _is_alone(same: Sighting, past: Past) -> bool:

@@ -1,0 +1,83 @@
+"""Find the call that a reply writes out, for agents that use no tool-calling API."""
+
+import json
+import re
+
+from loopguard.steps import Action
+
+_LONGEST = 65_536
+_FENCE = "```"
+_SHELLS = ("bash", "sh", "shell", "zsh", "powershell", "mswea_bash_command")
+_CODE = ("", "py", "python")
+_REACT = re.compile(
+    r"^Action ?\d{0,3}: {0,3}([\w.-]{1,60})\s{0,3}(?:Action ?\d{0,3} Input:)?(.*)",
+    re.MULTILINE | re.DOTALL,
+)
+_FUNCTION = re.compile(r"<function=([\w.-]{1,60})>")
+_CLOSING_TAG = re.compile(r"</(\w{1,60})>\Z")
+_PARAMETER = re.compile(r"<(\w{1,60})>([^<]*+)</\1>")
+_NAME_FIELDS = ("name", "tool", "tool_name", "action", "command", "function")
+_ARGUMENT_FIELDS = ("args", "arguments", "action_input", "tool_input", "parameters", "input")
+_WRAPPERS = ("command", "action", "use_tool", "tool_call", "function")
+
+
+def written_call(reply: str) -> Action | None:
+    """The reply's one block of commands, or the call that ends it. Several blocks are examples."""
+    text = reply.strip()
+    if len(text) > _LONGEST:
+        return None
+    if text.count(_FENCE) == 2 and not text.endswith(">"):
+        lead, block, _ = text.split(_FENCE)
+        language, _, code = block.partition("\n")
+        language = language.strip()
+        if language in _SHELLS or (language in _CODE and "thought:" in lead.lower()):
+            return _in_json(code) or _action("bash", {"command": code.strip()})
+        return _in_json(code)
+    if text.endswith("</function>") and (function := _FUNCTION.search(text)):
+        parts = (part.partition(">") for part in text[function.end() :].split("<parameter=")[1:])
+        return _action(function[1], {k: v.partition("</parameter>")[0] for k, _, v in parts})
+    if text.endswith(">") and (tag := _CLOSING_TAG.search(text[-64:])):
+        return _in_xml(text[: -len(tag[0])], tag[1])
+    if "Action" in text and (react := _REACT.search(text)):
+        given = react[2].strip()
+        if given.startswith("{"):
+            return Action(react[1], given, "")
+        return _action(react[1], {"input": given})
+    return _in_json(text)
+
+
+def _in_xml(text: str, tool: str) -> Action | None:
+    _, opened, body = text.rpartition(f"<{tool}>")
+    if not opened:
+        return None
+    if call := _in_json(body):
+        return call
+    # A tool's name, such as read_file, tells it from markup.
+    if "_" not in tool:
+        return None
+    fields = dict(_PARAMETER.findall(body))
+    if rest := _PARAMETER.sub("", body).strip():
+        fields["content" if fields else "input"] = rest
+    return _action(tool, fields)
+
+
+def _in_json(text: str) -> Action | None:
+    if not text.lstrip().startswith("{"):
+        return None
+    try:
+        whole = json.loads(text, strict=False)
+        for record in (*map(whole.get, _WRAPPERS), whole):
+            if not isinstance(record, dict):
+                continue
+            names = [name for name in map(record.get, _NAME_FIELDS) if isinstance(name, str)]
+            given = [value for value in map(record.get, _ARGUMENT_FIELDS) if value is not None]
+            if names and given:
+                fields = given[0] if isinstance(given[0], dict) else {"input": given[0]}
+                return _action(names[0], fields)
+    except (ValueError, RecursionError):
+        pass
+    return None
+
+
+def _action(tool: str, fields: object) -> Action:
+    return Action(tool, json.dumps(fields), "")
