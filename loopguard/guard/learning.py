@@ -2,16 +2,13 @@
 
 import contextlib
 
-from xxhash import xxh3_64_hexdigest
-
 from loopguard.guard.lineage import Lineage
 from loopguard.guard.ruling import Ruling
 from loopguard.guard.turns import LinkKey, Turn, Turns
 from loopguard.loops import fingerprint, mask_secrets
 from loopguard.steps import Step
 from loopguard.wire.api import Entry
-from loopguard.wire.reading import Call as ToolCall
-from loopguard.wire.reading import Reading
+from loopguard.wire.reading import Call, Reading
 from loopguard.wire.request import Request
 
 _PROMPT_KEPT = 8_192
@@ -57,11 +54,6 @@ def learn_reply(turn: Turn, reading: Reading) -> None:
     turn.memo.calls = tuple(_shortened(call, _ARGUMENTS_ON_RECORD) for call in masked)
 
 
-def _shortened(call: ToolCall, most: int) -> ToolCall:
-    data = call.arguments.encode(errors="replace")
-    short = (
-        call.arguments
-        if len(data) <= most
-        else f"{call.arguments[:most]} {xxh3_64_hexdigest(data)}"
-    )
-    return call._replace(arguments=short.encode(errors="replace").decode())
+def _shortened(call: Call, most: int) -> Call:
+    short = call.shortened(most).arguments
+    return call._replace(arguments=short.encode(errors="replace").decode())  # no lone surrogate

@@ -4,6 +4,9 @@ from loopguard.steps import Action, Happening, Said, Step
 from loopguard.wire.api import Entry, Result
 from loopguard.wire.reading import Call
 
+# Longer than any model writes. Detectors decode arguments, which can take 30 times their size.
+_LONGEST_ARGUMENTS = 2**20
+
 
 def happenings(entries: list[Entry], merged: bool = False) -> list[Happening]:
     """Pair calls with results. With `merged`, a reply may be several entries in a row."""
@@ -44,5 +47,9 @@ def _pair(calls: list[Call], results: list[Result]) -> tuple[Action, ...]:
         # Without ids, results follow their calls by name and order.
         match = waiting.get(call.id) or waiting.get(call.name) or waiting.get("")
         result = match.pop() if match else Result("", "", "")
-        actions.append(Action(call.name, call.arguments, result.text, result.failed))
+        actions.append(
+            Action(
+                call.name, call.shortened(_LONGEST_ARGUMENTS).arguments, result.text, result.failed
+            )
+        )
     return tuple(actions)

@@ -4,6 +4,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 import msgspec
+from xxhash import xxh3_64_hexdigest
 
 # Enough of a reply to tell whether the next one restates it.
 TEXT_KEPT = 4096
@@ -16,6 +17,13 @@ class Call(NamedTuple):
     name: str
     arguments: str
     kind: str = ""  # where an API has several, each with its own kind of result
+
+    def shortened(self, most: int) -> "Call":
+        """With a hash in place of what follows the first `most` characters of its arguments."""
+        if len(self.arguments) <= most:
+            return self
+        digest = xxh3_64_hexdigest(self.arguments.encode(errors="replace"))
+        return self._replace(arguments=f"{self.arguments[:most]} {digest}")
 
 
 class Usage(msgspec.Struct):

@@ -98,3 +98,13 @@ def test_conversations_in_use_are_never_decoded_again(monkeypatch):
 
 def test_a_split_among_surplus_blank_lines_changes_no_event():
     editor_harness.check(b"!reesponse.outpextdone")
+
+
+def test_huge_arguments_are_told_apart_without_being_decoded():
+    def step(last):
+        call = {"id": "a", "function": {"name": "f", "arguments": f"[{'[],' * 2**20}{last}]"}}
+        data = json.dumps({"messages": [{"role": "assistant", "tool_calls": [call]}]}).encode()
+        return Reader().read(CHAT, "", data).happenings()[0].actions[0]
+
+    assert step(1) == step(1) != step(2)
+    assert body.loads(step(1).arguments.encode()) is None
