@@ -4,11 +4,13 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from loopguard.config import ConfigError
+from loopguard.runner.scripts import Unsafe, shell_scripts
+
 PLACEHOLDER = "{prompt}"
 VARIABLE = "LOOPGUARD_PROMPT"
 
 _LAUNCHERS = ("env", "npx", "bunx", "pnpm", "node", "nice", "nohup", "timeout", "caffeinate")
-_SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
 # By the quote that is open where it stands.
 _EXPANSIONS = {"": f'"${VARIABLE}"', '"': f"${{{VARIABLE}}}", "'": f"'\"${VARIABLE}\"'"}
 
@@ -24,33 +26,34 @@ def find_program(command: Sequence[str], names: Collection[str]) -> int | None:
 
 
 def with_prompt(command: Sequence[str], prompt: str) -> list[str]:
-    """A prompt holds checks' output, so the script of `sh -c` gets a variable, not the text."""
-    script = _script_index(command)
+    """A prompt holds checks' output, so a shell's script gets a variable, not the text."""
+    scripts = require_safe(command)
     return [
-        _with_variable(word) if at == script else word.replace(PLACEHOLDER, prompt)
+        _with_variable(word) if at in scripts else word.replace(PLACEHOLDER, prompt)
         for at, word in enumerate(command)
     ]
 
 
-def _script_index(command: Sequence[str]) -> int | None:
-    shell = find_program(command, _SHELLS)
-    if shell is None:
-        return None
-    has_dash_c = False
-    for at in range(shell + 1, len(command)):
-        word = command[at]
-        if re.fullmatch(r"[-+][\w-]*", word):
-            has_dash_c |= re.fullmatch(r"-\w*c\w*", word) is not None
-        elif not re.fullmatch(r"[-+]\w*[oO]", command[at - 1]):  # as in -o pipefail
-            return at if has_dash_c else None
-    return None
+def require_safe(command: Sequence[str]) -> set[int]:
+    """Refuses a command that would run the prompt as code. Gives its shell scripts' places."""
+    try:
+        return shell_scripts(command, PLACEHOLDER)
+    except Unsafe as why:
+        raise ConfigError(f"{PLACEHOLDER} cannot stand there: {why}") from None
 
 
 def _with_variable(script: str) -> str:
-    result, quote, escaped = "", "", False
-    for piece in re.findall(rf"(?s){re.escape(PLACEHOLDER)}|.", script):
+    result, escaped = "", False
+    quotes = [""]  # the one that is open, in the script and in each $( ) within it
+    for piece in re.findall(rf"(?s){re.escape(PLACEHOLDER)}|\$\(|.", script):
+        quote = quotes[-1]
         result += _EXPANSIONS[quote] if piece == PLACEHOLDER else piece
-        if piece in ("'", '"') and quote in ("", piece) and not escaped:
-            quote = "" if quote else piece
+        if not escaped:
+            if piece in ("'", '"') and quote in ("", piece):
+                quotes[-1] = "" if quote else piece
+            elif (piece == "$(" and quote != "'") or (piece == "(" and not quote):
+                quotes.append("")
+            elif piece == ")" and not quote and len(quotes) > 1:
+                quotes.pop()
         escaped = piece == "\\" and quote != "'" and not escaped
     return result
