@@ -13,16 +13,21 @@ from typing import IO, Any, Self
 
 import psutil
 
+from loopguard.runner.strays import MARK, Census
+
 Sink = Callable[[bytes], None]
 
-# The group's first member. It ends the group if we are killed, since its input then closes.
-# And Ctrl-C ends it, which is how we learn of one that went to an agent that has the terminal.
-_KEEPER = "trap '' TERM HUP QUIT; trap 'exit 130' INT; read _; kill -s KILL 0"
+# The group's first member. If we are killed its input closes, and it ends the group, with the
+# strays that we last wrote to it. And Ctrl-C ends it, which is how we learn of one that went to
+# an agent that has the terminal.
+_KEEPER = (
+    "trap '' TERM HUP QUIT; trap 'exit 130' INT; "
+    "while read line; do strays=$line; done; kill -s KILL $strays 0"
+)
 _PATIENCE_SECONDS = 3
 _CENSUS_SECONDS = 1
+_MOST_STRAYS = 200  # so that their line is written whole, or not at all
 _STDIN = 0
-# Descendants inherit it, so it finds a daemon whose parent was gone before we looked.
-_MARK = "LOOPGUARD_GROUP"
 
 
 def has_terminal() -> bool:
@@ -53,14 +58,15 @@ class Group:
         stderr: Sink | int | None = None,
     ) -> None:
         self._command, self._streams = command, (stdout, stderr)
-        self._env = {**env, _MARK: os.urandom(8).hex()}
+        self._census = Census()
+        self._env = {**env, MARK: self._census.mark}
         self._terminal = listens and has_terminal()
         # From the background, reading a terminal would freeze it.
         deaf = not listens or (os.isatty(_STDIN) and not self._terminal)
         self._stdin = subprocess.DEVNULL if deaf else None
         self._modes: list[Any] = termios.tcgetattr(_STDIN) if self._terminal else []
         self._pumps: list[threading.Thread] = []
-        self._descendants: set[psutil.Process] = set()
+        self._strays = ""  # as the keeper last heard
         self._counted_at = 0.0
 
     async def __aenter__(self) -> Self:
@@ -98,7 +104,7 @@ class Group:
     async def __aexit__(self, *_: object) -> None:
         try:
             self._take_census()
-            self._find_orphans()
+            self._census.find_marked()
             self._signal(signal.SIGTERM)
             self._signal(signal.SIGCONT)
             deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -141,33 +147,26 @@ class Group:
         self._signal(signal.SIGCONT)
 
     def _take_census(self) -> None:
-        """Agents run their shell commands in new groups, which a signal to this one misses."""
         self._counted_at = time.monotonic()
-        self._descendants = {known for known in self._descendants if known.is_running()}
-        if self._process.returncode is None:
-            with contextlib.suppress(psutil.Error):
-                self._descendants.update(psutil.Process(self._process.pid).children(recursive=True))
-
-    def _find_orphans(self) -> None:
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error, OSError):
-                if process.environ().get(_MARK) == self._env[_MARK]:
-                    self._descendants.add(process)
+        self._census.take(self._keeper.pid, self._process.pid)
+        pids = sorted(stray.pid for stray in self._census.outside(self._keeper.pid))
+        # With the group that each may lead, which holds what it starts after this count.
+        strays = " ".join(f"{pid} -{pid}" for pid in pids[-_MOST_STRAYS:])
+        if strays != self._strays and self._keeper.stdin is not None:
+            with contextlib.suppress(OSError):
+                os.set_blocking(self._keeper.stdin.fileno(), False)  # it may be stopped
+                os.write(self._keeper.stdin.fileno(), f"{strays}\n".encode())
+                self._strays = strays
 
     def _any_alive(self) -> bool:
-        for descendant in self._descendants:
-            with contextlib.suppress(psutil.Error):
-                if descendant.status() != psutil.STATUS_ZOMBIE:
-                    return True
-        return not self.exited.done()
+        return self._census.any_alive() or not self.exited.done()
 
     def _signal(self, number: int) -> None:
         with contextlib.suppress(OSError):
             os.killpg(self._keeper.pid, number)
-        for descendant in self._descendants:
+        for stray in self._census.outside(self._keeper.pid):
             with contextlib.suppress(psutil.Error, OSError):
-                if os.getpgid(descendant.pid) != self._keeper.pid:
-                    descendant.send_signal(number)
+                stray.send_signal(number)
 
     def _close(self) -> None:
         self._signal(signal.SIGKILL)

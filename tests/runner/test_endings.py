@@ -169,9 +169,19 @@ def test_after_an_ignored_refusal_only_a_gate_can_vouch_for_the_work(project, pr
     assert run.ended(code)["turns"] == 1
 
 
-def test_a_daemon_whose_parent_is_long_gone_ends_with_the_attempt(project, proxy):
-    start = "import subprocess as s; print(s.Popen(['sleep', '99'], start_new_session=True).pid)"
+@pytest.mark.parametrize("env", [None, {}] if sys.platform == "linux" else [None], ids=repr)
+def test_a_daemon_whose_parent_is_long_gone_ends_with_the_attempt(project, proxy, env):
+    daemon = f"s.Popen(['sleep', '99'], start_new_session=True, env={env})"
+    start = f"import subprocess as s; print({daemon}.pid)"
     script = '"$@" > pids'
     agent = ["sh", "-c", script, "sh", sys.executable, "-Sc", start]
     project.start("--server", proxy.url, agent=agent).ended(0)
     assert gone(*project.pids("pids", 1))
+
+
+def test_a_child_that_left_the_group_ends_when_the_run_is_killed(project, proxy):
+    agent = ["sh", "-c", f"{SPAWN}; sleep 3; echo $$ >> pids; wait"]  # time to be counted
+    run = project.start("--server", proxy.url, agent=agent)
+    pids = project.pids("pids", 3)
+    os.kill(run.process.pid, signal.SIGKILL)
+    eventually(lambda: all(map(gone, pids)))
