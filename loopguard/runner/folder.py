@@ -16,6 +16,7 @@ from loopguard.loops import mask_secrets
 from loopguard.runner.output import plain, warn
 
 RUNS = Path(".loopguard/runs")
+_DETAIL_CHARACTERS = 1_000
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW", re.IGNORECASE)
 
 
@@ -29,10 +30,14 @@ class Progress(msgspec.Struct):
     artifact_before: str | None = None  # its stamp when the phase began
     seconds: float = 0
 
+    @property
+    def finished(self) -> bool:
+        return self.stage not in ("working", "ungated")
+
 
 class State(msgspec.Struct):
     id: str
-    task: str  # a hash
+    task: str  # a hash of the prompt, the phases and their gates
     ledger: str = ""
     gated: bool = False
     caps: dict[str, str] = {}  # as the flags gave them
@@ -119,9 +124,13 @@ class Folder:
         self._add(f"\n## {text} ({time.strftime('%Y-%m-%d %H:%M')})\n\n")
 
     def note(self, text: str, detail: str = "") -> None:
-        quoted = "".join(f"      {line}\n" for line in without_secrets(detail).splitlines())
-        line = " ".join(without_secrets(text).split())
-        self._add(f"- {line}\n" + (f"\n{quoted}\n" if quoted else ""))
+        """A line that was just written is not repeated, and only gains the detail."""
+        detail = without_secrets(detail)[-_DETAIL_CHARACTERS:]
+        quoted = "".join(f"      {line}\n" for line in detail.splitlines())
+        line = "- " + " ".join(without_secrets(text).split()) + "\n"
+        self._add(
+            ("" if self.journal().endswith(line) else line) + (f"\n{quoted}\n" if quoted else "")
+        )
 
     def _add(self, text: str) -> None:
         before = self.journal()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from loopguard.runner import artifacts
 from loopguard.runner.endings import Exit, Setback
-from loopguard.runner.folder import Folder
+from loopguard.runner.folder import Folder, without_secrets
 from loopguard.runner.judge import Judge
 from loopguard.runner.monitor import Monitor
 from loopguard.runner.output import plain, say
@@ -38,13 +38,14 @@ class Gates:
     env: dict[str, str]
     check_timeout: float
 
-    async def require_artifact_and_checks(self, phase: Phase) -> None:
-        if phase.artifact:
-            async with self._recorded(
-                "artifact", phase, f"The artifact {phase.artifact} is written."
-            ):
+    async def require_artifact(self, phase: Phase, success: str = "is written") -> None:
+        if name := phase.artifact:
+            async with self._recorded("artifact", phase, f"The artifact {name} {success}."):
                 before = self.folder.state.phases[phase.account].artifact_before
-                artifacts.require_written(phase.artifact, before or "")
+                artifacts.require_written(name, before or "")
+
+    async def require_artifact_and_checks(self, phase: Phase) -> None:
+        await self.require_artifact(phase)
         for command in phase.check:
             async with self._recorded("check", phase, f"The check `{command}` passed."):
                 await self._check(command, phase.check_timeout or self.check_timeout)
@@ -63,7 +64,7 @@ class Gates:
                 await self.session.record_gate(gate, False, phase.account)
             raise
         await self.session.record_gate(gate, True, phase.account)
-        say(success)
+        say(without_secrets(success))
         self.folder.note(success)
 
     async def _check(self, command: str, limit: float) -> None:

@@ -11,7 +11,7 @@ from loopguard.runner.folder import Folder, Progress
 from loopguard.runner.outcome import NO_CALLS, made_calls, met_cap
 from loopguard.runner.output import Voice, say, warn
 from loopguard.runner.process import Group
-from loopguard.runner.session import Session, Status, Unreachable
+from loopguard.runner.session import Event, Session, Status, Unreachable
 from loopguard.runner.tap import Hearing
 from loopguard.runner.workflow import Phase
 from loopguard.units import format_duration
@@ -34,6 +34,7 @@ class Monitor:
         self._session, self._folder, self._timeout = session, folder, timeout
         self.interruption: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._told = {event.id for event in session.status.events}
+        self.events: list[Event] = []  # all that we have read; a status holds only the latest
         self._ticked_at = self._saved_at = time.monotonic()
         self._clock_stopped = False
         self.voice = Voice()
@@ -78,6 +79,7 @@ class Monitor:
         for event in status.events:
             if event.id not in self._told and event.kind != "gate":
                 self._told.add(event.id)
+                self.events.append(event)
                 needs_person = event.kind in ("ask", "pause")
                 (say if needs_person else self.voice.tell)(event.text)
         return status

@@ -1,9 +1,10 @@
 """What the guard did to an attempt, from the session's status before and after it."""
 
+from collections.abc import Sequence
 from typing import cast
 
 from loopguard.runner.endings import Ending, Exit, PhaseSpent, Setback
-from loopguard.runner.session import Status
+from loopguard.runner.session import Event, Status
 from loopguard.runner.tap import Hearing
 from loopguard.runner.workflow import Phase
 from loopguard.spend.caps import CAP_NAMES, CapName
@@ -30,6 +31,34 @@ def met_cap(before: Status, after: Status) -> bool:
     return after.reason in CAP_REASONS and news
 
 
+def stops_among(events: Sequence[Event], hearing: Hearing) -> list[Setback]:
+    """Every loop stop and denial. The session's state forgets one when another call passes."""
+    stops = []
+    for event in events:
+        if event.kind == "deny":
+            stops.append(_denial(event.text))
+        elif event.reason == "loop" and event.kind in ("final_answer", "reply", "reject"):
+            # The rest of the text is advice for a person, and the journal is read by the agent.
+            summary = event.text.removeprefix("Stopped a loop: ").partition(" Give it new")[0]
+            stops.append(Setback(Exit.LOOP, "loop", f"It was stopped in a loop: {summary}"))
+    notes = [event.text for event in events if (event.kind, event.reason) == ("note", "loop")]
+    if notes and hearing.threads.stands("noted"):
+        summary = notes[-1].removeprefix("Sent a note: ")
+        stops.append(Setback(Exit.LOOP, "loop", f"It quit in a loop: {summary}"))
+    return stops
+
+
+def raise_if_passed_over(stops: Sequence[Setback], phase: Phase, hearing: Hearing) -> None:
+    """A later agent's exit 0 does not undo a stop. A parent that carries on does, or a gate."""
+    for stop in () if phase.gated else reversed(stops):
+        if hearing.threads.stands("noted") or not hearing.threads.got_past(stop.reason):
+            raise stop
+
+
+def _denial(text: str) -> Setback:
+    return Setback(Exit.PERSON, "denied", f"A tool call was not allowed. {text}")
+
+
 def raise_if_cut_short(before: Status, after: Status, phase: Phase, hearing: Hearing) -> None:
     """Raise what the guard did to the attempt, whatever the agent's exit code says."""
     if not made_calls(before, after):  # the session's state is then an earlier attempt's
@@ -41,7 +70,7 @@ def raise_if_cut_short(before: Status, after: Status, phase: Phase, hearing: Hea
         own = cap in CAP_NAMES and after.phase(phase.account).left(cap) < after.left(cap)
         raise (PhaseSpent if own else Ending)(Exit.CAP, reason, message)
     if reason == "denied":
-        raise Setback(Exit.PERSON, reason, f"A tool call was not allowed. {message}")
+        raise _denial(message)
     tried = "\n".join(dict.fromkeys(after.loop.evidence)) if after.loop else ""
     if reason == "loop":
         what = f"It was stopped in a loop: {after.loop.summary}." if after.loop else message

@@ -9,11 +9,17 @@ from dataclasses import dataclass
 from loopguard.runner import artifacts, prompts
 from loopguard.runner.command import VARIABLE, with_prompt
 from loopguard.runner.endings import Ending, Exit, PhaseSpent, Setback
-from loopguard.runner.folder import Folder, Progress
+from loopguard.runner.folder import Folder, Progress, without_secrets
 from loopguard.runner.gates import Gates, exit_text
 from loopguard.runner.host import Host
 from loopguard.runner.monitor import Monitor
-from loopguard.runner.outcome import NO_CALLS, made_calls, raise_if_cut_short
+from loopguard.runner.outcome import (
+    NO_CALLS,
+    made_calls,
+    raise_if_cut_short,
+    raise_if_passed_over,
+    stops_among,
+)
 from loopguard.runner.output import say, show, warn
 from loopguard.runner.process import Group, Sink, has_terminal
 from loopguard.runner.tail import Tail
@@ -39,13 +45,17 @@ class Run:
     monitor: Monitor
     gates: Gates
     unguarded: bool = False  # an attempt made no call through the proxy
+    had_finished: bool = False  # before it was resumed, and nothing has had to be done again
 
     async def go(self) -> None:
         """Returns when all is done, and raises `Setback` otherwise."""
+        if self.folder.state.phases:
+            self.folder.heading("Resumed")
         for phase in self.phases:
             progress = self.folder.state.phases.setdefault(phase.account, Progress())
-            if progress.stage in ("working", "ungated"):
-                await self._work(phase, progress)
+            setback = await self._look_again(phase, progress) if progress.finished else None
+            if not progress.finished:
+                await self._work(phase, progress, setback)
                 progress.stage = "passed"
                 self.folder.save()
             if progress.stage == "passed" and phase.checkpoint:
@@ -55,11 +65,32 @@ class Run:
             progress.stage = "done"
             self.folder.save()
 
-    async def _work(self, phase: Phase, progress: Progress) -> None:
+    async def _look_again(self, phase: Phase, progress: Progress) -> Setback | None:
+        """A phase that passed before the run was resumed may not hold now."""
+        later = self.phases[self.phases.index(phase) + 1 :]
+        following = self.folder.state.phases.get(later[0].account) if later else None
+        if following and following.attempts:  # whose work may rightly have changed anything
+            return None
+        if later or progress.stage != "done":
+            await self._require_artifact_still(phase, progress)
+        if later:
+            return None
+        if setback := await self._setback_of(self.gates.require_artifact_and_checks(phase)):
+            self._record(setback, progress)
+        self.had_finished = progress.stage == "done"
+        return setback
+
+    async def _require_artifact_still(self, phase: Phase, progress: Progress) -> None:
+        try:
+            await self.gates.require_artifact(phase, "is still there")
+        except Setback:
+            progress.stage = "ungated"  # so that it can be put back, or else is written again
+            raise
+
+    async def _work(self, phase: Phase, progress: Progress, setback: Setback | None) -> None:
         if phase.artifact and progress.artifact_before is None:
             progress.artifact_before = artifacts.stamp(phase.artifact)
         await self.host.enter(phase)
-        setback = None
         journal = self.folder.journal() if self.folder.state.setbacks else ""
         # The agent has been paid for already. A goal would need its transcript, which is gone.
         if progress.stage == "ungated" and not phase.goal:
@@ -101,9 +132,9 @@ class Run:
     def _record(self, setback: Setback, progress: Progress) -> None:
         progress.stage = "working"
         self.folder.state.setbacks += 1
-        self.folder.note(setback.message, setback.detail[-1_000:])
+        self.folder.note(setback.message, setback.detail)
         self.folder.save()
-        say(setback.message)
+        say(without_secrets(setback.message))
 
     async def _attempt(
         self, phase: Phase, progress: Progress, prompt: str, hearing: Hearing, count: str
@@ -119,7 +150,10 @@ class Run:
             say(f"{title} {count}.")
             await self._agent(phase, progress, prompt, hearing, output)
         except PhaseSpent as spent:
-            if not phase.gated:
+            # A check may have passed all along, so it cannot show that the work was done.
+            if not (phase.artifact or phase.goal):
+                raise
+            if not self.host.session.status.phase(phase.account).turns:
                 raise
             say(f"Phase {phase.name} has spent its budget. Its gates decide.")
             self.folder.note(spent.message)
@@ -139,6 +173,7 @@ class Run:
         self, phase: Phase, progress: Progress, prompt: str, hearing: Hearing, output: Tail
     ) -> None:
         before, self.tap.hearing = self.host.session.status, hearing
+        earlier_events = len(self.monitor.events)
         env = self.env | {VARIABLE: prompt, "LOOPGUARD_PHASE": phase.name}
         env["LOOPGUARD_ATTEMPT"] = str(progress.attempts)
 
@@ -165,11 +200,15 @@ class Run:
             after = await self.monitor.settled()
             spent = format_dollars(after.usd - before.usd)
             self.folder.note(f"Model calls: {after.turns - before.turns}, for {spent}.")
+            stops = stops_among(self.monitor.events[earlier_events:], hearing)
+            for stop in stops:
+                self.folder.note(stop.message)
             if not made_calls(before, after):
                 self.unguarded = True
                 warn(NO_CALLS)
         self.monitor.raise_if_ended(phase, overtime=True)
         raise_if_cut_short(before, after, phase, hearing)
+        raise_if_passed_over(stops, phase, hearing)
         if code := group.exited.result():
             raise Setback(Exit.AGENT, "agent", f"The agent {exit_text(code)}.")
 
@@ -189,6 +228,7 @@ class Run:
             progress.stage = "waiting"
             await self.host.session.record_gate("checkpoint", False, phase.account)
             raise Ending(Exit.PERSON, "checkpoint", f"Phase {phase.name} was not approved.")
+        await self._require_artifact_still(phase, progress)
         await self._approved(phase, "at the terminal")
 
     async def _approved(self, phase: Phase, how: str) -> None:

@@ -17,6 +17,7 @@ from loopguard.config import ConfigError, Settings, Source
 from loopguard.config.settings import UpstreamSettings
 from loopguard.config.validation import as_flag, validate
 from loopguard.runner import agents, environment, summary
+from loopguard.runner.command import require_safe
 from loopguard.runner.endings import Setback
 from loopguard.runner.folder import Folder
 from loopguard.runner.gates import Gates
@@ -64,6 +65,7 @@ def _check_command(job: Job) -> None:
     if shutil.which(program) is None:
         hint = " Give the command without quotes around it." if " " in program else ""
         raise ConfigError(f"The command {program!r} was not found, or cannot be run.{hint}")
+    require_safe(job.command)
     known = agents.recognise(job.command) is not None
     if known and (job.prompt or job.workflow) and not job.takes_prompt:
         raise ConfigError("The agent would not see its prompt. Put {prompt} in its command.")
@@ -72,7 +74,9 @@ def _check_command(job: Job) -> None:
 
 
 def _folder(job: Job, phases: tuple[Phase, ...], flags: Flags) -> Folder:
-    task = xxh3_64_hexdigest(ascii([job.prompt, [phase.account for phase in phases]]).encode())
+    # Caps and phases' prompts are left out, so that they can be mended before resuming.
+    outline = [(phase.account, phase.artifact, phase.check, phase.goal) for phase in phases]
+    task = xxh3_64_hexdigest(ascii([job.prompt, outline]).encode())
     gated = any(phase.gated for phase in phases)
     if not flags.resume and not flags.run_id:
         folder = Folder.new(task)
@@ -85,12 +89,15 @@ def _folder(job: Job, phases: tuple[Phase, ...], flags: Flags) -> Folder:
                 f"{state.id} has gates. Give its --check, --goal or --workflow again."
             )
         if state.task != task:
-            if job.prompt and not flags.run_id:
+            if not flags.run_id:
                 raise ConfigError(
-                    "No run here has this prompt and these phases. To go on with the latest "
-                    f"all the same, add --run {state.id}"
+                    "No run here has this prompt, these phases and these gates. To go on with the "
+                    f"latest all the same, add --run {state.id}"
                 )
-            warn(f"{state.id} began with another prompt or other phases.")
+            warn(f"{state.id} began with another prompt, or other phases or gates.")
+            state.task, last = task, state.phases.get(phases[-1].account)
+            if last is not None and last.finished:  # but it was another task that it finished
+                last.stage = "ungated" if phases[-1].gated else "working"
     folder.state.gated = gated
     return folder
 
@@ -173,15 +180,17 @@ async def _finish(run: Run, as_json: bool) -> int:
             folder.state.setbacks += 1
     folder.save()
     await run.monitor.read_last()
-    result = summary.summarise(folder, run.phases, run.host.session.status, end, run.unguarded)
+    status = run.host.session.status
+    result = summary.summarise(
+        folder, run.phases, status, end, unguarded=run.unguarded, had_finished=run.had_finished
+    )
     folder.note(
-        f"The run ended with exit {result['exit_code']}. {result['message']}",
-        result["detail"][-1_000:],
+        f"The run ended with exit {result['exit_code']}. {result['message']}", result["detail"]
     )
     folder.write("summary.json", json.dumps(result, indent=2).encode() + b"\n")
     folder.save()
     show("")
-    say(summary.as_text(result, end.detail if end else ""))
+    say(summary.as_text(result))
     if as_json:
         print(json.dumps(result))
     return int(result["exit_code"])

@@ -36,13 +36,30 @@ def _spend(account: Account) -> Summary:
 
 
 def _phase_state(progress: Progress) -> str:
-    if progress.stage in ("working", "ungated"):
+    if not progress.finished:
         return "unfinished" if progress.attempts else "not started"
     return "done" if progress.stage == "done" else "awaiting approval"
 
 
+def _why_done(phases: Sequence[Phase], had_finished: bool) -> str:
+    if not had_finished:
+        gated = any(phase.gated for phase in phases)
+        return "Every gate passed." if gated else "The agent exited 0. There was no gate to pass."
+    last, parts = phases[-1], ["It had already finished, so the agent was not started."]
+    parts += [f"{last.artifact} is still there."] if last.artifact else []
+    parts += ["The checks passed again."] if last.check else []
+    parts += ["The goal was not judged again."] if last.goal else []
+    return " ".join(parts)
+
+
 def summarise(
-    folder: Folder, phases: Sequence[Phase], status: Status, end: Setback | None, unguarded: bool
+    folder: Folder,
+    phases: Sequence[Phase],
+    status: Status,
+    end: Setback | None,
+    *,
+    unguarded: bool,
+    had_finished: bool,
 ) -> Summary:
     state, code = folder.state, end.code if end else Exit.DONE
     rows = []
@@ -53,14 +70,12 @@ def summarise(
     # Those that the agent named itself, with the header.
     others = (p for p in status.phases if p.name not in (JUDGE_PHASE, *state.phases))
     own = [{"name": p.name, "state": None, "attempts": None} | _spend(p) for p in others]
-    gated = any(phase.gated for phase in phases)
-    done = "Every gate passed." if gated else "The agent exited 0. There was no gate to pass."
     return {
         "id": status.id,
         "exit_code": int(code),
         "outcome": code.name.lower(),
         "reason": end.reason if end else "done",
-        "message": without_secrets(end.message) if end else done,
+        "message": without_secrets(end.message) if end else _why_done(phases, had_finished),
         "detail": without_secrets(end.detail) if end else "",
         "attempts": sum(progress.attempts for progress in state.phases.values()),
         **_spend(status),
@@ -90,10 +105,10 @@ def _table(summary: Summary) -> list[str]:
     return ["  " + "  ".join(map(format, cells, layout)) for cells in table]
 
 
-def as_text(summary: Summary, detail: str) -> str:
+def as_text(summary: Summary) -> str:
     code = Exit(summary["exit_code"])
     lines = [f"{_HEADLINES[code]} (exit {code:d}). {summary['message']}"]
-    lines += [f"    {line}" for line in detail.splitlines()]
+    lines += [f"    {line}" for line in summary["detail"].splitlines()]
     lines += ["", *_table(summary)]
     caveat = ", and some calls had no price" if summary["unpriced"] else ""
     caveat += ", and some are estimates" if summary["estimated"] else ""

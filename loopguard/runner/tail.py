@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import threading
 
 from loopguard.runner.process import Sink
@@ -29,4 +30,6 @@ class Tail:
         return write
 
     def text(self) -> str:
-        return ("[...]" if self._cut else "") + self._kept.decode(errors="replace").strip("\n")
+        text = self._kept.decode(errors="replace").strip("\n")
+        # The word that was cut goes too: the end of a secret could not be recognised and masked.
+        return "[...]" + re.sub(r"^\S{1,256}(?=\s|$)", "", text) if self._cut else text

@@ -10,13 +10,14 @@ import contextlib
 import logging
 import re
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 from aiohttp import web
 
 from loopguard.guard import callers, targets
 from loopguard.guard.ports import Headers, Incoming, ProviderError, ProviderReply
 from loopguard.proxy.client import Client
+from loopguard.runner.threads import Threads
 from loopguard.runner.transcript import Transcript
 from loopguard.wire import clients, codings, routes
 from loopguard.wire.api import ConversationApi
@@ -28,6 +29,8 @@ from loopguard.wire.request import Request
 log = logging.getLogger("loopguard")
 
 _SESSION_PREFIX = re.compile(r"^/s/[^/]*")
+# A stream's headers have gone out before its tool call is denied, so only its text tells.
+_DENIED = re.compile(r"\[LoopGuard\] The .* (?:was|were) denied")
 _SILENCE_SECONDS = 7 * 86400  # a paused call waits for a person; the LoopGuard has its own limit
 
 
@@ -50,11 +53,16 @@ class Hearing:
     phase: str = ""
     transcript: Transcript | None = None
     access: Access | None = None
-    threads: set[tuple[str, str, int]] = field(default_factory=set)
+    threads: Threads = field(default_factory=Threads)
     reply: str = ""
     left_calls: bool = False  # the last reply asked for a tool, whose result never came
     repeated: bool = False  # the last reply's text was that of the one before
     refusal: str = ""  # the guard's reason, the last time that it refused a turn
+
+
+class _Turn(NamedTuple):
+    request: Request
+    thread: int | None  # a call without tools is in none
 
 
 class Tap:
@@ -104,7 +112,7 @@ class Tap:
             if len(body) > codings.MAX_REQUEST_BYTES:
                 return _refusal(incoming, 413, str(codings.TooLarge()))
         incoming.body, hearing = bytes(body), self.hearing
-        request = await self._hear(incoming, hearing)
+        turn = await self._hear(incoming, hearing)
         url = self._session_url + incoming.path + (f"?{query}" if query else "")
         try:
             sent = self._headers(incoming, hearing)
@@ -112,7 +120,7 @@ class Tap:
         except ProviderError as error:
             return _refusal(incoming, 503, f"The run's LoopGuard cannot be reached: {error}")
         with contextlib.closing(reply):
-            return await _relay(http, reply, request, hearing)
+            return await _relay(http, reply, turn, hearing)
 
     def _headers(self, incoming: Incoming, hearing: Hearing) -> Headers:
         ours = {name: value for name, value in incoming.headers if name.startswith("x-loopguard-")}
@@ -122,7 +130,7 @@ class Tap:
             ours["x-loopguard-phase"] = hearing.phase
         return targets.request_headers(incoming) + [pair for pair in ours.items() if pair[1]]
 
-    async def _hear(self, incoming: Incoming, hearing: Hearing) -> Request | None:
+    async def _hear(self, incoming: Incoming, hearing: Hearing) -> _Turn | None:
         """The request, if it is a turn of the agent's own work."""
         try:
             route = routes.classify(incoming.method, incoming.path)
@@ -135,16 +143,14 @@ class Tap:
             client = clients.identify(incoming.named, request)
             if client.side or (hearing.threads and not request.has_tools):
                 return None
-            if request.has_tools:
-                root = 0 if client.thread or request.stateful else request.root()
-                hearing.threads.add((client.session, client.thread, root))
+            thread = hearing.threads.turn(client, request) if request.has_tools else None
             model = request.options.model
             hearing.access = Access(
                 route.api, incoming.path, incoming.query, incoming.headers, model
             )
             if hearing.transcript is not None:
                 hearing.transcript.hear_request(request)
-            return request
+            return _Turn(request, thread)
         except BadRequest:  # the guard will say so
             return None
         except Exception:
@@ -153,15 +159,18 @@ class Tap:
 
 
 async def _relay(
-    http: web.BaseRequest, reply: ProviderReply, request: Request | None, hearing: Hearing
+    http: web.BaseRequest, reply: ProviderReply, turn: _Turn | None, hearing: Hearing
 ) -> web.StreamResponse:
     named = dict(reply.headers)
     headers = targets.reply_headers(reply.headers, named.get("connection"))
     headers += [header for header in reply.headers if header[0].startswith("x-loopguard-")]
     response = web.StreamResponse(status=reply.status, headers=headers)
-    meter = None
-    if request is not None and named.get("x-loopguard-action") == "reject":
-        hearing.refusal = named.get("x-loopguard-reason", "")
+    meter, request = None, turn.request if turn else None
+    action, reason = named.get("x-loopguard-action"), named.get("x-loopguard-reason", "")
+    if request is not None and action == "reject":
+        hearing.refusal = reason
+    if turn and turn.thread and reason in ("loop", "denied"):
+        hearing.threads.stop(turn.thread, "noted" if action == "note" else reason)
     if request is not None and reply.status == 200:
         framing = framing_of(request.api, named.get("content-type", ""), request.options.stream)
         meter = Meter(request.api, framing, named.get("content-encoding", ""), wants_text=True)
@@ -176,14 +185,18 @@ async def _relay(
         if http.transport is not None:
             http.transport.close()  # so that the agent can tell that the reply was cut
     finally:
-        if request is not None and meter is not None:
+        if turn is not None and meter is not None:
             with contextlib.suppress(Exception):
-                _hear_reply(request, meter, hearing)
+                _hear_reply(turn, meter, hearing)
     return response
 
 
-def _hear_reply(request: Request, meter: Meter, hearing: Hearing) -> None:
-    reading = meter.close()
+def _hear_reply(turn: _Turn, meter: Meter, hearing: Hearing) -> None:
+    (request, thread), reading = turn, meter.close()
+    if thread is not None:
+        hearing.threads.replied(thread, reading.id, bool(reading.calls))
+        if _DENIED.search(reading.text):
+            hearing.threads.stop(thread, "denied")
     hearing.left_calls = bool(reading.calls)
     hearing.repeated = bool(reading.text) and reading.text == hearing.reply
     hearing.reply = reading.text

@@ -41,7 +41,7 @@ def test_an_agent_that_skips_the_proxy_is_called_out_and_gets_no_admin_token(pro
     assert run.ended(12)["unguarded"]
     assert "WARNING: no call came through the proxy" in run.stderr
     assert "the-admin-token" not in run.stdout + run.stderr + project.read("check.env")
-    assert "plain-words" not in project.journal
+    assert "plain-words" not in project.journal + run.stderr
     env = dict(line.split("=", 1) for line in run.stdout.splitlines())
     for name in ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"):
         assert env[name].startswith(env["LOOPGUARD_URL"] + "/")
@@ -104,6 +104,7 @@ def test_opencodes_own_provider_is_kept_and_pointed_at_the_proxy(project, provid
         (("--resume",), ["true"], "no run to resume"),
         (("--server", "http://127.0.0.1:9"), ["true"], "cannot be reached"),
         (("--prompt", "Work."), ["env", "claude"], "Put {prompt}"),
+        (("--prompt", "Work."), ["env", "-i", "sh", "-c", "echo {prompt}"], "cannot stand there"),
     ],
 )
 def test_bad_usage_is_explained(project, flags, agent, problem):
@@ -169,3 +170,11 @@ def test_an_ollama_host_that_the_user_had_stays_the_upstream(project, provider):
 def test_a_teams_key_without_its_server_is_explained(project):
     run = project.start(OPENAI_API_KEY="lgk_" + "a" * 40).wait()
     assert (run.code, "--server" in run.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("after", [10, 990, 3990])
+def test_a_secret_in_a_checks_output_is_masked_wherever_the_output_is_cut(project, proxy, after):
+    check = f"echo $SERVICE_KEY; printf %{after}s x; false"
+    flags = "--server", proxy.url, "--check", check, "--attempts", "2"
+    run = project.start(*flags, agent=["true"], SERVICE_KEY="some-rather-plain-words")
+    assert "words" not in run.ended(12)["detail"] + run.stderr + project.journal

@@ -86,6 +86,19 @@ def test_a_spent_phase_goes_on_only_with_its_artifact(project, provider, where):
     assert "b.md is missing" in summary["message"]
 
 
+@pytest.mark.parametrize("cap", ["max_tokens = 50", "max_turns = 2"])
+def test_a_check_that_passed_all_along_does_not_rescue_a_spent_phase(project, provider, cap):
+    project.write("w.toml", f'[[phases]]\nname = "a"\nprompt = "Go."\ncheck = "true"\n{cap}')
+    provider.always(busy)
+    project.start("--workflow", "w.toml").ended(10)
+
+
+def test_an_artifact_does_not_rescue_a_spent_phase_that_made_no_turn(project, proxy):
+    project.write("w.toml", phase("plan", 'timeout = "0.5s"'))
+    agent = ["sh", "-c", "echo begun > plan.md; sleep 300"]
+    project.start("--server", proxy.url, "--workflow", "w.toml", agent=agent).ended(10)
+
+
 def test_a_resumed_run_keeps_its_cap_until_it_is_given_a_larger_one(project, provider):
     provider.always(busy)
     first = project.start("--max-turns", "2").ended(10)

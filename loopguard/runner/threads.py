@@ -1,0 +1,52 @@
+"""An attempt's conversations, and which of the guard's stops the agent has got past."""
+
+from loopguard.wire.clients import Client
+from loopguard.wire.request import Request
+
+
+class Threads:
+    """Numbers conversations in the order in which they begin, so a parent's is the lower."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._by_opening: dict[tuple[str, str, int], int] = {}
+        self._by_reply: dict[str, int] = {}
+        self._standing: dict[int, str] = {}
+        self._reasons: set[str] = set()
+
+    def __len__(self) -> int:
+        """Conversations that open alike count once."""
+        return len(self._by_opening)
+
+    def turn(self, client: Client, request: Request) -> int:
+        """The number of this request's thread, which is carrying on."""
+        thread = self._by_reply.get(request.options.previous) if request.stateful else None
+        if thread is None:
+            root = 0 if client.thread or request.stateful else request.root()
+            key = (client.session, client.thread or request.options.conversation, root)
+            # An agent that is started twice with one prompt opens the same way both times.
+            afresh = root and not request.reply_starts(1)
+            if afresh or key not in self._by_opening:
+                self._by_opening[key] = self._count = self._count + 1
+            thread = self._by_opening[key]
+        self._standing = {n: reason for n, reason in self._standing.items() if n < thread}
+        return thread
+
+    def replied(self, thread: int, reply_id: str, calls_tools: bool) -> None:
+        if reply_id:  # a provider that stores the conversation is sent it in place of the history
+            self._by_reply[reply_id] = thread
+        if self._standing.get(thread) == "noted" and not calls_tools:  # it has heeded the note
+            del self._standing[thread]
+
+    def stop(self, thread: int, reason: str) -> None:
+        """`reason` is loop, denied, or noted: warned of a loop, which counts if it quits there."""
+        self._standing[thread] = reason
+        self._reasons.add(reason)
+
+    def stands(self, reason: str) -> bool:
+        """Whether a thread was left at such a stop, and no earlier thread has carried on."""
+        return reason in self._standing.values()
+
+    def got_past(self, reason: str) -> bool:
+        """Not so for a stop that we did not hear, as with `--intercept`."""
+        return reason in self._reasons and not self.stands(reason)

@@ -1,0 +1,72 @@
+"""A loop stop or a denial that is followed by other calls."""
+
+import shlex
+
+import pytest
+
+from tests.support import CHAT, MODEL, stuck
+
+from .harness import DONE, LIGHT_AGENT, bash
+
+DENY = '[[approvals]]\nmatch = "forbidden"\naction = "deny"\n'
+STOPS = {
+    "loop": (stuck, 11, "stopped in a loop"),
+    "denied": (lambda _: bash("touch forbidden"), 13, "was not allowed"),
+}
+ONCE = "--prompt", "Work.", "--attempts", "1"
+
+
+def then(prompt, first=""):
+    return ["sh", "-c", f'{first} "$@"; LOOPGUARD_PROMPT={prompt} "$@"', "sh", *LIGHT_AGENT]
+
+
+def only_for(prompt, behaviour):
+    return lambda request: behaviour(request) if request.items[0]["content"] == prompt else DONE
+
+
+@pytest.mark.parametrize("gate", [(), ("--check", "true")], ids=["ungated", "gated"])
+@pytest.mark.parametrize("stop", STOPS)
+def test_a_second_agent_does_not_undo_a_stop_unless_a_gate_passes(project, provider, stop, gate):
+    behaviour, code, words = STOPS[stop]
+    project.configure(DENY)
+    provider.always(only_for("Work.", behaviour))
+    project.start(*ONCE, *gate, agent=then("Summarise")).ended(0 if gate else code)
+    assert provider.last.items[0]["content"] == "Summarise"
+    assert words in project.journal
+    assert "loopguard resume" not in project.journal
+
+
+def test_nor_does_the_same_agent_started_again(project, provider):
+    project.configure(DENY)
+    provider.script(bash("touch forbidden"), bash("true"), DONE)
+    project.start(*ONCE, agent=then("Work.")).ended(13)
+
+
+def test_nor_does_it_hide_that_the_first_quit_in_a_loop(project, provider):
+    provider.always(only_for("Work.", stuck))
+    summary = project.start(*ONCE, agent=then("Summarise", "TURNS=4")).ended(11)
+    assert "It quit in a loop" in summary["message"]
+
+
+@pytest.mark.parametrize("stop", STOPS)
+def test_a_parent_may_carry_on_after_its_sub_agent_is_stopped(project, provider, stop):
+    behaviour, _, words = STOPS[stop]
+    project.configure(DENY)
+    provider.script(bash(f"LOOPGUARD_PROMPT=Search {shlex.join(LIGHT_AGENT)}"))
+    provider.always(only_for("Search", behaviour))
+    project.start(*ONCE).ended(0)
+    assert project.journal.count(words) == 1
+
+
+def test_a_parent_may_carry_on_after_a_denial_in_a_stream(project, provider):
+    project.configure(DENY)
+    body = CHAT.request(MODEL, "Be brief.", [CHAT.user("Search")], True, 100, True)
+    post = (
+        "import json, os, urllib.request as r; "
+        f"r.urlopen(r.Request(os.environ['OPENAI_BASE_URL'] + '/chat/completions', "
+        f"json.dumps({body!r}).encode(), {{'content-type': 'application/json'}})).read()"
+    )
+    project.write("child.py", post)
+    provider.script(bash(f"{LIGHT_AGENT[0]} -S child.py"), bash("touch forbidden"), DONE)
+    project.start(*ONCE).ended(0)
+    assert "was not allowed" in project.journal
