@@ -20,6 +20,7 @@ _ENCODINGS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _LINES_TO_TELL = 50
+_COMMENTS = ("//", "/*", "#")
 _NO_DATA = " \t\r\n\0\x1a\x1e\ufeff"
 
 
@@ -82,6 +83,7 @@ def _records(text: IO[str]) -> Iterator[Record | Damage]:
 
 def _spans_lines(opening: list[str]) -> bool:
     """In JSON Lines, even after a damaged first line, whole objects begin at the margin."""
+    opening = list(dropwhile(lambda line: line.lstrip().startswith(_COMMENTS), opening))
     if not opening or not opening[0].lstrip(_NO_DATA).startswith(("{", "[")):
         return False
     if _decode(opening[0].strip(_NO_DATA)) is not None:
@@ -98,6 +100,19 @@ def _decode(line: str) -> Any:
         return loads(line.encode(errors="surrogateescape").decode("latin-1").encode())
 
 
+def _fault(error: json.JSONDecodeError) -> tuple[str, int]:
+    """What is wrong, and where. The decoder says only what it expected, and points past a comma."""
+    text, at = error.doc, error.pos
+    if text.startswith(_COMMENTS, at):
+        return "a comment", at
+    before = text[:at].rstrip()
+    if text.startswith(("]", "}"), at) and before.endswith(","):
+        return "a trailing comma", len(before) - 1
+    if "trailing comma" in error.msg:  # as Python 3.13 and later say
+        return "a trailing comma", at
+    return error.msg.removesuffix(" at").removesuffix(" starting"), at
+
+
 def _documents(line: int, text: str) -> Iterator[Record | Damage]:
     """One JSON value after another, up to the first fault. `text` begins on `line`."""
     decoder, first_line, start = json.JSONDecoder(strict=False), line, 0
@@ -111,9 +126,10 @@ def _documents(line: int, text: str) -> Iterator[Record | Damage]:
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            cause = error.msg.removesuffix(" at").removesuffix(" starting")
+            cause, at = _fault(error)
+            column = at - text.rfind("\n", 0, at)
             yield Damage(
-                first_line + error.lineno - 1, f"not JSON: {cause} at column {error.colno}"
+                first_line + text.count("\n", 0, at), f"not JSON: {cause} at column {column}"
             )
             return
         except (RecursionError, ValueError):

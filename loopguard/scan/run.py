@@ -21,6 +21,7 @@ class Scan:
         self._rules, self._prices, self._as_json = rules, prices, as_json
         self._totals = report.Totals()
         self._problems = 0
+        self._first_damage = ""
 
     def run(self, paths: list[Path]) -> int:
         """The exit code: 0 if all was read, 1 if some was, 2 if there was no transcript."""
@@ -43,6 +44,9 @@ class Scan:
         with progress:
             for file, named in progress.track(files.values()):
                 self._scan_file(file, named)
+        if not self._totals.transcripts and self._first_damage:
+            print(f"No transcript could be read. Begin with {self._first_damage}", file=sys.stderr)
+            return 2
         if not self._totals.transcripts:
             print(
                 "No transcript found. `loopguard scan` reads Claude Code and Codex session logs, "
@@ -68,6 +72,9 @@ class Scan:
             elif verdict.loops:
                 print(report.as_text(found, source, verdict))
 
+        damage = next((each for each in problems if not isinstance(each, Foreign)), None)
+        if damage and not self._first_damage:
+            self._first_damage = _described(file, damage)
         if self._totals.transcripts == before:
             if not named and all(isinstance(problem, Foreign) for problem in problems):
                 self._totals.other_files += 1
@@ -77,9 +84,13 @@ class Scan:
                 more = f"and {len(problems) - _MOST_PROBLEMS:,} more lines: this is no transcript"
                 problems[_MOST_PROBLEMS:] = [Damage(0, more)]
         self._problems += len(problems)
-        for line, problem in problems:
-            where = f"{file}, line {line}" if line else file
-            print(report.spelled_out(f"{where}: {problem}"), file=sys.stderr)
+        for problem in problems:
+            print(_described(file, problem), file=sys.stderr)
+
+
+def _described(file: Path, damage: Damage) -> str:
+    where = f"{file}, line {damage.line}" if damage.line else file
+    return report.spelled_out(f"{where}: {damage.problem}")
 
 
 def _place(file: Path, line: int) -> str:
