@@ -11,6 +11,7 @@ from loopguard.loops.prints import Is, Mark, digest
 from loopguard.loops.results import read_result
 
 _ANY_CALL = Call("", "", "", "", "", words=[], handles=[], flags=Is.PROBE, shown=[])
+_MOST_STAGES = 4
 _NEVER_A_STATE = Is.EVERYDAY | Is.EDIT | Is.COMMAND
 
 
@@ -33,4 +34,11 @@ def answered(call: Mark, part: Mark) -> Mark:
         told &= ~Is.MAY_BE_STATE
     if call.flags & Is.WRITES or (call.flags & Is.STORED and not told & Is.ONE_WORD):
         told = content.as_quoted(told)
-    return replace(call, result=result, outline=outline, gist=outline, flags=call.flags | told)
+    stages = (*call.stages, outline)[:_MOST_STAGES]
+    flags = call.flags | told
+    return replace(call, result=result, outline=outline, gist=outline, flags=flags, stages=stages)
+
+
+def is_the_start_of(mark: Mark, whole: Mark | None) -> bool:
+    """Whether the result so far only opens an earlier one, as a client's heading does."""
+    return whole is not None and mark.outline in whole.stages[:-1]

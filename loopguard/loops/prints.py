@@ -76,6 +76,7 @@ class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):
     # 16-bit hashes of words: enough to see that a call asks about what another handed out.
     handles: tuple[int, ...] = ()  # the things that the call names
     offers: tuple[int, ...] = ()  # those, and the first words of its result
+    stages: tuple[int, ...] = ()  # for a written call, its outline after each message
 
     def resembles(self, other: "Mark") -> bool:
         shared, either = self.terms & other.terms, self.terms | other.terms

@@ -32,6 +32,7 @@ class _Exchange(msgspec.Struct, frozen=True, gc=False):
     before: "Watch"
     mark: Mark  # with as much of the result as has come
     preview: str
+    earlier: Mark | None  # the last time that it was made
     noted: bool  # a note was due as of the reply
 
 
@@ -92,13 +93,16 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
     def _after_written_call(self, reply: Print) -> "Watch":
         """A verdict belongs to a step, so until its result comes, the last one stands in."""
         mark = reply.marks[0]
-        earlier = [seen.mark for seen in self.recent if seen.mark.call == mark.call][-1:]
-        watch = self._after_calls(Print(Kind.CALLS, reply.preview, tuple(earlier)))
-        exchange = _Exchange(self, mark, reply.preview, watch.note_due)
+        earlier = next((s.mark for s in reversed(self.recent) if s.mark.call == mark.call), None)
+        watch = self._after_calls(Print(Kind.CALLS, reply.preview, (earlier,))) if earlier else self
+        exchange = _Exchange(self, mark, reply.preview, earlier, watch.note_due)
         return replace(watch, last=Kind.REPLY, exchange=exchange)
 
     def _after_observation(self, message: Print, exchange: _Exchange) -> "Watch":
         before, mark = exchange.before, exchanges.answered(exchange.mark, message.marks[0])
+        exchange = replace(exchange, mark=mark)
+        if exchanges.is_the_start_of(mark, exchange.earlier):
+            return replace(self, last=Kind.MESSAGE, exchange=exchange)
         watch = before._after_calls(Print(Kind.CALLS, exchange.preview, (mark,)))
         if watch.note_due and not exchange.noted:  # it is left to the next step
             watch = replace(watch, finding=None, note_due=False, noted_at=before.noted_at)
@@ -108,7 +112,6 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
             if watch.gains > before.gains:
                 # It may be a person's. The steps stay, since one of them may be a launch.
                 watch = replace(watch, finding=None, score=0, proof=0, noted_at=0)
-        exchange = replace(exchange, mark=mark)
         return replace(watch, messages=messages, last=Kind.MESSAGE, exchange=exchange)
 
     def _is_new(self, message: Print) -> bool:

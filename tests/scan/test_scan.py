@@ -18,6 +18,16 @@ def test_a_request_body_of_any_api_is_judged(scan, api):
     assert (done.code, alarms(done)) == (0, [([2], [4])])
 
 
+def test_a_written_call_whose_result_comes_in_parts_is_one_loop(scan):
+    parts = [{"type": "text", "text": text} for text in ("[read_file] Result:", "import b")]
+    exchange = [
+        {"role": "assistant", "content": "<read_file><path>a.py</path></read_file>"},
+        {"role": "user", "content": parts},
+    ]
+    messages = [{"role": "user", "content": "Fix it."}, *exchange * 9]
+    assert alarms(scan(json.dumps({"messages": messages}), "--json")) == [([2], [5])]
+
+
 def test_each_line_gets_a_row_under_its_own_id(scan):
     done = scan(logs.lines([RUN, {"id": 7, "messages": []}]), "--json")
     assert [row["id"] for row in done.rows] == ["run-1", 7]
