@@ -12,11 +12,9 @@ import random
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
-import sqlalchemy as sa
+import psycopg
 import uvloop
 from msgspec.structs import replace
 
@@ -52,8 +50,7 @@ _OLD_CALLS = """
         output_tokens, status, estimated, unpriced, memo
     FROM (SELECT * FROM calls LIMIT 1) AS one, generate_series(1, 1000000) AS n;
     INSERT INTO links SELECT hashtextextended((n / 150)::text, 0), hashtextextended(n::text, 1), ''
-    FROM generate_series(1, 3000000) AS n;
-    ANALYZE; CHECKPOINT
+    FROM generate_series(1, 3000000) AS n
 """
 
 
@@ -104,45 +101,65 @@ def _spent(database: Database) -> tuple[int, int]:
     return period.usd, period.held_usd
 
 
-def measure(label: str, url: str, replicas: int, agents: int, seconds: float) -> None:
+def measure(url: str, replicas: int, agents: int, seconds: float) -> tuple[float, ...]:
+    """Calls and commits a second, and a call's admission and CPU in milliseconds."""
     database = Database(url)
     before = _spent(database)[0]
     with multiprocessing.get_context("fork").Pool(replicas) as pool:
         runs = pool.starmap(_process, [(url, agents, seconds, time.time() + 2)] * replicas)
     calls, elapsed = sum(run.calls for run in runs), max(run.seconds for run in runs)
     assert _spent(database) == (before + calls * COST, 0), "the budget does not add up"
-    commits = sum(run.commits for run in runs) / elapsed
-    wait = statistics.median(wait for run in runs for wait in run.admissions) * 1000
-    cpu = sum(run.cpu_seconds for run in runs) / calls * 1000
-    figures = f"{calls / elapsed:,.0f} | {commits:,.0f} | {wait:.1f} | {cpu:.2f}"
-    print(f"| {label} | {replicas} | {replicas * agents} | {figures} |", flush=True)
     database.close()
+    return (
+        calls / elapsed,
+        sum(run.commits for run in runs) / elapsed,
+        statistics.median(wait for run in runs for wait in run.admissions) * 1000,
+        sum(run.cpu_seconds for run in runs) / calls * 1000,
+    )
 
 
-@contextmanager
-def _postgres() -> Iterator[str]:
-    with Cluster() as cluster:
-        with sa.create_engine(cluster.url.replace("://", "+psycopg://")).connect() as connection:
-            assert connection.scalar(sa.text("SHOW fsync")) == "on"
-        yield cluster.url
+def compare(urls: dict[str, str], replicas: int, agents: int, rounds: int, seconds: float) -> None:
+    """The ledgers take turns, so that a noisy machine is noisy for all. Prints medians."""
+    results: dict[str, list[tuple[float, ...]]] = {label: [] for label in urls}
+    for _ in range(rounds):
+        for label, url in urls.items():
+            results[label].append(measure(url, replicas, agents, seconds))
+    for label, rows in results.items():
+        calls, commits, wait, cpu = map(statistics.median, zip(*rows, strict=True))
+        figures = f"{calls:,.0f} | {commits:,.0f} | {wait:.1f} | {cpu:.2f}"
+        print(f"| {label} | {replicas} | {replicas * agents} | {figures} |", flush=True)
 
 
-def main(seconds: float) -> None:
+def _with_a_million_calls(server_url: str) -> str:
+    with psycopg.connect(server_url, autocommit=True) as connection:
+        assert connection.execute("SHOW fsync").fetchone() == ("on",)
+        connection.execute("CREATE DATABASE old")
+    url = server_url.rpartition("/")[0] + "/old"
+    measure(url, 1, 1, 0.5)  # for a call to copy
+    with psycopg.connect(url, autocommit=True) as connection:
+        for statement in (_OLD_CALLS, "VACUUM ANALYZE", "CHECKPOINT"):
+            connection.execute(statement)
+    return url
+
+
+def main(rounds: int, seconds: float) -> None:
     print("| Ledger | Replicas | Calls at once | Calls/s | Commits/s | Admission, ms | CPU, ms |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         for agents in (1, 256):
-            measure("SQLite", f"{folder}/ledger.db", 1, agents, seconds)
-    with _postgres() as url:
-        for replicas, agents in ((1, 1), (8, 1), (1, 256), (2, 256)):
-            measure("Postgres", url, replicas, agents, seconds)
-        with Database(url).write() as connection:
-            connection.exec_driver_sql(_OLD_CALLS)
+            compare({"SQLite": f"{folder}/ledger.db"}, 1, agents, rounds, seconds)
+    with Cluster() as cluster:
+        new = {"Postgres": cluster.url}
+        for replicas in (1, 8):
+            compare(new, replicas, 1, rounds, seconds)
+        both = new | {"Postgres, a million calls stored": _with_a_million_calls(cluster.url)}
         for replicas in (1, 2):
-            measure("Postgres, a million calls stored", url, replicas, 256, seconds)
+            compare(both, replicas, 256, rounds, seconds)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=8)
-    main(parser.parse_args().seconds)
+    parser.add_argument("--seconds", type=float, default=4, help="for each ledger in each round")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    main(options.rounds, options.seconds)

@@ -13,8 +13,11 @@ import platformdirs
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
-# The newest migration. Alembic is slow to import, so it is loaded only for an older database.
+from loopguard.store import tables
+
+# The newest migration. Alembic is slow and large, so it is loaded only for an older database.
 SCHEMA = "0001"
+VERSION_TABLE = "loopguard_version"
 _MIGRATION_LOCK = 0x4C4F4F50
 _BUSY_SECONDS = 3
 _MIGRATION_ATTEMPTS = 10
@@ -148,24 +151,38 @@ class Database:
         return None
 
     def _upgrade(self) -> None:
-        from alembic import command, config, util
-
-        settings = config.Config()
-        settings.set_main_option("script_location", "loopguard.store:migrations")
         with self.write() as connection:
             if self.shared:  # replicas that start together take turns
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-            settings.attributes["connection"] = connection
-            try:
-                command.upgrade(settings, "head")
-            except util.CommandError:
-                raise DatabaseError(
-                    f"The database {self.label} was written by a newer LoopGuard "
-                    f"(schema {_version(connection)}): upgrade this one."
-                ) from None
+            version = _version(connection)
+            if version is None:
+                _create(connection)
+            elif version != SCHEMA:
+                migrate(connection, self.label)
 
 
-VERSION_TABLE = "loopguard_version"
+def _create(connection: sa.Connection) -> None:
+    """What the migrations would make of an empty database. A test holds the two equal."""
+    tables.metadata.create_all(connection, checkfirst=False)
+    column = sa.Column("version_num", sa.String(32), primary_key=True)
+    versions = sa.Table(VERSION_TABLE, sa.MetaData(), column)
+    versions.create(connection, checkfirst=True)
+    connection.execute(versions.insert().values(version_num=SCHEMA))
+
+
+def migrate(connection: sa.Connection, label: str) -> None:
+    from alembic import command, config, util
+
+    settings = config.Config()
+    settings.set_main_option("script_location", "loopguard.store:migrations")
+    settings.attributes["connection"] = connection
+    try:
+        command.upgrade(settings, "head")
+    except util.CommandError:
+        raise DatabaseError(
+            f"The database {label} was written by a newer LoopGuard "
+            f"(schema {_version(connection)}): upgrade this one."
+        ) from None
 
 
 def _version(connection: sa.Connection) -> str | None:

@@ -72,7 +72,8 @@ class Completions(Api):
 
     name = "openai-completions"
     generates = True
-    telling = re.compile(rb'"usage"\s*:\s*\{|"tool_calls"\s*:\s*\[|\[DONE\]')
+    # "usage", "tool_calls" and [DONE], from a rare letter on: every chunk is searched for them.
+    telling = re.compile(rb'ge"\s*:\s*\{|_calls"\s*:\s*\[|DONE\]')
 
     def options(self, body: Body, path: str) -> Options:
         limits = [limit for name in _LIMITS if (limit := number(body.get(name))) is not None]

@@ -14,7 +14,7 @@ from tests.support.sockets import free_port
 
 # It loads all that it needs, and then waits, so that all of them migrate in the same instant.
 REPLICA = """
-import sys, alembic.command, psycopg
+import sys, psycopg
 from loopguard.store.database import Database
 print(flush=True), input()
 Database(sys.argv[1])
@@ -50,9 +50,17 @@ def test_the_migrations_give_exactly_the_tables(database, tmp_path):
             url = sa.make_url(stack.enter_context(fresh_database()))
             url = url.set(drivername="postgresql+psycopg")
         wanted = sa.create_engine(url, poolclass=sa.NullPool)
-        tables.metadata.create_all(wanted)
+        with wanted.begin() as connection:
+            store.migrate(connection, "wanted")
         assert described(database.engine) == described(wanted)
         assert described(wanted).keys() == tables.metadata.tables.keys()
+
+
+def test_alembic_takes_a_new_ledger_as_up_to_date(database):
+    before = described(database.engine)
+    with database.write() as connection:
+        store.migrate(connection, "new")
+    assert described(database.engine) == before
 
 
 def test_the_schema_that_skips_alembic_is_its_head():
