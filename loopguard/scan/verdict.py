@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from loopguard.loops import Finding, LoopRules, Watch, fingerprint
 from loopguard.scan.transcript import Transcript
 from loopguard.spend.prices import PriceBook
-from loopguard.steps import Step
+from loopguard.steps import Happening, Step
 from loopguard.wire.reading import Reading
 
 
@@ -46,14 +46,12 @@ class Verdict:
 
 
 def judge(transcript: Transcript, rules: LoopRules, prices: PriceBook) -> Verdict:
-    verdict, watch, stopped = Verdict(), Watch(rules), False
+    verdict, stopped = Verdict(), False
     total = sum(isinstance(happening, Step) for happening in transcript.happenings)
     final_answer_due = False
-    for happening in transcript.happenings:
-        is_step = isinstance(happening, Step)
+    for is_step, watch in _watched(transcript.happenings, rules):
         verdict.steps += is_step
         step = verdict.steps - 1
-        watch = watch.after(fingerprint(happening, rules))
         finding, was_stopped = watch.finding, stopped
         stopped = finding is not None and finding.stop
 
@@ -77,6 +75,25 @@ def judge(transcript: Transcript, rules: LoopRules, prices: PriceBook) -> Verdic
                 reading = transcript.readings[step] if transcript.readings else None
                 verdict.loops[-1].saved.add(_cost(reading, transcript.provider, prices))
     return verdict
+
+
+def _watched(happenings: list[Happening], rules: LoopRules) -> list[tuple[bool, Watch]]:
+    """The watch after each happening, and whether that was a step.
+
+    A call that is written in a reply is judged with the messages that answer it, as the proxy
+    gets them in one request.
+    """
+    watched: list[tuple[bool, Watch]] = []
+    watch = Watch(rules)
+    for happening in happenings:
+        is_step = isinstance(happening, Step)
+        answers_a_call = watch.exchange is not None and not is_step
+        watch = watch.after(fingerprint(happening, rules))
+        if answers_a_call:
+            watched[-1] = (True, watch)
+        else:
+            watched.append((is_step, watch))
+    return watched
 
 
 def _cost(reading: Reading | None, provider: str, prices: PriceBook) -> Saving:

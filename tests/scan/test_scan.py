@@ -174,3 +174,15 @@ def test_bad_config_is_refused(scan, tmp_path):
     done = scan(logs.lines([RUN]), "--config", "mine.toml")
     assert (done.code, done.out) == (2, "")
     assert "note_after" in done.err
+
+
+@pytest.mark.parametrize(
+    ("outputs", "expected"),
+    [(["No such file"] * 7, ([2], [4])), (["No such file", "No such file", "a = 1"], ([], []))],
+)
+def test_a_command_in_a_reply_is_judged_with_its_own_output(scan, outputs, expected):
+    messages = [{"role": "user", "content": "Fix it."}]
+    for output in outputs:
+        messages.append({"role": "assistant", "content": "```bash\ncat a.py\n```"})
+        messages.append({"role": "user", "content": f"<output>\n{output}\n</output>"})
+    assert alarms(scan(json.dumps(messages), "--json")) == [expected]
