@@ -103,6 +103,9 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
         flags &= ~(Is.READ | Is.SEARCH | Is.STATUS)
     if not kept and not flags & Is.SLEEP:
         kept, narration = narration, []
+        if len(kept) == 1 and _is_named(kept[0][0], known.THOUGHTS) and not flags & Is.READ:
+            flags |= Is.THOUGHT
+    narration = [field for field in narration if not _is_named(field[0], known.MOTIVES)]
     values = [value for _, value in kept]
     if has_command:
         # Beside a command, a number is a setting of some kind, and no item.
@@ -122,6 +125,10 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
         flags=flags | Is.COMMAND if has_command else flags,
         shown=shown or kept,
     )
+
+
+def _is_named(key: str, names: frozenset[bytes]) -> bool:
+    return key[:_LONGEST_NAME].lower().encode(errors="replace") in names
 
 
 def _is_ignored(tool: str, key: str, rules: LoopRules) -> bool:

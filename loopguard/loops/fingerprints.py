@@ -1,5 +1,6 @@
 """Reduce a happening to its print."""
 
+import re
 from zlib import crc32
 
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ _MOST_MARKS = 32
 _MOST_OFFERS = 16
 _SHORT_REMARK = 200
 _BULKY_CHARACTERS = 200
+_ROUND = re.compile(r"(?<=[A-Za-z] )(\d{1,3})(?: of |/)(\d{1,3})\b")
 
 
 def fingerprint(happening: Happening, rules: LoopRules) -> Print:
@@ -91,6 +93,8 @@ def _mark(action: Action, call: Call, step: Step, rules: LoopRules) -> Mark:
     narration = call.narration if stores_it else ""
     if call.limits and not fruitless and flags & (Is.EDIT | Is.RECEIPT):
         narration += call.limits  # as in set_config(service, timeout) -> "ok"
+    if not fruitless and not flags & Is.PENDING:
+        narration += _round(step.text, action.arguments)
     may_offer = not fruitless and (flags & Is.BRIEF or not flags & (Is.READ | Is.WRITES))
     return Mark(
         call=digest(call.identity + narration),
@@ -104,6 +108,14 @@ def _mark(action: Action, call: Call, step: Step, rules: LoopRules) -> Mark:
         handles=_short_hashes(call.handles),
         offers=_short_hashes(_offers(call, result)) if may_offer else (),
     )
+
+
+def _round(remark: str, arguments: str) -> str:
+    """Which of a stated number of rounds this is, as when a test is run ten times to be sure."""
+    for text in (remark[:_SHORT_REMARK], arguments[-_SHORT_REMARK:]):
+        if (found := _ROUND.search(text)) and int(found[1]) <= int(found[2]):
+            return found[1]
+    return ""
 
 
 def _offers(call: Call, result: Result) -> list[bytes]:

@@ -97,6 +97,7 @@ _PLAIN_ID = re.compile(
     re.IGNORECASE,
 )
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,20}[A-Za-z]")
+_AGE = re.compile(rb"(?<=\s)(?:[0-9]{1,3}[dhm]){1,3}(?![\w/])")
 _NUMBER = re.compile(rb"[0-9]+")
 
 
@@ -180,6 +181,11 @@ def _scratch_path(path: re.Match[bytes]) -> bytes:
 def without_own_grep(listing: bytes) -> bytes:
     """In `ps | grep`, the search finds itself, with a new process id each time."""
     return b"\n".join(line for line in listing.split(b"\n") if b"grep " not in line)
+
+
+def without_ages(data: bytes) -> bytes:
+    """Without "5m" or "2d3h", which elsewhere may be a size or a distance."""
+    return _AGE.sub(b"#", data)
 
 
 def without_numbers(data: bytes) -> bytes:

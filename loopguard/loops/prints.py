@@ -60,6 +60,7 @@ class Is:
     QUOTES_WORK = 1 << 36  # the result has words such as "pending", but as part of its content
     WRITTEN = 1 << 37  # the call was written out in a reply, and answered in a message
     SCRIPTED = 1 << 38  # a message that is only a script's counter
+    THOUGHT = 1 << 39  # the call only thinks aloud
 
 
 class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):

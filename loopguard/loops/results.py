@@ -86,7 +86,7 @@ def _read_text(raw: bytes, failed: bool, call: Call) -> Result:
         steady = noise.without_serials(plain)
         plain = noise.without_numbers(steady)
     elif flags & Is.BRIEF:
-        plain = noise.without_lone_id(plain)
+        plain = noise.without_lone_id(noise.without_serials(plain) if flags & Is.DENIES else plain)
         # What looks like noise is the answer, if it is all that there is.
         if b"#" in plain:
             left = known.words(plain)
@@ -94,6 +94,8 @@ def _read_text(raw: bytes, failed: bool, call: Call) -> Result:
                 steady = plain = raw
             elif len(left) <= 1 and plain != steady and not _confirms(left):
                 flags |= Is.BARE_ID
+    if flags & Is.PENDING:  # or a wait would begin anew with every minute of its age
+        steady, plain = noise.without_ages(steady), noise.without_ages(plain)
     hashed = xxh3_64_intdigest
     return Result(hashed(steady), hashed(plain), hashed(rest), flags, raw[:_LINE])
 
@@ -195,7 +197,9 @@ def _read_document(text: bytes, failed: bool, call: Call) -> int:
 def _without_denied_failures(found: list[bytes]) -> tuple[list[bytes], bytes]:
     """The words and their line, less good news such as "0 errors"."""
     line = known.as_line(found)
-    if b" err" not in line and b" fail" not in line:
+    if b" status running " in line:  # what timed out was only the look at it
+        line = line.replace(b" timeout ", b" ")
+    elif b" err" not in line and b" fail" not in line:
         return found, line
     line = _NO_FAILURE.sub(b"", line)
     return line.split(), line

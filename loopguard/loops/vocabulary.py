@@ -11,10 +11,13 @@ _BREAKS = bytes.maketrans(
     (string.punctuation + string.ascii_uppercase).encode(),
     (" " * len(string.punctuation) + string.ascii_lowercase).encode(),
 )
+_TYPOGRAPHIC_QUOTE = re.compile(rb"\xe2\x80[\x98-\x9e]|\xc2[\xab\xbb]")
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 
 
 def words(text: bytes) -> list[bytes]:
+    if not text.isascii():
+        text = _TYPOGRAPHIC_QUOTE.sub(b" ", text)
     return text.translate(_BREAKS).split()
 
 
@@ -82,6 +85,9 @@ NARRATION = _set(
     "description explanation reason reasoning rationale justification thought thoughts thinking "
     "purpose intent why note notes comment progress summary instruction label caption remark"
 )
+# Of those, the ones that are never what a call is for, and those that only think aloud.
+MOTIVES = _set("explanation reasoning rationale justification purpose intent why")
+THOUGHTS = _set("thought thoughts thinking")
 LIMITS = _set("timeout deadline retries")
 TUNING = LIMITS | _set("attempt retry nonce idempotency")
 EXCHANGES = _set("request call trace correlation")

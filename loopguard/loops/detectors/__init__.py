@@ -20,6 +20,8 @@ def judge_call(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain:
                 return verdict
     if past.same:
         return Gain.NONE  # a fair second look, since something has happened in between
+    if mark.flags & Is.THOUGHT and mark.flags & Is.BRIEF:
+        return Gain.NONE  # new words between two calls do not make the second one new
     # A new answer to an old question is news, even if it is bad.
     asked_before = any(seen.mark.call == mark.call for seen in past.related)
     if mark.flags & (Is.FAILED | Is.NOTHING) and not asked_before:
