@@ -83,6 +83,17 @@ def mock_model(tmp_path):
 
 
 @pytest.fixture
+def launch(launch, provider):
+    """The names in the clients' base URLs lead to the scripted model too."""
+
+    def start(*flags, upstream=provider.url, config=""):
+        config += "".join(f'[upstreams.{n}]\nurl = "{upstream}"\n' for n in {*UPSTREAMS.values()})
+        return launch(*flags, upstream=upstream, config=config)
+
+    return start
+
+
+@pytest.fixture
 def run_client(clients_folder, tmp_path):
     """Runs a client to its end through a proxy. `{base}` in an argument is its base URL."""
 

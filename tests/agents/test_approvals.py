@@ -26,9 +26,7 @@ def client(request):
 @pytest.fixture
 def held_run(launch, provider, run_client, client, tmp_path):
     """A client whose first tool call would make a file: (proxy, session, its run, that file)."""
-    names = ("anthropic", "openai", "gemini")
-    upstreams = "".join(f'[upstreams.{name}]\nurl = "{provider.url}"\n' for name in names)
-    marker, proxy = tmp_path / "it-ran", launch(config=RULE + upstreams)
+    marker, proxy = tmp_path / "it-ran", launch(config=RULE)
     mock = [sys.executable, reference("clients/mock_llm.py"), "--port", "0"]
     mock += ["--command", f"touch {marker}"]
     with subprocess.Popen(mock, stdout=subprocess.PIPE, text=True) as model:

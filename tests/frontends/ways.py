@@ -85,7 +85,8 @@ class Intercepted(Way):
     def __init__(self, folder, provider, config="", env=None):
         super().__init__()
         self.url = provider.tls_url
-        env = {"SSL_CERT_FILE": str(provider.certificates.ca), **(env or {})}
+        # Its tunnels to our own loopback servers would leave by the harness's HTTPS_PROXY.
+        env = {"SSL_CERT_FILE": str(provider.certificates.ca), "HTTPS_PROXY": None, **(env or {})}
         flags = "--intercept", "--intercept-port", "0"
         self.inner = Proxy(folder, provider.url, *flags, config=lab(self.url) + config, env=env)
 

@@ -90,7 +90,8 @@ class Proxy:
 
     def start(self):
         require_loopback(self.upstream)
-        env = scratch_env(self.folder, **self.env)
+        # --upstream leaves the built-in names alone. Should a test use one, it stays on loopback.
+        env = scratch_env(self.folder, **{"HTTPS_PROXY": self.upstream, **self.env})
         command = [sys.executable, "-m", "loopguard", "serve", "--upstream", self.upstream]
         command += ["--port", "0", "--admin-port", "0", *self._database_flag(), *self.flags]
         if self.config is not None:
