@@ -98,7 +98,7 @@ def _latest(request: Request, steps: int, before: Entry | None) -> list[Happenin
 
 
 def _fold(watch: Watch, happenings: list[Happening], rules: LoopRules) -> Judgement:
-    prints = tuple(fingerprint(happening, rules) for happening in happenings)
+    prints = tuple(fingerprint(happening, rules) for happening in happenings[-rules.memory :])
     due = False
     for seen in prints:
         watch = watch.after(seen)
