@@ -10,6 +10,7 @@ from loopguard.runner.workflow import Phase
 from loopguard.spend.caps import CAP_NAMES, CapName
 
 CAP_REASONS = (*CAP_NAMES, "budget", "unpriced", "unbounded")
+_STOP_KINDS = ("final_answer", "reply", "reject")
 NO_CALLS = (
     "no call came through the proxy, so the agent's work was NOT guarded, capped or metered. "
     "It must use OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL, "
@@ -34,10 +35,12 @@ def met_cap(before: Status, after: Status) -> bool:
 def stops_among(events: Sequence[Event], hearing: Hearing) -> list[Setback]:
     """Every loop stop and denial. The session's state forgets one when another call passes."""
     stops = []
+    # A thread that ignores its final answer is then refused, which is the same stop.
+    latest = {e.thread: e for e in events if e.reason == "loop" and e.kind in _STOP_KINDS}
     for event in events:
         if event.kind == "deny":
             stops.append(_denial(event.text))
-        elif event.reason == "loop" and event.kind in ("final_answer", "reply", "reject"):
+        elif event is latest.get(event.thread):
             # The rest of the text is advice for a person, and the journal is read by the agent.
             summary = event.text.removeprefix("Stopped a loop: ").partition(" Give it new")[0]
             stops.append(Setback(Exit.LOOP, "loop", f"It was stopped in a loop: {summary}"))

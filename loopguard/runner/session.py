@@ -45,6 +45,7 @@ class Event(msgspec.Struct):
     kind: str
     reason: str
     text: str
+    thread: str | None = None
 
 
 class Loop(msgspec.Struct):

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from tests.support import CHAT, MODEL, stuck
+from tests.support import CHAT, MODEL, defiant, stuck
 
 from .harness import DONE, LIGHT_AGENT, bash
 
@@ -70,3 +70,9 @@ def test_a_parent_may_carry_on_after_a_denial_in_a_stream(project, provider):
     provider.script(bash(f"{LIGHT_AGENT[0]} -S child.py"), bash("touch forbidden"), DONE)
     project.start(*ONCE).ended(0)
     assert "was not allowed" in project.journal
+
+
+def test_a_stop_that_the_model_ignores_is_one_line_of_the_journal(project, provider):
+    provider.always(defiant)
+    project.start(*ONCE, agent=LIGHT_AGENT).ended(11)
+    assert project.journal.count("- It was stopped in a loop") == 1
