@@ -41,6 +41,7 @@ class Meter:
         self._garbled = False
         self._between_events = False
         self._opening = True  # no output has come yet
+        self._went_on = False  # another event followed the first that was no opening
         try:
             self._decode = codings.decoder(encoding) if encoding else None
         except codings.CodingError:
@@ -97,10 +98,11 @@ class Meter:
         reading, usage = self.reading, self.reading.usage
         if usage is None or usage.input or usage.output or reading.extra:
             return False
-        has_output = reading.text or reading.calls or (self._framing and not self._opening)
+        has_output = reading.text or reading.calls or self._went_on
         return bool(has_output) and reading.reported_usd is None
 
     def _read(self, read: Callable[[Json, Reading], None], reply: Json) -> None:
+        self._went_on = not self._opening
         if self._opening:
             failed = self._api.is_failure(reply)
             self._opening = failed or reply.get("type") in self._api.opening_events
