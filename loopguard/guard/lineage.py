@@ -27,6 +27,9 @@ class Lineage:
     def alone_key(self) -> LinkKey:
         return link_key(self.owner, "alone", self.session, self.attempt)
 
+    def chain_key(self, thread: str, chain: int) -> LinkKey:
+        return link_key(self.scope, "chain", thread, chain)
+
     def tail_key(self, thread: str, tail: int | None) -> LinkKey:
         # An inferred session's is not by credential, which a login may renew in mid-run.
         return link_key(self.scope if self.session else self.owner, "tail", thread, tail)

@@ -117,7 +117,7 @@ class Linker:
         starts = request.reply_starts(_REPLIES_TRIED)
         lineage.alone = not (starts or request.has_tools or request.stateful)
         lineage.thread = own_thread or (ALONE if lineage.alone else f"{request.root():016x}"[:8])
-        own = link_key(scope, "chain", own_thread, request.chain())
+        own = lineage.chain_key(own_thread, request.chain())
         latest = link_key(scope, "thread", lineage.thread)
         if options.conversation:
             latest = link_key(lineage.owner, "conversation", options.conversation)

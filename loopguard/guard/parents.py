@@ -7,7 +7,7 @@ as a known thread does and has shrunk.
 """
 
 from loopguard.guard.lineage import Lineage
-from loopguard.guard.turns import LinkKey, Turn, Turns, link_key
+from loopguard.guard.turns import LinkKey, Turn, Turns
 from loopguard.wire.api import is_unique
 from loopguard.wire.request import Request
 
@@ -26,7 +26,7 @@ class ParentSearch:
         if parent and not self._call_is_unique(start):
             parent = self._unextended(parent, like=parent.memo.called)
         if parent is None and trusted:
-            parent = self._unextended(recall(self._chain_key(chain)))
+            parent = self._unextended(recall(self._lineage.chain_key(self._thread, chain)))
         if parent is None or parent.call.state == "held" or parent.memo.chain != chain:
             return False
         if self._thread in ("", parent.call.thread):
@@ -77,9 +77,6 @@ class ParentSearch:
             lineage.follow(before, starts[-1 if shrunk else 0], extends=False, size=size)
         return None
 
-    def _chain_key(self, chain: int) -> LinkKey:
-        return link_key(self._lineage.scope, "chain", self._thread, chain)
-
     def _call_keys(self, start: int, chain: int) -> list[LinkKey]:
         call = self._request.first_call(start)
         if call is None:
@@ -92,7 +89,11 @@ class ParentSearch:
     def _keys(self, start: int) -> list[LinkKey]:
         chain = self._request.chain(start)
         tail_key = self._lineage.tail_key(self._thread, self._request.tail(start))
-        return [self._chain_key(chain), tail_key, *self._call_keys(start, chain)]
+        return [
+            self._lineage.chain_key(self._thread, chain),
+            tail_key,
+            *self._call_keys(start, chain),
+        ]
 
     def _call_is_unique(self, start: int) -> bool:
         call = None if self._request.api.calls_lack_ids else self._request.first_call(start)

@@ -11,7 +11,7 @@ from loopguard.guard.admission import admit
 from loopguard.guard.approvals import KEEP_ALIVE_SECONDS
 from loopguard.guard.channel import Channel
 from loopguard.guard.core import Core
-from loopguard.guard.ports import ProviderError
+from loopguard.guard.ports import ProviderError, read_and_close
 from loopguard.guard.refusal import Refusal, restarting, verdict_headers
 from loopguard.guard.ruling import Ask, Ruling
 from loopguard.guard.waiting import WAIT_SECONDS
@@ -137,10 +137,8 @@ class Petition:
         if path := api.count_request(body, self._channel.path):
             with contextlib.suppress(ProviderError, TimeoutError):
                 async with asyncio.timeout(_RECOUNT_SECONDS):
-                    with contextlib.closing(await self._channel.send(body, path)) as reply:
-                        data = b""
-                        while len(data) < 2**16 and (chunk := await reply.read()):
-                            data += chunk
-                        tokens = api.counted(loads(data)) if reply.status == 200 else 0
+                    reply = await self._channel.send(body, path)
+                    data = await read_and_close(reply, 2**16)
+                    tokens = api.counted(loads(data)) if reply.status == 200 else 0
         ask.bound = ask.bound.recounted(tokens) if tokens else ask.bound.uncounted()
         ask.recounted = True

@@ -1,5 +1,6 @@
 """What a front end gives the guard. It moves bytes and decides nothing."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -61,6 +62,15 @@ class ProviderReply(Protocol):
         """The next bytes as they came, still encoded; empty at the end."""
 
     def close(self) -> None: ...
+
+
+async def read_and_close(reply: ProviderReply, most: int) -> bytes:
+    """For a short answer to a call of our own. Reading stops once `most` bytes have come."""
+    with contextlib.closing(reply):
+        data = b""
+        while len(data) < most and (chunk := await reply.read()):
+            data += chunk
+    return data
 
 
 class Peeked:

@@ -69,7 +69,7 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
         if rules.ignore_arguments and _is_ignored(tool, key, rules):
             continue
         if role in (Role.TUNING, Role.PAUSE) or (flags & Is.SLEEP and _says_how_long(role, value)):
-            if role == Role.PAUSE or _is_a_limit(key[:_LONGEST_NAME]):
+            if role == Role.PAUSE or _has_word(key[:_LONGEST_NAME], known.LIMITS):
                 limits += key, value
             continue
         if role == Role.NARRATION:
@@ -78,7 +78,9 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
         if role == Role.COMMAND and "# " in value and not flags & Is.EDIT:
             value = commands.without_comments(value)
         shown.append((key, value))
-        if role == Role.QUERY or (_is_everyday(key[:_LONGEST_NAME]) and value.strip()):
+        if role == Role.QUERY or (
+            _has_word(key[:_LONGEST_NAME], known.EVERYDAY_ARGUMENTS) and value.strip()
+        ):
             flags |= Is.EVERYDAY
         elif role == Role.DURATION and _LENGTH.fullmatch(value):
             flags |= Is.MAY_SLEEP | Is.PROBE
@@ -111,7 +113,7 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
         # Beside a command, a number is a setting of some kind, and no item.
         operation += filter(str.isdigit, values)
     flags = _by_values(flags, values, has_command, pauses)
-    if flags & Is.READ and not flags & Is.STATUS and _is_for_files(tool[:_LONGEST_NAME]):
+    if flags & Is.READ and not flags & Is.STATUS and _is_for_files(tool):
         flags = _by_paths(flags, kept)
     openings = [value[: commands.READ_LIMIT] for value in values[:_MOST_VALUES]]
     return Call(
@@ -129,6 +131,10 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
 
 def _is_named(key: str, names: frozenset[bytes]) -> bool:
     return key[:_LONGEST_NAME].lower().encode(errors="replace") in names
+
+
+def _is_for_files(tool: str) -> bool:
+    return _has_word(tool[:_LONGEST_NAME].rpartition("__")[2], known.FILE_TOOLS)
 
 
 def _is_ignored(tool: str, key: str, rules: LoopRules) -> bool:
@@ -149,7 +155,11 @@ def _by_values(flags: int, values: list[str], has_command: bool, pauses: bool) -
 
 def _by_paths(flags: int, fields: list[tuple[str, str]]) -> int:
     """A read of a file shows what is stored, unless the file is a log or the like."""
-    paths = [value[-_LONGEST_NAME:] for key, value in fields if _is_a_path(key[:_LONGEST_NAME])]
+    paths = [
+        value[-_LONGEST_NAME:]
+        for key, value in fields
+        if _has_word(key[:_LONGEST_NAME], known.FILES)
+    ]
     if not paths:
         return flags
     return flags & ~Is.STORED if any(map(content.names_a_live_file, paths)) else flags | Is.STORED
@@ -238,24 +248,9 @@ def _tool_flags(tool: str) -> int:
     return flags | Is.PROBE if known.PROBING.intersection(name) else flags
 
 
-@lru_cache(maxsize=1024)
-def _is_everyday(key: str) -> bool:
-    return not known.EVERYDAY_ARGUMENTS.isdisjoint(known.name_words(key))
-
-
-@lru_cache(maxsize=1024)
-def _is_for_files(tool: str) -> bool:
-    return not known.FILE_TOOLS.isdisjoint(known.name_words(tool.rpartition("__")[2]))
-
-
-@lru_cache(maxsize=1024)
-def _is_a_path(key: str) -> bool:
-    return not known.FILES.isdisjoint(known.name_words(key))
-
-
-@lru_cache(maxsize=1024)
-def _is_a_limit(key: str) -> bool:
-    return not known.LIMITS.isdisjoint(known.name_words(key))
+@lru_cache(maxsize=4096)
+def _has_word(name: str, among: frozenset[bytes]) -> bool:
+    return not among.isdisjoint(known.name_words(name))
 
 
 @lru_cache(maxsize=1024)

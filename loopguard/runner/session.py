@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from loopguard.guard.ports import Headers, ProviderError
+from loopguard.guard.ports import Headers, ProviderError, read_and_close
 from loopguard.proxy.client import Client
 from loopguard.spend.caps import CapName
 from loopguard.wire.body import encode, loads, obj
@@ -90,10 +90,7 @@ class Session:
         headers = [*headers, *self._key, ("content-type", "application/json")]
         sent = b"" if body is None else encode(body)
         reply = await self._client.send(method, self.url + path, headers, sent)
-        with contextlib.closing(reply):
-            data = b""
-            while len(data) < _MOST_REPLY_BYTES and (chunk := await reply.read()):
-                data += chunk
+        data = await read_and_close(reply, _MOST_REPLY_BYTES)
         return reply.status, dict(reply.headers), loads(data)
 
     async def read(self) -> Status:

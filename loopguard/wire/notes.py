@@ -89,16 +89,20 @@ def locate_foreign(request: Request, note: Note) -> int | None:
     return index if note.kind == "loop" or any(m.unique for m in marks[: index + 1]) else None
 
 
-def _in_place(request: Request, anchor: Anchor) -> int | None:
+def _at_position(request: Request, anchor: Anchor) -> int | None:
+    """The item's index, if it still stands where it did."""
     index = anchor.position + request.start
-    there = index < len(request.marks) and request.marks[index].key == anchor.key
-    return index if there and request.chain(index + 1) == anchor.chain else None
+    return index if index < len(request.marks) and request.marks[index].key == anchor.key else None
+
+
+def _in_place(request: Request, anchor: Anchor) -> int | None:
+    index = _at_position(request, anchor)
+    return index if index is not None and request.chain(index + 1) == anchor.chain else None
 
 
 def _by_outline(request: Request, anchor: Anchor) -> int | None:
-    index = anchor.position + request.start
-    there = index < len(request.marks) and request.marks[index].key == anchor.key
-    return index if there and request.outline(index + 1) == anchor.outline else None
+    index = _at_position(request, anchor)
+    return index if index is not None and request.outline(index + 1) == anchor.outline else None
 
 
 def _by_ids(request: Request, anchor: Anchor) -> list[int]:
