@@ -60,19 +60,25 @@ def test_256_calls_at_once_use_the_budget_and_no_more(pair, provider, webhook, f
 
 def test_the_budget_holds_when_a_replica_is_killed_midway(pair, provider, figure):
     (survivor, victim), gate = pair, Gate()
+    key = new_key(survivor, "killed")
     provider.model.usual_output = 3_000
     provider.always(Reply("Done.", gate=gate))
-    provider.script(*[Reply("Done.")] * 30)
     with ThreadPoolExecutor() as pool:
-        calls = pool.submit(flood, pair, new_key(survivor, "killed"), 256, limit=4_000)
+        # The victim goes first: in a fair race the survivor may take the whole budget.
+        doomed = pool.submit(flood, [victim], key, 16, limit=4_000)
+        eventually(lambda: len(provider.calls) == 16, "the victim's calls in flight")
+        never_reported = provider.usd
+        provider.script(*[Reply("Done.")] * 30)
+        rest = pool.submit(flood, pair, key, 240, limit=4_000)
         eventually(lambda: len(provider.calls) >= 80, "calls in flight")
         victim.kill()
         gate.open()
     victim.start()
     figure("bill", provider.usd)
-    assert set(calls.result()) == {0, 200, 402}
+    assert doomed.result() == [0] * 16
+    assert {200, 402} <= set(rest.result()) <= {0, 200, 402}
     assert provider.usd <= settled(survivor, "killed")["usd"] <= 5
-    assert reported(survivor, "killed")["estimated_usd"] > 0
+    assert reported(survivor, "killed")["estimated_usd"] >= never_reported > 0
 
 
 def test_a_silent_replicas_hold_is_charged_and_a_live_ones_is_not(pair, provider):
@@ -123,8 +129,11 @@ def test_a_loop_that_hops_between_replicas_is_one_loop(pair, provider, webhook, 
     assert (alert["event"], alert["reason"]) == ("session_stopped", "loop")
 
 
-def stop_a_session(pair, webhook):
+def stop_a_session(pair, webhook, statuses=()):
+    """`statuses` answer this alert alone: one that a killed replica had claimed comes 30 s late."""
     agent = Agent(pair[0], CHAT, key=new_key(pair[0], "any"))
+    webhook.about = agent.session
+    webhook.statuses = list(statuses)
     agent.ask()
     pair[1].admin("POST", f"/api/sessions/{agent.session}/stop").raise_for_status()
     assert agent.ask().reason == "operator"
@@ -132,9 +141,7 @@ def stop_a_session(pair, webhook):
 
 
 def test_an_alert_is_signed_and_tried_until_it_arrives(pair, provider, webhook):
-    stop_a_session(pair, webhook)
-    webhook.statuses += [500, 302]
-    [alert] = stop_a_session(pair, webhook)
+    [alert] = stop_a_session(pair, webhook, [500, 302])
     attempts = [a for a in webhook.attempts if a[1]["x-loopguard-delivery"] == alert["id"]]
     assert [status for status, _, _ in attempts] == [500, 302, 200]
     for _, headers, body in attempts:
