@@ -16,7 +16,7 @@ import pytest
 from tests.support import CHAT, MESSAGES, MODEL, Agent, Gate, Provider, Reply, at_once, eventually
 from tests.support.checks import dollars
 from tests.support.proxy import loopguard, price_table, scratch_env
-from tests.support.sockets import free_port
+from tests.support.sockets import reserved_port
 
 from .certificates import TlsProvider
 from .ways import Intercepted, Mitmdump, MitmdumpProcess, lab, needs_mitmproxy
@@ -177,7 +177,7 @@ def test_tunnels_leave_by_the_users_own_proxy(served, provider, website, tmp_pat
 def test_a_shell_that_already_points_at_the_interceptor_makes_no_circle(
     provider, website, tmp_path
 ):
-    port = str(free_port())
+    port = str(reserved_port())
     way = Intercepted(tmp_path, provider, env={"HTTPS_PROXY": f"http://localhost:{port}"})
     way.inner.flags = "--intercept", "--intercept-port", port
     with way, way.client(roots=provider.certificates.ca) as http:

@@ -30,7 +30,7 @@ from tests.support import (
 )
 from tests.support.checks import dollars
 from tests.support.postgres import program
-from tests.support.sockets import free_port
+from tests.support.sockets import reserved_port
 from tests.teams.team import budget, new_key, standing
 
 from .scraping import Scrape
@@ -153,7 +153,7 @@ def prometheus(site):
     job = {"job_name": "loopguard", "static_configs": [{"targets": targets}]}
     config = site.folder / "prometheus.yml"
     config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{reserved_port()}"
     command = [program("prometheus"), f"--config.file={config}", f"--web.listen-address={address}"]
     command.append(f"--storage.tsdb.path={site.folder / 'series'}")
     http = httpx.Client(base_url=f"http://{address}", trust_env=False, timeout=60)
@@ -182,11 +182,14 @@ def test_every_panels_query_returns_data(site, prometheus):
             query = re.sub(r"\$__\w+", "10m", target["expr"]).replace("$team", team)
 
             def has_data(query=query):
-                return any(found["value"][1] != "NaN" for found in prometheus(query))
+                results = prometheus(query)
+                return any(found["value"][1] != "NaN" for found in results) and results
 
-            eventually(has_data, query)
+            # A scrape that times out leaves a gap until the next, so each answer is used as it is.
+            results = eventually(has_data, query)
             named = set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
-            assert named <= prometheus(query)[0]["metric"].keys(), query
+            assert named <= results[0]["metric"].keys(), query
     for name in set(re.findall(r"loopguard_\w+", ALERTS.read_text())):
-        assert prometheus(name), name
-    assert prometheus("sum(loopguard_budget_limit_usd)")[0]["value"][1] == "50"
+        eventually(lambda name=name: prometheus(name), name)
+    [limits] = eventually(lambda: prometheus("sum(loopguard_budget_limit_usd)"), "the budgets")
+    assert limits["value"][1] == "50"

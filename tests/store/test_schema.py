@@ -10,7 +10,7 @@ from loopguard.store import database as store
 from loopguard.store import tables
 from loopguard.store.database import Database, DatabaseError
 from tests.support.postgres import fresh_database
-from tests.support.sockets import free_port
+from tests.support.sockets import reserved_port
 
 # It loads all that it needs, and then waits, so that all of them migrate in the same instant.
 REPLICA = """
@@ -122,6 +122,6 @@ def test_an_unusable_database_is_explained_without_its_password(
 ):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(DatabaseError, match=cause) as raised:
-        Database(given.format(port=free_port()))
+        Database(given.format(port=reserved_port()))
     assert "sesame" not in str(raised.value)
     assert not list(tmp_path.iterdir())

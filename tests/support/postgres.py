@@ -21,7 +21,7 @@ import psycopg
 import pytest
 from sqlalchemy import make_url
 
-from .sockets import free_port
+from .sockets import reserved_port
 
 TOOLS = Path(__file__).parents[2] / ".cache/tools/bin"
 
@@ -47,7 +47,7 @@ class Cluster:
         if os.geteuid() == 0:  # Postgres will not run as root
             shutil.chown(self._folder, "nobody")
             self._options["user"] = "nobody"
-        self._port = free_port()
+        self._port = reserved_port()
         self._process = None
         self.url = f"postgresql://postgres@127.0.0.1:{self._port}/postgres"
 
