@@ -7,6 +7,15 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support import APIS, Provider, Proxy  # noqa: E402
+from tests.support.script import seed_ids  # noqa: E402
+
+seed_ids("samples that are made on import")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Ids end up in prompts and results, so a test gets the same ones on every run."""
+    seed_ids(item.nodeid)
 
 
 @pytest.fixture(scope="session")
@@ -32,12 +41,12 @@ def shared_proxy(provider_server, tmp_path_factory):
     running = {}
     with ExitStack() as stack:
 
-        def get(*flags, config=""):
-            if (flags, config) not in running:
+        def get(*flags, **options):
+            if (key := (flags, *sorted(options.items()))) not in running:
                 folder = tmp_path_factory.mktemp("proxy")
-                proxy = Proxy(folder, provider_server.url, *flags, config=config)
-                running[flags, config] = stack.enter_context(proxy)
-            return running[flags, config]
+                proxy = Proxy(folder, provider_server.url, *flags, **options)
+                running[key] = stack.enter_context(proxy)
+            return running[key]
 
         yield get
 

@@ -211,7 +211,7 @@ def test_a_background_response_cannot_get_round_the_rules(proxy, provider):
 
 
 def test_observing_reports_and_holds_nothing(launch, provider):
-    proxy = launch("--observe", config=RULES)
+    proxy = launch("--observe", config=RULES, stretched=["guard.approvals.KEEP_ALIVE_SECONDS"])
     provider.script(Reply(calls=[REMOVE]), Reply(calls=[bash("mkfs /dev/x")]))
     agent = Agent(proxy, MESSAGES, stream=True)
     for _ in range(2):

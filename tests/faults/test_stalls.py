@@ -12,7 +12,7 @@ from tests.support.codecs import sse
 
 from .peers import BareClient, written
 
-TIMEOUT = 2
+TIMEOUT = 6  # also all the time that a healthy reply has to begin, on a machine that may stall
 LAST = sse({"choices": [], "usage": {"prompt_tokens": 1000, "completion_tokens": 100}})
 # More than the sockets on the way can hold.
 FLOOD = [sse({"choices": [{"delta": {"content": "a" * 2**16}}]})] * 400

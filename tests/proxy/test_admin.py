@@ -28,7 +28,7 @@ def test_a_token_is_made_and_shown_if_none_is_set(launch):
         headers = {"authorization": f"Bearer {token}"}
         return proxy.http.get(f"{proxy.admin_url}/api/sessions", headers=headers).is_success
 
-    eventually(lambda: any(map(opens, re.findall(r"[\w-]{16,}", proxy.output))), "the token", 5)
+    eventually(lambda: any(map(opens, re.findall(r"[\w-]{16,}", proxy.output))), "the token")
     assert not opens(ADMIN_TOKEN)
 
 

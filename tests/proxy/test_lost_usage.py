@@ -53,11 +53,14 @@ def test_an_error_inside_a_200_is_not_free(proxy, provider):
     assert proxy.session(agent.session)["estimated_usd"] > 0
 
 
-def test_usage_that_arrives_soon_after_a_disconnect_is_charged(proxy, provider, api, stream):
+def test_usage_that_arrives_soon_after_a_disconnect_is_charged(shared_proxy, provider, api, stream):
+    graces = ("guard.relay._PLAIN_GRACE_SECONDS", "guard.relay._STREAM_GRACE_SECONDS")
+    proxy = shared_proxy(stretched=graces)
     provider.script(Reply("Hello there.", gate=(gate := Gate()), gate_after=int(stream)))
     agent = Agent(proxy, api, stream=stream)
     with abandoned(agent):
         gate.wait_until_reached()
+    assert proxy.session(agent.session)["in_flight"] == 1  # and by now it has seen the hang-up
     gate.open()
     session = proxy.settled(agent.session)
     assert (session["usd"], session["estimated_usd"]) == (dollars(provider.usd), 0)

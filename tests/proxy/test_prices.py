@@ -142,7 +142,7 @@ def test_a_route_that_spends_unmetered_is_treated_as_unpriced(priced, proxy, pro
     provider.script(Raw(b"{}"))
     agent = Agent(proxy, CHAT)
     assert agent.post(body, path).status == 200
-    assert proxy.session(agent.session)["unpriced_calls"] == 1
+    assert proxy.settled(agent.session)["unpriced_calls"] == 1  # entered after the reply
 
 
 @pytest.fixture

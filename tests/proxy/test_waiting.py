@@ -62,7 +62,7 @@ def test_subagents_that_ask_for_huge_outputs_do_not_queue(shared_proxy, provider
     with ThreadPoolExecutor(4) as pool:
         answers = pool.map(Agent.ask, agents)
         try:
-            eventually(lambda: len(provider.calls) == 4, "four calls at once", seconds=15)
+            eventually(lambda: len(provider.calls) == 4, "four calls at once")
         finally:
             gate.open()
         assert [answer.action for answer in answers] == ["allow"] * 4

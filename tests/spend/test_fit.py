@@ -2,7 +2,7 @@
 
 import json
 
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from loopguard.spend.bound import bound
@@ -15,7 +15,8 @@ from loopguard.wire.reading import Usage
 NANO = 10**9
 RATES = Rates(3 * NANO, 15 * NANO, 3 * NANO // 10, 375 * NANO // 100, 6 * NANO)
 PRICE = Price("list", RATES, ((200_000, Rates(6 * NANO, 30 * NANO)),))
-seeded = settings(derandomize=True, deadline=None, max_examples=400, database=None)
+untimed = settings(deadline=None, suppress_health_check=[HealthCheck.too_slow])
+seeded = settings(untimed, derandomize=True, max_examples=400, database=None)
 
 
 def bound_of(size, limit):

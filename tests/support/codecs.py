@@ -8,7 +8,7 @@ import brotli
 import zstandard
 
 COMPRESS = {
-    "gzip": gzip.compress,
+    "gzip": lambda data: gzip.compress(data, mtime=0),
     "deflate": zlib.compress,
     "br": lambda data: brotli.compress(data, quality=4),
     "zstd": zstandard.compress,

@@ -61,13 +61,15 @@ class Proxy:
     """Use as a context manager. `config` is TOML, to which the test prices are added.
 
     With `config=None` there is no config file, and with `database=False` no --database.
+    `stretched` names fixed time limits, such as "guard.relay._STREAM_GRACE_SECONDS", that the
+    test has to act within. They are made 30 times as long, so that a stall cannot use them up.
     """
 
-    def __init__(self, folder, upstream, *flags, config="", env=None, database=None):
+    def __init__(self, folder, upstream, *flags, config="", env=None, database=None, stretched=()):
         self.folder, self.upstream, self.flags, self.config = folder, upstream, flags, config
         self.env = {"LOOPGUARD_ADMIN_TOKEN": ADMIN_TOKEN, **(env or {})}
         self.database = folder / "ledger.db" if database is None else database
-        self.process = None
+        self.stretched, self.process = stretched, None
         self._log = folder / "output.txt"
         self._clients = {}
 
@@ -92,7 +94,7 @@ class Proxy:
         require_loopback(self.upstream)
         # --upstream leaves the built-in names alone. Should a test use one, it stays on loopback.
         env = scratch_env(self.folder, **{"HTTPS_PROXY": self.upstream, **self.env})
-        command = [sys.executable, "-m", "loopguard", "serve", "--upstream", self.upstream]
+        command = [sys.executable, *self._program(), "serve", "--upstream", self.upstream]
         command += ["--port", "0", "--admin-port", "0", *self._database_flag(), *self.flags]
         if self.config is not None:
             for upstream in tomllib.loads(self.config).get("upstreams", {}).values():
@@ -111,6 +113,13 @@ class Proxy:
             self.kill()
             raise
         return self
+
+    def _program(self):
+        if not self.stretched:
+            return ["-m", "loopguard"]
+        limits = (name.rsplit(".", 1) for name in self.stretched)
+        lines = [f"import loopguard.{module} as m; m.{limit} *= 30" for module, limit in limits]
+        return ["-c", "\n".join([*lines, "import loopguard.__main__"])]
 
     def _announced(self, label, start):
         assert self.process.poll() is None, f"loopguard serve ended:\n{self.output}"
@@ -153,8 +162,13 @@ class Proxy:
         return response.json()
 
     def settled(self, id):
-        """The session, once no call of it holds any money."""
-        eventually(lambda: self.session(id)["held_usd"] == 0, "holds to be settled")
+        """The session, once no call of it is in flight or holds any money."""
+
+        def at_rest():
+            session = self.session(id)
+            return session["in_flight"] == session["held_usd"] == 0
+
+        eventually(at_rest, "holds to be settled")
         return self.session(id)
 
     def cli(self, *args):

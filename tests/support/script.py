@@ -1,7 +1,7 @@
 """What a test tells the scripted provider to say, in no API's words."""
 
+import random
 import threading
-import uuid
 from dataclasses import dataclass, field
 from decimal import Decimal
 
@@ -17,8 +17,12 @@ PRICES = {
 }
 
 
+_ids = random.Random()
+seed_ids = _ids.seed
+
+
 def new_id(prefix=""):
-    return prefix + uuid.uuid4().hex[:24]
+    return prefix + _ids.randbytes(12).hex()
 
 
 @dataclass(frozen=True)
