@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import threading
-from datetime import datetime
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import aiohttp
@@ -25,6 +25,11 @@ time.time = lambda: float(_file.read_text() or _real())
 def budget(name, **fields):
     lines = (f"{key} = {json.dumps(value)}\n" for key, value in {"name": name, **fields}.items())
     return "[[budgets]]\n" + "".join(lines)
+
+
+def far_from_midnight():
+    """A setting that puts the proxy in a zone where it is about noon, so that its day lasts."""
+    return f'timezone = "Etc/GMT{datetime.now(UTC).hour - 12:+d}"\n'
 
 
 def new_key(proxy, team, name="", expires_at=0):
@@ -64,7 +69,9 @@ def spend(proxy, provider, cents, **agent):
 
 def edit_config(proxy, text, awaited="Reloaded"):
     before = len(proxy.output)
-    (proxy.folder / "loopguard.toml").write_text(text and text + price_table())
+    draft = proxy.folder / "draft.toml"
+    draft.write_text(text and text + price_table())
+    draft.replace(proxy.folder / "loopguard.toml")
     eventually(lambda: awaited in proxy.output[before:], f"{awaited!r} in the output")
     return proxy.output[before:]
 
@@ -107,12 +114,12 @@ class Clock:
 
 
 class Webhook(ThreadingHTTPServer):
-    """Answers with `statuses` first, and then with 200."""
+    """Answers the messages that mention `about` with `statuses` first, and all else with 200."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Receiver)
         self.url = f"http://127.0.0.1:{self.server_port}/secret-path"
-        self.statuses, self.attempts = [], []
+        self.about, self.statuses, self.attempts = "", [], []
         self.answering = threading.Event()
         self.answering.set()
 
@@ -132,7 +139,8 @@ class Webhook(ThreadingHTTPServer):
 class _Receiver(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"]))
-        status = self.server.statuses.pop(0) if self.server.statuses else 200
+        scripted = self.server.statuses and self.server.about.encode() in body
+        status = self.server.statuses.pop(0) if scripted else 200
         self.server.attempts.append((status, self.headers, body))
         self.server.answering.wait(30)
         self.send_response(status)

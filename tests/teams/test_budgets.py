@@ -16,6 +16,7 @@ from .team import (
     command,
     costing,
     edit_config,
+    far_from_midnight,
     flood,
     new_key,
     settled,
@@ -34,7 +35,7 @@ def use_up(proxy, provider):
 
 
 def test_one_flag_caps_a_day_over_sessions_and_restarts_until_more_is_granted(launch, provider):
-    proxy = launch("--daily-usd", "$1")
+    proxy = launch("--daily-usd", "$1", config=far_from_midnight())
     refusal = use_up(proxy, provider)
     assert_rejected(refusal, "budget")
     assert 0.99 <= provider.usd <= 1
@@ -142,7 +143,7 @@ def test_a_used_up_token_budget_closes_the_routes_that_cannot_be_metered(launch,
         routes = (("/v1/messages/batches", {}), ("/v1/conversations", {"agent_id": "a"}))
         return [Agent(proxy, CHAT).post(body, path).reason for path, body in routes]
 
-    proxy = launch(config=budget("all", max_tokens=50_000))
+    proxy = launch(config=budget("all", max_tokens=50_000, period="total"))
     assert spend_unseen() == [None, None]
     assert_rejected(use_up(proxy, provider), "budget")
     assert spend_unseen() == ["budget", "budget"]

@@ -115,12 +115,13 @@ def test_calls_that_a_damaged_file_could_not_take_are_entered_in_its_backup(laun
         ledger.backup(backup)
         eventually(lambda: ledger.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0)
     garbage = b"Not a page of anything. " * 10_000
-    with proxy.database.open("r+b") as file:
-        file.write(garbage)
-    with proxy.database.with_name("ledger.db-wal").open("r+b") as file:
-        file.write(garbage)
-    with proxy.database.with_name("ledger.db-shm").open("r+b") as file:
-        file.write(bytes(96))  # SQLite now reads the files again, and not its own copy
+    with locked(proxy.database):  # or a heartbeat could write sound pages over the damage
+        with proxy.database.open("r+b") as file:
+            file.write(garbage)
+        with proxy.database.with_name("ledger.db-wal").open("r+b") as file:
+            file.write(garbage)
+        with proxy.database.with_name("ledger.db-shm").open("r+b") as file:
+            file.write(bytes(96))  # SQLite now reads the files again, and not its own copy
     eventually(lambda: not ready(proxy), "the damage to be noticed")
     assert spend(proxy, provider, 6).status == 200
     assert proxy.stop() == 0 and "are entered at the next start" in proxy.output
@@ -193,7 +194,8 @@ def test_an_alert_on_its_way_at_shutdown_is_seen_through(launch, provider):
 
     with Webhook() as webhook:
         webhook.answering.clear()
-        proxy = launch("--daily-usd", "1", env={"LOOPGUARD_WEBHOOK": webhook.url})
+        limits = ["guard.upkeep._SHUTDOWN_PATIENCE_SECONDS", "guard.alerts._TIMEOUT_SECONDS"]
+        proxy = launch("--daily-usd", "1", env={"LOOPGUARD_WEBHOOK": webhook.url}, stretched=limits)
         provider.script(costing(60))
         Agent(proxy, CHAT).ask()
         eventually(lambda: webhook.attempts, "the alert")

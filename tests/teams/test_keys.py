@@ -19,10 +19,10 @@ def company(provider_server, tmp_path_factory):
         f'[upstreams.company]\nurl = "{provider_server.url}/ours"\napi_key_env = "COMPANY_KEY"\n'
         "[teams.Interns]\nmax_turns = 1\n"
         + budget("shut", team="shut", max_usd=0)
-        + budget("own", team="own", max_usd=5)
-        + budget("ann", key="Ann", max_usd=0.1)
+        + budget("own", team="own", max_usd=5, period="total")
+        + budget("ann", key="Ann", max_usd=0.1, period="total")
         + budget("dear", team="picky", models=["TEST-*"], max_usd=0)
-        + budget("words", team="wordy", max_tokens="30k")
+        + budget("words", team="wordy", max_tokens="30k", period="total")
         + "[prices.cheap]\ninput = 0.1\noutput = 0.1\n[prices.local]\ninput = 0\noutput = 0\n"
     )
     folder, env = tmp_path_factory.mktemp("company"), {"COMPANY_KEY": REAL_KEY}
