@@ -129,11 +129,14 @@ def test_an_agents_text_stays_text_and_fits_a_phone(page, proxy, provider, later
         expect(page.locator("main")).to_contain_text(shown)
         assert page.locator("main img, main b").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") == 360
+    expect(page.get_by_role("region", name="Timeline")).to_be_visible()
     press(page, "Stop")
     assert not step.result().calls
 
 
-def test_the_keyboard_alone_signs_in_finds_a_session_and_raises_its_cap(page, proxy, provider):
+def test_the_keyboard_alone_signs_in_finds_a_session_and_raises_its_cap(page, launch, provider):
+    proxy = launch()  # on a shared one, other tests' sessions would add to the presses of Tab
+    Agent(proxy, CHAT).ask()
     provider.always(busy)
     agent = Agent(proxy, CHAT)
     agent.step(fresh_result)

@@ -161,13 +161,16 @@ def test_a_host_that_the_config_does_not_name_is_guarded_too(guard):
 
 
 @pytest.mark.parametrize("library", [httpx, httpx2])
-def test_the_clients_timeout_raises_its_own_librarys_error(guard, provider, library):
-    provider.script(Reply("Late.", gate=Gate()), Reply("Late.", gate=Gate()))
-    url, options = f"{provider.url}/v1/messages", {"transport": guard.transport(), "timeout": 0.05}
-    with pytest.raises(library.ReadTimeout):
-        library.Client(**options).post(url, json=HELLO | {"stream": True})
-    with pytest.raises(library.ReadTimeout):
-        asyncio.run(library.AsyncClient(**options).post(url, json=HELLO | {"stream": True}))
+def test_the_clients_timeout_raises_its_own_librarys_error(guard, library):
+    # Not the shared provider: a call may arrive after its client gave up, and so in the next test.
+    with Provider() as silent:
+        silent.always(Reply("Late.", gate=Gate()))
+        url = f"{silent.url}/v1/messages"
+        options = {"transport": guard.transport(), "timeout": 0.05}
+        with pytest.raises(library.ReadTimeout):
+            library.Client(**options).post(url, json=HELLO | {"stream": True})
+        with pytest.raises(library.ReadTimeout):
+            asyncio.run(library.AsyncClient(**options).post(url, json=HELLO | {"stream": True}))
 
 
 def test_a_stream_that_is_dropped_unclosed_lets_go_of_its_hold(way, guard, provider):

@@ -69,6 +69,7 @@ def test_sigterm_lets_calls_in_flight_finish_and_settle(launch, provider):
         answers = pool.map(Agent.ask, agents)
         for gate in gates:
             gate.wait_until_reached()
+        assert not refuses_new_calls(proxy)  # also connects, which must not race with the drain
         proxy.terminate()
         eventually(lambda: refuses_new_calls(proxy), "draining to begin")
         for gate in gates:

@@ -4,9 +4,11 @@ import json
 import os
 import signal
 import sys
+import time
 
 import pytest
 
+from loopguard.runner.process import _CENSUS_SECONDS
 from tests.support import Gate, Raw, Reply, Usage, eventually, obedient, stuck
 
 from .harness import DONE, LIGHT_AGENT, SDK_AGENT, bash, busy, gone
@@ -180,8 +182,14 @@ def test_a_daemon_whose_parent_is_long_gone_ends_with_the_attempt(project, proxy
 
 
 def test_a_child_that_left_the_group_ends_when_the_run_is_killed(project, proxy):
-    agent = ["sh", "-c", f"{SPAWN}; sleep 3; echo $$ >> pids; wait"]  # time to be counted
+    agent = ["sh", "-c", f"{SPAWN}; echo $$ >> pids; wait"]
     run = project.start("--server", proxy.url, agent=agent)
     pids = project.pids("pids", 3)
+    eventually(lambda: os.getsid(pids[1]) == pids[1], "the child to leave the group")
+    time.sleep(_CENSUS_SECONDS)
+    # A count is now due. The run takes it between two readings of its session, so we await two.
+    for count in (1, 2):
+        proxy.admin("POST", f"/api/sessions/{project.run_folder.name}/steer", json={"text": "Hi."})
+        eventually(lambda n=count: run.stderr.count("A person sent a message") == n, "a reading")
     os.kill(run.process.pid, signal.SIGKILL)
     eventually(lambda: all(map(gone, pids)))

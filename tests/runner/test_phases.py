@@ -120,6 +120,7 @@ def test_a_killed_run_resumes_with_what_it_had_left(project, provider):
     second = project.start("--workflow", "w.toml", "--resume").wait()
     assert (second.code, "still running" in second.stderr) == (2, True)
     os.kill(run.process.pid, signal.SIGKILL)
+    run.wait()
     eventually(lambda: gone(tool), "the agent to end with its run")
 
     elsewhere = project.start("--workflow", "w.toml", "--resume", "--database", "other.db").wait()
