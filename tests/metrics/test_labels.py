@@ -62,7 +62,8 @@ def test_invented_models_sessions_and_paths_add_no_series_to_a_scrape(proxy, pro
     def series_after(numbers):
         for n in numbers:
             Agent(proxy, CHAT, model=f"made-up-{n}").ask()
-            Agent(proxy, CHAT, model=f"made-up-{n}").post(path=f"/v1/made-up-{n}")
+            unmetered = Agent(proxy, CHAT, model=f"made-up-{n}").post(path=f"/v1/made-up-{n}")
+        proxy.settled(unmetered.session)  # such a call is counted after its reply
         return {(sample.name, *sample.labels.values()) for sample in Scrape(proxy).samples}
 
     assert series_after([0]) == series_after(range(1, 50))
