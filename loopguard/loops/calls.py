@@ -24,6 +24,8 @@ _OTHER_USES = known.EDITING | known.SEARCHING | {b"git"}  # of a log, than to wa
 
 _NAME = re.compile(r"[^\s<>(){}]+")
 _ID = re.compile(r"(?=[^0-9]{0,40}[0-9])[\w:-]{1,40}")
+_PATH = re.compile(r"/|[A-Za-z_]\w*+\.[A-Za-z]")
+_CODE_NAME = re.compile(r"(?=.*[A-Za-z])(?=.*[\d/.@])\S+")  # such as a path, or "OPS-88"
 _LENGTH = re.compile(r"[\d.]{1,12} ?(?P<unit>m?s|m|secs?|seconds?|mins?|minutes?)?")
 
 
@@ -37,8 +39,9 @@ class Call(msgspec.Struct, gc=False):
     identity: str  # equal for two calls that are the same call
     narration: str  # part of the identity only if it turns out to be the call's whole point
     limits: str  # timeouts and the like, which are the point of a call that configures them
-    operation: str  # this and `values` are hashed into the fields of a `Mark`
+    operation: str  # this and the next two are hashed into the fields of a `Mark`
     values: str
+    subject: str
     words: list[bytes]
     handles: list[bytes]  # words that may name a job, a process or the like
     flags: int
@@ -57,6 +60,7 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
     shown: list[tuple[str, str]] = []
     limits: list[str] = []
     operation = [tool]
+    subject: list[str] = []
     has_command = has_query = pauses = False
     for key, value in fields:
         role = _role(key[:_LONGEST_NAME])
@@ -86,7 +90,11 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
             flags |= Is.MAY_SLEEP | Is.PROBE
         if role == Role.CONTENT:
             flags |= Is.EDIT | Is.WRITES
-        elif "\n" not in value and len(value) < commands.READ_LIMIT and not flags & Is.EDIT:
+        elif (
+            ("\n" not in value or commands.only_selects(value))
+            and len(value) < commands.READ_LIMIT
+            and not flags & Is.EDIT
+        ):
             # Spacing matters in what is written, and in programs of several lines.
             value = " ".join(value.split())
         if role == Role.COMMAND:
@@ -101,6 +109,7 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
         has_query |= role == Role.QUERY
         kept.append((key, value))
         operation.append(_without_item(value, role, flags))
+        subject += _things_named(value, role)
     if flags & Is.EDIT:
         flags &= ~(Is.READ | Is.SEARCH | Is.STATUS)
     if not kept and not flags & Is.SLEEP:
@@ -122,6 +131,7 @@ def read_call(tool: str, arguments: str, rules: LoopRules) -> Call:
         limits="" if has_command or flags & _CONFIGURES_NOTHING else "\0".join(limits),
         operation="\0".join(operation),
         values="\0".join([tool, *sorted(values)]),
+        subject="\0".join(subject),
         words=known.words(encode(" ".join(openings))),
         handles=_handles(values, has_command, flags),
         flags=flags | Is.COMMAND if has_command else flags,
@@ -147,7 +157,9 @@ def _by_values(flags: int, values: list[str], has_command: bool, pauses: bool) -
         flags = flags & ~Is.EDIT | Is.WAITS
     sends = len(values) > 1 or flags & Is.EDIT
     if sends and not flags & (Is.WRITES | Is.READ) and not all(map(str.strip, values)):
-        return flags & ~Is.EDIT | Is.STATUS  # sending nothing is only listening
+        # Sending nothing is only listening.
+        flags = flags & ~Is.EDIT | Is.STATUS
+        return flags & ~Is.MAY_SLEEP | Is.WAITS if flags & Is.MAY_SLEEP else flags
     if len(values) == 1 and not (has_command or flags & ~_VAGUE) and _ID.fullmatch(values[0]):
         return flags | Is.BY_ID
     return flags
@@ -264,6 +276,8 @@ def _role(key: str) -> int:
         return Role.TUNING
     if name[-1] == b"id" and known.EXCHANGES.intersection(name):
         return Role.NARRATION  # unless the call is about that request, as an approval is
+    if name[-2:] in ([b"to", b"user"], [b"for", b"user"]) and name[0] in known.TELLING:
+        return Role.NARRATION
     if known.SETTING.intersection(name):
         return Role.SETTING
     if name[-1] in known.CONTENT or (name[0] in known.CONTENT and name[-1] not in known.TIME_UNITS):
@@ -280,12 +294,23 @@ def _role(key: str) -> int:
     return Role.OTHER
 
 
+def _things_named(value: str, role: int) -> list[str]:
+    if role == Role.ITEM:
+        return [value]
+    if len(value) > _LONGEST_OPERATION or role not in (Role.COMMAND, Role.OTHER):
+        return []
+    if role == Role.COMMAND:
+        return [word for word in value.split() if _PATH.search(word)]
+    return [value] if _CODE_NAME.fullmatch(value) else []
+
+
 def _without_item(value: str, role: int, flags: int) -> str:
     """What stays the same when one operation is applied to many items."""
     if role == Role.ITEM:
         return ""
     if role in (Role.CONTENT, Role.SETTING) or len(value) > _LONGEST_OPERATION:
         return value
-    if role in (Role.OTHER, Role.DURATION) and not flags & Is.EDIT and _NAME.fullmatch(value):
+    is_name = _NAME.fullmatch(value) or (value.istitle() and not flags & Is.SEARCH)
+    if role in (Role.OTHER, Role.DURATION) and not flags & Is.EDIT and is_name:
         return ""
     return commands.without_items(value, role == Role.COMMAND)

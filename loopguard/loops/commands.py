@@ -21,8 +21,11 @@ _PAUSES_FIRST = re.compile(
 _TAKES_TIME = re.compile(r"\Atimeout |-(?:t|timeout|interval|delay|max-time)[ =]\d|--follow")
 _SCRIPT_TUNING = re.compile(r"(?:timeout|yield_time_ms|max_output_tokens)\W{1,4}\d{1,9}")
 _TIME_LIMIT = re.compile(r"\Atimeout [\d.]{1,9}[smh]? ")
+_LIMIT_OPTION = re.compile(
+    r"(--(?:max-time|(?:\w+-)?timeout)|\bcurl [^;&|]{0,80}?-m)[ =][\d.]+[sm]?"
+)
 _IN_PLACE = ("sed -i", "perl -i", "perl -pi", ".write")
-_REDIRECTS = re.compile(r">(?<![-=2&]>) ?(?!/dev/null)[\w./~\"']")
+_REDIRECTS = re.compile(r">(?<![-=2&]>) ?(?!/dev/null|nul\b|\d+(?![\w./]))[\w./~\"']")
 _PROGRAM = re.compile(
     r"(?:.{0,60}exec_command\W{1,4}cmd\W{1,5})?"  # Codex wraps its commands in JavaScript
     r"(?:cd [^;&]{1,200}(?:&&|;) ?)?(?:git )?(\w{1,20})"
@@ -33,7 +36,8 @@ _SHELL_LINE = re.compile(
     r"|.{1,80} (?:&& |--\w)"
 )
 _OPENING_REMARKS = re.compile(r"(?:# [^\n]*+\s++)++")
-_OPTION_VALUE = re.compile(r"( --[\w-]{1,40}[ =])\w[\w-]*")
+_OPTION_VALUE = re.compile(r"( --[\w-]{1,40}[ =]| -\w [a-z]{1,20}=)\w[\w-]*")
+_NUMBER_GIVEN = re.compile(r"(?<=[(=])\d{3,}(?=[,)])")  # to a function, as an id is
 _ITEM = re.compile(r"(?=.*?(?:[/@\d]|\w\.\w))[^<>(){}]+")
 
 
@@ -71,10 +75,13 @@ def read(command: str, flags: int) -> tuple[str, int]:
         head = _SCRIPT_TUNING.sub("#", head)
     elif head.startswith("timeout "):
         head = _TIME_LIMIT.sub("", head)
+    if "time" in head or "curl " in head:
+        head = _LIMIT_OPTION.sub(r"\1", head)
     found = set(known.words(encode(head)))
     if sleeps and _ONLY_SLEEP.fullmatch(head):
         return "sleep", flags | Is.WAITS | Is.SLEEP
-    writes = _REDIRECTS.search(head) or any(map(head.__contains__, _IN_PLACE))
+    redirects = _REDIRECTS.search(head) and not only_selects(head)
+    writes = redirects or any(map(head.__contains__, _IN_PLACE))
     if writes or known.SHELL_EDITS.intersection(found) or changes_a_database(head):
         # Applying a manifest or installing a service does set something going.
         flags |= Is.EDIT if known.SHELL_PROBES.intersection(found) else Is.EDIT | Is.WRITES
@@ -107,6 +114,10 @@ def _how_it_looks(head: str, found: set[bytes]) -> int:
     return Is.PROBE if known.SHELL_PROBES.intersection(found) and "| tail" not in head else 0
 
 
+def only_selects(statement: str) -> bool:
+    return statement[:7].lower() in ("select ", "select\n")
+
+
 def changes_a_database(statement: str) -> bool:
     # In lower case, "create a table" is more likely a search.
     verb = statement[:12].partition(" ")[0]
@@ -117,12 +128,12 @@ def changes_a_database(statement: str) -> bool:
 
 def without_items(text: str, in_shell: bool) -> str:
     """With a mark in place of each path, number or name that a batch would vary."""
-    parts = text.split()
+    parts = (_NUMBER_GIVEN.sub("#", text) if "(" in text else text).split()
     if in_shell and len(parts) > 2:
         if parts[0] == "cd":
             parts[1] = "#"
         elif parts[0] in ("grep", "rg") and parts[-1].isalpha() and parts[-2][0] != "-":
             parts[-1] = "#"  # where it looks, not what for
-        if " --" in text:
+        if " --" in text or "=" in text:
             parts = _OPTION_VALUE.sub(r"\1#", " ".join(parts)).split()
     return " ".join([p if p.isalpha() or not _ITEM.fullmatch(p) else "#" for p in parts])

@@ -11,6 +11,7 @@ from loopguard.loops.prints import encode
 
 _CLAUSE = re.compile(r"(?:[^.!?;,\n()\[\]|]|(?<=\d)[.,](?=\d))++")
 _NUMBER = re.compile(r"\d[\d.,]*+")
+_DIGIT = re.compile(rb"\d")
 _EDGE = 200  # a counter opens or closes a message
 
 
@@ -31,6 +32,10 @@ def only_counts(text: str) -> bool:
     found = _words(text)
     # A bare "step 7" may be a person's choice.
     return len(found) > 1 and (known.COUNTING | known.GOING_ON).issuperset(found)
+
+
+def counts_effort(line: bytes) -> bool:
+    return not known.COUNTED.isdisjoint(known.words(line)) and bool(_DIGIT.search(line))
 
 
 def _masked(match: re.Match[str]) -> str:

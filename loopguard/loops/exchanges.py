@@ -10,7 +10,7 @@ from loopguard.loops.calls import Call
 from loopguard.loops.prints import Is, Mark, digest
 from loopguard.loops.results import read_result
 
-_ANY_CALL = Call("", "", "", "", "", words=[], handles=[], flags=Is.PROBE, shown=[])
+_ANY_CALL = Call("", "", "", "", "", "", words=[], handles=[], flags=Is.PROBE, shown=[])
 _MOST_STAGES = 4
 _NEVER_A_STATE = Is.EVERYDAY | Is.EDIT | Is.COMMAND
 

@@ -11,6 +11,7 @@ _SUMMARIES = {
     "failure": "{count} attempts, most recently {call}, met the same failure",
     "undo": "an edit was applied or undone {count} times, most recently by {call}",
     "similar": "{count} similar calls, most recently {call}, gave the same result",
+    "reread": "{count} steps in a row, most recently {call}, showed nothing new",
     "search": "{count} searches in a row, most recently {call}, found nothing",
     "text": "the same reply or plan was given {count} times",
     "wait": "{call} was polled {count} times with no change",

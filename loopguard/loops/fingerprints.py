@@ -93,8 +93,9 @@ def _mark(action: Action, call: Call, step: Step, rules: LoopRules) -> Mark:
     narration = call.narration if stores_it else ""
     if call.limits and not fruitless and flags & (Is.EDIT | Is.RECEIPT):
         narration += call.limits  # as in set_config(service, timeout) -> "ok"
-    if not fruitless and not flags & Is.PENDING:
-        narration += _round(step.text, action.arguments)
+    if not flags & (Is.FAILED | Is.PENDING) and (number := _round(step.text, action.arguments)):
+        flags |= Is.TICKED_OFF
+        narration += "" if fruitless else number
     may_offer = not fruitless and (flags & Is.BRIEF or not flags & (Is.READ | Is.WRITES))
     return Mark(
         call=digest(call.identity + narration),
@@ -107,6 +108,9 @@ def _mark(action: Action, call: Call, step: Step, rules: LoopRules) -> Mark:
         flags=flags,
         handles=_short_hashes(call.handles),
         offers=_short_hashes(_offers(call, result)) if may_offer else (),
+        subject=digest(call.subject) if call.subject else 0,
+        lines=result.lines,
+        footer=result.footer,
     )
 
 

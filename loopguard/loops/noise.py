@@ -11,7 +11,11 @@ from xxhash import xxh3_64_hexdigest
 
 from loopguard.loops.vocabulary import words
 
-_REMINDER_START, _REMINDER_END = "<system-reminder>", "</system-reminder>"
+# Claude Code's and Cline's.
+_REMINDERS = (
+    ("<system-reminder>", "</system-reminder>"),
+    ("<environment_details>", "</environment_details>"),
+)
 _EDGE = 32_768
 
 # Makes every digit "0", every letter "a", and all else a space.
@@ -96,19 +100,32 @@ _PLAIN_ID = re.compile(
     rb"(?<![a-z])(id\W{1,4}(?=[\w-]{0,20}\d)|(?:process|message|msg)\W{1,3}(?=\d{3}))[\w-]{1,60}",
     re.IGNORECASE,
 )
+# Playwright's, and accessibility trees as BrowserGym, WebArena and Chrome's DevTools print them.
+_SNAPSHOT_SIGNS = (b"[ref=", b" RootWebArea", b"accessibility tree")
+_ELEMENT = re.compile(rb"\[(?:ref=\w{1,12}\]|[a-z]{0,2}\d{1,7}\](?= [A-Za-z]))|uid=\d{1,6}_\d{1,6}")
+_NOTEBOOK_CELL = re.compile(rb"\b(?:In|Out)\[\d{1,6}\]|ipython-input-[\w-]{1,24}")
+_LAG = re.compile(rb"behind|lag(?<![a-z]lag)(?![a-z])")
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 _AGE = re.compile(rb"(?<=\s)(?:[0-9]{1,3}[dhm]){1,3}(?![\w/])")
+_PARTS = re.compile(rb"[A-Za-z0-9-]++|[^A-Za-z0-9-]++")
 _NUMBER = re.compile(rb"[0-9]+")
 
 
 def without_reminders(text: str) -> str:
-    if _REMINDER_START not in text:
-        return text
-    first, *rest = text.split(_REMINDER_START)
-    return first + "".join(
-        after if closed else inside
-        for inside, closed, after in (part.partition(_REMINDER_END) for part in rest)
-    )
+    for start, end in _REMINDERS:
+        if start in text:
+            first, *rest = text.split(start)
+            parts = (part.partition(end) for part in rest)
+            text = first + "".join(after if closed else inside for inside, closed, after in parts)
+    return text
+
+
+def without_element_references(data: bytes) -> bytes | None:
+    """A browser's snapshot less the numbers that it gives elements anew each time, if it is one."""
+    if not any(map(data.__contains__, _SNAPSHOT_SIGNS)):
+        return None
+    page, references = _ELEMENT.subn(b"", data)
+    return page if references >= 3 else None
 
 
 def steady(data: bytes) -> bytes:
@@ -117,12 +134,14 @@ def steady(data: bytes) -> bytes:
         data = _abridged(data)
     if b"\x1b" in data:
         data = _COLOUR.sub(b"", data)
+    if b"In[" in data or b"Out[" in data or b"ipython-input" in data:
+        data = _NOTEBOOK_CELL.sub(b"#", data)
     if b"</usage>" in data[-_ENVELOPE:]:  # what a sub-agent spent
         data = _USAGE.sub(b"", data)
     spans = [
         match.span(match.lastgroup if match.lastgroup == "time_of_day" else 0)
         for match in _MEASURE.finditer(data.translate(_ZEROES))
-        if not match.lastgroup or _is_the_clock(data, match)
+        if (_is_the_clock(data, match) if match.lastgroup else not _is_a_lag(data, match))
     ]
     return at_the_ends(_unlabelled, _cut(data, spans)).strip()
 
@@ -188,8 +207,18 @@ def without_ages(data: bytes) -> bytes:
     return _AGE.sub(b"#", data)
 
 
+def without_codes(data: bytes) -> bytes:
+    """Without any word that has a digit in it."""
+    return b" ".join([b"#" if _NUMBER.search(part) else part for part in _PARTS.findall(data)])
+
+
 def without_numbers(data: bytes) -> bytes:
     return _NUMBER.sub(b"#", data)
+
+
+def _is_a_lag(data: bytes, match: re.Match[bytes]) -> bool:
+    """How far behind a thing is looks like a duration, and is its progress."""
+    return bool(_LAG.search(data, max(match.start() - 16, 0), match.end() + 8))
 
 
 def _is_the_clock(data: bytes, match: re.Match[bytes]) -> bool:

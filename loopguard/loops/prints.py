@@ -61,6 +61,9 @@ class Is:
     WRITTEN = 1 << 37  # the call was written out in a reply, and answered in a message
     SCRIPTED = 1 << 38  # a message that is only a script's counter
     THOUGHT = 1 << 39  # the call only thinks aloud
+    PAGE = 1 << 40  # the result is a browser's snapshot of a page
+    LINES = 1 << 41  # the result has several lines, and its gist is those in any order
+    TICKED_OFF = 1 << 42  # the model says which of a stated number of items this is
 
 
 class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -78,6 +81,10 @@ class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):
     handles: tuple[int, ...] = ()  # the things that the call names
     offers: tuple[int, ...] = ()  # those, and the first words of its result
     stages: tuple[int, ...] = ()  # for a written call, its outline after each message
+    subject: int = 0  # the paths and ids that the call names, if any
+    lines: bytes = b""  # a sketch of what a read of a file showed
+    # If the result's last line counts steps or tokens: it less its numbers, and all that precedes.
+    footer: tuple[int, int] | None = None
 
     def resembles(self, other: "Mark") -> bool:
         shared, either = self.terms & other.terms, self.terms | other.terms

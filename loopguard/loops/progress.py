@@ -31,7 +31,7 @@ _UNSETTLED = re.compile(
     rb'": ?(?:false|null)\b'
 )
 _SMALL_RECORD = 6  # fields
-_WORKING_FOLDER = re.compile(rb" working (?=tree|dir|copy|folder)")
+_NOT_UNDER_WAY = re.compile(rb" (?:working (?=tree|dir|copy|folder)|(?:result|output) of \w+ing )")
 # A line break at the end of a sentence is still prose.
 _LAID_OUT = re.compile(rb"\n(?<![.!?\n]\n)(?<!\xe3\x80\x82\n)(?<![.!?]\r\n)|\t|<html")
 _STATE_COLUMN = re.compile(
@@ -40,7 +40,7 @@ _STATE_COLUMN = re.compile(
 _STATE_IN_MOTION = re.compile(rb"(?<!Runn)ing\b(?![-./])|\bInit:|NotReady|PROGRESS")
 _SHARE = re.compile(rb"\s(\d{1,4})/(\d{1,4})\s")
 _DRAINED = re.compile(rb" (?:deleted|purged|archived|migrated|processed|drained) [1-9]\d+ ")
-_COUNTDOWN = re.compile(rb"# (?:left|to go)")
+_GOING_ON = re.compile(rb"# (?:left|to go)| (?:is|are) (?:still )?being (?!used|held|block)\w+ed\b")
 
 
 def in_message(text: bytes, found: list[bytes], line: bytes, flags: int, call: Call) -> int:
@@ -50,12 +50,12 @@ def in_message(text: bytes, found: list[bytes], line: bytes, flags: int, call: C
     # A search's hits may say anything, but a few words are a status that was looked up.
     if not reports and (not flags & Is.BRIEF or (flags & Is.SEARCH and not is_short)):
         return 0
-    if b" working " in line:
-        line = _WORKING_FOLDER.sub(b" ", line)
-        found = line.split()
+    if b"ing " in line and (rest := _NOT_UNDER_WAY.sub(b" ", line)) != line:
+        line, kept = rest, set(rest.split())
+        found = [word for word in found if word in kept]
     if flags & Is.FAILED:  # "not complete" goes on, but "did not complete" is over
         line = line.replace(b" did not complete ", b" ").replace(b" could not complete ", b" ")
-    pending = known.PENDING.within(found, line) or _COUNTDOWN.search(text)
+    pending = known.PENDING.within(found, line) or _GOING_ON.search(text)
     busy = known.BUSY.within(found, line)
     ended = Is.ENDED if known.ENDED.within(found, line) and not _PARTLY.search(text) else 0
     if flags & (Is.FAILED | Is.NOTHING):

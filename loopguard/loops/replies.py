@@ -16,6 +16,7 @@ _PROMPT_LIMIT = 8192
 _TASK = re.compile(
     r"^[ \t]{0,8}(?:[-*•]|(?:#|[Ss]tep |[Tt]ask )?\d{1,4}[.):])[ \t]{1,4}(.+)", re.MULTILINE
 )
+_LIST_IN_LINE = re.compile(r"[ (][1a][.)] [^\n]{3,120}[ (][2b][.)] ")
 _QUOTED = re.compile(r'"([^"\n]{12,300})"(?!:)')
 _SENTENCE_END = re.compile(r"[.!?;]\s|\n")
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{1,2}")
@@ -34,7 +35,8 @@ def reply_print(text: str, prompt: str | None) -> Print:
     parts = tasks if is_list else _SENTENCE_END.split(head)
     lines = [b" ".join(_words(part)) for part in parts]
     found = b" ".join(lines).split()
-    flags = Is.PLAN if is_list or known.INTENT.within(found, known.as_line(found)) else 0
+    intends = known.INTENT.within(found, known.as_line(found)) or _LIST_IN_LINE.search(head)
+    flags = Is.PLAN if is_list or intends else 0
     figures = [word for word in found if word.isdigit() or word in known.TICKED]
 
     asked = echoed = 0

@@ -5,7 +5,7 @@ import re
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from loopguard.loops import content, noise, progress
+from loopguard.loops import content, counters, lines, noise, progress
 from loopguard.loops import vocabulary as known
 from loopguard.loops.calls import Call
 from loopguard.loops.prints import Is, encode
@@ -21,6 +21,7 @@ _ENVELOPE = re.compile(
     rb"""<(?:/?(?:output|stdout|stderr|untrusted_context)>|returncode>\d{1,3}</returncode>)
     | process\ (?:exited\ with\ code\ \d{1,3}|group\ pgid) | command\ exited\ with\ code\ \d{1,3}
     | exit.code\W{1,4}\d{1,3} | script\ completed | wall.time(?:_seconds)? | chunk.id
+    | (?:error|signal|background\ pids):\ \(none\) | directory:\ \(root\)
     | original.token.count | output"?: | std(?:out|err)"?:
     | \((?:empty|no\ output|\w{1,20}\ completed\ with\ no\ output)\)""",
     re.VERBOSE,
@@ -34,6 +35,10 @@ _NO_FAILURE = re.compile(
 _EMPTY_FIELD = re.compile(rb'"(?:errors?|err)": ?(?:\[\]|""|\{\})')
 _NO_ROWS = re.compile(rb"(?:\[\]|\{\}|null|none|\{(?:[^\[\]]{0,80}: ?\[\])[^\[\]]{0,80}\})")
 _TEST_REPORT = re.compile(rb"FAIL|Assertion|[0-9] (?:failed|failing|passed)")
+_TESTS_FAIL = re.compile(rb"[1-9]\d{0,4} (?:failing test|failed test|tests? failed)")
+_HTTP_SUCCESS = re.compile(rb"(?:http\S{0,4} )?(?:204 no content|304 not modified)")
+_RAISED = re.compile(rb"(?m)^(?!Assert)[\w.]{1,80}(?:Error|Exception): \S+ \S+ .+")
+_ESCAPED_BREAK = re.compile(rb"(?<!\\)\\[nrt]")
 _MEDIA = re.compile(rb"\[media (\w{16})\]")
 _POSITION = re.compile(rb"line \d{1,9}(?:,? column \d{1,9})?")
 
@@ -46,6 +51,8 @@ class Result(msgspec.Struct, gc=False):
     gist: int
     flags: int
     opening: bytes
+    lines: bytes = b""
+    footer: tuple[int, int] | None = None
 
 
 def read_result(text: str, failed: bool, call: Call) -> Result:
@@ -58,6 +65,7 @@ def read_result(text: str, failed: bool, call: Call) -> Result:
     result.exact ^= media
     result.outline ^= media
     result.gist ^= media
+    result.lines, result.footer = b"", None
     result.flags &= ~(Is.NOTHING | Is.RECEIPT if call.flags & Is.SLEEP else Is.NOTHING)
     return result
 
@@ -65,13 +73,24 @@ def read_result(text: str, failed: bool, call: Call) -> Result:
 def _read_text(raw: bytes, failed: bool, call: Call) -> Result:
     if call.flags & Is.SEARCH and b"ps" in call.words:
         raw = noise.without_own_grep(raw)
-    steady = noise.steady(raw)
+    page = noise.without_element_references(raw)
+    steady = noise.steady(page or raw)
     plain = noise.at_the_ends(noise.without_ids, steady)
     if len(plain) <= _MESSAGE:
         flags, rest = _read_message(plain.lower(), failed, call)
     else:
         flags = _read_document(plain, failed, call)
         rest = plain = noise.without_ids(steady) if flags & Is.FAILED else plain
+    if page:  # its words are the page's
+        flags = flags & ~Is.PROBE | Is.PAGE
+    sketch = b""
+    if plain.count(b"\n") >= lines.FEWEST and (len(plain) > _MESSAGE or not flags & Is.FAILED):
+        flags |= Is.LINES
+        rest = lines.in_any_order(plain, call.shown, bool(flags & Is.FAILED))
+        if call.subject and call.flags & Is.READ and not call.flags & Is.SEARCH:
+            sketch = lines.sketch(plain)
+    if flags & Is.FAILED and b"Traceback (most" in plain:
+        rest = _exception_raised(plain, call) or rest
     if content.may_mislead(flags) and content.is_content(
         _opening(plain), call.flags, call.words, bool(flags & Is.FAILED)
     ):
@@ -79,12 +98,15 @@ def _read_text(raw: bytes, failed: bool, call: Call) -> Result:
     if not call.flags & (Is.EDIT | Is.STORED) and (state := progress.in_table(plain)):
         # One row may have failed while another is on its way.
         flags = flags & ~Is.ENDED | (Is.NOT_YET if flags & Is.FAILED else state)
-    if flags & Is.FAILED and call.flags & Is.EDIT and _TEST_REPORT.search(plain[-_MESSAGE:]):
-        flags |= Is.TESTED
+    if call.flags & Is.EDIT:
+        if flags & Is.RECEIPT and _TESTS_FAIL.search(plain, 0, _MESSAGE):  # written, but no good
+            flags = flags & ~Is.RECEIPT | Is.FAILED | Is.TESTED
+        elif flags & Is.FAILED and _TEST_REPORT.search(plain[-_MESSAGE:]):
+            flags |= Is.TESTED
     if flags & (Is.FAILED | Is.NOTHING):
         # Here an id cannot be what the agent was after, and a number may not be.
         steady = noise.without_serials(plain)
-        plain = noise.without_numbers(steady)
+        plain = (noise.without_codes if flags & Is.BRIEF else noise.without_numbers)(steady)
     elif flags & Is.BRIEF:
         plain = noise.without_lone_id(noise.without_serials(plain) if flags & Is.DENIES else plain)
         # What looks like noise is the answer, if it is all that there is.
@@ -97,7 +119,22 @@ def _read_text(raw: bytes, failed: bool, call: Call) -> Result:
     if flags & Is.PENDING:  # or a wait would begin anew with every minute of its age
         steady, plain = noise.without_ages(steady), noise.without_ages(plain)
     hashed = xxh3_64_intdigest
-    return Result(hashed(steady), hashed(plain), hashed(rest), flags, raw[:_LINE])
+    hashes = hashed(steady), hashed(plain), hashed(rest)
+    return Result(*hashes, flags, raw[:_LINE], sketch, _footer(steady))
+
+
+def _exception_raised(traceback: bytes, call: Call) -> bytes:
+    """Its own words. The frames above it differ with the attempt, though the failure does not."""
+    raised = _RAISED.findall(traceback[-_MESSAGE:])
+    found = known.words(raised[-1]) if raised else []
+    return b" ".join([word for word in found if word not in call.words])
+
+
+def _footer(text: bytes) -> tuple[int, int] | None:
+    body, _, last = text.rpartition(b"\n")
+    if not (body and len(last) <= _LINE and counters.counts_effort(last)):
+        return None
+    return xxh3_64_intdigest(noise.without_numbers(last)), xxh3_64_intdigest(body)
 
 
 def _opening(text: bytes) -> bytes:
@@ -117,6 +154,8 @@ def _read_message(text: bytes, failed: bool, call: Call) -> tuple[int, bytes]:
         if b'"session_id"' in text and b"wall_time" in text and b"exit_code" not in text:
             return Is.PENDING, text
         text = _ENVELOPE.sub(b" ", text).strip()
+    if b"\\" in text and text.startswith(b"{"):
+        text = _ESCAPED_BREAK.sub(b" ", text)
     if b"err" in text:
         text = _EMPTY_FIELD.sub(b"", text)
     found = known.words(_POSITION.sub(b"", text) if b"line " in text else text)
@@ -135,6 +174,9 @@ def _read_message(text: bytes, failed: bool, call: Call) -> tuple[int, bytes]:
     succeeded = known.SUCCESS.within(own, line)
     # What an edit reports may quote the code that it wrote.
     opening = own[:_OPENING] if call.flags & Is.EDIT and succeeded else own
+    if call.flags & Is.STORED and text.count(b"\n") >= lines.FEWEST:  # as a file may say anything
+        first_line = set(known.words(text.partition(b"\n")[0]))
+        opening = [word for word in opening if word in first_line]
     # "find: ..." is how a Unix program complains.
     complains = call.words and text.startswith((call.words[0] + b": ", b"/bin/bash: ", b"bash: "))
     says_failed = (
@@ -145,15 +187,20 @@ def _read_message(text: bytes, failed: bool, call: Call) -> tuple[int, bytes]:
 
     if brief and not call.flags & Is.EDIT and says_nothing:
         flags |= Is.NOTHING
-    elif failed or code or says_failed or (negated and call.flags & Is.EDIT and not succeeded):
+    elif failed or code or says_failed:
         flags |= Is.FAILED
-        flags |= Is.UNREACHABLE if known.UNREACHABLE.within(found, line) else 0
+    elif _HTTP_SUCCESS.match(text):
+        flags |= Is.RECEIPT
+    elif negated and call.flags & Is.EDIT and not succeeded:
+        flags |= Is.FAILED | Is.DENIES
     elif negated and call.flags & Is.SEARCH and len(own) <= 12:
         flags |= Is.NOTHING
     elif not own or (succeeded and (call.flags & Is.EDIT or (brief and not negated))):
         flags |= Is.RECEIPT
     elif negated and brief and len(own) >= 4:
         flags |= Is.DENIES
+    if flags & Is.FAILED and known.UNREACHABLE.within(found, line):
+        flags |= Is.UNREACHABLE
     if own and known.ALL_WELL.issuperset(own):
         flags |= Is.FINE
     if not call.flags & Is.EDIT or call.flags & Is.WAITS:

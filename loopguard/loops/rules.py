@@ -23,7 +23,9 @@ def _list(value: object) -> object:
     return value
 
 
-_DetectorName = Literal["repeat", "cycle", "failure", "undo", "similar", "search", "text", "wait"]
+_DetectorName = Literal[
+    "repeat", "cycle", "failure", "undo", "similar", "reread", "search", "text", "wait"
+]
 DETECTORS: tuple[str, ...] = get_args(_DetectorName)
 Detector = Annotated[_DetectorName, BeforeValidator(_spelling)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_list)]

@@ -35,7 +35,10 @@ _SUMMARY_OPENINGS = (
     "The conversation history before this point was compacted",  # pi
 )
 # A script's nudge may open with its own counter.
-_ROUND = re.compile(r"\A\W{0,4}(?:round|iteration|turn|cycle|loop) [#\d]{1,7}", re.IGNORECASE)
+_ROUND = re.compile(
+    r"\A\W{0,4}(?:\w{1,20} )?(?:round|iteration|turn|cycle|loop|tick|heartbeat) [#\d]{1,7}",
+    re.IGNORECASE,
+)
 # In a long task, "wait" is more likely about the code than about the agent.
 _SHORT_REQUEST = 400
 _MOST_BLOCKS = 32
@@ -69,7 +72,4 @@ def _without_client_blocks(text: str) -> str:
         if not closed:
             break
         text = rest.lstrip()
-    # Cline closes each message with one.
-    if text.endswith("</environment_details>"):
-        return text.rpartition("<environment_details>")[0].rstrip()
     return text

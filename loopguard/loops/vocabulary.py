@@ -83,12 +83,14 @@ FILE_TOOLS = LISTING | _set("file files read view cat open editor")
 # In the names of arguments.
 NARRATION = _set(
     "description explanation reason reasoning rationale justification thought thoughts thinking "
-    "purpose intent why note notes comment progress summary instruction label caption remark"
+    "purpose intent why note notes comment progress summary instruction label caption remark "
+    "narration commentary preamble headline motivation motive goal"
 )
 # Of those, the ones that are never what a call is for, and those that only think aloud.
-MOTIVES = _set("explanation reasoning rationale justification purpose intent why")
+MOTIVES = _set("explanation reasoning rationale justification purpose intent why motive motivation")
+TELLING = NARRATION | _set("shown show display status update")  # as in "note_to_user"
 THOUGHTS = _set("thought thoughts thinking")
-LIMITS = _set("timeout deadline retries")
+LIMITS = _set("timeout deadline retries patience")
 TUNING = LIMITS | _set("attempt retry nonce idempotency")
 EXCHANGES = _set("request call trace correlation")
 PAUSING = SLEEPING | _set("yield backoff")
@@ -96,7 +98,8 @@ TIME_UNITS = _set("s sec secs seconds ms millis milliseconds minutes mins durati
 SETTING = _set("limit max maximum budget depth size verbosity")
 COMMAND = _set("command cmd commands script code shell sql statement argv")
 QUERY = _set(
-    "query queries q pattern regex regexp search term terms keyword keywords question phrase needle"
+    "query queries q pattern regex regexp search term terms keyword keywords words question "
+    "phrase needle"
 )
 CONTENT = _set("old new content contents patch diff replacement edits changes before after")
 FILES = _set("path file filename dir directory folder")
@@ -128,7 +131,8 @@ FAILURE = Cues(
     "forbidden unauthorized invalid cannot unable rejected unknown unrecognized unexpected "
     "malformed illegal unsupported panic enoent eacces can_t could_not couldn_t no_such "
     "not_found does_not_exist doesn_t_exist not_permitted not_allowed timed_out timeout not_match "
-    "success_false ok_false in_use "
+    "success_false ok_false in_use fault declined has_expired insufficient "
+    "please_provide please_always please_specify "
     "fehler fehlgeschlagen verweigert erreur échec échoué refusé introuvable fallo falló "
     "denegado erro falhou errore fallito fout mislukt błąd",
     "错误 失败 拒绝 拒否 エラー 失敗 오류 실패 шибка",
@@ -143,6 +147,7 @@ NOTHING = Cues(
     "no_match no_matches no_matching no_result no_results no_hits no_files no_rows no_records "
     "no_documents no_entries no_items no_occurrences nothing_found nothing_matched none_found "
     "nothing_matches found_nothing 0_results 0_matches 0_hits 0_rows zero_results zero_hits "
+    "came_up_empty came_back_empty returned_nothing turned_up_nothing "
     "empty_set found_0 keine_treffer keine_ergebnisse nichts_gefunden aucun_résultat "
     "sin_resultados nenhum_resultado nessun_risultato geen_resultaten",
     "未找到 没有找到 无结果 見つかりません 該当なし найдено",
@@ -158,6 +163,7 @@ PENDING = Cues(
     "pending queued inprogress in_progress in_queue not_ready yet noch_nicht pas_encore "
     "todavía aún not_finished not_done "
     "not_complete not_started still_running is_running script_running underway under_way ongoing "
+    "not_exited come_back_in come_back_later "
     "please_wait check_back no_new nothing_new eta awaiting "
     "ausstehend läuft in_bearbeitung wird_noch bitte_warten en_cours en_attente "
     "pendiente en_curso en_progreso en_proceso em_andamento pendente in_corso bezig "
@@ -184,7 +190,7 @@ UNREACHABLE = Cues(
 THROTTLED = Cues(
     "429 rate_limit rate_limited ratelimit too_many_requests throttled overloaded temporarily "
     "again_later again_shortly again_in again_soon retry_after retry_in retry_later "
-    "retry_shortly slow_down"
+    "retry_shortly slow_down in_a_moment resend deadlock transient"
 )
 STARTED = Cues(
     "started launched submitted triggered dispatched enqueued spawned initiated kicked_off "
@@ -212,7 +218,8 @@ WAITING_TALK = Cues(
 )
 COUNTED = _set(
     "step steps turn turns round rounds iteration iterations cycle loop attempt attempts call "
-    "calls action actions token tokens budget cost context time elapsed seconds minutes"
+    "calls command commands action actions token tokens budget cost context time elapsed "
+    "seconds minutes"
 )
 COUNTING = COUNTED | _set(
     "you have has are is this on at in of out the your so far only more current total max maximum "

@@ -24,6 +24,7 @@ _MOST_MESSAGES = 16
 _GRACE = 2
 # A loop that resumes within this many steps of a note does not need telling again.
 _NOTE_LASTS = 8
+_FOOTER_WITNESSES = 2
 
 
 class _Exchange(msgspec.Struct, frozen=True, gc=False):
@@ -153,7 +154,7 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
         for mark in print.marks:
             if mark.flags & Is.EXEMPT:
                 continue
-            sighting, verdict = self._judge(mark, step, print.preview)
+            sighting, verdict = self._judge(self._less_footer(mark), step, print.preview)
             sightings.append(sighting)
             flags |= mark.flags
             polled |= sighting.polls
@@ -202,6 +203,17 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
         recent = (*self.recent, *(Sighting(step, mark, print.preview) for mark in news))
         watch = replace(self, step=step, recent=recent[-_MOST_SIGHTINGS:], last=Kind.CALLS)
         return watch._gained(Gain.CHANGED)
+
+    def _less_footer(self, mark: Mark) -> Mark:
+        """A counter that ends the results of several operations is the client's, and no news."""
+        if mark.footer is None:
+            return mark
+        shape, body = mark.footer
+        others = (seen.mark for seen in self.recent)
+        operations = {m.operation for m in others if m.footer and m.footer[0] == shape}
+        if len(operations - {mark.operation}) < _FOOTER_WITNESSES:
+            return mark
+        return replace(mark, result=body, outline=body, gist=body)
 
     def _judge(self, mark: Mark, step: int, preview: str) -> tuple[Sighting, Stall | Gain]:
         result, gist, values = mark.result, mark.gist, mark.values

@@ -33,6 +33,8 @@ _ADVICE = {
     "that deals with both causes.",
     "similar": "Rewording the call is not changing the answer. Use the answer that you have, or "
     "work out what is missing from it and try a different approach.",
+    "reread": "You have already seen all of this. Act on what you know, or work out what is "
+    "missing and try a different approach to get it.",
     "search": "What you are looking for may not exist, or may be somewhere else. List what is "
     "there in place of guessing, try a different source, or go on without it.",
     "text": "Restating it does not advance the work. Carry out the first open step now, or work "

@@ -8,8 +8,7 @@ from tests.loops.threads import action, judge
 
 KNOWN_FAULTS = {
     "healthy, not stopped": set(),
-    # A bare 404 passes for the answer, and an id with hardly a digit for a word.
-    "loops noted": {"guessing-5", "fresh-ids-5"},
+    "loops noted": {"guessing-5"},  # a bare 404 passes for the answer
     # One reads what it has just made, as a poll does. One fails in words that pass for a status.
     "plain loops on time": {"plain-59", "plain-51"},
 }

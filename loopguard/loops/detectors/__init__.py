@@ -1,17 +1,17 @@
 """One file for each way of being stuck, and the order in which they are asked."""
 
-from loopguard.loops.detectors import cycle, failure, repeat, search, similar, undo, wait
+from loopguard.loops.detectors import cycle, failure, repeat, reread, search, similar, undo, wait
 from loopguard.loops.history import Gain, Past, Stall
 from loopguard.loops.prints import Is, Mark
 from loopguard.loops.rules import LoopRules
 
 _DETECTORS = (wait.judge, undo.judge, cycle.judge, repeat.judge, failure.judge, search.judge,
-              similar.judge)  # fmt: skip
+              similar.judge, reread.judge)  # fmt: skip
 
 
 def judge_call(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain:
     """The first answer of a detector, or else what the call gained."""
-    if past.related or mark.flags & (Is.NOTHING | Is.SLEEP):
+    if past.related or mark.lines or mark.flags & (Is.NOTHING | Is.SLEEP):
         for judge in _DETECTORS:
             verdict = judge(mark, past, rules)
             if isinstance(verdict, Stall) and verdict.detector in rules.disable:

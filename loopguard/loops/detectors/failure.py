@@ -32,6 +32,10 @@ def _other_item(mark: Mark, other: Mark) -> bool:
     # Calls that differ only in spacing or punctuation are attempts at one thing.
     names_it = mark.result != other.result and mark.terms != other.terms
     is_verdict = bool(mark.flags & Is.COMMAND and mark.flags & Is.ONE_WORD)
+    # With only a "no" to go by, it may be "no change needed".
+    is_verdict |= bool(mark.flags & Is.DENIES and not mark.flags & Is.WRITES)
     if mark.operation == other.operation:
         return True
+    if mark.flags & Is.WRITES and mark.subject and mark.subject == other.subject:
+        return False
     return (names_it or is_verdict) and mark.swaps_a_word_of(other)

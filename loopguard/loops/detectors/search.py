@@ -9,7 +9,7 @@ def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain | None:
     if past.same or not mark.flags & Is.NOTHING:
         return None
     # The same question put to another item is an audit, where "nothing" is an answer.
-    if any(seen.mark.operation == mark.operation for seen in past.recent):
+    if mark.flags & Is.TICKED_OFF or any(s.mark.operation == mark.operation for s in past.recent):
         return Gain.LEARNED
     if not past.misses:
         return None

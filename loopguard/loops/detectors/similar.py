@@ -9,24 +9,36 @@ def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | None:
     flags = mark.flags
     # One word from a tool that is not known to read may be a receipt or a label.
     is_label = flags & Is.ONE_WORD and not flags & Is.READ
-    if past.same or is_label or flags & (Is.FAILED | Is.NOTHING | Is.RECEIPT):
+    if (
+        past.same
+        or is_label
+        or flags & (Is.FAILED | Is.NOTHING | Is.RECEIPT | Is.PAGE | Is.TICKED_OFF)
+    ):
         return None
     answered = [seen for seen in past.related if _same_answer(mark, seen, past)]
     if not answered:
         return None
-    is_batch = any(seen.mark.operation == mark.operation for seen in answered)
+    is_batch = any(_other_item(mark, seen.mark) for seen in answered)
     telling = flags & Is.SEARCH or not flags & Is.BRIEF
     alike = telling or (not flags & Is.EDIT and any(mark.resembles(s.mark) for s in answered))
     if is_batch or not alike:
         is_batch |= bool(flags & Is.COMMAND) and mark.swaps_a_word_of(answered[0].mark)
-        return None if is_batch and not flags & Is.DENIES else _in_a_row(mark, past, rules)
+        # The items of a batch are seldom all about one file or id.
+        one_subject = mark.subject and mark.subject == answered[0].mark.subject
+        doubtful = flags & Is.DENIES or (one_subject and not flags & (Is.EDIT | Is.ONE_WORD))
+        return None if is_batch and not doubtful else _in_a_row(mark, past, rules)
 
     # What we do not know to be a read may still be a batch, as may a one-word swap. And answers
     # that agree only once their echo of the call is taken out may differ in what matters.
     last = answered[0].mark
-    surer = flags & Is.READ and last.result == mark.result and not mark.swaps_a_word_of(last)
+    agrees = last.result == mark.result or flags & Is.LINES
+    surer = flags & Is.READ and agrees and not mark.swaps_a_word_of(last)
     count = len({seen.step for seen in answered if seen.step >= past.at.learned}) + 1
     return Stall("similar", count, weight=0.8 if surer else 0, note=count >= rules.stop_after)
+
+
+def _other_item(mark: Mark, other: Mark) -> bool:
+    return mark.operation == other.operation and mark.terms != other.terms
 
 
 def _same_answer(mark: Mark, seen: Sighting, past: Past) -> bool:

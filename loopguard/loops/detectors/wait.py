@@ -83,7 +83,7 @@ def _has_something_to_wait_for(mark: Mark, first: Sighting, past: Past) -> bool:
     named_by = [other for other in before if _asks_about(mark, other)]
     actions = [m for m in before[-_SINCE_LAUNCH:] if not m.flags & (_STARTS_NOTHING | Is.WRITES)]
     started = any(other.flags & (Is.STARTED | Is.PENDING) for other in actions)
-    follows_up = any(not other.flags & _STARTS_NOTHING for other in named_by)
+    follows_up = any(not other.flags & (_STARTS_NOTHING | Is.PAGE) for other in named_by)
     # One of a series of like actions is more often a chore than the start of something.
     operations = [other.operation for other in before]
     may_go_on = started or any(

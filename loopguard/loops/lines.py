@@ -1,0 +1,40 @@
+"""Compare results of several lines by those lines, so that an echo or a new order hides nothing."""
+
+import re
+from array import array
+from zlib import crc32
+
+from loopguard.loops.prints import encode
+
+FEWEST, _MOST = 3, 400
+_MOST_ECHOED = 2_000  # characters of each argument
+_RANK = re.compile(rb"\n\d{1,3}[.)] ")
+_LINE_NUMBER = b"0123456789:|> \t"
+
+
+def in_any_order(text: bytes, arguments: list[tuple[str, str]], failed: bool) -> bytes:
+    """The lines, sorted, less their ranks in a list and what they repeat of the arguments."""
+    heading, *body = _RANK.sub(b"\n", text).split(b"\n")
+    values = [encode(value[:_MOST_ECHOED]) for _, value in arguments]
+    for value in sorted(values, key=len, reverse=True):
+        heading = heading.replace(value, b"")
+    if failed:  # a refused edit is quoted back, often with line numbers
+        quoted = {_unnumbered(line) for value in values for line in value.split(b"\n")}
+        body = [line for line in body if _unnumbered(line) not in quoted]
+    return b"\n".join([heading, *sorted(body)])
+
+
+def _unnumbered(line: bytes) -> bytes:
+    return line.lstrip(_LINE_NUMBER).rstrip()
+
+
+def sketch(text: bytes) -> bytes:
+    """Two bytes for each line. Empty for a text that is too short to tell, or too long to keep."""
+    found = text.split(b"\n", _MOST)
+    if not FEWEST <= len(found) <= _MOST:
+        return b""
+    return array("H", {crc32(line.strip()) & 0xFFFF for line in found}).tobytes()
+
+
+def all_seen(sketch: bytes, earlier: list[bytes]) -> bool:
+    return set(array("H", sketch)).issubset(array("H", b"".join(earlier)))
