@@ -59,6 +59,7 @@ class Source:
 
     path: Path | None = None
     flags: Mapping[str, Any] = field(default_factory=dict)
+    as_found: bytes | None = field(default=None, repr=False)  # before any settings were read
 
     @classmethod
     def find(cls, path: Path | None = None, **flags: Any) -> "Source":
@@ -69,7 +70,15 @@ class Source:
             usual = (Path(FILE_NAME), platformdirs.user_config_path("loopguard") / FILE_NAME)
             path = next((candidate for candidate in usual if candidate.exists()), None)
         given = {name: value for name, value in flags.items() if value is not None}
-        return cls(path and path.expanduser(), given)
+        path = path and path.expanduser()
+        return cls(path, given, cls(path).content())
+
+    def content(self) -> bytes | None:
+        """None for a pipe too, which can be read only once."""
+        try:
+            return self.path.read_bytes() if self.path and self.path.is_file() else None
+        except OSError:
+            return None
 
     def read(self, *, serving: bool = False) -> Settings:
         """With `serving`, also check the upstreams, which loads the price list."""

@@ -83,7 +83,7 @@ class _Admission:
 
     def _loop_to_stop(self) -> Finding | None:
         ruling, judgement, same = self.ruling, self.ask.judgement, self.ask.lineage.same
-        if self.notes.steer():  # a person's word clears the thread
+        if self.notes.steer() or self.notes.steered_already():  # a person's word clears the thread
             ruling.memo.cleared, ruling.watch = True, ruling.watch.cleared()
         finding = ruling.watch.finding
         ruling.memo.stopped = bool(finding and finding.stop and judgement.stopped)
@@ -213,6 +213,12 @@ class _Admission:
         ruling = self.ruling
         ruling.action = "final_answer" if by_model else "reply"
         ruling.reason, ruling.message = reason, wording.cut_short(message)
+        request, parent = self.ask.request, self.ask.lineage.parent
+        if not by_model and request and request.stateful and parent:
+            # The provider never gets this turn, so the next one must take up where it left off.
+            memo = ruling.memo
+            memo.stands_for = parent.memo.stands_for or request.options.previous
+            memo.calls, memo.denied = parent.memo.calls, True
         self.reporter.halt(
             "stopped", ruling.action, reason, message, not self.ask.judgement.stopped
         )

@@ -8,7 +8,15 @@ from loopguard.guard.wording import Reached
 from loopguard.spend.bound import LEAST_OUTPUT, Bound
 from loopguard.spend.budgets import Span
 from loopguard.spend.caps import CapName
-from loopguard.spend.fit import LEAST_LAST_OUTPUT, USEFUL_OUTPUT, Fit, Outcome, Room, fit
+from loopguard.spend.fit import (
+    LEAST_LAST_OUTPUT,
+    LEAST_THINKING,
+    USEFUL_OUTPUT,
+    Fit,
+    Outcome,
+    Room,
+    fit,
+)
 from loopguard.store import accounting
 from loopguard.store.book import Book
 from loopguard.store.records import Session
@@ -128,7 +136,8 @@ class Allowance:
 
         kept = min(thinking, self._session.thinking or thinking)
         last = last or ends is not None
-        fitted = fit(bound, rooms, thinking=kept, may_end=may_end, last=last)
+        usual = self._usual_output()
+        fitted = fit(bound, rooms, thinking=kept, may_end=may_end, last=last, usual=usual)
         wanted = Outcome.LAST if last else Outcome.SEND
         if not recounted and _RANK[fitted.outcome] < _RANK[wanted]:
             hoped = bound.hoped()
@@ -143,9 +152,15 @@ class Allowance:
             return Queue(source.span.id if isinstance(source, _Share) else self._session.name)
         if fitted.room is not None and fitted.outcome is Outcome.REFUSE:
             floor = LEAST_OUTPUT if bound.tools and not last else LEAST_LAST_OUTPUT
+            floor += LEAST_THINKING if kept else 0
             least = bound.hold(min(bound.addable, floor) if bound.limitable else bound.most)
             return self._out_of(fitted.room, least[0 if fitted.room.in_usd else 1])
         return self._allow(bound, fitted, ends, kept if kept != thinking else None, may_end, free)
+
+    def _usual_output(self) -> int:
+        """Twice the session's mean, since a call or two that are longer must fit as well."""
+        turns = self._session.account.turns
+        return 2 * self._session.output_tokens // turns if turns else USEFUL_OUTPUT
 
     def _is_ample(self, bound: Bound, hold: tuple[int, int], thinking: int) -> bool:
         """Whether every cap is so far off that there is nothing to work out, as for most calls."""

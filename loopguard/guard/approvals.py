@@ -86,7 +86,8 @@ class Approvals:
         """Finish a reply. `again`: for a retry, which has had none of it yet."""
         agent = held.listener = channel.agent
         if again:
-            await self._refuse_if_stopped(held)
+            if not await self._obey_orders(held, agent):
+                return
             if not held.plain:
                 await agent.start(held.status, held.headers)
                 await agent.write(b"".join(held.flowed))
@@ -106,13 +107,23 @@ class Approvals:
             await agent.start(held.status, [*headers, ("content-length", str(len(ending.data)))])
         await agent.write(ending.data, last=True)
 
-    async def _refuse_if_stopped(self, held: Withheld) -> None:
+    async def _obey_orders(self, held: Withheld, agent: Agent) -> bool:
+        """Refuse a retry in a stopped session, and wait in a paused one. False if it hangs up."""
         session_id = held.turn.call.session_id
-        with contextlib.suppress(LedgerDown):
-            session = await self._core.ledger.run(lambda book: book.session(session_id))
-            if session and session.ordered == "stopped":
+        while not agent.gone:
+            try:
+                session = await self._core.ledger.run(lambda book: book.session(session_id))
+            except LedgerDown:
+                return True
+            if session is None or session.ordered == "active":
+                return True
+            if session.ordered == "stopped":
                 self._forget(held)
                 raise Refusal(402, "operator", operator_stopped(session_id), session_id)
+            if self._core.draining:
+                raise restarting(session_id)
+            await asyncio.sleep(_POLL_SECONDS)
+        return False
 
     async def _until_decided(self, held: Withheld, agent: Agent) -> _Ending | None:
         """None if the agent is not to be answered."""
@@ -131,7 +142,7 @@ class Approvals:
             if self._core.draining:
                 agent.abort()
                 return None
-            if not held.plain:
+            if not (held.plain or held.ask.settings.observe):
                 await agent.write(held.editor.keep_alive())
 
     def _forget_later(self, held: Withheld) -> None:

@@ -75,14 +75,24 @@ class Keyring:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._known: dict[str, tuple[float, Key]] = {}
+        self._hashes: dict[str, str] = {}  # by the key's id
         self._asking: dict[str, asyncio.Future[Key | None]] = {}
 
     async def caller(self, secret: str) -> Caller:
         key = await self._key(keys.digest(secret)) if secret.startswith(keys.PREFIX) else None
+        return self._holder(key)
+
+    async def confirm(self, caller: Caller) -> None:
+        """Check the key again, for a call that has been waiting."""
+        if caller.key_id:
+            self._holder(await self._key(self._hashes[caller.key_id]))
+
+    def _holder(self, key: Key | None) -> Caller:
         status = keys.status(key, time.time()) if key else "not known"
         if key is None or status != "active":
             advice = "An admin makes one with: loopguard keys create --team TEAM"
             raise Refusal(401, "key", f"This LoopGuard key is {status}. {advice}")
+        self._hashes[key.id] = key.hash
         return Caller(key.id, key.team, key.name)
 
     async def _key(self, hashed: str) -> Key | None:

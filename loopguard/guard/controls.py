@@ -119,6 +119,8 @@ def steer(book: Book, session_id: str, text: str) -> Session:
     if len(session.steers) >= _MOST_STEERS:
         raise NotPossible(f"{_MOST_STEERS} messages are waiting for the agent's next turn already.")
     session.steers = [*session.steers, text]
+    in_loops_pause = session.state == "paused" and session.ordered == "active"
+    session.steered_thread = session.paused_thread if in_loops_pause else ""
     end_loop_pause(book, session)
     book.record("steer", session.id, "A person sent a message for the next turn.", "operator")
     return session

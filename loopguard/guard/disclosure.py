@@ -16,6 +16,8 @@ _SYNTAX = re.compile(r"(\$[({]|[`;|&<>(\n])")
 _PIPED = re.compile(
     r"""echo (["']?)[^\s"'$`;|&<>()\\]{1,200}+\1(?=(?P<reader> ?\|[^|;&\n]{1,130}))"""
 )
+# Some tokens have this shape too, so only enough is shown to tell which commit it is.
+_COMMIT = re.compile(r"(?<![\w-])([0-9a-f]{8})[0-9a-f]{32}(?![\w-])")
 _KEY_BODY = re.compile(r"(PRIVATE KEY-----\s+)(?:[A-Za-z0-9+/=]++\r?\n)++(?=-----END)")
 
 
@@ -64,12 +66,14 @@ def _masked(value: Any, name: str = "") -> Any:
     if not isinstance(value, str):
         return value
     if names_a_secret(name):
-        return _masked_text(f"secret={value}").removeprefix("secret=")
+        label = "key=" if name.lower() in ("key", "--key") else "secret="
+        return _masked_text(label + value).removeprefix(label)
     return _masked_text(value)
 
 
 def _masked_text(text: str) -> str:
     text = _PIPED.sub(_masked_pipe, _KEY_BODY.sub(rf"\1{MASK}\n", text))
+    text = _COMMIT.sub(r"\1…", text)
     return "".join(map(_masked_words, _SYNTAX.split(text)))
 
 

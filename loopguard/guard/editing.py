@@ -6,6 +6,9 @@ from loopguard.wire.api import ConversationApi
 from loopguard.wire.body import Body
 from loopguard.wire.request import Request
 
+_DENIED = "[LoopGuard] This call was denied."
+_NOT_KEPT = "[LoopGuard] This call was run, but the work was stopped and its result was not kept."
+
 
 def edited_body(request: Request, ask: Ask, ruling: Ruling, provider: str) -> Body:
     api, body = request.api, request.body.copy()
@@ -19,5 +22,8 @@ def edited_body(request: Request, ask: Ask, ruling: Ruling, provider: str) -> Bo
             api.disable_tools(body)
         parent = ask.lineage.parent
         if parent and parent.memo.denied and request.stateful:
-            api.answer_calls(body, list(parent.memo.calls), "[LoopGuard] This call was denied.")
+            ours = parent.call.action == "reply"
+            api.answer_calls(body, list(parent.memo.calls), _NOT_KEPT if ours else _DENIED)
+            if parent.memo.stands_for:
+                api.continue_from(body, parent.memo.stands_for)
     return body

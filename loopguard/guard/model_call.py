@@ -57,8 +57,12 @@ class ModelCall:
             action, reason, status = "reject", refusal.reason, refusal.status
             if not (channel.opened and request):
                 raise
-            # The headers have gone, so the refusal can only be told in words.
-            await channel.agent.write(self._say(request, f"[LoopGuard] {refusal}")[1], last=True)
+            # The headers have gone. Words would end the agent's turn; a cut stream is retried.
+            if refusal.status >= 500:
+                channel.agent.abort()
+            else:
+                said = self._say(request, f"[LoopGuard] {refusal}")[1]
+                await channel.agent.write(said, last=True)
         finally:
             labels = (ask.call.upstream, ask.call.model, ask.call.team)
             times = (relay.first_chunk, relay.latency) if relay else (None, None)

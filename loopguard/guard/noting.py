@@ -22,7 +22,7 @@ class Due(NamedTuple):
 class Noting:
     def __init__(self, book: Book, ask: Ask, ruling: Ruling, reporter: Reporter) -> None:
         self._book, self._ruling, self._reporter = book, ruling, reporter
-        self._request, self._thread = ask.request, ask.call.thread
+        self._request, self._thread, self._lineage = ask.request, ask.call.thread, ask.lineage
         self.due: list[Due] = []
         for note in ask.inherited:
             if note not in book.notes(ruling.session):
@@ -33,12 +33,24 @@ class Noting:
 
     def steer(self) -> bool:
         """Take up what people have sent, if this request has a place for it."""
-        steers = self._ruling.session.steers
+        session = self._ruling.session
+        steers = session.steers if session.steered_thread in ("", self._thread) else []
         if not (steers and self._request and notes.anchor_at_end(self._request)):
             return False
         report = "Delivered a person's message."
         self.due += [Due("steer", wording.steer_note(text), "operator", report) for text in steers]
         return True
+
+    def steered_already(self) -> bool:
+        """Whether a person's message went with another try, of this request or of its parent's."""
+        request, parent = self._request, self._lineage.parent
+        steered = [index for index, note in self._ruling.placed if note.kind == "steer"]
+        if request is None or not steered:
+            return False
+        unaware = parent is not None and not parent.memo.cleared
+        return request.last_spoken() in steered or (
+            unaware and request.last_spoken(self._lineage.start) in steered
+        )
 
     def wrap_up(self, cap: Reached) -> None:
         report = f"Asked it to wrap up: {cap.figures} used."
@@ -87,7 +99,7 @@ class Noting:
         session = self._ruling.session
         session.loop_notes += due.kind == "loop"
         if due.kind == "steer":
-            session.steers = []
+            session.steers, session.steered_thread = [], ""
         if due.cap is not None:
             due.cap.account(session).warned = {due.cap.name: due.cap.cap}
         if due.report:

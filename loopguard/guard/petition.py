@@ -91,7 +91,7 @@ class Petition:
                 while loop.time() < deadline:
                     if self._channel.agent.gone:
                         return None
-                    self._renew()
+                    await self._renew()
                     ruling = await self._ask_ledger()
                     if ruling.action != "wait" or ruling.reason != line:
                         return ruling
@@ -99,8 +99,9 @@ class Petition:
         text = f"Other calls have held all that is left of a cap for {WAIT_SECONDS} s. Try again."
         raise Refusal(503, "busy", text, self._ask.lineage.session)
 
-    def _renew(self) -> None:
-        """A call belongs to the period in which it is sent, under the config in force then."""
+    async def _renew(self) -> None:
+        """A call belongs to the period in which it is sent, under the config and keys of then."""
+        await self._core.keyring.confirm(self._ask.caller)
         core, ask, now = self._core, self._ask, time.time()
         ask.settings, ask.call = core.settings, replace(ask.call, id=new_id(), started_at=now)
         ask.spans = core.spans_covering(ask.caller, ask.call.model, now)
@@ -125,7 +126,7 @@ class Petition:
                         )
                         channel.opened = True
                     await channel.agent.write(sign)
-            self._renew()
+            await self._renew()
             ruling = await self._ask_ledger()
         return ruling
 

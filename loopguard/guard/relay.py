@@ -14,7 +14,7 @@ from loopguard.guard.core import Core
 from loopguard.guard.editing import edited_body
 from loopguard.guard.learning import learn
 from loopguard.guard.ports import Headers, Peeked, ProviderError, ProviderReply
-from loopguard.guard.refusal import Refusal, verdict_headers
+from loopguard.guard.refusal import verdict_headers
 from loopguard.guard.ruling import Ask, Ruling
 from loopguard.guard.turns import Turn, encode_memo
 from loopguard.store.accounting import Settlement
@@ -198,8 +198,8 @@ class Relay:
 
     async def _relay_refusal(self, reply: ProviderReply, headers: Headers) -> None:
         if self._channel.opened:
-            text = f"The provider answered {reply.status} once the pause was over. Try again."
-            raise Refusal(502, "upstream", text, self._ruling.session.id)
+            self._channel.agent.abort()  # too late for the status, which the retry will get
+            return
         self._started = True
         await self._channel.agent.start(reply.status, headers)
         while chunk := await reply.read():
@@ -241,7 +241,9 @@ class Relay:
         turns.remember(turn, keys)
         links = [Link(scope, key, call.id) for scope, key in keys]
         unsaved = [] if self._ruling.recorded else self._ruling.notes
-        settlement = Settlement(turn.call, ask.lineage.session, ask.caller, links, unsaved)
+        settlement = Settlement(
+            turn.call, ask.lineage.session, ask.caller, links, unsaved, reading.refused
+        )
         await self._core.settle(settlement, ask.spans)
 
     def _cost(self, reading: Reading, sent: bool, whole: bool) -> Call:

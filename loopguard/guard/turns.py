@@ -39,9 +39,10 @@ class Memo(msgspec.Struct, array_like=True):
     stopped: bool = False  # its thread has been given its stop
     counted: bool = False  # its usage is the provider's own figure
     calls: tuple[ToolCall, ...] = ()  # of a stored reply, with previews for arguments
-    denied: bool = False  # the agent never saw those calls
+    denied: bool = False  # the provider is still owed those calls' results, and we owe them
     called: int = 0  # the link of its reply's first tool call
     prompts: tuple[bytes, ...] = ()  # sketches of the latest, if it was alone
+    stands_for: str = ""  # we answered it ourselves, and this is the provider's latest reply
 
 
 encode_memo = msgspec.msgpack.Encoder().encode

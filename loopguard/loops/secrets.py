@@ -7,10 +7,12 @@ from functools import lru_cache
 MASK = "***"
 _LONGEST_NAME = 80
 
+# A bare "key" may be an object's path, as in S3.
+_A_FILE = r"""[\\"']{0,2} ?[:= ] ?[\\"']{0,2}[\w/-]{1,120}\.[a-z][a-z0-9.]{0,7}(?![^\s\\"',;&])"""
 _NAME = (
     r"(?:pass(?:word|wd|phrase)|pwd|secret|token|credentials?|authorization|cookie|signature"
-    r"|(?:api|access|private|secret|auth|license)[-_ ]?key|_key|_pass|\bpass|\bkey|\bsig|\bauth"
-    r"|(?<![a-z])(?:pw|pin))"
+    r"|(?:api|access|private|secret|auth|license)[-_ ]?key|_key|_pass|\bpass|\bsig|\bauth"
+    rf"|\bkey(?!{_A_FILE})|(?<![a-z])(?:pw|pin))"
 )
 _VALUE = r"""(?:\\?"[^"]*+"?|'[^']*+'?|[^\s"'&,;]++)"""
 _NAMES = ("pass", "pwd", "secret", "token", "cred", "auth", "cookie", "sig", "key", "pw", "pin")

@@ -22,7 +22,7 @@ Sink = Callable[[bytes], None]
 # an agent that has the terminal.
 _KEEPER = (
     "trap '' TERM HUP QUIT; trap 'exit 130' INT; "
-    "while read line; do strays=$line; done; kill -s KILL $strays 0"
+    "while read line; do case $line in end) exit;; esac; strays=$line; done; kill -s KILL $strays 0"
 )
 _PATIENCE_SECONDS = 3
 _CENSUS_SECONDS = 1
@@ -168,7 +168,16 @@ class Group:
             with contextlib.suppress(psutil.Error, OSError):
                 stray.send_signal(number)
 
+    def _dismiss_keeper(self) -> None:
+        """Let it end by itself: killed, it might not yet have acted on a Ctrl-C."""
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            if self._keeper.stdin is not None:
+                os.write(self._keeper.stdin.fileno(), b"end\n")
+            self._keeper.wait(_PATIENCE_SECONDS)
+
     def _close(self) -> None:
+        if self._terminal:
+            self._dismiss_keeper()
         self._signal(signal.SIGKILL)
         if process := getattr(self, "_process", None):
             process.kill()  # a shell with job control leaves the group

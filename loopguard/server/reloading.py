@@ -26,10 +26,10 @@ _NEED_RESTART = (
 
 
 async def follow(source: Source, core: Core) -> None:
-    applied = seen = _content(source)
+    applied = seen = source.as_found
     while True:
         await asyncio.sleep(_RELOAD_SECONDS)
-        before, seen = seen, _content(source)
+        before, seen = seen, source.content()
         # Only once it has stood still, since a half-saved file could be one without caps.
         if seen == applied or seen != before:
             continue
@@ -46,10 +46,3 @@ async def follow(source: Source, core: Core) -> None:
         core.configure(settings.replacing(**fixed))
         later = f" A change to {', '.join(changed)} needs a restart." if changed else ""
         log.info("Reloaded %s.%s", source.path, later)
-
-
-def _content(source: Source) -> bytes | None:
-    try:
-        return source.path.read_bytes() if source.path else None
-    except OSError:
-        return None

@@ -80,10 +80,13 @@ class _Need:
         rate = self.rate if rate is None else rate
         return -1 if money < 0 else money * MILLION // rate if rate else _UNLIMITED
 
-    def is_near(self, limit: int) -> bool:
-        """Whether there is no room for two calls like this one, and then the final answer."""
-        call = self.expected + round_up(limit * self.reserve_rate)
-        return self.room.ends_in_answer and self.room.left < 2 * call + self.growth + self.reserve
+    def is_near(self, output: int, least: int) -> bool:
+        """Whether this call leaves no room for two more, and then the final answer.
+
+        Calls write `output`, and none is sent without room for the `least` limit.
+        """
+        calls = 3 * self.expected + round_up((output + max(output, least)) * self.reserve_rate)
+        return self.room.ends_in_answer and self.room.left < calls + self.growth + self.reserve
 
     def highest(self, money: int, reserving: bool) -> int:
         limit = self.affords(money - self.input)
@@ -93,8 +96,19 @@ class _Need:
         return limit
 
 
-def fit(bound: Bound, rooms: Sequence[Room], *, thinking: int, may_end: bool, last: bool) -> Fit:
-    """`may_end`: the call could serve as a final answer. `last`: it has to be one."""
+def fit(
+    bound: Bound,
+    rooms: Sequence[Room],
+    *,
+    thinking: int,
+    may_end: bool,
+    last: bool,
+    usual: int = USEFUL_OUTPUT,
+) -> Fit:
+    """`may_end`: the call could serve as a final answer. `last`: it has to be one.
+
+    `usual`: the output that its session's calls are expected to have.
+    """
     if not rooms:
         return Fit(Outcome.LAST if last else Outcome.SEND)
     most = bound.addable
@@ -117,7 +131,8 @@ def fit(bound: Bound, rooms: Sequence[Room], *, thinking: int, may_end: bool, la
     if not last:
         third, _ = tightest(lambda n: n.affords((n.room.left - n.room.held) // 3 - n.input))
         now, room = tightest(lambda n: n.highest(n.room.left - n.room.held, may_end))
-        near = next((n.room for n in needs if may_end and n.is_near(floor(USEFUL_OUTPUT))), None)
+        outputs = min(usual, floor(USEFUL_OUTPUT)), floor(LEAST_OUTPUT)
+        near = next((n.room for n in needs if may_end and n.is_near(*outputs)), None)
         if min(third, now) >= bound.most:
             return Fit(Outcome.SEND, near)
         alone, tight = tightest(lambda n: n.highest(n.room.left, may_end))
@@ -130,7 +145,7 @@ def fit(bound: Bound, rooms: Sequence[Room], *, thinking: int, may_end: bool, la
         # A tool call that is cut off is worse than a refusal that explains itself.
         least = floor(LEAST_OUTPUT if bound.tools or ends else LEAST_LAST_OUTPUT)
         if alone >= least:
-            return Fit(Outcome.WAIT, room) if room.held else lowered(Outcome.SEND, room, now)
+            return Fit(Outcome.WAIT, room) if room.held else lowered(Outcome.SEND, near, now)
         if not ends:
             return Fit(Outcome.REFUSE, tight)
 

@@ -28,6 +28,7 @@ class Settlement(msgspec.Struct):
     caller: Caller
     links: list[Link] = []
     notes: list[Note] = []  # that could not be stored before the call
+    failed: bool = False  # its reply began well, and held only an error
 
     @property
     def wants(self) -> Wants:
@@ -87,7 +88,7 @@ def settle(book: Book, settlement: Settlement, spans: list[Span]) -> None:
     if before is not None:
         _enter(book, session, before, -1)
         call = replace(call, session_id=session.id, periods=before.periods, phase=before.phase)
-        undelivered = call.state == "void" or not call.status
+        undelivered = call.state == "void" or not call.status or settlement.failed
         if undelivered and before.action == "final_answer" and before.reason != "loop":
             _reopen(session, before)
     else:

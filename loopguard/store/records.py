@@ -63,6 +63,7 @@ class Session(msgspec.Struct, omit_defaults=True):
     paused_thread: str = ""  # by its loop
     resumes: int = 0
     steers: list[str] = []
+    steered_thread: str = ""  # the paused thread that they are for; empty for whichever is next
     passes: dict[str, int] = {}  # calls approved in advance, by rule
     asked_at_turn: dict[str, int] = {}  # by rule
     has_tools: bool = False

@@ -121,7 +121,7 @@ class Api(ABC):
     history_field = ""
     # Fields beside the history that the model reads. The first holds the instructions.
     prompt_fields: tuple[str, ...] = ()
-    tools_field = "tools"
+    tools_fields: tuple[str, ...] = ("tools",)
     generates = False  # whether it bills output
     splits_replies = False  # whether one reply becomes several items of the history
     calls_lack_ids = False
@@ -218,6 +218,10 @@ class ConversationApi(Api):
 
     def answer_calls(self, body: Body, calls: list[Call], text: str) -> None:
         """Give the provider results for calls that it remembers and the agent never saw."""
+        raise NotImplementedError
+
+    def continue_from(self, body: Body, reply_id: str) -> None:
+        """Name another stored reply as the one that this request follows."""
         raise NotImplementedError
 
     @abstractmethod

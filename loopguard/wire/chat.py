@@ -138,6 +138,7 @@ class Chat(Completions, ConversationApi):
     name = "openai-chat"
     history_field = "messages"
     prompt_fields = ("system", "tools", "functions", "response_format", "cache_control")
+    tools_fields = ("tools", "functions")
 
     def options(self, body: Body, path: str) -> Options:
         options = super().options(body, path)

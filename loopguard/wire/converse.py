@@ -109,7 +109,7 @@ class Converse(bedrock.Bedrock, ConversationApi):
     name = "bedrock-converse"
     history_field = "messages"
     prompt_fields = ("system", "toolConfig", "outputConfig")
-    tools_field = "toolConfig"
+    tools_fields = ("toolConfig",)
     framing = EVENT_STREAM
     # toolChoice has no "none", and a history with tool calls is refused without toolConfig.
     can_disable_tools = False

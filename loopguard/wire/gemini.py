@@ -28,6 +28,7 @@ from loopguard.wire.body import (
     obj,
     objects,
     raw,
+    raw_fields,
     raw_items,
     string,
 )
@@ -43,6 +44,7 @@ _STATUSES = {
     503: "UNAVAILABLE",
     504: "DEADLINE_EXCEEDED",
 }
+_COUNTED = "generateContentRequest"  # a whole request, inside one for its count
 _TIERS = {"on_demand_flex": "flex", "on_demand_priority": "priority"}
 
 
@@ -68,6 +70,10 @@ def _set(body: Body, outer: str, inner: str, value: Any) -> None:
     body.set(_spelling(body.fields, outer), spelt, to=value)
 
 
+def _is_wrapped(body: Body) -> bool:
+    return _COUNTED in body.fields and "contents" not in body.fields
+
+
 def _listed(value: Any) -> list[Json]:
     """Gemini takes one object where a list is due."""
     return [value] if isinstance(value, dict) else objects(value)
@@ -77,6 +83,28 @@ def _call(part: Json) -> Call | None:
     call = obj(_get(part, "functionCall"))
     arguments = as_text(call.get("args", call.get("partialArgs")))
     return Call(string(call.get("id")), string(call.get("name")), arguments) if call else None
+
+
+def _whole_calls(parts: list[Json]) -> list[Call]:
+    """Vertex can stream a call's arguments in pieces, of which only the first names the call."""
+    calls: list[Json] = []
+    for piece in filter(None, (obj(_get(part, "functionCall")) for part in parts)):
+        if piece.get("name") or not calls:
+            calls.append({"id": piece.get("id"), "name": piece.get("name"), "args": None})
+        call = calls[-1]
+        call["args"] = piece.get("args") or call["args"]
+        for argument in objects(piece.get("partialArgs")):
+            call["args"] = given = dict(obj(call["args"]))
+            name = string(argument.get("jsonPath")).removeprefix("$.")
+            if "stringValue" in argument:
+                given[name] = string(given.get(name)) + string(argument["stringValue"])
+            elif values := [value for key, value in argument.items() if key.endswith("Value")]:
+                given[name] = values[0]
+    return [Call(string(c["id"]), string(c["name"]), as_text(c["args"] or {})) for c in calls]
+
+
+def _is_a_call(part: Json) -> bool:
+    return _get(part, "functionCall") is not None
 
 
 def _parts(candidate: Json) -> list[Json]:
@@ -161,9 +189,13 @@ class Gemini(GeminiEmbeddings, ConversationApi):
         return options
 
     def history(self, body: Body) -> list[Raw]:
-        given = body.fields.get("contents")
+        fields = raw_fields(body.fields[_COUNTED]) if _is_wrapped(body) else body.fields
+        given = fields.get("contents")
         items = raw_items(given)
         return items if items is not None else [] if given is None else [given]
+
+    def set_history(self, body: Body, items: list[Raw]) -> None:
+        body.set(*[_COUNTED] * _is_wrapped(body), "contents", to=items)
 
     def entry(self, item: Json) -> Entry:
         entry = Entry("assistant" if item.get("role") == "model" else "user")
@@ -223,7 +255,7 @@ class Gemini(GeminiEmbeddings, ConversationApi):
         else:
             whole = {"model": f"models/{model}", **body.fields}
             body.keep_only(())
-            body.set("generateContentRequest", to=whole)
+            body.set(_COUNTED, to=whole)
         return path.rpartition(":")[0] + ":countTokens"
 
     def counted(self, reply: Any) -> int:
@@ -258,7 +290,7 @@ class Gemini(GeminiEmbeddings, ConversationApi):
 
     def drop_calls(self, reply: Json) -> None:
         for candidate in objects(reply.get("candidates")):
-            _set_parts(candidate, [part for part in _parts(candidate) if not _call(part)])
+            _set_parts(candidate, [part for part in _parts(candidate) if not _is_a_call(part)])
 
     def all_calls(self, reply: Json) -> list[Call]:
         parts = (part for c in objects(reply.get("candidates")) for part in _parts(c))
@@ -296,7 +328,8 @@ class _GeminiEnding(Ending):
         return Flow.CONTENT if parts else Flow.OTHER
 
     def calls(self, held: list[Json]) -> list[Call]:
-        return [call for event in held for call in self._api.all_calls(event)]
+        candidates = (c for event in held for c in objects(event.get("candidates")))
+        return _whole_calls([part for candidate in candidates for part in _parts(candidate)])
 
     def without_calls(self, held: list[Json]) -> list[Json]:
         last = next((event for event in reversed(held) if event.get("candidates")), None)

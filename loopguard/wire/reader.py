@@ -107,7 +107,7 @@ class Reader:
         key = xxh3_64_intdigest(data, xxh3_64_intdigest(f"{api.name} {name}".encode()))
         if (piece := self._pieces.get(key)) is None:
             value = loads_within_depth(data, 1)
-            offer = api.offer(value) if name == api.tools_field else Offer()
+            offer = api.offer(value) if name in api.tools_fields else Offer()
             self._pieces.put(key, piece := Piece(key, len(data), _strip_caching(value), offer))
         return piece
 

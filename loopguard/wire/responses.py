@@ -248,6 +248,9 @@ class Responses(Compaction, ConversationApi):
         results = [{"type": f"{c.kind}_output", "call_id": c.id, "output": text} for c in calls]
         body.set("input", to=[*results, *self.history(body)])
 
+    def continue_from(self, body: Body, reply_id: str) -> None:
+        body.set("previous_response_id", to=reply_id)
+
     def new_reply_id(self, token: str) -> str:
         return f"resp_loopguard{token}"
 

@@ -3,9 +3,22 @@
 import json
 import time
 
+import httpx
 import pytest
 
-from tests.support import CHAT, GREP, Agent, Reply, busy, eventually, fresh_result, obedient, stuck
+from tests.support import (
+    CHAT,
+    GREP,
+    MESSAGES,
+    Agent,
+    Raw,
+    Reply,
+    busy,
+    eventually,
+    fresh_result,
+    obedient,
+    stuck,
+)
 
 from .desk import REMOVE, bash, control, decide, events, hang_up_while_held, held
 
@@ -64,6 +77,43 @@ def test_a_steer_ends_a_loops_pause(proxy, provider, later):
     assert provider.last.notes[-1].endswith("Give up.")
     session = proxy.session(agent.session)
     assert (session["state"], session["waiting_since"]) == ("active", None)
+
+
+def test_a_steer_that_ends_a_loops_pause_is_not_taken_by_a_sibling(proxy, provider):
+    provider.always(stuck)
+    agent = Agent(proxy, CHAT)
+    for _ in range(8):
+        agent.did(GREP)
+    hang_up_while_held(agent, lambda: until(proxy, agent.session, "paused"))
+    control(proxy, agent.session, "steer", text="Look in lib.")
+    assert Agent(proxy, CHAT, "Another task.", session=agent.session).step().action == "allow"
+    assert agent.step().reason == "operator"
+    assert provider.last.notes[-1].endswith("Look in lib.")
+
+
+def test_a_steer_clears_the_loop_for_a_retry_too(shared_proxy, provider, api):
+    proxy = shared_proxy()
+    provider.always(stuck)
+    agent = Agent(proxy, api)
+    agent.run(turns=5)
+    control(proxy, agent.session, "steer", text="Look in lib.")
+    provider.script(Raw(b"{}", status=529))
+    assert agent.step().status == 529
+    assert [agent.step().action, agent.step().action] == ["allow", "allow"]
+    assert provider.last.notes[-1].endswith("Look in lib.")
+
+
+def test_a_providers_error_after_a_long_pause_cuts_the_stream(proxy, provider):
+    """A reply in words would end the agent's turn as if the work were done."""
+    agent = Agent(proxy, MESSAGES, stream=True)
+    agent.ask()
+    control(proxy, agent.session, "pause")
+    provider.script(Raw(b"{}", status=429))
+    with agent.say("More.").open() as reply:  # its headers come once the silence has lasted
+        control(proxy, agent.session, "resume")
+        with pytest.raises(httpx.RemoteProtocolError):
+            reply.read()
+    assert agent.ask().status == 200
 
 
 def test_the_users_own_message_ends_a_loops_pause(proxy, provider):

@@ -2,10 +2,22 @@
 
 import hashlib
 import json
+import time
 
 import pytest
 
-from tests.support import CHAT, MESSAGES, RESPONSES, Agent, Call, Gate, Raw, Reply, eventually
+from tests.support import (
+    CHAT,
+    GEMINI,
+    MESSAGES,
+    RESPONSES,
+    Agent,
+    Call,
+    Gate,
+    Raw,
+    Reply,
+    eventually,
+)
 from tests.support.apis import MORE_APIS
 from tests.support.codecs import sse
 
@@ -191,6 +203,19 @@ def test_a_stop_applies_to_the_retry_of_an_approved_call(proxy, provider):
     assert agent.ask().status == 402
 
 
+def test_a_pause_applies_to_it_too(proxy, provider, later):
+    provider.script(Reply(calls=[REMOVE]))
+    agent = Agent(proxy, CHAT)
+    hang_up_while_held(agent, lambda: held(proxy, agent.session))
+    decide(proxy, agent.session, "approve")
+    control(proxy, agent.session, "pause")
+    retry = later(agent.step)
+    time.sleep(0.5)
+    assert not retry.done()
+    control(proxy, agent.session, "resume")
+    assert retry.result().calls and len(provider.calls) == 1
+
+
 def test_a_stored_response_can_be_continued_after_a_denial(proxy, provider, stream):
     provider.script(Reply(calls=[bash("ls"), bash("mkfs /dev/x")]), Reply("Fine."), Reply("Bye."))
     agent = Agent(proxy, RESPONSES, stream=stream, chained=True)
@@ -211,7 +236,7 @@ def test_a_background_response_cannot_get_round_the_rules(proxy, provider):
 
 
 def test_observing_reports_and_holds_nothing(launch, provider):
-    proxy = launch("--observe", config=RULES, stretched=["guard.approvals.KEEP_ALIVE_SECONDS"])
+    proxy = launch("--observe", config=RULES)
     provider.script(Reply(calls=[REMOVE]), Reply(calls=[bash("mkfs /dev/x")]))
     agent = Agent(proxy, MESSAGES, stream=True)
     for _ in range(2):
@@ -242,3 +267,17 @@ def test_a_quirky_stream_lets_no_denied_call_out(proxy, provider, content_type, 
     provider.script(Raw([*chunks, b"data: [DONE]\n\n"], content_type=content_type))
     raw = Agent(proxy, CHAT, stream=True).post().raw
     assert b"was denied" in raw and b"fs /a" not in raw
+
+
+def test_arguments_that_gemini_streams_in_pieces_are_matched_whole(proxy, provider):
+    def chunk(call, **candidate):
+        content = {"role": "model", "parts": [{"functionCall": call}]}
+        return sse({"candidates": [{"content": content, **candidate}]})
+
+    pieces = ({"jsonPath": "$.command", "stringValue": text} for text in ("mk", "fs /a"))
+    chunks = [chunk({"name": "bash", "willContinue": True})]
+    chunks += [chunk({"partialArgs": [piece], "willContinue": True}) for piece in pieces]
+    chunks.append(chunk({}, finishReason="STOP"))
+    provider.script(Raw(chunks, content_type="text/event-stream"))
+    raw = Agent(proxy, GEMINI, stream=True).post().raw
+    assert b"was denied" in raw and b"functionCall" not in raw

@@ -1,6 +1,6 @@
 """Two replicas on one database: the agent at one, the person at the other."""
 
-from tests.support import CHAT, RESPONSES, Agent, Gate, Reply, eventually
+from tests.support import CHAT, RESPONSES, Agent, Gate, Reply, eventually, stuck
 
 from .desk import REMOVE, RULES, bash, control, decide, hang_up_while_held, held
 
@@ -44,3 +44,18 @@ def test_a_person_at_one_replica_governs_an_agent_at_another(launch, provider, l
     assert agent.session in here.admin("GET", "/api/sessions?state=stopped").text
     timeline = here.admin("GET", f"/api/sessions/{chained.session}/timeline").json()
     assert [thread["turns"] for thread in timeline["threads"]] == [2]
+
+
+def test_a_steer_that_one_replica_delivers_clears_the_loop_on_another(
+    launch, provider, database_url
+):
+    config = '[loops]\non_stop = "reject"\n'
+    here, there = (launch(config=config, database=database_url) for _ in "ab")
+    provider.always(stuck)
+    agent = Agent(here, CHAT)
+    assert agent.run()[-1].reason == "loop"
+    control(here, agent.session, "steer", text="Look in lib.")
+    agent.server = there
+    assert agent.step().reason == "operator"
+    agent.server = here
+    assert agent.step().action == "allow"

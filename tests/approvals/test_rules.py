@@ -89,3 +89,21 @@ def test_a_long_call_is_shown_whole_and_previewed_short():
 def test_deeply_nested_arguments_are_shown_as_they_are(depth):
     arguments = '{"a":' * depth + "1" + "}" * depth
     assert disclosure.show(Call("", "bash", arguments)).arguments == arguments
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"command": "aws s3api delete-object --bucket prod --key backups/db.sql.gz"},
+        {"command": ["aws", "s3api", "delete-object", "--key", "backups/db.sql"]},
+        {"op": "delete", "key": "backups/db.sql"},
+    ],
+)
+def test_a_key_that_names_a_file_is_shown(arguments):
+    assert shown(arguments) == arguments
+
+
+def test_a_commit_can_be_told_though_not_all_of_it_is_shown():
+    commit = "0123abcd" * 5
+    command = shown({"command": f"git push -f origin {commit}:main --token {commit}"})["command"]
+    assert command == "git push -f origin 0123abcd…:main --token ***"

@@ -17,6 +17,7 @@ from tests.support import (
     fresh_result,
 )
 from tests.support.checks import actions, assert_rejected
+from tests.support.codecs import sse
 
 
 def capped(proxy, api, caps, *prompt, **options):
@@ -34,6 +35,21 @@ def test_the_wrap_up_note_comes_when_input_is_most_of_the_cost(proxy, provider, 
     taken = actions(agent.run(fresh_result, turns=60))
     assert taken.count("note") == 1
     assert taken[-1] == "final_answer"
+
+
+@pytest.mark.parametrize("caps", ["max_tokens=15k", "max_usd=0.1", "max_usd=0.25"])
+def test_an_agent_that_writes_little_is_not_told_to_wrap_up_as_it_begins(proxy, provider, caps):
+    provider.always(busy)
+    taken = actions(capped(proxy, CHAT, caps, limit=None).run(fresh_result, turns=200))
+    assert taken[-1] == "final_answer"
+    assert 1 <= len(taken) - 1 - taken.index("note") <= max(4, len(taken) // 5)
+
+
+def test_a_refusals_figure_counts_the_least_thinking(proxy, provider):
+    thinking = {"thinking": {"type": "enabled", "budget_tokens": 4_000}}
+    agent = capped(proxy, MESSAGES, "max_usd=0.015", tools=False, limit=8_000, extra=thinking)
+    needed = agent.ask().error.partition("could need $")[2].partition(". ")[0]
+    assert float(needed) > 0.015
 
 
 def test_one_outsize_request_does_not_end_the_session(proxy, provider):
@@ -70,6 +86,16 @@ def test_a_stored_history_keeps_its_size_when_the_model_changes(proxy, provider)
     for agent.model in ["gpt-4o", "gpt-4o", "gpt-4o-mini", "gpt-4o", "gpt-4o-mini"]:
         agent.step(fresh_result)
     assert 400_000 < provider.tokens <= 580_000
+
+
+def test_a_final_answer_that_was_only_an_error_event_can_be_asked_for_again(proxy, provider):
+    provider.always(busy)
+    agent = capped(proxy, MESSAGES, "timeout=0.1", stream=True)
+    agent.step(fresh_result)
+    eventually(lambda: proxy.session(agent.session)["seconds"] > 0.1)
+    overloaded = sse({"type": "error", "error": {"type": "overloaded_error"}})
+    provider.script(Raw([overloaded], content_type="text/event-stream"))
+    assert actions([agent.post() for _ in range(3)]) == ["final_answer", "final_answer", "reject"]
 
 
 def test_a_final_answer_that_never_came_can_be_asked_for_again(proxy, provider):

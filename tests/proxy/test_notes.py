@@ -189,6 +189,14 @@ def test_token_counts_and_compaction_see_the_note(proxy, provider, api, path):
     assert provider.last.notes == [note]
 
 
+def test_geminis_count_of_a_whole_request_sees_it_too(proxy, provider):
+    agent = Agent(proxy, GEMINI)
+    note = noted(agent, provider)
+    agent.post({"generateContentRequest": agent.body()}, f"/v1beta/models/{MODEL}:countTokens")
+    assert list(provider.last.json) == ["generateContentRequest"]
+    assert provider.last.notes == [note]
+
+
 def test_a_note_that_the_provider_keeps_is_not_sent_twice(proxy, provider):
     agent = Agent(proxy, RESPONSES, chained=True)
     note = noted(agent, provider)

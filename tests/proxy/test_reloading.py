@@ -13,11 +13,10 @@ def reloaded(path, before, after):
 
     async def edit():
         path.write_text(before)
-        source, given = Source(path), asyncio.Queue()
+        source, given = Source.find(path), asyncio.Queue()
         core = SimpleNamespace(settings=source.read(serving=True), configure=given.put_nowait)
+        path.write_text(after)  # even while the server is still starting
         following = asyncio.create_task(follow(source, core))
-        await asyncio.sleep(0)
-        path.write_text(after)
         settings = await asyncio.wait_for(given.get(), 30)
         following.cancel()
         return settings

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import (
+    CHAT,
     GEMINI,
     GREP,
     MESSAGES,
@@ -89,6 +90,27 @@ def test_a_synthetic_reply_makes_no_call(shared_proxy, provider, api, stream):
     assert len(provider.calls) == len(answers) - 1
     assert proxy.session(agent.session)["usd"] == dollars(provider.usd)
     assert_rejected(agent.did(GREP).ask(), "loop")
+
+
+def test_a_stored_history_goes_on_after_a_reply_that_the_provider_never_gave(
+    shared_proxy, provider, stream
+):
+    provider.always(stuck)
+    agent = Agent(shared_proxy(config=on_stop("reply")), RESPONSES, stream=stream, chained=True)
+    assert agent.run()[-1].action == "reply"
+    provider.always(Reply("Found it."))
+    assert agent.say("Try lib.").step().text == "Found it."
+    assert "loopguard" not in provider.last.json["previous_response_id"]
+    assert "its result was not kept" in provider.last.notes[-1]
+    assert agent.say("Thanks.").step().status == 200
+
+
+def test_functions_in_the_older_field_are_disabled_too(proxy, provider):
+    agent = Agent(proxy, CHAT, tools=False, extra={"functions": [{"name": "grep"}]})
+    for _ in range(8):
+        agent.did(GREP)
+    assert agent.ask().action == "final_answer"
+    assert provider.last.json["function_call"] == "none"
 
 
 def test_a_stop_can_be_a_plain_rejection(shared_proxy, provider, api, stream):

@@ -1,5 +1,6 @@
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -197,3 +198,16 @@ def test_listening_beyond_loopback_without_keys_needs_a_flag(tmp_path, provider)
     flags = ["--port", "0", "--admin-port", "0", "--upstream", provider.url]
     refused = loopguard("serve", "--host", "0.0.0.0", *flags, folder=tmp_path)
     assert refused.returncode == 2 and "--allow-anonymous" in refused.stderr
+
+
+def test_a_call_that_waits_does_not_outlive_its_key(company, provider):
+    key = new_key(company, "any")
+    agent = Agent(company, CHAT, key=key, prefix="/company")
+    agent.ask()
+    company.admin("POST", f"/api/sessions/{agent.session}/pause").raise_for_status()
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(agent.say("More.").ask)
+        time.sleep(0.3)
+        command(company, "keys", "revoke", key)
+        assert waiting.result().status == 401
+    assert len(provider.calls) == 1
