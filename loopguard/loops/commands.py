@@ -12,6 +12,7 @@ _SLEEP = re.compile(
     r"(?:sleep|Sleep|timeout /t|setTimeout)[ (]{1,3}(?:-\w{1,12} |\{?\W?\w{1,12}\W{1,3})?[\d.]{1,9}"
 )
 _ONLY_SLEEP = re.compile(r"(?:Start-)?sleep#\w?\W{0,3}(?:echo [^;&|]{0,80})?")
+_SAYS_A_SENTENCE = re.compile(r"""echo (["'])[A-Z][a-z]*+(?:[,.]? [A-Za-z]++)++[.!]\1""")
 _WATCHES_A_LOG = re.compile(r"tail .{0,200}(?:log|\.out)\b")
 _BLOCKS = re.compile(r"\b(?:wait|watch)\b")
 # Any program that is given only a small number and runs before another, or a counted ping.
@@ -63,6 +64,8 @@ def read(command: str, flags: int) -> tuple[str, int]:
     head = command[:READ_LIMIT]
     if head in ("view", "read"):  # an editor's subcommand
         return command, flags & ~Is.EDIT | Is.READ
+    if _SAYS_A_SENTENCE.fullmatch(head):
+        return command, flags | Is.THOUGHT
     # Here and below, a test for a substring spares most commands a pattern.
     sleeps = 0
     if "leep" in head or "imeout" in head:  # with a capital or without

@@ -4,10 +4,16 @@ import re
 from array import array
 from zlib import crc32
 
+from xxhash import xxh3_64_intdigest
+
+from loopguard.loops import counters
 from loopguard.loops.prints import encode
+from loopguard.loops.vocabulary import words
 
 FEWEST, _MOST = 3, 400
 _MOST_ECHOED = 2_000  # characters of each argument
+_FOOTER_LINES, _FOOTER_WIDTH = 2, 160
+_ADDRESS = re.compile(rb'"(?:url|link|href)": ?"([^"]{1,300})"')
 _RANK = re.compile(rb"\n\d{1,3}[.)] ")
 _LINE_NUMBER = b"0123456789:|> \t"
 
@@ -15,9 +21,11 @@ _LINE_NUMBER = b"0123456789:|> \t"
 def in_any_order(text: bytes, arguments: list[tuple[str, str]], failed: bool) -> bytes:
     """The lines, sorted, less their ranks in a list and what they repeat of the arguments."""
     heading, *body = _RANK.sub(b"\n", text).split(b"\n")
-    values = [encode(value[:_MOST_ECHOED]) for _, value in arguments]
+    values = [encode(value[:_MOST_ECHOED]).strip() for _, value in arguments]
     for value in sorted(values, key=len, reverse=True):
         heading = heading.replace(value, b"")
+        if b" " in value:  # a terminal repeats the command after its prompt
+            body[0] = body[0].removesuffix(value)
     if failed:  # a refused edit is quoted back, often with line numbers
         quoted = {_unnumbered(line) for value in values for line in value.split(b"\n")}
         body = [line for line in body if _unnumbered(line) not in quoted]
@@ -38,3 +46,20 @@ def sketch(text: bytes) -> bytes:
 
 def all_seen(sketch: bytes, earlier: list[bytes]) -> bool:
     return set(array("H", sketch)).issubset(array("H", b"".join(earlier)))
+
+
+def footer(text: bytes) -> tuple[int, int] | None:
+    """If it ends in a count of steps or tokens: hashes of that, less its numbers, and the rest."""
+    parts = text.rsplit(b"\n", _FOOTER_LINES)
+    for at in range(1, len(parts)):
+        if len(parts[at]) <= _FOOTER_WIDTH and counters.counts_effort(parts[at]):
+            body, end = b"\n".join(parts[:at]), b"\n".join(parts[at:])
+            shape = b" ".join(filter(bytes.isalpha, words(end)))
+            return xxh3_64_intdigest(shape), xxh3_64_intdigest(body)
+    return None
+
+
+def addresses(text: bytes) -> bytes:
+    """The hits of a web search, whatever their order, scores and snippets."""
+    found = sorted(set(_ADDRESS.findall(text)))
+    return b" ".join(found) if len(found) >= FEWEST else b""

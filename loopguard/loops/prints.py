@@ -83,7 +83,7 @@ class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):
     stages: tuple[int, ...] = ()  # for a written call, its outline after each message
     subject: int = 0  # the paths and ids that the call names, if any
     lines: bytes = b""  # a sketch of what a read of a file showed
-    # If the result's last line counts steps or tokens: it less its numbers, and all that precedes.
+    # If the result ends in a count of steps or tokens: that less its numbers, and all before it.
     footer: tuple[int, int] | None = None
 
     def resembles(self, other: "Mark") -> bool:

@@ -39,6 +39,7 @@ _STATE_COLUMN = re.compile(
 )
 _STATE_IN_MOTION = re.compile(rb"(?<!Runn)ing\b(?![-./])|\bInit:|NotReady|PROGRESS")
 _SHARE = re.compile(rb"\s(\d{1,4})/(\d{1,4})\s")
+_BATCH_SIZE = re.compile(r"(?i)(?:limit|top|batch|chunk)(?:.size)?\W{1,3}([1-9]\d{1,8})")
 _DRAINED = re.compile(rb" (?:deleted|purged|archived|migrated|processed|drained) [1-9]\d+ ")
 _GOING_ON = re.compile(rb"# (?:left|to go)| (?:is|are) (?:still )?being (?!used|held|block)\w+ed\b")
 
@@ -90,6 +91,14 @@ def could_be_a_state(text: bytes, own: list[bytes], flags: int) -> bool:
 def drains(line: bytes, call: Call) -> bool:
     """Whether it used up a batch. The same words next time are then about other items."""
     return not call.flags & (Is.READ | Is.COMMAND) and bool(_DRAINED.search(line))
+
+
+def fills_its_batch(found: list[bytes], call: Call) -> bool:
+    """Whether it changed as many items as it was allowed to, so that more may be left."""
+    if call.flags & Is.READ or not any(map(bytes.isdigit, found)):
+        return False
+    size = _BATCH_SIZE.search(call.identity[-_HEADER:])
+    return bool(size and size[1].encode() in found and not known.ITEMS_CHANGED.isdisjoint(found))
 
 
 def in_table(text: bytes) -> int:

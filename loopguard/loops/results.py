@@ -1,11 +1,12 @@
 """Read a tool's result: did the call fail, find nothing, or report work still going on?"""
 
 import re
+from http import HTTPStatus
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from loopguard.loops import content, counters, lines, noise, progress
+from loopguard.loops import content, lines, noise, progress
 from loopguard.loops import vocabulary as known
 from loopguard.loops.calls import Call
 from loopguard.loops.prints import Is, encode
@@ -20,7 +21,7 @@ _EXIT_CODE = re.compile(rb"(?:exit(?:ed with)?.?(?:code|status)|returncode)\W{1,
 _ENVELOPE = re.compile(
     rb"""<(?:/?(?:output|stdout|stderr|untrusted_context)>|returncode>\d{1,3}</returncode>)
     | process\ (?:exited\ with\ code\ \d{1,3}|group\ pgid) | command\ exited\ with\ code\ \d{1,3}
-    | exit.code\W{1,4}\d{1,3} | script\ completed | wall.time(?:_seconds)? | chunk.id
+    | exit.(?:code|status)\W{1,4}\d{1,3} | script\ completed | wall.time(?:_seconds)? | chunk.id
     | (?:error|signal|background\ pids):\ \(none\) | directory:\ \(root\)
     | original.token.count | output"?: | std(?:out|err)"?:
     | \((?:empty|no\ output|\w{1,20}\ completed\ with\ no\ output)\)""",
@@ -36,6 +37,7 @@ _EMPTY_FIELD = re.compile(rb'"(?:errors?|err)": ?(?:\[\]|""|\{\})')
 _NO_ROWS = re.compile(rb"(?:\[\]|\{\}|null|none|\{(?:[^\[\]]{0,80}: ?\[\])[^\[\]]{0,80}\})")
 _TEST_REPORT = re.compile(rb"FAIL|Assertion|[0-9] (?:failed|failing|passed)")
 _TESTS_FAIL = re.compile(rb"[1-9]\d{0,4} (?:failing test|failed test|tests? failed)")
+_HTTP_FAILURES = {f"{s} {s.phrase}".lower().encode() for s in HTTPStatus if s >= 400}
 _HTTP_SUCCESS = re.compile(rb"(?:http\S{0,4} )?(?:204 no content|304 not modified)")
 _RAISED = re.compile(rb"(?m)^(?!Assert)[\w.]{1,80}(?:Error|Exception): \S+ \S+ .+")
 _ESCAPED_BREAK = re.compile(rb"(?<!\\)\\[nrt]")
@@ -82,13 +84,15 @@ def _read_text(raw: bytes, failed: bool, call: Call) -> Result:
         flags = _read_document(plain, failed, call)
         rest = plain = noise.without_ids(steady) if flags & Is.FAILED else plain
     if page:  # its words are the page's
-        flags = flags & ~Is.PROBE | Is.PAGE
+        flags = flags & ~(Is.PROBE | Is.STARTED) | Is.PAGE
     sketch = b""
     if plain.count(b"\n") >= lines.FEWEST and (len(plain) > _MESSAGE or not flags & Is.FAILED):
         flags |= Is.LINES
         rest = lines.in_any_order(plain, call.shown, bool(flags & Is.FAILED))
         if call.subject and call.flags & Is.READ and not call.flags & Is.SEARCH:
             sketch = lines.sketch(plain)
+    elif call.flags & Is.SEARCH and plain.startswith((b"{", b"[")):
+        rest = lines.addresses(plain) or rest
     if flags & Is.FAILED and b"Traceback (most" in plain:
         rest = _exception_raised(plain, call) or rest
     if content.may_mislead(flags) and content.is_content(
@@ -120,7 +124,7 @@ def _read_text(raw: bytes, failed: bool, call: Call) -> Result:
         steady, plain = noise.without_ages(steady), noise.without_ages(plain)
     hashed = xxh3_64_intdigest
     hashes = hashed(steady), hashed(plain), hashed(rest)
-    return Result(*hashes, flags, raw[:_LINE], sketch, _footer(steady))
+    return Result(*hashes, flags, raw[:_LINE], sketch, lines.footer(steady))
 
 
 def _exception_raised(traceback: bytes, call: Call) -> bytes:
@@ -128,13 +132,6 @@ def _exception_raised(traceback: bytes, call: Call) -> bytes:
     raised = _RAISED.findall(traceback[-_MESSAGE:])
     found = known.words(raised[-1]) if raised else []
     return b" ".join([word for word in found if word not in call.words])
-
-
-def _footer(text: bytes) -> tuple[int, int] | None:
-    body, _, last = text.rpartition(b"\n")
-    if not (body and len(last) <= _LINE and counters.counts_effort(last)):
-        return None
-    return xxh3_64_intdigest(noise.without_numbers(last)), xxh3_64_intdigest(body)
 
 
 def _opening(text: bytes) -> bytes:
@@ -182,6 +179,7 @@ def _read_message(text: bytes, failed: bool, call: Call) -> tuple[int, bytes]:
     says_failed = (
         known.FAILURE.within(opening, line)
         or _names_exception(opening)
+        or text in _HTTP_FAILURES
         or (complains and call.flags & Is.SEARCH)
     )
 
@@ -210,6 +208,8 @@ def _read_message(text: bytes, failed: bool, call: Call) -> tuple[int, bytes]:
             flags |= Is.MAY_BE_STATE
     if brief and not flags & Is.FAILED and progress.drains(line, call):
         flags |= Is.MAY_BE_STATE
+    if brief and not flags & Is.FAILED and progress.fills_its_batch(found, call):
+        flags |= Is.PENDING
     if not flags & Is.FAILED and not call.flags & Is.READ and known.STARTED.within(found, line):
         flags |= Is.STARTED
     if known.THROTTLED.within(found, line) and (brief or flags & Is.FAILED):

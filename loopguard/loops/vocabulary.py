@@ -196,6 +196,7 @@ STARTED = Cues(
     "started launched submitted triggered dispatched enqueued spawned initiated kicked_off "
     "background accepted requested gestartet lancé démarré iniciado avviato gestart"
 )
+ITEMS_CHANGED = _set("row rows affected update updated delete deleted moved migrated processed")
 STATE_FIELDS = _set("status state phase stage zustand estado statut état stato")
 # States in which a record stays, so that reporting one is no sign of work going on.
 AT_REST = _set(

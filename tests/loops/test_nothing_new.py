@@ -97,6 +97,7 @@ OPENING = [shell("ls", "a.py"), shell("pwd", "/work")]
     "footer",
     [
         lambda n: f"\nCurrent step: {n}/150",
+        lambda n: f"\nCurrent step: {n}\nNow: 2031-05-16 15:0{n}",
         lambda n: f"\nYou have {40 - n} commands left.",
         lambda n: f"\n<environment_details>\n{n},000 used\nACT MODE\n</environment_details>",
     ],
@@ -206,3 +207,37 @@ def test_a_list_in_one_line_is_a_plan_and_a_tick_is_no_new_message():
     plan = Step("Priorities: (a) gather spend data, (b) find waste.")
     seen = judge(each(8, lambda i: [Said(f"[autopilot tick {i}] Nobody is here. Go on."), plan]))
     assert (seen.notes, seen.stop) == ([3], 6)
+
+
+def test_a_statement_that_fills_its_batch_each_time_is_work():
+    backfill = "UPDATE a SET b = 1 WHERE id IN (SELECT id FROM a WHERE b IS NULL LIMIT 5000)"
+    assert judge([call("sql", {"sql": backfill}, "5000 row(s) affected")] * 30).notes == []
+    assert judge([call("sql", {"sql": backfill}, "0 row(s) affected")] * 30).stop == 6
+
+
+def test_one_check_of_each_column_is_never_stopped():
+    check = "SELECT COUNT(*) AS bad FROM all_claims WHERE {} IS NULL"
+    steps = each(40, lambda i: call("query", {"query": check.format(NAMES[i])}, '[{"bad": 0}]'))
+    assert judge(steps).stop is None
+
+
+def test_saying_the_same_thing_aloud_in_other_words_is_a_loop():
+    said = "The fix is {} and all tests pass."
+    echoes = each(12, lambda i: shell(f'echo "{said.format(NAMES[i])}"', said.format(NAMES[i])))
+    seen = judge(echoes)
+    assert (seen.notes, seen.stop) == ([4], 9)
+
+
+def test_a_numbered_echo_is_left_alone():
+    echoes = each(20, lambda i: shell(f'echo "Now at step {i}."', f"Now at step {i}."))
+    assert judge(echoes).notes == []
+
+
+def test_the_same_addresses_with_other_scores_earn_a_note():
+    def hits(i):
+        found = [{"url": f"https://{name}.test", "score": i / 10} for name in NAMES[:3]]
+        query = f"{TOPICS[i]} of the old mill"
+        return call("web_search", {"query": query}, json.dumps({"query": query, "hits": found}))
+
+    seen = judge(each(10, hits))
+    assert (seen.notes, seen.stop) == ([4], None)

@@ -11,7 +11,7 @@ _DETECTORS = (wait.judge, undo.judge, cycle.judge, repeat.judge, failure.judge, 
 
 def judge_call(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain:
     """The first answer of a detector, or else what the call gained."""
-    if past.related or mark.lines or mark.flags & (Is.NOTHING | Is.SLEEP):
+    if past.related or mark.lines or mark.flags & (Is.NOTHING | Is.SLEEP | Is.THOUGHT):
         for judge in _DETECTORS:
             verdict = judge(mark, past, rules)
             if isinstance(verdict, Stall) and verdict.detector in rules.disable:

@@ -1,12 +1,18 @@
 """Near-duplicate calls that keep getting an answer the thread already has."""
 
+from itertools import takewhile
+
 from loopguard.loops.history import Past, Sighting, Stall
 from loopguard.loops.prints import Is, Mark
 from loopguard.loops.rules import LoopRules
 
+_REWORDED = 3  # words
+
 
 def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | None:
     flags = mark.flags
+    if flags & Is.THOUGHT and flags & Is.COMMAND and not past.same:
+        return _says_again(mark, past)
     # One word from a tool that is not known to read may be a receipt or a label.
     is_label = flags & Is.ONE_WORD and not flags & Is.READ
     if (
@@ -32,13 +38,27 @@ def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | None:
     # that agree only once their echo of the call is taken out may differ in what matters.
     last = answered[0].mark
     agrees = last.result == mark.result or flags & Is.LINES
-    surer = flags & Is.READ and agrees and not mark.swaps_a_word_of(last)
+    lists = mark.swaps_a_word_of(last) or all(_one_for_another(mark, s.mark) for s in answered)
+    surer = flags & Is.READ and agrees and not lists
     count = len({seen.step for seen in answered if seen.step >= past.at.learned}) + 1
     return Stall("similar", count, weight=0.8 if surer else 0, note=count >= rules.stop_after)
 
 
 def _other_item(mark: Mark, other: Mark) -> bool:
     return mark.operation == other.operation and mark.terms != other.terms
+
+
+def _one_for_another(mark: Mark, other: Mark) -> bool:
+    """As when one check is made of each column."""
+    return mark.words_apart(other) <= 1
+
+
+def _says_again(mark: Mark, past: Past) -> Stall | None:
+    """An `echo` of a sentence, with no action since nearly the same words were echoed."""
+    run = list(takewhile(lambda seen: seen.mark.flags & Is.THOUGHT, reversed(past.recent)))
+    if any(mark.words_apart(seen.mark) <= _REWORDED for seen in run):
+        return Stall("similar", len(run) + 1, weight=0.7)
+    return None
 
 
 def _same_answer(mark: Mark, seen: Sighting, past: Past) -> bool:
