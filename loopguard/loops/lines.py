@@ -54,7 +54,7 @@ def footer(text: bytes) -> tuple[int, int] | None:
     for at in range(1, len(parts)):
         if len(parts[at]) <= _FOOTER_WIDTH and counters.counts_effort(parts[at]):
             body, end = b"\n".join(parts[:at]), b"\n".join(parts[at:])
-            shape = b" ".join(filter(bytes.isalpha, words(end)))
+            shape = b" ".join([word for word in words(end) if word.isalpha()])
             return xxh3_64_intdigest(shape), xxh3_64_intdigest(body)
     return None
 
