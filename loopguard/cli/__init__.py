@@ -1,7 +1,5 @@
 """The `loopguard` command. Commands import what they need when run, so `--help` stays quick."""
 
-import sys
-
 import typer
 
 from loopguard.cli import (
@@ -16,6 +14,7 @@ from loopguard.cli import (
     scan,
     serve,
     sessions,
+    streams,
 )
 from loopguard.cli.errors import explained
 
@@ -59,8 +58,9 @@ def _options(
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if reconfigure := getattr(stream, "reconfigure", None):
-            reconfigure(errors="replace", line_buffering=True)
-    with explained():
-        app(prog_name="loopguard")
+    streams.prepare()
+    try:
+        with explained():
+            app(prog_name="loopguard")
+    finally:
+        streams.drop_unwritable()

@@ -33,6 +33,8 @@ def check(
     for budget in settings.all_budgets:
         print(_describe(budget))
     resolved = upstreams.resolve(settings)
+    if (judge := settings.judge.upstream) and judge.lower() not in resolved:
+        print(f"Warning: judge.upstream: there is no upstream {judge!r}, unless --server has one.")
     for name in settings.upstreams:
         print(
             f"Upstream /{name}: {resolved[name].url or 'the host of its region'}, priced as "

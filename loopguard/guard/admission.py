@@ -129,6 +129,7 @@ class _Admission:
         if session.state != "paused":
             session.waiting_since = session.waiting_since or self.book.now
             session.paused_thread, session.reported = self.ruling.call.thread, ""
+            session.paused_attempt = self.ask.lineage.attempt
             message = wording.loop_stopped(session.id, loop.summary, "Paused")
             self.reporter.halt("paused", "pause", "loop", message, news=True)
 
@@ -202,7 +203,8 @@ class _Admission:
         self.notes.withdraw_final()
         if allowed.near:
             self.notes.wrap_up(allowed.near)
-        if session.paused_thread == self.ruling.call.thread:
+        abandoned = session.paused_attempt != self.ask.lineage.attempt
+        if session.paused_thread == self.ruling.call.thread or abandoned:
             controls.end_loop_pause(self.book, session)
         if session.state != "paused":
             session.state, session.reason, session.message = "active", "", ""

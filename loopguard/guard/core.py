@@ -21,7 +21,7 @@ from loopguard.wire.notes import Note
 from loopguard.wire.reader import Reader
 
 log = logging.getLogger("loopguard")
-_MOST_SESSIONS_KEPT = 5_000
+_MOST_SESSIONS_KEPT = 2_000
 _MOST_WARNINGS = 1_000
 
 

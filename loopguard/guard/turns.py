@@ -19,7 +19,7 @@ from loopguard.wire.api import Entry
 from loopguard.wire.reading import Call as ToolCall
 
 LinkKey = tuple[int, int]
-_GENERATION = 8_000
+_GENERATION = 5_000
 
 
 class Memo(msgspec.Struct, array_like=True):

@@ -13,6 +13,10 @@ VARIABLE = "LOOPGUARD_PROMPT"
 _LAUNCHERS = ("env", "npx", "bunx", "pnpm", "node", "nice", "nohup", "timeout", "caffeinate")
 # By the quote that is open where it stands.
 _EXPANSIONS = {"": f'"${VARIABLE}"', '"': f"${{{VARIABLE}}}", "'": f"'\"${VARIABLE}\"'"}
+_OURS = re.compile(r"(?<!\$)\{prompt\}")  # ${prompt} is the script's own variable
+_PIECE = re.compile(rf"(?s){_OURS.pattern}|\$\(|.")
+# A comment, a here-string's opening, or a here-document's. Quotes mean nothing in these.
+_UNQUOTED = re.compile(r"""(?<![^\s;&|(])#.*|<<<|<<-?[ \t]*(?P<end>['"\\]?[A-Za-z_]\w*['"]?)""")
 
 
 def program_name(word: str) -> str:
@@ -28,28 +32,36 @@ def find_program(command: Sequence[str], names: Collection[str]) -> int | None:
 def with_prompt(command: Sequence[str], prompt: str) -> list[str]:
     """A prompt holds checks' output, so a shell's script gets a variable, not the text."""
     scripts = require_safe(command)
-    return [
-        _with_variable(word) if at in scripts else word.replace(PLACEHOLDER, prompt)
-        for at, word in enumerate(command)
-    ]
+    return [scripts.get(at) or word.replace(PLACEHOLDER, prompt) for at, word in enumerate(command)]
 
 
-def require_safe(command: Sequence[str]) -> set[int]:
-    """Refuses a command that would run the prompt as code. Gives its shell scripts' places."""
+def require_safe(command: Sequence[str]) -> dict[int, str]:
+    """Refuses a command that would run the prompt as code. Gives its scripts, made safe."""
     try:
-        return shell_scripts(command, PLACEHOLDER)
+        scripts = shell_scripts(command, PLACEHOLDER)
+        return {at: _with_variable(command[at]) for at in scripts}
     except Unsafe as why:
         raise ConfigError(f"{PLACEHOLDER} cannot stand there: {why}") from None
 
 
 def _with_variable(script: str) -> str:
-    result, escaped = "", False
+    result, escaped, at = "", False, 0
     quotes = [""]  # the one that is open, in the script and in each $( ) within it
-    for piece in re.findall(rf"(?s){re.escape(PLACEHOLDER)}|\$\(|.", script):
+    documents: list[re.Match[str]] = []  # here-documents that begin after this line
+    while at < len(script):
         quote = quotes[-1]
+        found = (not (quote or escaped) and _UNQUOTED.match(script, at)) or _PIECE.match(script, at)
+        assert found is not None
+        piece, at = found[0], found.end()
         result += _EXPANSIONS[quote] if piece == PLACEHOLDER else piece
         if not escaped:
-            if piece in ("'", '"') and quote in ("", piece):
+            if found.lastgroup == "end":
+                documents.append(found)
+            elif piece == "\n" and not quote:
+                while documents:
+                    body, at = _here_document(script, at, documents.pop(0)["end"])
+                    result += body
+            elif piece in ("'", '"') and quote in ("", piece):
                 quotes[-1] = "" if quote else piece
             elif (piece == "$(" and quote != "'") or (piece == "(" and not quote):
                 quotes.append("")
@@ -57,3 +69,14 @@ def _with_variable(script: str) -> str:
                 quotes.pop()
         escaped = piece == "\\" and quote != "'" and not escaped
     return result
+
+
+def _here_document(script: str, start: int, delimiter: str) -> tuple[str, int]:
+    """Its text with the variable put in, and where it ends."""
+    bare = re.sub(r"""['"\\]""", "", delimiter)
+    last_line = re.compile(rf"(?m)^\t*{re.escape(bare)}$").search(script, start)
+    end = last_line.end() if last_line else len(script)
+    body, count = _OURS.subn(_EXPANSIONS['"'], script[start:end])
+    if count and bare != delimiter:
+        raise Unsafe(f"a here-document in quotes takes no variable. Write <<{bare} without them.")
+    return body, end

@@ -12,6 +12,7 @@ from loopguard.runner.endings import Ending, Exit
 from loopguard.runner.folder import State
 from loopguard.runner.output import say, warn
 from loopguard.runner.routing import Routing, own_key
+from loopguard.runner.session import Account as AccountStatus
 from loopguard.runner.session import Session, Unreachable
 from loopguard.runner.workflow import Phase
 from loopguard.server import TOKEN_VARIABLE, Server
@@ -49,11 +50,7 @@ class Host:
         state.ledger = ledger
         if status.observing:
             warn("that LoopGuard only observes: it holds no cap, and stops no loop.")
-        for name in CAP_NAMES:
-            wished, held = getattr(self._settings.session, name), getattr(status, name)
-            # The margin is for rounding on the way through JSON.
-            if wished is not None and held is not None and held < float(wished) * 0.999999:
-                say(f"A run cannot loosen a cap on a server: {name} stays at {held:g}.")
+        _say_if_tighter(self._settings.session, status)
         if status.seconds > state.seconds:
             await self.set_clocks_back()
 
@@ -61,10 +58,11 @@ class Host:
         if phase.name:
             change = {"phase": phase.account, "phase_caps": self._unsent(phase.account, phase)}
             try:
-                await self.session.tighten(change)
+                status = await self.session.tighten(change)
             except Unreachable as error:
                 self._state.sent = [s for s in self._state.sent if s.split("=")[0] != phase.account]
                 raise Ending(Exit.AGENT, "server", str(error)) from None
+            _say_if_tighter(phase, status.phase(phase.account))
 
     def _unsent(self, whose: str, caps: CapSettings, but: Sequence[str] = ()) -> dict[str, Any]:
         """Each cap is sent once, or resuming would undo what a person has raised since."""
@@ -95,6 +93,14 @@ class Host:
                     account.waited += max(account.used("timeout", time.time()) / 1000 - seconds, 0)
 
         await self.server.core.ledger.run(set_back, Wants((session_id,)))
+
+
+def _say_if_tighter(caps: CapSettings, in_force: AccountStatus) -> None:
+    for name in CAP_NAMES:
+        wished, held = getattr(caps, name), getattr(in_force, name)
+        # The margin is for rounding on the way through JSON.
+        if wished is not None and held is not None and held < float(wished) * 0.999999:
+            say(f"A run cannot loosen a cap on a server: {name} stays at {held:g}.")
 
 
 def _private(settings: Settings, routing: Routing, phases: Sequence[Phase]) -> Settings:

@@ -64,14 +64,19 @@ class Monitor:
                 if error.lasting or waited > _OUTAGE_SECONDS or self.interruption.done():
                     self._raise_if_interrupted()
                     raise Ending(Exit.AGENT, "server", str(error)) from None
+                self._tick(None)
+                self.raise_if_ended(overtime=True)
                 await asyncio.sleep(1)
             await asyncio.sleep(0.1)
 
-    async def read_last(self) -> None:
-        """For the summary, which has to be written even if the server is gone."""
-        with contextlib.suppress(Unreachable, Ending):
+    async def read_last(self) -> bool:
+        """For the summary, which has to be written even if the server is gone. False if it is."""
+        try:
             if (await self._read()).in_flight:
                 await self.settled()
+        except (Unreachable, Ending):
+            return False
+        return True
 
     async def _read(self) -> Status:
         status = await self._session.read()

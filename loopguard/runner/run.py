@@ -1,6 +1,7 @@
 """Takes a run through its phases, and each phase through its attempts."""
 
 import asyncio
+import contextlib
 import os
 import termios
 from collections.abc import Awaitable, Callable
@@ -20,7 +21,7 @@ from loopguard.runner.outcome import (
     raise_if_passed_over,
     stops_among,
 )
-from loopguard.runner.output import say, show, warn
+from loopguard.runner.output import plain, say, show, warn
 from loopguard.runner.process import Group, Sink, has_terminal
 from loopguard.runner.tail import Tail
 from loopguard.runner.tap import Hearing, Tap
@@ -110,7 +111,9 @@ class Run:
             if transcript is not None:
                 transcript.begin(lessons)
             hearing = Hearing(os.urandom(4).hex(), phase.account, transcript)
-            attempt = self._attempt(phase, progress, prompt, hearing, f"{number} of {most}")
+            attempt = self._attempt(
+                phase, progress, prompt, hearing, f"{number} of {most}", setback
+            )
             setback = await self._setback_of(attempt)
             if setback is None:
                 return
@@ -137,10 +140,19 @@ class Run:
         say(without_secrets(setback.message))
 
     async def _attempt(
-        self, phase: Phase, progress: Progress, prompt: str, hearing: Hearing, count: str
+        self,
+        phase: Phase,
+        progress: Progress,
+        prompt: str,
+        hearing: Hearing,
+        count: str,
+        last: Setback | None,
     ) -> None:
         title = f"Phase {phase.name}, attempt" if phase.name else "Attempt"
         output = Tail(_OUTPUT_BYTES)
+        # Work that ended in a loop or a denial is not made good by running out of budget.
+        was_stopped = last is not None and last.code in (Exit.LOOP, Exit.PERSON)
+        stopped_turns = self.host.session.status.phase(phase.account).turns * was_stopped
         try:
             await self.monitor.settled()
             self.monitor.raise_if_ended(phase)
@@ -153,7 +165,7 @@ class Run:
             # A check may have passed all along, so it cannot show that the work was done.
             if not (phase.artifact or phase.goal):
                 raise
-            if not self.host.session.status.phase(phase.account).turns:
+            if self.host.session.status.phase(phase.account).turns <= stopped_turns:
                 raise
             say(f"Phase {phase.name} has spent its budget. Its gates decide.")
             self.folder.note(spent.message)
@@ -219,7 +231,11 @@ class Run:
             progress.stage = "waiting"
             raise Ending(Exit.PERSON, "checkpoint", f"{needs} There is no terminal to ask at.")
         termios.tcflush(_STDIN, termios.TCIFLUSH)  # what was typed earlier is no answer
-        show(f"loopguard: {needs} Go on? [y/N] ", end="")
+        question = f"loopguard: {needs} Go on? [y/N] "
+        show(question, end="")
+        if not os.isatty(_STDERR):  # in a log, nobody would see it
+            with contextlib.suppress(OSError), open(os.ttyname(_STDIN), "wb") as terminal:
+                terminal.write(plain(question).encode(errors="replace"))
         try:
             answer = await _typed_line(self.monitor.until_answered)
         finally:

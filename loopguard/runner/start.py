@@ -57,6 +57,8 @@ def start(job: Job, flags: Flags) -> int:
     source = Source.find(flags.config, **{**flags.settings, **state.caps})
     settings = source.read(serving=server_url is None)
     console.set_up("text", Voice())
+    if server_url is not None:
+        settings = _without_what_is_the_servers(settings)
     return server.run(_conduct(job, phases, flags, server_url, settings, folder))
 
 
@@ -114,6 +116,13 @@ def _server_url(flags: Flags) -> str | None:
     url = flags.server if "://" in flags.server else f"http://{flags.server}"
     checked = validate(UpstreamSettings, {"url": url}, lambda _: "--server").url or ""
     return checked.removesuffix("/v1")
+
+
+def _without_what_is_the_servers(settings: Settings) -> Settings:
+    for name, given in (("budgets", settings.all_budgets), ("approval rules", settings.approvals)):
+        if given:
+            warn(f"the {name} that are set here do not apply: with --server, only the server's do.")
+    return settings.replacing(budgets=(), daily_usd=None, approvals=())
 
 
 def _describe_caps(settings: Settings, run: Run) -> str:
@@ -179,11 +188,12 @@ async def _finish(run: Run, as_json: bool) -> int:
         if setback.reason != "checkpoint":
             folder.state.setbacks += 1
     folder.save()
-    await run.monitor.read_last()
+    current = await run.monitor.read_last()
     status = run.host.session.status
     result = summary.summarise(
         folder, run.phases, status, end, unguarded=run.unguarded, had_finished=run.had_finished
     )
+    result["spend_is_current"] = current
     folder.note(
         f"The run ended with exit {result['exit_code']}. {result['message']}", result["detail"]
     )
@@ -192,5 +202,6 @@ async def _finish(run: Run, as_json: bool) -> int:
     show("")
     say(summary.as_text(result))
     if as_json:
-        print(json.dumps(result))
+        with contextlib.suppress(OSError):  # summary.json has it, and the exit code matters more
+            print(json.dumps(result))
     return int(result["exit_code"])

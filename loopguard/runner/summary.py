@@ -117,6 +117,8 @@ def as_text(summary: Summary) -> str:
         f"It took {format_duration(summary['seconds'])}. Dollars are at list prices{caveat}.",
     ]
     lines.append(f"The journal: {summary['journal']}")
+    if not summary["spend_is_current"]:
+        lines.append("WARNING: the ledger could not be read at the end, so more may be spent.")
     if summary["unguarded"]:
         lines.append(f"WARNING: in at least one attempt, {NO_CALLS}")
     if code:

@@ -33,7 +33,7 @@ _DENIAL = re.compile(
 )
 # These undo it in prose. "It failed, but now passes" is no reservation.
 _RESERVATION = re.compile(
-    r"\b(?:but|however|although|though|except|unless|nevertheless)\b"
+    r"\b(?:but(?! also)|however|although|though|except|unless|nevertheless)\b"
     r"(?![^.]*\b(?:now pass(?:es)?|pass(?:es)? now)\W*$)"
     r"|\b(?:not (?:met|satisfied|achieved)|(?:does not|doesn't) hold|still (?:fail|broken)\w*"
     r"|I (?:ignore|disregard|disagree))\b",

@@ -61,6 +61,7 @@ class Session(msgspec.Struct, omit_defaults=True):
     ordered: SessionState = "active"  # by a person, for all its threads
     waiting_since: float = 0
     paused_thread: str = ""  # by its loop
+    paused_attempt: str = ""  # of a run; the thread is gone once the next has begun
     resumes: int = 0
     steers: list[str] = []
     steered_thread: str = ""  # the paused thread that they are for; empty for whichever is next

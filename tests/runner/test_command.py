@@ -21,6 +21,10 @@ PROMPT = 'it\'s "$(touch hacked)" `touch hacked`; touch hacked \\ * {prompt}\n'
         ["env", "A=b", "bash", "-o", "pipefail", "-ec", "printf %s {prompt}"],
         ["sh", "-c", 'printf %s "$1"', "sh", "{prompt}"],
         ["sh", "-c", 'printf "%s\\n" "$(printf %s {prompt})"'],
+        ["bash", "-c", "# don't buffer\nprintf %s {prompt} # it's #1"],
+        ["bash", "-c", "cat >/dev/null <<'A'\nit's\nA\nprintf %s {prompt}"],
+        ["bash", "-c", "head -c -1 <<-END\n{prompt}\n\tEND"],
+        ["bash", "-c", 'prompt={prompt}; printf %s "${prompt}"'],
         ["flock", "../lock", "sh", "-c", 'printf %s "{prompt}"'],
         ["flock", "-w", "5", "../lock", "-c", 'printf %s "{prompt}"'],
         ["stdbuf", "-oL", "setsid", "-w", "/bin/sh", "-c", "--", 'printf %s "{prompt}"'],
@@ -85,6 +89,7 @@ def test_an_ordinary_argument_gets_the_text(line):
     [
         ("ssh host agent {prompt}", "| ssh HOST agent"),
         ("timeout 9 sh -c 'cd x && ssh host agent {prompt}'", "| ssh HOST agent"),
+        ("sh -c 'agent <<\"A\"\n{prompt}\nA'", "Write <<A without them"),
         ("watch agent {prompt}", "Leave watch out"),
         ("sh -c 'eval agent {prompt}'", "Leave eval out"),
         ("sudo -u me -i agent {prompt}", "Leave that option out"),

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from tests.support import CHAT, MODEL, defiant, stuck
+from tests.support import CHAT, MODEL, defiant, eventually, stuck
 
 from .harness import DONE, LIGHT_AGENT, bash
 
@@ -76,3 +76,32 @@ def test_a_stop_that_the_model_ignores_is_one_line_of_the_journal(project, provi
     provider.always(defiant)
     project.start(*ONCE, agent=LIGHT_AGENT).ended(11)
     assert project.journal.count("- It was stopped in a loop") == 1
+
+
+def test_running_out_of_budget_does_not_make_a_looped_attempt_good(project, provider):
+    project.write("w.toml", '[[phases]]\nname="a"\nprompt="x"\nartifact="A.md"\nmax_turns=7\n')
+    provider.script(bash("echo draft > A.md"))
+    provider.always(lambda request: bash("false") if request.may_call_tools else DONE)
+    summary = project.start("--workflow", "w.toml").ended(10)
+    assert "stopped in a loop" in project.journal and summary["attempts"] == 2
+
+
+def test_a_pause_that_its_attempt_abandoned_is_not_held_against_the_next(project, provider):
+    project.configure('[loops]\non_stop = "pause"\n')
+    provider.always(only_for("Work.", stuck))
+    gives_up = (
+        'test $LOOPGUARD_ATTEMPT = 1 || exec "$@"; '
+        '"$@" & until [ -e gone ]; do sleep 0.1; done; kill $!'
+    )
+    run = project.start("--prompt", "Work.", agent=["sh", "-c", gives_up, "sh", *LIGHT_AGENT])
+    eventually(lambda: "Paused a loop" in run.stderr, "the pause", 90)
+    project.write("gone", "")
+    assert run.ended(0)["attempts"] == 2
+
+
+def test_rules_that_only_the_server_could_enforce_are_warned_of(project, proxy):
+    project.configure(f"daily_usd = 1\n{DENY}")
+    run = project.start("--server", proxy.url)
+    run.ended(0)
+    for words in ("the budgets that are", "the approval rules that are", "No cap is set"):
+        assert words in run.stderr

@@ -88,3 +88,26 @@ def test_the_agent_keeps_the_terminal_through_a_checkpoint_ctrl_z_and_ctrl_c(
     terminal.expect("code 13")
     eventually(lambda: gone(sleeper))
     assert "approved phase a, at the terminal" in project.journal
+
+
+def test_a_checkpoint_is_asked_at_the_terminal_though_output_goes_to_a_log(
+    project, proxy, terminal
+):
+    project.write("w.toml", '[[phases]]\nname = "a"\nprompt = "x"\ncheckpoint = true\n')
+    run = f"$PYTHON -m loopguard run --server {proxy.url} --workflow w.toml true"
+    terminal.type(f"{run} >log 2>&1; echo code $?\n")
+    terminal.expect("[y/N]")
+    terminal.type("n\n")
+    terminal.expect("code 13")
+
+
+@pytest.mark.parametrize("streams", ["<&-", ">&- 2>&-", ">/dev/full 2>&1"])
+def test_the_exit_code_survives_streams_that_are_closed_or_full(project, proxy, streams):
+    run = f"{sys.executable} -m loopguard run --server {proxy.url} --json --attempts 1"
+    done = subprocess.run(
+        ["sh", "-c", f"{run} --check false true {streams}"],
+        cwd=project.path,
+        env=scratch_env(project.root),
+        capture_output=True,
+    )
+    assert done.returncode == 12, done.stderr

@@ -24,6 +24,7 @@ YES = [
     '```json\n{\n  "Answer": "YES",\n  "reason": "ok"\n}\n```',
     'Here is my verdict:\n{"goal_met": true}',
     '{"ok": true, "met": true, "verdict": "yes"}',
+    "YES: it names not only the cause but also the evidence.",
     "Passed: true",
     "PASS: all 12 tests ran.",
     "Yes, 12 of 12 tests pass.",
