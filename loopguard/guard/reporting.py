@@ -15,7 +15,7 @@ class Reporter:
         ruling = self._ruling
         if reason == "loop" and (finding := ruling.watch.finding):
             data |= {"detector": finding.detector, "count": finding.count}
-            data["evidence"] = finding.evidence
+            data |= {"summary": finding.summary, "evidence": finding.evidence}
         self._book.record(kind, ruling.session.id, text, reason, ruling.call, **data)
 
     def record_once(self, kind: str, text: str, reason: str) -> None:

@@ -41,13 +41,11 @@ def stops_among(events: Sequence[Event], hearing: Hearing) -> list[Setback]:
         if event.kind == "deny":
             stops.append(_denial(event.text))
         elif event is latest.get(event.thread):
-            # The rest of the text is advice for a person, and the journal is read by the agent.
-            summary = event.text.removeprefix("Stopped a loop: ").partition(" Give it new")[0]
-            stops.append(Setback(Exit.LOOP, "loop", f"It was stopped in a loop: {summary}"))
-    notes = [event.text for event in events if (event.kind, event.reason) == ("note", "loop")]
+            # Its text has advice for a person, and the journal is read by the agent.
+            stops.append(Setback(Exit.LOOP, "loop", f"It was stopped in a loop: {event.summary}."))
+    notes = [event for event in events if (event.kind, event.reason) == ("note", "loop")]
     if notes and hearing.threads.stands("noted"):
-        summary = notes[-1].removeprefix("Sent a note: ")
-        stops.append(Setback(Exit.LOOP, "loop", f"It quit in a loop: {summary}"))
+        stops.append(Setback(Exit.LOOP, "loop", f"It quit in a loop: {notes[-1].summary}."))
     return stops
 
 

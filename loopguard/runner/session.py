@@ -46,6 +46,7 @@ class Event(msgspec.Struct):
     reason: str
     text: str
     thread: str | None = None
+    summary: str = ""  # of a loop
 
 
 class Loop(msgspec.Struct):

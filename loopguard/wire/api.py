@@ -17,7 +17,6 @@ Role = Literal["user", "assistant", "system"]
 # Reasons that a call has no bound, where the bound treats them apart from the rest.
 SERVER_TOOLS, STORED_ITEMS = "server tools", "stored items"
 
-_DIGITS_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 _RUNS = re.compile(r"[A-Za-z0-9]{9,}")
 
 
@@ -48,9 +47,7 @@ class Entry:
             self.unbounded = "media by reference"
         elif image:
             self.images.append(len(source))
-        # In letters, or loop detection would take it for a random id, which is noise.
-        digest = xxhash.xxh3_64_hexdigest(source.encode(errors="replace"))
-        return f"[media {digest.translate(_DIGITS_AS_LETTERS)}]"
+        return f"[media {xxhash.xxh3_64_hexdigest(source.encode(errors='replace'))}]"
 
 
 class Offer(NamedTuple):

@@ -45,7 +45,8 @@ def test_nor_does_the_same_agent_started_again(project, provider):
 def test_nor_does_it_hide_that_the_first_quit_in_a_loop(project, provider):
     provider.always(only_for("Work.", stuck))
     summary = project.start(*ONCE, agent=then("Summarise", "TURNS=4")).ended(11)
-    assert "It quit in a loop" in summary["message"]
+    assert "It quit in a loop: " in summary["message"]
+    assert summary["message"].endswith("gave the same result 3 times.")
 
 
 @pytest.mark.parametrize("stop", STOPS)
