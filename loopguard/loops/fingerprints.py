@@ -20,7 +20,7 @@ _MOST_MARKS = 32
 _MOST_OFFERS = 16
 _SHORT_REMARK = 200
 _BULKY_CHARACTERS = 200
-_ROUND = re.compile(r"(?<=[A-Za-z] )(\d{1,3})(?: of |/)(\d{1,3})\b")
+_ROUND = re.compile(r"(?:(?<=[A-Za-z] )|(?<=[(\[#]))(\d{1,3})(?: of |/)(\d{1,3})\b")
 
 
 def fingerprint(happening: Happening, rules: LoopRules) -> Print:

@@ -11,7 +11,8 @@ from loopguard.loops.prints import encode
 from loopguard.loops.vocabulary import words
 
 FEWEST, _MOST = 3, 400
-_MOST_ECHOED = 2_000  # characters of each argument
+_FEWEST_BYTES = 120
+_MOST_ECHOED, _ARGUMENTS_ECHOED = 2_000, 8  # characters of each, and how many
 _FOOTER_LINES, _FOOTER_WIDTH = 2, 160
 _ADDRESS = re.compile(rb'"(?:url|link|href)": ?"([^"]{1,300})"')
 _RANK = re.compile(rb"\n\d{1,3}[.)] ")
@@ -21,7 +22,7 @@ _LINE_NUMBER = b"0123456789:|> \t"
 def in_any_order(text: bytes, arguments: list[tuple[str, str]], failed: bool) -> bytes:
     """The lines, sorted, less their ranks in a list and what they repeat of the arguments."""
     heading, *body = _RANK.sub(b"\n", text).split(b"\n")
-    values = [encode(value[:_MOST_ECHOED]).strip() for _, value in arguments]
+    values = [encode(value[:_MOST_ECHOED]).strip() for _, value in arguments[:_ARGUMENTS_ECHOED]]
     for value in sorted(values, key=len, reverse=True):
         heading = heading.replace(value, b"")
         if b" " in value:  # a terminal repeats the command after its prompt
@@ -41,7 +42,10 @@ def sketch(text: bytes) -> bytes:
     found = text.split(b"\n", _MOST)
     if not FEWEST <= len(found) <= _MOST:
         return b""
-    return array("H", {crc32(line.strip()) & 0xFFFF for line in found}).tobytes()
+    hashes = {crc32(line.strip()) & 0xFFFF for line in found}
+    # A few short values, or the same few over and over, are data that may well come again.
+    is_data = 2 * len(hashes) < len(found) or len(text) < _FEWEST_BYTES
+    return b"" if is_data else array("H", hashes).tobytes()
 
 
 def all_seen(sketch: bytes, earlier: list[bytes]) -> bool:
@@ -55,7 +59,8 @@ def footer(text: bytes) -> tuple[int, int] | None:
         if len(parts[at]) <= _FOOTER_WIDTH and counters.counts_effort(parts[at]):
             body, end = b"\n".join(parts[:at]), b"\n".join(parts[at:])
             shape = b" ".join([word for word in words(end) if word.isalpha()])
-            return xxh3_64_intdigest(shape), xxh3_64_intdigest(body)
+            kept = encode(counters.without_counters(end.decode("utf-8", "replace")))
+            return xxh3_64_intdigest(shape), xxh3_64_intdigest(body + kept)
     return None
 
 

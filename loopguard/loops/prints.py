@@ -64,6 +64,7 @@ class Is:
     PAGE = 1 << 40  # the result is a browser's snapshot of a page
     LINES = 1 << 41  # the result has several lines, and its gist is those in any order
     TICKED_OFF = 1 << 42  # the model says which of a stated number of items this is
+    GUESSED = 1 << 43  # a failure that only a word somewhere in the result suggests
 
 
 class Mark(msgspec.Struct, frozen=True, array_like=True, gc=False):

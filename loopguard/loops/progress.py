@@ -40,6 +40,8 @@ _STATE_COLUMN = re.compile(
 _STATE_IN_MOTION = re.compile(rb"(?<!Runn)ing\b(?![-./])|\bInit:|NotReady|PROGRESS")
 _SHARE = re.compile(rb"\s(\d{1,4})/(\d{1,4})\s")
 _BATCH_SIZE = re.compile(r"(?i)(?:limit|top|batch|chunk)(?:.size)?\W{1,3}([1-9]\d{1,8})")
+_DIGIT = re.compile(rb"\d")
+_ROUND_LOT = re.compile(rb" \w{3,}ed (?:[1-9]\d*00|\d*50) (?:[a-z]+s|has more true) ")
 _DRAINED = re.compile(rb" (?:deleted|purged|archived|migrated|processed|drained) [1-9]\d+ ")
 _GOING_ON = re.compile(rb"# (?:left|to go)| (?:is|are) (?:still )?being (?!used|held|block)\w+ed\b")
 
@@ -88,17 +90,17 @@ def could_be_a_state(text: bytes, own: list[bytes], flags: int) -> bool:
     return bool(is_a_line) and known.AT_REST.isdisjoint(own) and not all(map(bytes.isdigit, own))
 
 
-def drains(line: bytes, call: Call) -> bool:
+def in_batch(line: bytes, call: Call) -> int:
     """Whether it used up a batch. The same words next time are then about other items."""
-    return not call.flags & (Is.READ | Is.COMMAND) and bool(_DRAINED.search(line))
-
-
-def fills_its_batch(found: list[bytes], call: Call) -> bool:
-    """Whether it changed as many items as it was allowed to, so that more may be left."""
-    if call.flags & Is.READ or not any(map(bytes.isdigit, found)):
-        return False
+    changes_rows = not known.SQL_EDITS.isdisjoint(call.words)
+    if (call.flags & Is.READ and not changes_rows) or not _DIGIT.search(line):
+        return 0
+    line = line.replace(b" 000 ", b"000 ")
     size = _BATCH_SIZE.search(call.identity[-_HEADER:])
-    return bool(size and size[1].encode() in found and not known.ITEMS_CHANGED.isdisjoint(found))
+    if size and b" %b " % size[1].encode() in line:
+        return Is.PENDING if changes_rows else Is.MAY_BE_STATE
+    drained = not call.flags & Is.COMMAND and _DRAINED.search(line)
+    return Is.MAY_BE_STATE if drained or _ROUND_LOT.match(line) else 0
 
 
 def in_table(text: bytes) -> int:

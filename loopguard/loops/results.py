@@ -1,48 +1,20 @@
-"""Read a tool's result: did the call fail, find nothing, or report work still going on?"""
+"""Reduce a tool's result to hashes that ignore its noise, and to flags."""
 
 import re
-from http import HTTPStatus
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from loopguard.loops import content, lines, noise, progress
+from loopguard.loops import content, lines, noise, outcomes, progress
 from loopguard.loops import vocabulary as known
 from loopguard.loops.calls import Call
+from loopguard.loops.outcomes import LINE, MESSAGE
 from loopguard.loops.prints import Is, encode
 
-# A longer result is a document: its words are about its subject, not about the call.
-_MESSAGE = 600
-_LINE = 160
-_OPENING = 20  # words
-
-_EXIT_CODE = re.compile(rb"(?:exit(?:ed with)?.?(?:code|status)|returncode)\W{1,4}(\d{1,3})")
-# What clients wrap around a command's output.
-_ENVELOPE = re.compile(
-    rb"""<(?:/?(?:output|stdout|stderr|untrusted_context)>|returncode>\d{1,3}</returncode>)
-    | process\ (?:exited\ with\ code\ \d{1,3}|group\ pgid) | command\ exited\ with\ code\ \d{1,3}
-    | exit.(?:code|status)\W{1,4}\d{1,3} | script\ completed | wall.time(?:_seconds)? | chunk.id
-    | (?:error|signal|background\ pids):\ \(none\) | directory:\ \(root\)
-    | original.token.count | output"?: | std(?:out|err)"?:
-    | \((?:empty|no\ output|\w{1,20}\ completed\ with\ no\ output)\)""",
-    re.VERBOSE,
-)
-_EXCEPTION_ENDINGS = (b"error ", b"exception ", b"denied ", b"exceeded ", b"notfound ")
-_ENVELOPE_HINTS = (b"output", b"exit", b"stdout", b"returncode", b"empty")
-_NO_FAILURE = re.compile(
-    rb" (?:(?:0|no|zero|without) (?:errors?|failed|failures?|failing)"
-    rb"|(?:errors?|err|failed|failures?) (?:0|null|none|false))(?= )"
-)
-_EMPTY_FIELD = re.compile(rb'"(?:errors?|err)": ?(?:\[\]|""|\{\})')
-_NO_ROWS = re.compile(rb"(?:\[\]|\{\}|null|none|\{(?:[^\[\]]{0,80}: ?\[\])[^\[\]]{0,80}\})")
-_TEST_REPORT = re.compile(rb"FAIL|Assertion|[0-9] (?:failed|failing|passed)")
-_TESTS_FAIL = re.compile(rb"[1-9]\d{0,4} (?:failing test|failed test|tests? failed)")
-_HTTP_FAILURES = {f"{s} {s.phrase}".lower().encode() for s in HTTPStatus if s >= 400}
-_HTTP_SUCCESS = re.compile(rb"(?:http\S{0,4} )?(?:204 no content|304 not modified)")
 _RAISED = re.compile(rb"(?m)^(?!Assert)[\w.]{1,80}(?:Error|Exception): \S+ \S+ .+")
-_ESCAPED_BREAK = re.compile(rb"(?<!\\)\\[nrt]")
+_MEASURES = re.compile(r"bench(?:mark)?s?(?![\w/-])|\A\w*latency|hyperfine|timeit|\0time ")
+_USED_UP = re.compile(rb"(?i)(?:dropped|processed|deleted|removed|applied|upgrade) [^#\n]{0,30}#")
 _MEDIA = re.compile(rb"\[media (\w{16})\]")
-_POSITION = re.compile(rb"line \d{1,9}(?:,? column \d{1,9})?")
 
 
 class Result(msgspec.Struct, gc=False):
@@ -73,22 +45,23 @@ def read_result(text: str, failed: bool, call: Call) -> Result:
 
 
 def _read_text(raw: bytes, failed: bool, call: Call) -> Result:
-    if call.flags & Is.SEARCH and b"ps" in call.words:
+    if call.flags & Is.SEARCH and b"ps" in call.words and len(raw) < 65_536:
         raw = noise.without_own_grep(raw)
     page = noise.without_element_references(raw)
     steady = noise.steady(page or raw)
     plain = noise.at_the_ends(noise.without_ids, steady)
-    if len(plain) <= _MESSAGE:
-        flags, rest = _read_message(plain.lower(), failed, call)
+    if len(plain) <= MESSAGE:
+        flags, rest = outcomes.in_message(plain.lower(), failed, call)
     else:
-        flags = _read_document(plain, failed, call)
+        flags = outcomes.in_document(plain, failed, call)
         rest = plain = noise.without_ids(steady) if flags & Is.FAILED else plain
     if page:  # its words are the page's
         flags = flags & ~(Is.PROBE | Is.STARTED) | Is.PAGE
     sketch = b""
-    if plain.count(b"\n") >= lines.FEWEST and (len(plain) > _MESSAGE or not flags & Is.FAILED):
+    if plain.count(b"\n") >= lines.FEWEST and (len(plain) > MESSAGE or not flags & Is.FAILED):
         flags |= Is.LINES
-        rest = lines.in_any_order(plain, call.shown, bool(flags & Is.FAILED))
+        if flags & Is.FAILED or not (b"order" in call.words or b"sort" in call.words):
+            rest = lines.in_any_order(plain, call.shown, bool(flags & Is.FAILED))
         if call.subject and call.flags & Is.READ and not call.flags & Is.SEARCH:
             sketch = lines.sketch(plain)
     elif call.flags & Is.SEARCH and plain.startswith((b"{", b"[")):
@@ -96,17 +69,14 @@ def _read_text(raw: bytes, failed: bool, call: Call) -> Result:
     if flags & Is.FAILED and b"Traceback (most" in plain:
         rest = _exception_raised(plain, call) or rest
     if content.may_mislead(flags) and content.is_content(
-        _opening(plain), call.flags, call.words, bool(flags & Is.FAILED)
+        outcomes.unwrapped(plain), call.flags, call.words, bool(flags & Is.FAILED)
     ):
         flags = content.as_quoted(flags)
     if not call.flags & (Is.EDIT | Is.STORED) and (state := progress.in_table(plain)):
         # One row may have failed while another is on its way.
         flags = flags & ~Is.ENDED | (Is.NOT_YET if flags & Is.FAILED else state)
     if call.flags & Is.EDIT:
-        if flags & Is.RECEIPT and _TESTS_FAIL.search(plain, 0, _MESSAGE):  # written, but no good
-            flags = flags & ~Is.RECEIPT | Is.FAILED | Is.TESTED
-        elif flags & Is.FAILED and _TEST_REPORT.search(plain[-_MESSAGE:]):
-            flags |= Is.TESTED
+        flags = outcomes.with_tests(plain, flags)
     if flags & (Is.FAILED | Is.NOTHING):
         # Here an id cannot be what the agent was after, and a number may not be.
         steady = noise.without_serials(plain)
@@ -118,145 +88,21 @@ def _read_text(raw: bytes, failed: bool, call: Call) -> Result:
             left = known.words(plain)
             if known.CLOCKS.issuperset(left) and plain == steady:
                 steady = plain = raw
-            elif len(left) <= 1 and plain != steady and not _confirms(left):
+            elif len(left) <= 1 and plain != steady and not outcomes.confirms(left):
                 flags |= Is.BARE_ID
+    if not (flags & Is.FAILED or call.flags & Is.READ):
+        if _MEASURES.search(call.identity, 0, LINE):  # its durations are what it was run for
+            steady = plain = raw
+        elif plain != steady and _USED_UP.search(plain, 0, MESSAGE):
+            flags |= Is.BARE_ID
     if flags & Is.PENDING:  # or a wait would begin anew with every minute of its age
         steady, plain = noise.without_ages(steady), noise.without_ages(plain)
     hashed = xxh3_64_intdigest
     hashes = hashed(steady), hashed(plain), hashed(rest)
-    return Result(*hashes, flags, raw[:_LINE], sketch, lines.footer(steady))
+    return Result(*hashes, flags, raw[:LINE], sketch, lines.footer(steady))
 
 
 def _exception_raised(traceback: bytes, call: Call) -> bytes:
     """Its own words. The frames above it differ with the attempt, though the failure does not."""
-    raised = _RAISED.findall(traceback[-_MESSAGE:])
-    found = known.words(raised[-1]) if raised else []
-    return b" ".join([word for word in found if word not in call.words])
-
-
-def _opening(text: bytes) -> bytes:
-    return _ENVELOPE.sub(b" ", text[:_MESSAGE].lower()).strip()
-
-
-def _confirms(found: list[bytes]) -> bool:
-    return known.SUCCESS.within(found, known.as_line(found))
-
-
-def _read_message(text: bytes, failed: bool, call: Call) -> tuple[int, bytes]:
-    """The flags, and the words that are no echo of the call."""
-    code = 0
-    if any(map(text.__contains__, _ENVELOPE_HINTS)):
-        code = _exit_code(text)
-        # Codex shows a session id in place of an exit code while a command runs.
-        if b'"session_id"' in text and b"wall_time" in text and b"exit_code" not in text:
-            return Is.PENDING, text
-        text = _ENVELOPE.sub(b" ", text).strip()
-    if b"\\" in text and text.startswith(b"{"):
-        text = _ESCAPED_BREAK.sub(b" ", text)
-    if b"err" in text:
-        text = _EMPTY_FIELD.sub(b"", text)
-    found = known.words(_POSITION.sub(b"", text) if b"line " in text else text)
-    if not found and not (text and _NO_ROWS.fullmatch(text)):
-        if call.flags & Is.SEARCH and code <= 1:  # grep exits 1 when nothing matches
-            return Is.NOTHING | Is.BRIEF, b""
-        return Is.BRIEF | (Is.FAILED if failed or code else Is.RECEIPT), b"%d" % code
-
-    found, line = _without_denied_failures(found)
-    echo = set(call.words)
-    own = [word for word in found if word not in echo]
-    brief = len(text) <= _LINE
-    flags = (Is.BRIEF if brief else 0) | (Is.ONE_WORD if len(own) <= 1 else 0)
-    says_nothing = known.NOTHING.within(found, line) or _NO_ROWS.fullmatch(text)
-    negated = known.NEGATION.within(found[:_OPENING], line) and known.FAULTS.isdisjoint(own)
-    succeeded = known.SUCCESS.within(own, line)
-    # What an edit reports may quote the code that it wrote.
-    opening = own[:_OPENING] if call.flags & Is.EDIT and succeeded else own
-    if call.flags & Is.STORED and text.count(b"\n") >= lines.FEWEST:  # as a file may say anything
-        first_line = set(known.words(text.partition(b"\n")[0]))
-        opening = [word for word in opening if word in first_line]
-    # "find: ..." is how a Unix program complains.
-    complains = call.words and text.startswith((call.words[0] + b": ", b"/bin/bash: ", b"bash: "))
-    says_failed = (
-        known.FAILURE.within(opening, line)
-        or _names_exception(opening)
-        or text in _HTTP_FAILURES
-        or (complains and call.flags & Is.SEARCH)
-    )
-
-    if brief and not call.flags & Is.EDIT and says_nothing:
-        flags |= Is.NOTHING
-    elif failed or code or says_failed:
-        flags |= Is.FAILED
-    elif _HTTP_SUCCESS.match(text):
-        flags |= Is.RECEIPT
-    elif negated and call.flags & Is.EDIT and not succeeded:
-        flags |= Is.FAILED | Is.DENIES
-    elif negated and call.flags & Is.SEARCH and len(own) <= 12:
-        flags |= Is.NOTHING
-    elif not own or (succeeded and (call.flags & Is.EDIT or (brief and not negated))):
-        flags |= Is.RECEIPT
-    elif negated and brief and len(own) >= 4:
-        flags |= Is.DENIES
-    if flags & Is.FAILED and known.UNREACHABLE.within(found, line):
-        flags |= Is.UNREACHABLE
-    if own and known.ALL_WELL.issuperset(own):
-        flags |= Is.FINE
-    if not call.flags & Is.EDIT or call.flags & Is.WAITS:
-        told = own if call.flags & Is.SEARCH else found
-        flags |= progress.in_message(text, told, line, flags | call.flags, call)
-        if progress.could_be_a_state(text, own, flags | call.flags):
-            flags |= Is.MAY_BE_STATE
-    if brief and not flags & Is.FAILED and progress.drains(line, call):
-        flags |= Is.MAY_BE_STATE
-    if brief and not flags & Is.FAILED and progress.fills_its_batch(found, call):
-        flags |= Is.PENDING
-    if not flags & Is.FAILED and not call.flags & Is.READ and known.STARTED.within(found, line):
-        flags |= Is.STARTED
-    if known.THROTTLED.within(found, line) and (brief or flags & Is.FAILED):
-        flags |= Is.THROTTLED
-    # In "Here is a page on X", the echo is all that tells one answer from another. In a language
-    # that we cannot read, the same shape may say that there is no such page.
-    is_frame = not (negated or flags & (Is.FAILED | Is.NOTHING)) and (
-        len(own) <= 2 or not known.ENGLISH.isdisjoint(own)
-    )
-    return flags, text if is_frame else b" ".join(own)
-
-
-def _read_document(text: bytes, failed: bool, call: Call) -> int:
-    head, tail = text[:_LINE].lower(), text[-_LINE:].lower()
-    if failed or _exit_code(head) or _exit_code(tail):
-        return Is.FAILED
-    if state := progress.in_document(text[:_MESSAGE].lower(), call):
-        return state
-    if call.flags & Is.READ:
-        return 0
-    ends = head if call.flags & Is.EDIT else head + b" " + tail.rpartition(b"\n")[2]
-    found, line = _without_denied_failures(known.words(ends))
-    echo = set(call.words)
-    found = [word for word in found if word not in echo]
-    if call.flags & Is.EDIT and known.SUCCESS.within(found, line):
-        return Is.RECEIPT
-    refused = call.flags & Is.EDIT and known.NEGATION.within(found, line)
-    says_failed = refused or known.FAILURE.within(found, line) or _names_exception(found)
-    return Is.FAILED if says_failed else 0
-
-
-def _without_denied_failures(found: list[bytes]) -> tuple[list[bytes], bytes]:
-    """The words and their line, less good news such as "0 errors"."""
-    line = known.as_line(found)
-    if b" status running " in line:  # what timed out was only the look at it
-        line = line.replace(b" timeout ", b" ")
-    elif b" err" not in line and b" fail" not in line:
-        return found, line
-    line = _NO_FAILURE.sub(b"", line)
-    return line.split(), line
-
-
-def _exit_code(text: bytes) -> int:
-    match = _EXIT_CODE.search(text) if b"exit" in text or b"returncode" in text else None
-    return int(match[1]) if match else 0
-
-
-def _names_exception(found: list[bytes]) -> bool:
-    line = known.as_line(found)
-    return any(map(line.__contains__, _EXCEPTION_ENDINGS))
+    raised = _RAISED.findall(traceback[-MESSAGE:])
+    return b" ".join(known.words(raised[-1])) if raised else b""

@@ -190,13 +190,13 @@ UNREACHABLE = Cues(
 THROTTLED = Cues(
     "429 rate_limit rate_limited ratelimit too_many_requests throttled overloaded temporarily "
     "again_later again_shortly again_in again_soon retry_after retry_in retry_later "
-    "retry_shortly slow_down in_a_moment resend deadlock transient"
+    "retry_shortly slow_down in_a_moment resend deadlock transient "
+    "get_lock currently_loading"
 )
 STARTED = Cues(
     "started launched submitted triggered dispatched enqueued spawned initiated kicked_off "
     "background accepted requested gestartet lancé démarré iniciado avviato gestart"
 )
-ITEMS_CHANGED = _set("row rows affected update updated delete deleted moved migrated processed")
 STATE_FIELDS = _set("status state phase stage zustand estado statut état stato")
 # States in which a record stays, so that reporting one is no sign of work going on.
 AT_REST = _set(

@@ -213,7 +213,7 @@ class Watch(msgspec.Struct, frozen=True, gc=False):
         operations = {m.operation for m in others if m.footer and m.footer[0] == shape}
         if len(operations - {mark.operation}) < _FOOTER_WITNESSES:
             return mark
-        return replace(mark, result=body, outline=body, gist=body)
+        return replace(mark, result=body ^ mark.call, outline=body ^ mark.call)
 
     def _judge(self, mark: Mark, step: int, preview: str) -> tuple[Sighting, Stall | Gain]:
         result, gist, values = mark.result, mark.gist, mark.values

@@ -20,6 +20,9 @@ def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain | None:
         return None
     count = len({seen.step for seen in alike}) + 1
     is_batch = not past.same and any(_other_item(mark, seen.mark) for seen in alike)
+    if mark.flags & Is.GUESSED and not (past.same or mark.flags & (Is.COMMAND | Is.TESTED)):
+        # "Application rejected" may be a receipt, unless every call is about one thing.
+        is_batch |= not mark.subject or any(seen.mark.subject != mark.subject for seen in alike)
     if is_batch or mark.flags & Is.THROTTLED:
         # A batch may fail for many items and still be doing its job.
         return Stall("failure", count, 0, note=count >= rules.stop_after, scored=False)

@@ -34,12 +34,13 @@ def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | None:
         doubtful = flags & Is.DENIES or (one_subject and not flags & (Is.EDIT | Is.ONE_WORD))
         return None if is_batch and not doubtful else _in_a_row(mark, past, rules)
 
-    # What we do not know to be a read may still be a batch, as may a one-word swap. And answers
-    # that agree only once their echo of the call is taken out may differ in what matters.
+    # What we do not know to be a read may still be a batch, as may a one-word swap. A short answer
+    # fits many questions, and those that agree only without their echo may differ in what matters.
     last = answered[0].mark
     agrees = last.result == mark.result or flags & Is.LINES
     lists = mark.swaps_a_word_of(last) or all(_one_for_another(mark, s.mark) for s in answered)
-    surer = flags & Is.READ and agrees and not lists
+    rewords = not lists and any(mark.resembles(seen.mark) for seen in answered)
+    surer = flags & Is.READ and agrees and rewords and not flags & Is.BRIEF
     count = len({seen.step for seen in answered if seen.step >= past.at.learned}) + 1
     return Stall("similar", count, weight=0.8 if surer else 0, note=count >= rules.stop_after)
 
@@ -56,7 +57,8 @@ def _one_for_another(mark: Mark, other: Mark) -> bool:
 def _says_again(mark: Mark, past: Past) -> Stall | None:
     """An `echo` of a sentence, with no action since nearly the same words were echoed."""
     run = list(takewhile(lambda seen: seen.mark.flags & Is.THOUGHT, reversed(past.recent)))
-    if any(mark.words_apart(seen.mark) <= _REWORDED for seen in run):
+    long = mark.terms.bit_count() > 2 * _REWORDED
+    if long and any(mark.words_apart(s.mark) <= _REWORDED and mark.resembles(s.mark) for s in run):
         return Stall("similar", len(run) + 1, weight=0.7)
     return None
 
