@@ -21,7 +21,8 @@ _STATUSES = {NotFound: 404, NotPossible: 409, DatabaseError: 503}
 
 def _explain(_request: Request, error: Exception) -> Response:
     if isinstance(error, ValidationError):
-        problems = (f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in error.errors())
+        found = ((e["loc"], e["msg"].removeprefix("Value error, ")) for e in error.errors())
+        problems = (f"{'.'.join(map(str, place)) or 'body'}: {why}" for place, why in found)
         # Escaped, since a field's name is the sender's and may not be valid Unicode.
         return problem(400, ascii("; ".join(problems))[1:-1][:500])
     if isinstance(error, HTTPException):

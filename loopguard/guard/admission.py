@@ -177,7 +177,8 @@ class _Admission:
         if loop is not None:
             self._end("loop", wording.loop_stopped(session.id, loop.summary), by_model=True)
         elif cap := allowed.ends:
-            self._end(cap.name, wording.cap_reached(session.id, cap), self._can_answer())
+            by_model = self._can_answer()
+            self._end(cap.name, wording.cap_reached(session.id, cap, last=by_model), by_model)
             if ruling.action == "reply":
                 return
             self.notes.keep_only_steers()

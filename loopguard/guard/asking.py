@@ -44,7 +44,7 @@ def new_ask(
         unpriced=1,
     )
     unjudged = Judgement(Watch(core.linker.turns.rules))
-    spans = core.spans_covering(caller, model, now)
+    spans = core.spans_covering(caller, channel.upstream.provider, model, now)
     return Ask(
         call, core.settings, caller, client, wishes, lineage, unjudged, spans, clean(channel.path)
     )

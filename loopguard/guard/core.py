@@ -9,7 +9,7 @@ from loopguard.guard.linking import Linker
 from loopguard.guard.observers import Observer, Timing
 from loopguard.guard.turns import Turns
 from loopguard.guard.waiting import Lines
-from loopguard.spend.budgets import Span
+from loopguard.spend.budgets import Budget, Span
 from loopguard.spend.prices import PriceBook
 from loopguard.store import accounting
 from loopguard.store.accounting import Settlement
@@ -56,12 +56,12 @@ class Core:
     def spans(self, now: float) -> list[Span]:
         return [budget.span(now) for budget in self.settings.all_budgets]
 
-    def spans_covering(self, caller: Caller, model: str, now: float) -> list[Span]:
-        return [
-            budget.span(now)
-            for budget in self.settings.all_budgets
-            if budget.covers(caller.team, caller.key_id, caller.name, model)
-        ]
+    def spans_covering(self, caller: Caller, provider: str, model: str, now: float) -> list[Span]:
+        def covers(budget: Budget) -> bool:
+            names = [model, *self.prices.behind(provider, model)] if budget.models else [model]
+            return any(budget.covers(caller.team, caller.key_id, caller.name, n) for n in names)
+
+        return [budget.span(now) for budget in self.settings.all_budgets if covers(budget)]
 
     async def settle(self, settlement: Settlement, spans: list[Span]) -> None:
         await self.ledger.insist(

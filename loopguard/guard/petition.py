@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import time
 
 from msgspec.structs import replace
@@ -61,7 +62,9 @@ class Petition:
     async def _ask_ledger(self) -> Ruling:
         core, ask = self._core, self._ask
         try:
-            ruling = await core.ledger.run(lambda book: admit(book, ask), ask.wants)
+            # A stalled ledger may get to it after the call has been given another id.
+            as_asked = dataclasses.replace(ask)
+            ruling = await core.ledger.run(lambda book: admit(book, as_asked), ask.wants)
         except asyncio.CancelledError:
             await self._release(ask.call)
             raise
@@ -104,7 +107,9 @@ class Petition:
         await self._core.keyring.confirm(self._ask.caller)
         core, ask, now = self._core, self._ask, time.time()
         ask.settings, ask.call = core.settings, replace(ask.call, id=new_id(), started_at=now)
-        ask.spans = core.spans_covering(ask.caller, ask.call.model, now)
+        ask.spans = core.spans_covering(
+            ask.caller, self._channel.upstream.provider, ask.call.model, now
+        )
 
     async def _wait_for_person(self, ruling: Ruling) -> Ruling | None:
         channel, ask, request = self._channel, self._ask, self._ask.request

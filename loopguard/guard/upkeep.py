@@ -15,15 +15,17 @@ from loopguard.guard import controls
 from loopguard.guard.alerts import Alerts
 from loopguard.guard.core import Core
 from loopguard.spend.budgets import BUDGETS, Budget, published
-from loopguard.store import accounting, approvals, keys, pruning, replicas
+from loopguard.store import accounting, approvals, history, keys, pruning, replicas
 from loopguard.store.accounting import Settlement
 from loopguard.store.book import Book, Wants
 from loopguard.store.database import DatabaseError
-from loopguard.store.records import Call
+from loopguard.store.records import Call, Session
+from loopguard.wire.notes import Note
 
 log = logging.getLogger("loopguard")
 
 _BEAT_SECONDS = 1
+_ORDERS_SECONDS = 10  # several beats, and some difference between clocks
 _PRUNE_SECONDS = 600
 _SHUTDOWN_PATIENCE_SECONDS = 5
 
@@ -50,6 +52,7 @@ class Upkeep:
             (self._beat, _BEAT_SECONDS),
             (self._catch_up, 0.25),
             (self._expire_approvals, _BEAT_SECONDS),
+            (self._hear_orders, _BEAT_SECONDS),
             (self._watch_ledger, _BEAT_SECONDS),
             (self._alerts.deliver, 0.5),
             (self._prune, min(self._core.settings.retention, _PRUNE_SECONDS)),
@@ -126,6 +129,16 @@ class Upkeep:
 
         await asyncio.gather(*map(charge, abandoned))
         return seen
+
+    async def _hear_orders(self) -> None:
+        """So that a stop, pause or cap from elsewhere still holds if the database goes down."""
+
+        def read(book: Book) -> list[tuple[Session, list[Note]]]:
+            ids = history.ordered_since(book.connection, book.now - _ORDERS_SECONDS)
+            return [(found, book.notes(found)) for found in map(book.session, ids) if found]
+
+        for session, notes in await self._core.ledger.run(read):
+            self._core.keep(session, notes)
 
     async def _expire_approvals(self) -> None:
         def expire(book: Book) -> None:

@@ -68,8 +68,10 @@ def steer_note(text: str) -> str:
     return f"[LoopGuard] A message from the person who oversees this run: {text}"
 
 
-def cap_reached(session: str, reached: Reached, needs: int = 0) -> str:
+def cap_reached(session: str, reached: Reached, needs: int = 0, last: bool = False) -> str:
     need = f", and this call could need {show(reached.name, needs)}" if needs else ""
+    if last and reached.name in ("max_usd", "max_tokens"):
+        need = ", which left room only for a final answer"
     return (
         f"Stopped by the {reached.title}: {reached.figures} used{need}. It does not reset. "
         f"To go on: {resume_command(session, reached, needs)}"

@@ -67,7 +67,7 @@ def _read_text(raw: bytes, failed: bool, call: Call) -> Result:
     elif call.flags & Is.SEARCH and plain.startswith((b"{", b"[")):
         rest = lines.addresses(plain) or rest
     if flags & Is.FAILED and b"Traceback (most" in plain:
-        rest = _exception_raised(plain, call) or rest
+        rest = _exception_raised(plain) or rest
     if content.may_mislead(flags) and content.is_content(
         outcomes.unwrapped(plain), call.flags, call.words, bool(flags & Is.FAILED)
     ):
@@ -102,7 +102,7 @@ def _read_text(raw: bytes, failed: bool, call: Call) -> Result:
     return Result(*hashes, flags, raw[:LINE], sketch, lines.footer(steady))
 
 
-def _exception_raised(traceback: bytes, call: Call) -> bytes:
-    """Its own words. The frames above it differ with the attempt, though the failure does not."""
+def _exception_raised(traceback: bytes) -> bytes:
+    """The frames above it differ with the attempt, though the failure does not."""
     raised = _RAISED.findall(traceback[-MESSAGE:])
     return b" ".join(known.words(raised[-1])) if raised else b""

@@ -77,7 +77,9 @@ def upstream_at(core: Core, origin: Origin, path: str = "/") -> Upstream | None:
     if here := [upstream for upstream in _configured(core) if origin_of(upstream.url) == origin]:
         under = [upstream for upstream in here if path.startswith(_base_path(upstream))]
         if not under:  # a provider's key goes only to the base URL that it was set for
-            return Upstream(here[0].name, str(origin), here[0].provider)
+            # Nor is all of a host free, because one path on it is.
+            free = here[0].provider == "free" and origin not in _built_in()
+            return Upstream(here[0].name, str(origin), "" if free else here[0].provider)
         return replace(max(under, key=lambda u: len(_base_path(u))), url=str(origin))
     if name := _built_in().get(origin):
         return core.upstreams[name]  # as /NAME/ would, this follows the config to another URL

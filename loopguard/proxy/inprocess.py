@@ -22,6 +22,8 @@ from loopguard.store.database import Database, DatabaseError
 
 __all__ = ["ConfigError", "LoopGuard", "Session", "Transport", "Usage"]
 
+_NESTED = "A {} inside a block with caps would take its calls out from under them. {}."
+
 
 class Caps(TypedDict, total=False):
     """Numbers, or text as in the config file: "$5", "15k", "2h". `timeout` is in seconds."""
@@ -82,6 +84,10 @@ class _Scope:
     session: Session | None = None
     headers: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def capped(self) -> bool:
+        return any("=" in value for value in self.headers.values())
+
     def answered(self, ledger_id: str) -> None:
         if self.session is not None:
             self.session._ledger_id = ledger_id
@@ -133,6 +139,9 @@ class LoopGuard:
         It covers asyncio tasks begun inside it. For other threads, see `Session.transport`.
         """
         name = records.new_id() if name is None else _checked(name)
+        outer = self._scope.get()
+        if outer.capped and outer.session is not None:
+            raise ConfigError(_NESTED.format("session", "Use guard.phase() for the inner block"))
         session = Session(self, name, _as_header(caps))
         with self._within(session._scope):
             yield session
@@ -141,6 +150,8 @@ class LoopGuard:
     def phase(self, name: str, **caps: Unpack[Caps]) -> Iterator[None]:
         """Count the calls in this block as a phase of their session, with caps of its own too."""
         scope, value = self._scope.get(), f"{_checked(name)}; {_as_header(caps)}"
+        if "=" in scope.headers.get("x-loopguard-phase", ""):
+            raise ConfigError(_NESTED.format("phase", "End the outer phase first"))
         with self._within(replace(scope, headers=scope.headers | {"x-loopguard-phase": value})):
             yield
 

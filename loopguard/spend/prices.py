@@ -82,6 +82,13 @@ class PriceBook:
         self._find = functools.lru_cache(maxsize=2048)(self._look_up)
         # An Azure deployment's name may suggest a cheaper model than the one that answers.
         self._dearer: dict[tuple[str, str], str] = {}
+        self._answered: dict[tuple[str, str], str] = {}  # for names that the list does not have
+
+    def behind(self, provider: str, model: str) -> list[str]:
+        """The models that a deployment's or profile's name is known to stand for."""
+        found = self._override(model[:200].lower())
+        seen = (self._answered.get((provider, model)), self._dearer.get((provider, model)))
+        return [name for name in (found[1].like if found else None, *seen) if name]
 
     def ceiling(self, provider: str, model: str, tier: str, now: float) -> Price | None:
         """The price at which to hold a call: that of the dearest model seen under this name."""
@@ -101,6 +108,8 @@ class PriceBook:
             return Bill(nanodollars(reading.reported_usd), estimated=False, unpriced=False)
         price = self.price(provider, asked, reading.tier, now)
         configured = price is not None and price.source in ("config", "free")
+        if (price is None or price.source != "list") and len(self._answered) < _MOST_DEPLOYMENTS:
+            self._answered[provider, asked[:200]] = reading.model[:200]
         # Claude's reply on Bedrock leaves out the id's prefix, which says which rate applies.
         vaguer = (
             price is not None
@@ -130,17 +139,20 @@ class PriceBook:
             if new.input + new.output > old.input + old.output:
                 self._dearer[provider, asked] = reading.model
 
+    def _override(self, model: str) -> tuple[str, PriceOverride] | None:
+        bare = model.rpartition("/")[2]
+        names = (model, bare, _SNAPSHOT_SUFFIX.sub("", model), _SNAPSHOT_SUFFIX.sub("", bare))
+        return next(filter(None, map(self._overrides.get, names)), None)
+
     def _look_up(self, provider_id: str, model: str, tier: str, moment: int) -> Price | None:
         at = datetime.fromtimestamp(moment * _PRICE_SECONDS, UTC)
-        bare = model.rpartition("/")[2]
-        for name in (model, bare, _SNAPSHOT_SUFFIX.sub("", model), _SNAPSHOT_SUFFIX.sub("", bare)):
-            if name in self._overrides:
-                named, override = self._overrides[name]
-                listed = self._listed(provider_id, (override.like or named).lower(), tier, at)
-                price = override.price(listed)
-                if price is not None and price.source != "family" and override.like:
-                    return dataclasses.replace(price, like=override.like)
-                return price
+        if found := self._override(model):
+            named, override = found
+            listed = self._listed(provider_id, (override.like or named).lower(), tier, at)
+            price = override.price(listed)
+            if price is not None and price.source != "family" and override.like:
+                return dataclasses.replace(price, like=override.like)
+            return price
         if provider_id == "free" or (provider_id == "openrouter" and model.endswith(":free")):
             return FREE
         return self._listed(provider_id, model, tier, at) or self._by_family(model, tier, at)

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from loopguard.spend.budgets import Budget, Span, published
 from loopguard.store import spending, tables
 from loopguard.store.book import decode_session
-from loopguard.store.records import Call, Event, Period, Session, clean
+from loopguard.store.records import Call, Event, Period, Session, clean, id_at
 
 # The condition of a partial index, which is used only if the query spells it out.
 HALTED = sa.text("state != 'active'")
@@ -83,6 +83,15 @@ def events(connection: sa.Connection, session_id: str, most: int | None = None) 
         sa.select(tables.events).where(column.session_id == session_id).order_by(column.id.desc())
     )
     return [Event(*row) for row in connection.execute(query.limit(most))][::-1]
+
+
+def ordered_since(connection: sa.Connection, moment: float) -> list[str]:
+    """The sessions that a person has acted on."""
+    event = tables.events.c
+    recent = sa.select(event.session_id).where(
+        event.id >= id_at(moment), event.reason == "operator"
+    )
+    return sorted(set(connection.scalars(recent)))
 
 
 def spans(connection: sa.Connection, configured: tuple[Budget, ...], now: float) -> list[Span]:

@@ -40,6 +40,10 @@ class Bedrock(Api):
         other = "InternalServerException" if status >= 500 else "ValidationException"
         return [("x-amzn-errortype", _ERROR_TYPES.get(status, other))]
 
+    def is_failure(self, event: Json) -> bool:
+        kind = obj(event.get(":headers")).get(":message-type")
+        return kind in ("exception", "error") or super().is_failure(event)
+
     def counted(self, reply: Any) -> int:
         return count(obj(reply).get("inputTokens"))
 

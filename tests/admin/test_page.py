@@ -18,6 +18,12 @@ from .browser import chromium
 
 expect.set_options(timeout=30_000)
 MARKUP = "<img src=x onerror=document.title='run'><b>bold</b>"
+# Notes what a second click would hit, at the moment when the first has taken its card away.
+WATCH_THE_POINTER = """() => document.addEventListener("click", ({ target, x, y }) => {
+  new MutationObserver(() => {
+    if (!target.isConnected) window.underThePointer ??= document.elementFromPoint(x, y).tagName;
+  }).observe(document.body, { childList: true, subtree: true });
+}, { once: true })"""
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +115,32 @@ def test_calls_are_approved_and_denied(page, proxy, provider, later):
     page.keyboard.press("Enter")
     assert step.result().text.endswith("Reason: Not on a Friday.")
     expect(card).to_have_count(0)
+
+
+def test_a_card_that_has_just_moved_under_the_pointer_takes_no_click(page, launch, provider):
+    proxy = launch()
+    for name in ("one", "two"):
+        Agent(proxy, CHAT, session=name).ask()
+        proxy.admin("POST", f"/api/sessions/{name}/pause").raise_for_status()
+    visit(page, proxy)
+    cards = page.get_by_role("article").filter(has_text="is paused")
+    expect(cards).to_have_count(2)
+    page.evaluate(WATCH_THE_POINTER)
+    press(cards.first, "Resume")
+    expect(cards).to_have_count(1)
+    assert page.evaluate("window.underThePointer") not in (None, "BUTTON")
+    press(cards, "Resume")
+    expect(cards).to_have_count(0)
+
+
+def test_what_follows_a_steer_is_not_folded_into_what_came_before(page, proxy, provider):
+    provider.always(stuck)
+    agent = Agent(proxy, CHAT)
+    agent.run(turns=4)
+    proxy.admin("POST", f"/api/sessions/{agent.session}/steer", json={"text": "Look in lib."})
+    agent.run(turns=4)
+    visit(page, proxy, f"sessions/{agent.session}")
+    expect(page.locator(".repeat")).to_have_count(2)
 
 
 def test_an_agents_text_stays_text_and_fits_a_phone(page, proxy, provider, later):

@@ -7,8 +7,9 @@ import pytest
 from loopguard.spend.families import output_range
 from loopguard.spend.prices import PriceBook
 from tests.clouds.setting import agent_for
-from tests.support import Reply, Usage, new_id
+from tests.support import Raw, Reply, Usage, new_id
 from tests.support.apis import AZURE, BEDROCK_CLAUDE, CONVERSE, VERTEX_CLAUDE
+from tests.support.apis.eventstream import CONTENT_TYPE, frame
 from tests.support.checks import assert_rejected, dollars
 
 SONNET = "claude-sonnet-4-5-20250929"
@@ -88,3 +89,22 @@ def test_a_new_claude_on_bedrock_is_not_priced_below_bedrocks_current_ones():
     new, known = (book.price("aws", f"us.anthropic.claude-opus-{v}", "", 0) for v in ("9", "4-8"))
     assert (new.source, known.source) == ("family", "list")
     assert new.base.output >= known.base.output
+
+
+@pytest.mark.parametrize("api", [CONVERSE, BEDROCK_CLAUDE], ids=repr)
+def test_a_stream_that_is_only_an_exception_costs_little(proxy, provider, api):
+    throttled = frame("throttlingException", {"message": "Slow down."}, "exception")
+    provider.script(Raw([throttled], content_type=CONTENT_TYPE))
+    model = f"us.anthropic.{SONNET}-v1:0"
+    agent = agent_for(proxy, api, "max_usd=3", model=model, stream=True, limit=64_000)
+    agent.post()
+    assert 0 < proxy.settled(agent.session)["usd"] < 0.3
+
+
+def test_a_budget_for_a_model_covers_the_deployments_that_serve_it(launch, provider):
+    config = f'[upstreams.azure]\nurl = "{provider.url}"\n[prices.named]\nlike = "gpt-4o"\n'
+    config += '[[budgets]]\nname = "b"\nmodels = ["gpt-4o*"]\nmax_tokens = 0\nperiod = "total"\n'
+    proxy = launch(config=config)
+    provider.always(Reply("Done.", model="gpt-4o-2024-11-20"))
+    assert agent_for(proxy, AZURE, model="named").ask().reason == "budget"
+    assert [agent_for(proxy, AZURE, model="learnt").ask().status for _ in "12"] == [200, 402]

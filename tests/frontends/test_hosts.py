@@ -64,6 +64,14 @@ def test_a_built_in_host_follows_the_config_to_another_url(core):
     assert found.address("/v1/messages") == "https://gateway.test/claude/v1/messages"
 
 
+def test_a_free_path_does_not_make_its_whole_host_free():
+    local = {"url": "https://gateway.test/local", "provider": "free"}
+    settings = Settings.model_validate({"upstreams": {"local": local}})
+    core = SimpleNamespace(settings=settings, upstreams=upstreams.resolve(settings))
+    assert find(core, "https://gateway.test/local/v1/responses").provider == "free"
+    assert find(core, "https://gateway.test/openai/v1/responses").provider == ""
+
+
 def test_a_providers_key_goes_only_under_its_own_base_url(core):
     found = find(core, "https://gateway.test/team/v1/responses")
     assert (found.key, found.address("/team/v1/x")) == ("made-up", "https://gateway.test/team/v1/x")

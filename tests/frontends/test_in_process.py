@@ -209,6 +209,15 @@ def test_a_bad_cap_or_name_is_refused_before_any_call(guard, arguments, error, n
         pass
 
 
+def test_a_block_cannot_take_calls_out_from_under_an_outer_cap(guard):
+    for outer, inner in ((guard.session, guard.session), (guard.phase, guard.phase)):
+        with outer("outer"), inner("inner", max_turns=1):
+            pass
+        refusal = pytest.raises(loopguard.ConfigError, match="inside a block with caps")
+        with outer("outer", max_turns=2), refusal, inner("inner"):
+            pass
+
+
 def test_a_closed_guard_sends_nothing(tmp_path, provider):
     with InProcess(tmp_path, provider) as way:
         client = way.client()

@@ -17,6 +17,7 @@ import time
 import uuid
 from pathlib import Path
 
+import psutil
 import psycopg
 import pytest
 from sqlalchemy import make_url
@@ -76,6 +77,22 @@ class Cluster:
                 return psycopg.connect(self.url).close()
             assert self._process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.05)
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """It neither answers nor fails."""
+        server = psutil.Process(self._process.pid)
+        server.suspend()
+        family = [server, *server.children()]
+        try:
+            for process in family:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.suspend()
+            yield
+        finally:
+            for process in family:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.resume()
 
     def stop(self):
         """End it without a checkpoint, as a crash would."""

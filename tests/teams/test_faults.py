@@ -88,6 +88,32 @@ def test_a_postgres_restart_loses_no_settlement(launch, provider):
         ride_out(launch(config=CAPPED, database=cluster.url), provider, crashed())
 
 
+def test_a_stop_from_elsewhere_holds_through_an_outage(launch, provider):
+    proxy = launch()
+    agent = Agent(proxy, CHAT)
+    agent.ask()
+    command(proxy, "stop", agent.session)
+    with contextlib.closing(sqlite3.connect(proxy.database, timeout=30)) as ledger:
+        beats = "SELECT max(beat) FROM replicas"
+        stopped_at = ledger.execute(beats).fetchone()[0]
+        eventually(lambda: ledger.execute(beats).fetchone()[0] > stopped_at + 2, "three beats")
+    with locked(proxy.database):
+        eventually(lambda: not ready(proxy), "the outage")
+        assert agent.say("More.").ask().reason == "operator"
+
+
+def test_a_call_that_a_stalled_database_admits_too_late_leaves_no_hold(launch, provider):
+    with Cluster() as cluster:
+        proxy = launch(config=CAPPED, database=cluster.url)
+        key = new_key(proxy, "capped")
+        agent = Agent(proxy, CHAT, key=key)
+        agent.ask()
+        with cluster.frozen():
+            assert agent.say("More.").ask().status == 503
+        eventually(lambda: ready(proxy), "the database to be back")
+        assert settled(proxy, "capped")["usd"] == provider.usd
+
+
 def test_a_locked_file_loses_no_settlement(launch, provider):
     proxy = launch(config=CAPPED)
     ride_out(proxy, provider, locked(proxy.database))

@@ -19,8 +19,7 @@ export async function inFull(waiting) {
 
 export function approvalCard(approval) {
   const decide = (action, body) => post(`approvals/${approval.id}/${action}`, body);
-  // The next card moves under the pointer, where the second half of a double click would land.
-  const approve = (event) => event.detail < 2 && report(decide("approve"), "Approved.");
+  const approve = () => report(decide("approve"), "Approved.");
   const approveMore = {
     title: "Approve this call and more",
     text: `Later calls of ${approval.session} that match “${approval.rule}” pass without asking.`,

@@ -9,6 +9,7 @@ import { overviewView } from "./overview.js";
 import { icon } from "./parts.js";
 import { sessionView } from "./session.js";
 import { sessionsView } from "./sessions.js";
+import { steadily } from "./steady.js";
 import { signInView } from "./welcome.js";
 
 const THEME = "loopguard.theme";
@@ -57,15 +58,15 @@ function draw() {
   const content = view
     ? data && view(data)
     : signInView(signInError, (error) => ((signInError = error), navigate()));
-  render(
-    app,
+  const parts = [
     header(trouble),
     trouble &&
       h("p.banner.bad", { role: "alert" }, `${trouble.message} What you see may be out of date.`),
     data?.observe &&
       h("p.banner.ask", "Observing only: LoopGuard reports what it would do, and changes nothing."),
     h("main", { key: view ? location.hash : "sign-in" }, content),
-  );
+  ];
+  steadily(app, () => render(app, parts));
   const waiting = data ? data.approval_count + undismissed(data.attention).length : 0;
   document.title = waiting ? `(${waiting}) LoopGuard` : "LoopGuard";
   if (wantsFocus && view && app.querySelector("h1")) {

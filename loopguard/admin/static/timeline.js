@@ -40,8 +40,9 @@ export function timeline(session, threadNames, only) {
   const calls = session.calls.filter(shown);
   const oldest = session.calls.length < session.turns ? (session.calls[0]?.id ?? "") : "";
   const label = (call) => [threadNames.size > 1 && threadNames.get(call.thread), call.phase];
+  const orders = session.events.filter(({ kind }) => kind === "steer" || kind === "resume");
   const entries = [
-    ...foldRepeats(calls).map((run) => [
+    ...foldRepeats(calls, orders).map((run) => [
       run[0].id,
       run.length > 1 ? repeatEntry(run, label) : callEntry(run[0], label),
     ]),
@@ -59,9 +60,13 @@ export function timeline(session, threadNames, only) {
 }
 
 /** Runs of calls. One that follows a recent step of its thread again joins that step's run. */
-function foldRepeats(calls) {
-  const threads = Map.groupBy(calls, (call) => call.thread).values();
-  return [...threads].flatMap((thread) => {
+function foldRepeats(calls, orders) {
+  // Steps taken after a person's order are shown after it. A call brings the last one's step.
+  const threads = [...Map.groupBy(calls, (call) => call.thread).values()].flatMap((all) => {
+    const lastOrder = (_, at) => orders.findLastIndex(({ id }) => id < all[at - 1]?.id);
+    return [...Map.groupBy(all, lastOrder).values()];
+  });
+  return threads.flatMap((thread) => {
     const starts = [];
     thread.forEach((call, index) => {
       const from = Math.max(index - LONGEST_ROUND, 0);
