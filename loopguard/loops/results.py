@@ -11,7 +11,7 @@ from loopguard.loops.calls import Call
 from loopguard.loops.outcomes import LINE, MESSAGE
 from loopguard.loops.prints import Is, encode
 
-_RAISED = re.compile(rb"(?m)^(?!Assert)[\w.]{1,80}(?:Error|Exception): \S+ \S+ .+")
+_RAISED = re.compile(rb"(?m)^(?!Assert)[\w.]{1,80}(?:Error|Exception): (?:\S+ \S+ |').+")
 _MEASURES = re.compile(r"bench(?:mark)?s?(?![\w/-])|\A\w*latency|hyperfine|timeit|\0time ")
 _USED_UP = re.compile(rb"(?i)(?:dropped|processed|deleted|removed|applied|upgrade) [^#\n]{0,30}#")
 _MEDIA = re.compile(rb"\[media (\w{16})\]")

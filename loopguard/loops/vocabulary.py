@@ -155,7 +155,7 @@ NOTHING = Cues(
 SUCCESS = Cues(
     "ok okay done success successful successfully succeeded saved updated edited created written "
     "wrote applied added deleted removed sent recorded logged noted accepted stored fixed passed "
-    "clean valid changed modified replaced moved renamed formatted "
+    "performed clean valid changed modified replaced moved renamed formatted "
     "erledigt gespeichert hecho listo",
     "成功 完成 完了",
 )

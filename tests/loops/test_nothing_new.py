@@ -241,3 +241,11 @@ def test_the_same_addresses_with_other_scores_earn_a_note():
 
     seen = judge(each(10, hits))
     assert (seen.notes, seen.stop) == ([4], None)
+
+
+def test_guesses_that_come_round_again_are_no_batch():
+    def guess(number):
+        return call("get_order", {"order_id": f"W{number}"}, "Error: order not found")
+
+    assert judge(each(20, guess)).stop is None
+    assert judge(map(guess, [0, 1, 2, 0, 3, 4, 5, 6, 7, 8])).stop == 8

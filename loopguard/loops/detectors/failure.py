@@ -1,6 +1,8 @@
 """Different attempts that meet the same failure."""
 
-from loopguard.loops.history import Gain, Past, Stall
+from itertools import groupby
+
+from loopguard.loops.history import Gain, Past, Sighting, Stall
 from loopguard.loops.prints import Is, Mark
 from loopguard.loops.rules import LoopRules
 
@@ -23,7 +25,7 @@ def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain | None:
     if mark.flags & Is.GUESSED and not (past.same or mark.flags & (Is.COMMAND | Is.TESTED)):
         # "Application rejected" may be a receipt, unless every call is about one thing.
         is_batch |= not mark.subject or any(seen.mark.subject != mark.subject for seen in alike)
-    if is_batch or mark.flags & Is.THROTTLED:
+    if (is_batch and not _goes_back(alike)) or mark.flags & Is.THROTTLED:
         # A batch may fail for many items and still be doing its job.
         return Stall("failure", count, 0, note=count >= rules.stop_after, scored=False)
     # A call that edits and then tests may be honest work on a hard bug.
@@ -42,3 +44,9 @@ def _other_item(mark: Mark, other: Mark) -> bool:
     if mark.flags & Is.WRITES and mark.subject and mark.subject == other.subject:
         return False
     return (names_it or is_verdict) and mark.swaps_a_word_of(other)
+
+
+def _goes_back(sightings: list[Sighting]) -> bool:
+    """Whether a call was made again after others. A batch may retry an item, but then moves on."""
+    calls = [call for call, _ in groupby(seen.mark.call for seen in sightings)]
+    return len(set(calls)) < len(calls)
