@@ -48,6 +48,8 @@ def _first_ruling(ask: Ask, session: Session) -> Ruling:
         memo.items, memo.chain = len(request.marks) - request.start, request.chain()
         memo.pieces, memo.model = request.piece_keys(), ask.call.model
         memo.alone = ask.lineage.alone
+        if request.stateful and ask.lineage.parent:
+            memo.stored_tokens = ask.lineage.parent.history_tokens
     call = replace(ask.call, session_id=session.id, phase=phase)
     watch = judgement.watch.cleared() if memo.cleared else judgement.watch
     return Ruling("allow", session, call, memo, watch, side=side)

@@ -80,5 +80,5 @@ def _bound(core: Core, provider: str, request: Request, lineage: Lineage, now: f
         cached = call.cache_read_tokens + call.cache_write_tokens > call.input_tokens // 2
         fresh = exact and cached and now - call.started_at < _CACHE_SECONDS
         if exact or request.stateful:  # a rough size is all that there is of a stored history
-            earlier = Earlier(call.tokens, lineage.start, memo.pieces, fresh, exact)
+            earlier = Earlier(parent.history_tokens, lineage.start, memo.pieces, fresh, exact)
     return bound(request, price, earlier, core.settings.session.unbounded_tokens)

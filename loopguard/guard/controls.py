@@ -12,6 +12,7 @@ SILENCE = "nobody approved it in time"
 STOPPED = "a person stopped the session"
 MOST_STEER_CHARACTERS = 4_000
 _MOST_STEERS = 20
+_KEPT_FOR_PAUSED_SECONDS = 30  # its client may have hung up, and be about to retry
 
 
 class NotFound(Exception):
@@ -119,8 +120,8 @@ def steer(book: Book, session_id: str, text: str) -> Session:
     if len(session.steers) >= _MOST_STEERS:
         raise NotPossible(f"{_MOST_STEERS} messages are waiting for the agent's next turn already.")
     session.steers = [*session.steers, text]
-    in_loops_pause = session.state == "paused" and session.ordered == "active"
-    session.steered_thread = session.paused_thread if in_loops_pause else ""
+    if session.state == "paused" and session.ordered == "active":
+        session.steers_kept_until = book.now + _KEPT_FOR_PAUSED_SECONDS
     end_loop_pause(book, session)
     book.record("steer", session.id, "A person sent a message for the next turn.", "operator")
     return session

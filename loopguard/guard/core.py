@@ -10,7 +10,7 @@ from loopguard.guard.observers import Observer, Timing
 from loopguard.guard.turns import Turns
 from loopguard.guard.waiting import Lines
 from loopguard.spend.budgets import Budget, Span
-from loopguard.spend.prices import PriceBook
+from loopguard.spend.prices import Deployments, PriceBook
 from loopguard.store import accounting
 from loopguard.store.accounting import Settlement
 from loopguard.store.book import Book
@@ -38,12 +38,13 @@ class Core:
         self.linker = Linker(self.ledger, Turns(self.ledger, settings.loops))
         self._last_seen: OrderedDict[tuple[str, str], tuple[Session, list[Note]]] = OrderedDict()
         self._warned: set[str] = set()
+        self._deployments = Deployments()
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
         """Calls in flight finish under the settings that they began with."""
         self.upstreams = upstreams.resolve(settings)
-        self.prices = PriceBook(settings.prices, settings.price_date)
+        self.prices = PriceBook(settings.prices, settings.price_date, self._deployments)
         self.settings = settings
         self.ledger.announces = settings.alerts.webhook is not None
         if settings.loops != self.linker.turns.rules:

@@ -34,7 +34,11 @@ class Noting:
     def steer(self) -> bool:
         """Take up what people have sent, if this request has a place for it."""
         session = self._ruling.session
-        steers = session.steers if session.steered_thread in ("", self._thread) else []
+        is_sibling = (
+            session.paused_thread != self._thread
+            and session.paused_attempt == self._lineage.attempt
+        )
+        steers = [] if is_sibling and self._book.now < session.steers_kept_until else session.steers
         if not (steers and self._request and notes.anchor_at_end(self._request)):
             return False
         report = "Delivered a person's message."
@@ -99,7 +103,7 @@ class Noting:
         session = self._ruling.session
         session.loop_notes += due.kind == "loop"
         if due.kind == "steer":
-            session.steers, session.steered_thread = [], ""
+            session.steers, session.steers_kept_until = [], 0
         if due.cap is not None:
             due.cap.account(session).warned = {due.cap.name: due.cap.cap}
         if due.report:

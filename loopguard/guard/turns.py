@@ -43,6 +43,7 @@ class Memo(msgspec.Struct, array_like=True):
     called: int = 0  # the link of its reply's first tool call
     prompts: tuple[bytes, ...] = ()  # sketches of the latest, if it was alone
     stands_for: str = ""  # we answered it ourselves, and this is the provider's latest reply
+    stored_tokens: int = 0  # the size of the history that the provider held before it
 
 
 encode_memo = msgspec.msgpack.Encoder().encode
@@ -58,6 +59,11 @@ class Turn:
     stops: int = 0  # how often this very request has been answered with the stop
     twin: str = ""  # another run's turn, which looked the same
     extended: bool = False
+
+    @property
+    def history_tokens(self) -> int:
+        """A turn that the provider never took leaves the stored history as it was."""
+        return self.memo.stored_tokens if self.call.state == "void" else self.call.tokens
 
 
 def link_key(scope: int, *parts: object) -> LinkKey:

@@ -135,7 +135,9 @@ class Upkeep:
 
         def read(book: Book) -> list[tuple[Session, list[Note]]]:
             ids = history.ordered_since(book.connection, book.now - _ORDERS_SECONDS)
-            return [(found, book.notes(found)) for found in map(book.session, ids) if found]
+            # Without locks, which would be taken out of the batch's order.
+            sessions = (history.session(book.connection, session_id) for session_id in ids)
+            return [(found, book.notes(found)) for found in sessions if found]
 
         for session, notes in await self._core.ledger.run(read):
             self._core.keep(session, notes)

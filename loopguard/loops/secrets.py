@@ -8,7 +8,10 @@ MASK = "***"
 _LONGEST_NAME = 80
 
 # A bare "key" may be an object's path, as in S3.
-_A_FILE = r"""[\\"']{0,2} ?[:= ] ?[\\"']{0,2}[\w/-]{1,120}\.[a-z][a-z0-9.]{0,7}(?![^\s\\"',;&])"""
+_A_FILE = (
+    r"""[\\"']{0,2} ?[:= ] ?[\\"']{0,2}(?:[\w-]{1,60}/[\w/-]{1,120}|[a-z_-]{1,60})"""
+    r"""\.[a-z][a-z0-9.]{0,7}(?![^\s\\"',;&])"""
+)
 _NAME = (
     r"(?:pass(?:word|wd|phrase)|pwd|secret|token|credentials?|authorization|cookie|signature"
     r"|(?:api|access|private|secret|auth|license)[-_ ]?key|_key|_pass|\bpass|\bsig|\bauth"

@@ -15,8 +15,12 @@ _LAUNCHERS = ("env", "npx", "bunx", "pnpm", "node", "nice", "nohup", "timeout", 
 _EXPANSIONS = {"": f'"${VARIABLE}"', '"': f"${{{VARIABLE}}}", "'": f"'\"${VARIABLE}\"'"}
 _OURS = re.compile(r"(?<!\$)\{prompt\}")  # ${prompt} is the script's own variable
 _PIECE = re.compile(rf"(?s){_OURS.pattern}|\$\(|.")
-# A comment, a here-string's opening, or a here-document's. Quotes mean nothing in these.
-_UNQUOTED = re.compile(r"""(?<![^\s;&|(])#.*|<<<|<<-?[ \t]*(?P<end>['"\\]?[A-Za-z_]\w*['"]?)""")
+_UNQUOTED = re.compile(
+    r"""\\[ ]\# | \$\{[^{}'"]*\} | <<<  # these open no comment and no here-document
+    | (?<![^\s;&|(])\#.*  # a comment, in which quotes mean nothing
+    | <<-?[ \t]*(?P<end>'[^'\n]+' | "[^"\n]+" | [^\s;&|<>(){}'"]+)""",
+    re.VERBOSE,
+)
 
 
 def program_name(word: str) -> str:
@@ -59,8 +63,8 @@ def _with_variable(script: str) -> str:
                 documents.append(found)
             elif piece == "\n" and not quote:
                 while documents:
-                    body, at = _here_document(script, at, documents.pop(0)["end"])
-                    result += body
+                    body = _here_document(script, at, documents.pop(0)["end"])
+                    result, at = result + body, at + len(body)
             elif piece in ("'", '"') and quote in ("", piece):
                 quotes[-1] = "" if quote else piece
             elif (piece == "$(" and quote != "'") or (piece == "(" and not quote):
@@ -71,12 +75,13 @@ def _with_variable(script: str) -> str:
     return result
 
 
-def _here_document(script: str, start: int, delimiter: str) -> tuple[str, int]:
-    """Its text with the variable put in, and where it ends."""
+def _here_document(script: str, start: int, delimiter: str) -> str:
+    """Its text, up to its closing line. With none, the `<<` was a shift in some arithmetic."""
     bare = re.sub(r"""['"\\]""", "", delimiter)
     last_line = re.compile(rf"(?m)^\t*{re.escape(bare)}$").search(script, start)
-    end = last_line.end() if last_line else len(script)
-    body, count = _OURS.subn(_EXPANSIONS['"'], script[start:end])
-    if count and bare != delimiter:
-        raise Unsafe(f"a here-document in quotes takes no variable. Write <<{bare} without them.")
-    return body, end
+    body = script[start : last_line.end()] if last_line else ""
+    if _OURS.search(body):
+        raise Unsafe(
+            "what reads a here-document may run it as code. Pipe it: printf %s {prompt} | agent"
+        )
+    return body

@@ -29,6 +29,7 @@ class Progress(msgspec.Struct):
     attempts: int = 0
     artifact_before: str | None = None  # its stamp when the phase began
     seconds: float = 0
+    stopped_turns: int = 0  # its turns when an attempt last ended in a loop or a denial
 
     @property
     def finished(self) -> bool:

@@ -111,12 +111,12 @@ class Run:
             if transcript is not None:
                 transcript.begin(lessons)
             hearing = Hearing(os.urandom(4).hex(), phase.account, transcript)
-            attempt = self._attempt(
-                phase, progress, prompt, hearing, f"{number} of {most}", setback
-            )
+            attempt = self._attempt(phase, progress, prompt, hearing, f"{number} of {most}")
             setback = await self._setback_of(attempt)
             if setback is None:
                 return
+            if setback.code in (Exit.LOOP, Exit.PERSON):
+                progress.stopped_turns = self.host.session.status.phase(phase.account).turns
             if number == most or (setback.code is Exit.AGENT and not phase.gated):
                 progress.stage = "working"
                 raise setback
@@ -140,19 +140,10 @@ class Run:
         say(without_secrets(setback.message))
 
     async def _attempt(
-        self,
-        phase: Phase,
-        progress: Progress,
-        prompt: str,
-        hearing: Hearing,
-        count: str,
-        last: Setback | None,
+        self, phase: Phase, progress: Progress, prompt: str, hearing: Hearing, count: str
     ) -> None:
         title = f"Phase {phase.name}, attempt" if phase.name else "Attempt"
         output = Tail(_OUTPUT_BYTES)
-        # Work that ended in a loop or a denial is not made good by running out of budget.
-        was_stopped = last is not None and last.code in (Exit.LOOP, Exit.PERSON)
-        stopped_turns = self.host.session.status.phase(phase.account).turns * was_stopped
         try:
             await self.monitor.settled()
             self.monitor.raise_if_ended(phase)
@@ -165,7 +156,8 @@ class Run:
             # A check may have passed all along, so it cannot show that the work was done.
             if not (phase.artifact or phase.goal):
                 raise
-            if self.host.session.status.phase(phase.account).turns <= stopped_turns:
+            # Nor is work that ended in a loop or a denial made good by running out of budget.
+            if self.host.session.status.phase(phase.account).turns <= progress.stopped_turns:
                 raise
             say(f"Phase {phase.name} has spent its budget. Its gates decide.")
             self.folder.note(spent.message)

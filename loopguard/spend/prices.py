@@ -68,9 +68,21 @@ def provider_at(url: str) -> str:
     return next((name for name, pattern in hosts if re.match(pattern, url)), "")
 
 
+@dataclasses.dataclass
+class Deployments:
+    """The models seen to answer, by provider and the name asked for. It outlasts a reload."""
+
+    latest: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict)
+    # An Azure deployment's name may suggest a cheaper model than the one that answers.
+    dearer: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict)
+
+
 class PriceBook:
     def __init__(
-        self, overrides: Mapping[str, PriceOverride], date: datetime | None = None
+        self,
+        overrides: Mapping[str, PriceOverride],
+        date: datetime | None = None,
+        deployments: Deployments | None = None,
     ) -> None:
         self._providers = data_snapshot.get_snapshot().providers
         self._date = date
@@ -80,9 +92,8 @@ class PriceBook:
             for name in (*override.aliases, model)
         }
         self._find = functools.lru_cache(maxsize=2048)(self._look_up)
-        # An Azure deployment's name may suggest a cheaper model than the one that answers.
-        self._dearer: dict[tuple[str, str], str] = {}
-        self._answered: dict[tuple[str, str], str] = {}  # for names that the list does not have
+        seen = deployments or Deployments()
+        self._answered, self._dearer = seen.latest, seen.dearer
 
     def behind(self, provider: str, model: str) -> list[str]:
         """The models that a deployment's or profile's name is known to stand for."""

@@ -91,6 +91,16 @@ def test_a_steer_that_ends_a_loops_pause_is_not_taken_by_a_sibling(proxy, provid
     assert provider.last.notes[-1].endswith("Look in lib.")
 
 
+def test_but_the_next_attempt_of_a_run_takes_it(proxy, provider):
+    agent = Agent(proxy, CHAT, headers={"x-loopguard-attempt": "first"})
+    for _ in range(8):
+        agent.did(GREP)
+    hang_up_while_held(agent, lambda: until(proxy, agent.session, "paused"))
+    control(proxy, agent.session, "steer", text="Look in lib.")
+    fresh = {"session": agent.session, "headers": {"x-loopguard-attempt": "second"}}
+    assert Agent(proxy, CHAT, "Try again.", **fresh).step().reason == "operator"
+
+
 def test_a_steer_clears_the_loop_for_a_retry_too(shared_proxy, provider, api):
     proxy = shared_proxy()
     provider.always(stuck)

@@ -107,3 +107,7 @@ def test_a_commit_can_be_told_though_not_all_of_it_is_shown():
     commit = "0123abcd" * 5
     command = shown({"command": f"git push -f origin {commit}:main --token {commit}"})["command"]
     assert command == "git push -f origin 0123abcd…:main --token ***"
+
+
+def test_a_key_with_a_dot_in_it_is_no_file():
+    assert shown({"key": "Made7Up9.zz9"}) == {"key": "***"}

@@ -11,6 +11,7 @@ from tests.support import Raw, Reply, Usage, new_id
 from tests.support.apis import AZURE, BEDROCK_CLAUDE, CONVERSE, VERTEX_CLAUDE
 from tests.support.apis.eventstream import CONTENT_TYPE, frame
 from tests.support.checks import assert_rejected, dollars
+from tests.teams.team import edit_config
 
 SONNET = "claude-sonnet-4-5-20250929"
 ARN = "arn:aws:bedrock:us-east-1:000000000000"
@@ -108,3 +109,5 @@ def test_a_budget_for_a_model_covers_the_deployments_that_serve_it(launch, provi
     provider.always(Reply("Done.", model="gpt-4o-2024-11-20"))
     assert agent_for(proxy, AZURE, model="named").ask().reason == "budget"
     assert [agent_for(proxy, AZURE, model="learnt").ask().status for _ in "12"] == [200, 402]
+    edit_config(proxy, config + "# Edited.\n")
+    assert agent_for(proxy, AZURE, model="learnt").ask().status == 402

@@ -1,5 +1,7 @@
 """How a loop that goes on is stopped, and what clears it."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support import (
@@ -12,6 +14,7 @@ from tests.support import (
     Call,
     Raw,
     Reply,
+    Usage,
     busy,
     defiant,
     fresh_result,
@@ -103,6 +106,16 @@ def test_a_stored_history_goes_on_after_a_reply_that_the_provider_never_gave(
     assert "loopguard" not in provider.last.json["previous_response_id"]
     assert "its result was not kept" in provider.last.notes[-1]
     assert agent.say("Thanks.").step().status == 200
+
+
+def test_that_stored_history_is_still_held_for(shared_proxy, provider):
+    provider.always(lambda request: replace(stuck(request), usage=Usage(400_000, 10)))
+    proxy = shared_proxy(config=on_stop("reply"))
+    agent = Agent(proxy, RESPONSES, chained=True)
+    assert agent.run()[-1].action == "reply"
+    agent.headers["x-loopguard-caps"] = f"max_tokens={provider.tokens + 200_000}"
+    provider.script(Raw(b"{}", status=404))  # it cannot count
+    assert_rejected(agent.say("Try lib.").ask(), "max_tokens")
 
 
 def test_functions_in_the_older_field_are_disabled_too(proxy, provider):

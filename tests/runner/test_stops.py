@@ -85,6 +85,7 @@ def test_running_out_of_budget_does_not_make_a_looped_attempt_good(project, prov
     provider.always(lambda request: bash("false") if request.may_call_tools else DONE)
     summary = project.start("--workflow", "w.toml").ended(10)
     assert "stopped in a loop" in project.journal and summary["attempts"] == 2
+    project.start("--workflow", "w.toml", "--resume").ended(10)
 
 
 def test_a_pause_that_its_attempt_abandoned_is_not_held_against_the_next(project, provider):
