@@ -45,9 +45,13 @@ def _stop_waiting(book: Book, session: Session) -> None:
         session.waiting_since = 0
 
 
+def _is_paused_by_a_loop(session: Session) -> bool:
+    return session.state == "paused" and session.ordered == "active"
+
+
 def end_loop_pause(book: Book, session: Session) -> None:
     """A loop's pause waits for a person, and their message clears the loop."""
-    if session.state == "paused" and session.ordered == "active":
+    if _is_paused_by_a_loop(session):
         session.state, session.reason, session.message = "active", "", ""
         _stop_waiting(book, session)
 
@@ -120,7 +124,7 @@ def steer(book: Book, session_id: str, text: str) -> Session:
     if len(session.steers) >= _MOST_STEERS:
         raise NotPossible(f"{_MOST_STEERS} messages are waiting for the agent's next turn already.")
     session.steers = [*session.steers, text]
-    if session.state == "paused" and session.ordered == "active":
+    if _is_paused_by_a_loop(session):
         session.steers_kept_until = book.now + _KEPT_FOR_PAUSED_SECONDS
     end_loop_pause(book, session)
     book.record("steer", session.id, "A person sent a message for the next turn.", "operator")

@@ -81,9 +81,9 @@ def in_message(text: bytes, failed: bool, call: Call) -> tuple[int, bytes]:
     own = [word for word in found if word not in echo]
     brief = len(text) <= LINE
     flags = (Is.BRIEF if brief else 0) | (Is.ONE_WORD if len(own) <= 1 else 0)
-    says_nothing = known.NOTHING.within(found, line) or _NO_ROWS.fullmatch(text)
     if not call.flags & Is.READ and not (failed or code) and text in (b"{}", b"null", b"none"):
         return Is.BRIEF | Is.RECEIPT, text
+    says_nothing = known.NOTHING.within(found, line) or _NO_ROWS.fullmatch(text)
     negated = known.NEGATION.within(found[:_OPENING], line) and known.FAULTS.isdisjoint(own)
     succeeded = known.SUCCESS.within(own, line)
     # What an edit reports may quote the code that it wrote.

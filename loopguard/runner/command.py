@@ -51,7 +51,7 @@ def require_safe(command: Sequence[str]) -> dict[int, str]:
 def _with_variable(script: str) -> str:
     result, escaped, at = "", False, 0
     quotes = [""]  # the one that is open, in the script and in each $( ) within it
-    documents: list[re.Match[str]] = []  # here-documents that begin after this line
+    documents: list[str] = []  # the end words of here-documents that begin after this line
     while at < len(script):
         quote = quotes[-1]
         found = (not (quote or escaped) and _UNQUOTED.match(script, at)) or _PIECE.match(script, at)
@@ -60,10 +60,10 @@ def _with_variable(script: str) -> str:
         result += _EXPANSIONS[quote] if piece == PLACEHOLDER else piece
         if not escaped:
             if found.lastgroup == "end":
-                documents.append(found)
+                documents.append(found["end"])
             elif piece == "\n" and not quote:
                 while documents:
-                    body = _here_document(script, at, documents.pop(0)["end"])
+                    body = _here_document(script, at, documents.pop(0))
                     result, at = result + body, at + len(body)
             elif piece in ("'", '"') and quote in ("", piece):
                 quotes[-1] = "" if quote else piece

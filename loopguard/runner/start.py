@@ -191,9 +191,14 @@ async def _finish(run: Run, as_json: bool) -> int:
     current = await run.monitor.read_last()
     status = run.host.session.status
     result = summary.summarise(
-        folder, run.phases, status, end, unguarded=run.unguarded, had_finished=run.had_finished
+        folder,
+        run.phases,
+        status,
+        end,
+        unguarded=run.unguarded,
+        had_finished=run.had_finished,
+        spend_is_current=current,
     )
-    result["spend_is_current"] = current
     folder.note(
         f"The run ended with exit {result['exit_code']}. {result['message']}", result["detail"]
     )

@@ -60,6 +60,7 @@ def summarise(
     *,
     unguarded: bool,
     had_finished: bool,
+    spend_is_current: bool,
 ) -> Summary:
     state, code = folder.state, end.code if end else Exit.DONE
     rows = []
@@ -81,6 +82,7 @@ def summarise(
         **_spend(status),
         "estimated": status.estimated,
         "unpriced": status.unpriced,
+        "spend_is_current": spend_is_current,
         "unguarded": unguarded,
         "seconds": round(state.seconds, 1),
         "phases": [row for row in (*rows, *own) if row["name"]],

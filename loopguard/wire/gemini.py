@@ -195,7 +195,8 @@ class Gemini(GeminiEmbeddings, ConversationApi):
         return items if items is not None else [] if given is None else [given]
 
     def set_history(self, body: Body, items: list[Raw]) -> None:
-        body.set(*[_COUNTED] * _is_wrapped(body), "contents", to=items)
+        path = (_COUNTED, "contents") if _is_wrapped(body) else ("contents",)
+        body.set(*path, to=items)
 
     def entry(self, item: Json) -> Entry:
         entry = Entry("assistant" if item.get("role") == "model" else "user")

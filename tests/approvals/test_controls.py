@@ -30,6 +30,12 @@ def until(proxy, session, state):
     eventually(reached, f"the session to be {state}")
 
 
+def loop_until_paused_and_hang_up(proxy, agent):
+    for _ in range(8):
+        agent.did(GREP)
+    hang_up_while_held(agent, lambda: until(proxy, agent.session, "paused"))
+
+
 def test_a_pause_holds_the_next_call_until_a_resume(proxy, provider, api, stream, later):
     provider.always(busy)
     agent = Agent(proxy, api, stream=stream)
@@ -82,9 +88,7 @@ def test_a_steer_ends_a_loops_pause(proxy, provider, later):
 def test_a_steer_that_ends_a_loops_pause_is_not_taken_by_a_sibling(proxy, provider):
     provider.always(stuck)
     agent = Agent(proxy, CHAT)
-    for _ in range(8):
-        agent.did(GREP)
-    hang_up_while_held(agent, lambda: until(proxy, agent.session, "paused"))
+    loop_until_paused_and_hang_up(proxy, agent)
     control(proxy, agent.session, "steer", text="Look in lib.")
     assert Agent(proxy, CHAT, "Another task.", session=agent.session).step().action == "allow"
     assert agent.step().reason == "operator"
@@ -93,9 +97,7 @@ def test_a_steer_that_ends_a_loops_pause_is_not_taken_by_a_sibling(proxy, provid
 
 def test_but_the_next_attempt_of_a_run_takes_it(proxy, provider):
     agent = Agent(proxy, CHAT, headers={"x-loopguard-attempt": "first"})
-    for _ in range(8):
-        agent.did(GREP)
-    hang_up_while_held(agent, lambda: until(proxy, agent.session, "paused"))
+    loop_until_paused_and_hang_up(proxy, agent)
     control(proxy, agent.session, "steer", text="Look in lib.")
     fresh = {"session": agent.session, "headers": {"x-loopguard-attempt": "second"}}
     assert Agent(proxy, CHAT, "Try again.", **fresh).step().reason == "operator"
@@ -129,9 +131,7 @@ def test_a_providers_error_after_a_long_pause_cuts_the_stream(proxy, provider):
 def test_the_users_own_message_ends_a_loops_pause(proxy, provider):
     provider.always(stuck)
     agent = Agent(proxy, CHAT)
-    for _ in range(8):
-        agent.did(GREP)
-    hang_up_while_held(agent, lambda: until(proxy, agent.session, "paused"))
+    loop_until_paused_and_hang_up(proxy, agent)
     assert agent.say("Try another way.").ask().status == 200
     session = proxy.session(agent.session)
     assert (session["state"], session["waiting_since"]) == ("active", None)
