@@ -20,20 +20,20 @@ from msgspec.structs import replace
 
 from loopguard.config import Settings
 from loopguard.guard.admission import admit
-from loopguard.guard.core import Core
-from loopguard.guard.judging import Judgement
-from loopguard.guard.lineage import Lineage
+from loopguard.guard.routing import NO_WISHES
 from loopguard.guard.ruling import Ask
-from loopguard.guard.targets import NO_WISHES
-from loopguard.loops import Watch
+from loopguard.guard.services import Services
+from loopguard.loops import LoopTracker
 from loopguard.server.memory import calm_collector
+from loopguard.sessions.lineage import Lineage
+from loopguard.sessions.loop_state import Judgement
 from loopguard.spend.bound import bound
-from loopguard.store import history
+from loopguard.store import queries
 from loopguard.store.accounting import Settlement
 from loopguard.store.database import Database
 from loopguard.store.records import Call, Caller, Link, new_id
-from loopguard.wire.chat import CHAT
-from loopguard.wire.clients import Client
+from loopguard.wire.apis.openai_chat import CHAT
+from loopguard.wire.clients import ClientInfo
 from tests.support.postgres import Cluster
 
 SETTINGS = Settings.model_validate(
@@ -63,32 +63,34 @@ class Run(NamedTuple):
 
 
 async def _replica(url: str, agents: int, seconds: float, begin_at: float) -> Run:
-    core = Core(SETTINGS, Database(url))
-    request = core.reader.read(CHAT, "/v1/chat/completions", json.dumps(_BODY).encode())
-    worst = bound(request, core.prices.price("openai", "gpt-4.1", "", time.time()), None, 0)
-    judgement, admissions = Judgement(Watch(SETTINGS.loops)), list[float]()
+    services = Services(SETTINGS, Database(url))
+    request = services.reader.read(CHAT, "/v1/chat/completions", json.dumps(_BODY).encode())
+    worst = bound(request, services.prices.price("openai", "gpt-4.1", "", time.time()), None, 0)
+    judgement, admissions = Judgement(LoopTracker(SETTINGS.loops)), list[float]()
 
     async def agent() -> None:
         lineage = Lineage(new_id(), "main", random.getrandbits(62), 0)
         while time.time() < begin_at + seconds:
-            now, spans = time.time(), core.spans(time.time())
-            call = Call(new_id(), team="a", replica=core.replica, model="gpt-4.1", started_at=now)
-            who = (CALLER, Client("bench"), NO_WISHES, lineage)
+            now, spans = time.time(), services.spans(time.time())
+            call = Call(
+                new_id(), team="a", replica=services.replica, model="gpt-4.1", started_at=now
+            )
+            who = (CALLER, ClientInfo("bench"), NO_WISHES, lineage)
             ask = Ask(call, SETTINGS, *who, judgement, spans, "", request, worst)
-            ruling = await core.ledger.run(lambda book, ask=ask: admit(book, ask), ask.wants)
+            ruling = await services.ledger.run(lambda work, ask=ask: admit(work, ask), ask.prefetch)
             admissions.append(time.time() - now)
             assert ruling.action == "allow", ruling.message
             settled = replace(ruling.call, state="settled", usd=COST, output_tokens=100)
             links = [Link(lineage.scope, random.getrandbits(62), call.id) for _ in range(3)]
-            await core.settle(Settlement(settled, lineage.session, CALLER, links), spans)
+            await services.settle(Settlement(settled, lineage.session, CALLER, links), spans)
 
     calm_collector()
     await asyncio.sleep(begin_at - time.time())
     cpu = time.process_time()
     await asyncio.gather(*(agent() for _ in range(agents)))
     used = (time.time() - begin_at, time.process_time() - cpu)
-    assert not await core.ledger.close(5)
-    return Run(len(admissions), core.ledger.commits, *used, admissions)
+    assert not await services.ledger.close(5)
+    return Run(len(admissions), services.ledger.commits, *used, admissions)
 
 
 def _process(*arguments: object) -> Run:
@@ -97,7 +99,7 @@ def _process(*arguments: object) -> Run:
 
 def _spent(database: Database) -> tuple[int, int]:
     with database.read() as connection:
-        period = history.period(connection, SETTINGS.budgets[0].span(time.time()))
+        period = queries.period(connection, SETTINGS.budgets[0].span(time.time()))
     return period.usd, period.held_usd
 
 

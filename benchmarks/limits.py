@@ -25,7 +25,7 @@ from benchmarks.rig import processes
 from benchmarks.rig.provider import MODEL
 
 MIB = 2**20
-MOST_SECONDS, MOST_MEGABYTES = 2, 400
+MAX_SECONDS, MAX_MEGABYTES = 2, 400
 TICK_SECONDS = 0.005
 PATH = "/v1/chat/completions"
 USAGE = b'"usage":{"prompt_tokens":7,"completion_tokens":5}'
@@ -187,7 +187,7 @@ async def measure(case: Case, body: bytes, proxy: processes.Running) -> bool:
             metered = (await session.json()).get("output_tokens") == 5
     status = Path(f"/proc/{proxy.process.pid}/status").read_text()
     megabytes = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
-    within = seconds <= MOST_SECONDS and megabytes <= MOST_MEGABYTES
+    within = seconds <= MAX_SECONDS and megabytes <= MAX_MEGABYTES
     good = reply.status == case.status and (metered if case.status == 200 else within)
     figures = f"{seconds:.2f} | {cpu:.2f} | {megabytes:.0f} | {max(pauses) * 1000:.0f}"
     print(f"| {case.name} | {reply.status} | {figures} |{'' if good else ' FAILED'}", flush=True)

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from loopguard.loops import LoopRules, Watch, fingerprint
+from loopguard.loops import LoopRules, LoopTracker, fingerprint
 from loopguard.steps import Action, Step
 from tests.support import CHAT, Agent, Call, Provider, Proxy, Reply
 
@@ -37,7 +37,7 @@ def steps(count: int) -> list[Step]:
     return [Step("", (Action(call.name, json.dumps(call.args), text),)) for call, text in pairs]
 
 
-def fold(watch: Watch, history: list[Step]) -> tuple[Watch, float]:
+def fold(watch: LoopTracker, history: list[Step]) -> tuple[LoopTracker, float]:
     start = time.process_time()
     for step in history:
         watch = watch.after(fingerprint(step, RULES))
@@ -47,7 +47,9 @@ def fold(watch: Watch, history: list[Step]) -> tuple[Watch, float]:
 def in_process(size: int) -> tuple[float, float]:
     """Seconds to judge a whole history, and to judge one more step after it."""
     history = steps(size + 200)
-    watch, whole = min((fold(Watch(RULES), history[:size]) for _ in range(3)), key=lambda r: r[1])
+    watch, whole = min(
+        (fold(LoopTracker(RULES), history[:size]) for _ in range(3)), key=lambda r: r[1]
+    )
     return whole, min(fold(watch, history[size:])[1] for _ in range(3)) / 200
 
 
@@ -74,7 +76,7 @@ def through_proxy(proxy: Proxy, provider: Provider, size: int) -> tuple[int, flo
 
 
 def bytes_per_watch() -> int:
-    history, watches = steps(2_000), [Watch(RULES)]
+    history, watches = steps(2_000), [LoopTracker(RULES)]
     tracemalloc.start()
     for step in history:
         watches.append(watches[-1].after(fingerprint(step, RULES)))

@@ -3,7 +3,7 @@
 import contextlib
 
 from fuzz.choices import Choices
-from loopguard.wire import codings
+from loopguard.wire import compression
 from loopguard.wire.body import BadRequest
 from tests.support.codecs import COMPRESS
 
@@ -15,13 +15,13 @@ def check(data: bytes) -> None:
     for layer in layers:
         packed = COMPRESS[layer](packed)
     encoding = ", ".join(layers)
-    assert codings.decode_request(packed, encoding) == content
-    decode = codings.decoder(encoding)
+    assert compression.decode_request(packed, encoding) == content
+    decode = compression.decoder(encoding)
     assert b"".join(out for piece in choices.split(packed) for out in decode(piece)) == content
     for garbage in (choices.damaged(packed), choices.take(256)):
         with contextlib.suppress(BadRequest):
-            codings.decode_request(garbage, encoding)
-        decode = codings.decoder(encoding)
-        with contextlib.suppress(codings.CodingError):
+            compression.decode_request(garbage, encoding)
+        decode = compression.decoder(encoding)
+        with contextlib.suppress(compression.CodingError):
             for piece in choices.split(garbage):
                 list(decode(piece))

@@ -5,7 +5,7 @@ import re
 from fuzz.choices import Choices
 from fuzz.replies import framing, reply
 from fuzz.samples import EXCHANGES, Exchange
-from loopguard.wire.editor import PlainEditor, StreamEditor
+from loopguard.wire.rewriter import PlainRewriter, StreamRewriter
 
 # What we make up for an item or chunk of our own.
 _FRESH = re.compile(rb'msg_loopguard\w+|"created_at":"[^"]*"')
@@ -18,7 +18,7 @@ def edited(
 ) -> tuple[bytes, list]:
     """What the agent gets, and the calls that were held."""
     api, frames = exchange.api, framing(exchange)
-    editor = StreamEditor(api, frames, hide, api.ending()) if frames else PlainEditor(api)
+    editor = StreamRewriter(api, frames, hide, api.ending()) if frames else PlainRewriter(api)
     flowed = b"".join(map(editor.feed, pieces))
     calls = editor.calls()
     editor.keep_alive()

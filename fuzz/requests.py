@@ -6,12 +6,12 @@ from fuzz.choices import Choices
 from fuzz.samples import REQUESTS
 from loopguard.spend.bound import bound
 from loopguard.wire import clients, notes, routes
-from loopguard.wire.api import ConversationApi
+from loopguard.wire.apis.base import ConversationApi
 from loopguard.wire.body import BadRequest
-from loopguard.wire.reader import Reader
-from loopguard.wire.reading import Call
+from loopguard.wire.parser import RequestParser
+from loopguard.wire.response import ToolCall
 
-READER = Reader()
+READER = RequestParser()
 
 
 def check(data: bytes) -> None:
@@ -29,7 +29,7 @@ def check(data: bytes) -> None:
     assert _read(request.body.encode()) == _read(sent)
     clients.identify({"x-claude-code-session-id": "one"}, request)
     assert bound(request, None, None, 1000).tokens >= len(sent)
-    request.happenings(), request.root(), request.tail(), request.prompt(100)
+    request.thread_items(), request.root(), request.tail(), request.prompt(100)
 
     body, counted = request.body.copy(), request.body.copy()
     if anchor := notes.anchor_at_end(request):
@@ -44,7 +44,7 @@ def check(data: bytes) -> None:
         if api.can_disable_tools:
             api.disable_tools(body)
         if request.stateful:
-            api.answer_calls(body, [Call("id", "bash", "{}", "function_call")], "Denied.")
+            api.answer_calls(body, [ToolCall("id", "bash", "{}", "function_call")], "Denied.")
         api.say("Stopped.", "id", request.body, path)
     api.ask_usage(body, "")
     api.count_request(counted, path)

@@ -8,9 +8,9 @@ from yarl import URL
 from fuzz.choices import Choices
 from fuzz.samples import EXCHANGES
 from loopguard.config import Settings, upstreams
-from loopguard.guard import targets
-from loopguard.guard.ports import Incoming
-from loopguard.guard.refusal import Refusal
+from loopguard.guard import routing
+from loopguard.guard.interfaces import HttpRequest
+from loopguard.guard.responses import Refusal
 from loopguard.wire import routes
 from loopguard.wire.body import BadRequest
 
@@ -33,11 +33,11 @@ def check(data: bytes) -> None:
     disguises.append(lambda s: "".join(f"%{byte:02x}" for byte in s.encode()))
     spelt = "/".join(choices.pick(disguises)(part) for part in exchange.path.split("/")[1:])
     route = routes.classify("POST", "/" + spelt, b'"anthropic_version" "messages"')
-    assert (route.kind, route.api) == (routes.Kind.MODEL, exchange.api)
+    assert (route.kind, route.api) == (routes.RouteKind.MODEL, exchange.api)
 
     path = quote(choices.text(WORDS, 24), safe="/\\@:;[]%")
     try:
-        target = targets.find(Incoming("POST", path, "", [], b""), UPSTREAMS)
+        target = routing.find(HttpRequest("POST", path, "", [], b""), UPSTREAMS)
         routes.envelope_api(routes.classify("POST", target.path), path, {})
         upstream = target.upstream.located(target.path, choices.text([*WORDS, "us-east-1"], 3))
     except (Refusal, BadRequest):

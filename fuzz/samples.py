@@ -4,7 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 from loopguard.wire import routes
-from loopguard.wire.api import Api
+from loopguard.wire.apis.base import Api
 from tests.support import GREP, Agent, Call, Reply, Usage
 from tests.support.apis import APIS, MORE_APIS
 from tests.support.apis.hosted import AnyModel, AnyReceived

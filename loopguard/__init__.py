@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from loopguard.config import ConfigError
-    from loopguard.proxy.inprocess import LoopGuard, Session, Usage
-    from loopguard.proxy.transport import Transport
+    from loopguard.frontends.inprocess.api import LoopGuard, Session, Usage
+    from loopguard.frontends.inprocess.transport import Transport
 
 __all__ = ["ConfigError", "LoopGuard", "Session", "Transport", "Usage"]
 
@@ -18,6 +18,6 @@ if not TYPE_CHECKING:  # or a type checker would accept any name
         """Import on first use, so that the command line stays quick."""
         if name not in __all__:
             raise AttributeError(f"module 'loopguard' has no attribute {name!r}")
-        from loopguard.proxy import inprocess
+        from loopguard.frontends.inprocess import api
 
-        return getattr(inprocess, name)
+        return getattr(api, name)

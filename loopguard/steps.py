@@ -23,7 +23,7 @@ class Step(NamedTuple):
     prompt: str | None = None
 
 
-class Said(NamedTuple):
+class UserMessage(NamedTuple):
     """Text in the user's role: from a person, a script, or the client itself."""
 
     text: str
@@ -33,4 +33,4 @@ class Compacted(NamedTuple):
     """The client dropped history here, so the model no longer sees what came before."""
 
 
-Happening = Step | Said | Compacted
+ThreadItem = Step | UserMessage | Compacted

@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field
 NANO = 10**9
 # Sums of such amounts still fit a 64-bit column.
 LARGEST = 10**18
-_MOST_SECONDS = 300 * 365 * 86400
+_MAX_SECONDS = 300 * 365 * 86400
 
 _NUMBER = r"(?:\d{1,3}(?:[,_ ]\d{3})+|\d+(?:_\d+)*)(?:\.\d*)?(?:e[+-]?\d{1,2})?|\.\d+"
 _AMOUNT = re.compile(rf"\+?({_NUMBER})\s*(k|m|b|thousand|million|billion)?")
@@ -94,7 +94,7 @@ def parse_duration(value: object) -> float:
     if not spans or unclear or _SPAN.sub("", text):
         raise ValueError(f"{value!r} is not understood: write a duration, such as 90s, 30m or 2h")
     seconds = sum(float(_digits(number)) * _SECONDS[unit] for number, unit in spans)
-    if seconds > _MOST_SECONDS:
+    if seconds > _MAX_SECONDS:
         raise ValueError(f"{value!r} is too long: the most is 300 years")
     return seconds
 

@@ -8,8 +8,9 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "loopguard"
 # Each may import only those before it.
 LAYERS = (
-    *("units", "steps", "wire", "loops", "spend", "config", "store", "guard", "console"),
-    *("proxy", "admin", "server", "runner", "scan", "demo", "cli", "__main__", "__init__"),
+    *("units", "text", "steps", "masking", "providers", "wire", "loops", "spend", "config"),
+    *("events", "store", "sessions", "policy", "sinks", "guard", "frontends", "admin", "server"),
+    *("desk", "runner", "scan", "demo", "cli", "__main__", "__init__"),
 )
 IO_MODULES = {"asyncio", "socket", "sqlalchemy", "aiohttp", "subprocess", "pathlib"}
 

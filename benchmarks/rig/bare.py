@@ -8,9 +8,9 @@ import sys
 
 import uvicorn
 
-from loopguard.guard.ports import Headers
-from loopguard.proxy.asgi import Message, Receive, Send
-from loopguard.proxy.client import Client
+from loopguard.frontends.asgi import Message, Receive, Send
+from loopguard.frontends.upstream_client import AiohttpClient
+from loopguard.guard.interfaces import Headers
 
 _DROPPED = ("host", "content-length", "connection", "transfer-encoding")
 
@@ -24,7 +24,7 @@ async def _start(send: Send, status: int, headers: Headers) -> None:
 
 class Bare:
     def __init__(self, upstream: str) -> None:
-        self._upstream, self._client = upstream, Client(600)
+        self._upstream, self._client = upstream, AiohttpClient(600)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         pieces = [await receive()]

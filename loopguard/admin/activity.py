@@ -2,9 +2,9 @@
 
 import sqlalchemy as sa
 
-from loopguard.store import history, spending, tables
-from loopguard.store.book import decode_session
-from loopguard.store.records import Event, Session, id_at
+from loopguard.store import queries, spending, tables
+from loopguard.store.records import EventRow, Session, id_at
+from loopguard.store.unit_of_work import decode_session
 from loopguard.units import NANO
 
 # A session that has made no call for this long is idle.
@@ -27,7 +27,7 @@ def running(connection: sa.Connection, now: float, most: int) -> tuple[list[str]
     slow = [name for name, is_recent in connection.execute(owners) if not is_recent]
     # Two counts that indexes answer, in place of one that would read every row.
     count = sa.select(sa.func.count()).where(recent)
-    stopped = connection.scalar(count.where(history.HALTED, _SESSION.state == "stopped")) or 0
+    stopped = connection.scalar(count.where(queries.HALTED, _SESSION.state == "stopped")) or 0
     total = (connection.scalar(count) or 0) - stopped + len(slow)
     return [*connection.scalars(latest.limit(most)), *slow][:most], total
 
@@ -53,16 +53,16 @@ def burn_rates(connection: sa.Connection, now: float) -> dict[str, float]:
     return {name: rate for rate, name in sorted(rates, reverse=True)}
 
 
-def open_loops(connection: sa.Connection, now: float, most: int) -> list[Event]:
+def open_loops(connection: sa.Connection, now: float, most: int) -> list[EventRow]:
     """Each session's latest loop warning, unless a person or later turns have overtaken it."""
     warning = sa.and_(_EVENT.kind.in_(("note", "observed")), _EVENT.reason == "loop")
     query = sa.select(tables.events).where(
         _EVENT.id >= id_at(now - BURN_SECONDS), warning | _EVENT.kind.in_(("steer", "resume"))
     )
     rows = connection.execute(query.order_by(_EVENT.id.desc()).limit(most)).all()
-    latest = {row.session_id: Event(*row) for row in reversed(rows)}
+    latest = {row.session_id: EventRow(*row) for row in reversed(rows)}
 
-    def overtaken(event: Event) -> bool:
+    def overtaken(event: EventRow) -> bool:
         later = sa.select(sa.func.count()).where(
             _CALL.session_id == event.session_id, _CALL.id > event.id, _CALL.thread == event.thread
         )

@@ -14,17 +14,18 @@ from starlette.routing import Route
 
 from loopguard.admin.forecast import Forecasts
 from loopguard.admin.reading import read
-from loopguard.guard import controls, views
-from loopguard.guard.controls import NotFound
-from loopguard.guard.core import Core
+from loopguard.guard.services import Services
+from loopguard.sessions import controls, views
+from loopguard.sessions.controls import NotFound
 from loopguard.spend.caps import CapSettings
-from loopguard.store import approvals, history
-from loopguard.store.book import Book, Wants
-from loopguard.store.records import Session, clean
+from loopguard.store import approvals, queries
+from loopguard.store.records import Session
+from loopguard.store.unit_of_work import Prefetch, UnitOfWork
+from loopguard.text import clean
 from loopguard.units import Count, Dollars, nanodollars
 
 M = TypeVar("M", bound=BaseModel)
-_MOST_BODY_BYTES = 2**16
+_MAX_BODY_BYTES = 2**16
 
 
 class _Body(BaseModel):
@@ -51,7 +52,7 @@ class Steer(_Body):
     text: Annotated[
         str,
         StringConstraints(
-            strip_whitespace=True, min_length=1, max_length=controls.MOST_STEER_CHARACTERS
+            strip_whitespace=True, min_length=1, max_length=controls.MAX_STEER_CHARACTERS
         ),
     ]
 
@@ -72,22 +73,22 @@ class Grant(_Body):
 async def parse(model: type[M], request: Request) -> M:
     body = b""
     async for chunk in request.stream():
-        if len(body := body + chunk) > _MOST_BODY_BYTES:
+        if len(body := body + chunk) > _MAX_BODY_BYTES:
             raise HTTPException(413, "The body is larger than the limit of 64 KiB.")
     return model.model_validate_json(body.removeprefix(codecs.BOM_UTF8).strip() or b"{}")
 
 
 def existing(connection: sa.Connection, session_id: str) -> Session:
-    session = history.session(connection, session_id)
+    session = queries.session(connection, session_id)
     if session is None:
         raise NotFound("There is no such session.")
     return session
 
 
-class Api:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._forecasts = Forecasts(core)
+class AdminApi:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._forecasts = Forecasts(services)
         self.routes = [
             Route("/api/sessions", self.sessions),
             Route("/api/sessions/{id}", self.session),
@@ -103,8 +104,8 @@ class Api:
     async def sessions(self, request: Request) -> JSONResponse:
         page = SessionsQuery.model_validate(dict(request.query_params))
         found, cursor = await read(
-            self._core,
-            lambda c: history.sessions(
+            self._services,
+            lambda c: queries.sessions(
                 c,
                 page.limit,
                 page.cursor,
@@ -114,21 +115,21 @@ class Api:
             ),
         )
         return JSONResponse(
-            {"sessions": [views.session(s, self._core.settings) for s in found], "next": cursor}
+            {"sessions": [views.session(s, self._services.settings) for s in found], "next": cursor}
         )
 
     async def session(self, request: Request) -> JSONResponse:
-        session = await read(self._core, lambda c: existing(c, request.path_params["id"]))
-        return JSONResponse(views.session(session, self._core.settings))
+        session = await read(self._services, lambda c: existing(c, request.path_params["id"]))
+        return JSONResponse(views.session(session, self._services.settings))
 
     async def timeline(self, request: Request) -> JSONResponse:
         most = TimelineQuery.model_validate(dict(request.query_params)).limit
 
         def query(connection: sa.Connection) -> views.View:
             session = existing(connection, request.path_params["id"])
-            return views.timeline(connection, session, self._core.settings, most)
+            return views.timeline(connection, session, self._services.settings, most)
 
-        return JSONResponse(await read(self._core, query))
+        return JSONResponse(await read(self._services, query))
 
     async def control(self, request: Request) -> JSONResponse:
         session_id, action = request.path_params["id"], request.path_params["action"]
@@ -144,15 +145,15 @@ class Api:
         else:
             raise NotFound("The actions are pause, resume, stop and steer.")
 
-        def act(book: Book) -> views.View:
-            return views.session(operation(book, session_id, *arguments), self._core.settings)
+        def act(work: UnitOfWork) -> views.View:
+            return views.session(operation(work, session_id, *arguments), self._services.settings)
 
-        return JSONResponse(await self._core.ledger.run(act))
+        return JSONResponse(await self._services.ledger.run(act))
 
     async def budgets(self, request: Request) -> JSONResponse:
-        spans = self._core.spans(time.time())
+        spans = self._services.spans(time.time())
         budgets = await read(
-            self._core, lambda c: [views.budget(s, history.period(c, s)) for s in spans]
+            self._services, lambda c: [views.budget(s, queries.period(c, s)) for s in spans]
         )
         return JSONResponse(
             [b | await self._forecasts.of(s, b) for s, b in zip(spans, budgets, strict=True)]
@@ -160,21 +161,21 @@ class Api:
 
     async def grant(self, request: Request) -> JSONResponse:
         body = await parse(Grant, request)
-        span = controls.named_span(self._core.spans(time.time()), request.path_params["name"])
+        span = controls.named_period(self._services.spans(time.time()), request.path_params["name"])
 
-        def grant(book: Book) -> views.View:
-            controls.grant(book, span, nanodollars(body.usd) if body.usd else 0, body.tokens)
-            return views.budget(span, book.open_period(span))
+        def grant(work: UnitOfWork) -> views.View:
+            controls.grant(work, span, nanodollars(body.usd) if body.usd else 0, body.tokens)
+            return views.budget(span, work.open_period(span))
 
-        return JSONResponse(await self._core.ledger.run(grant, Wants(periods=(span.id,))))
+        return JSONResponse(await self._services.ledger.run(grant, Prefetch(periods=(span.id,))))
 
     async def approvals(self, request: Request) -> JSONResponse:
-        pending = await read(self._core, approvals.pending)
+        pending = await read(self._services, approvals.pending)
         return JSONResponse([views.approval(approval) for approval in pending])
 
     async def approval(self, request: Request) -> JSONResponse:
         found = await read(
-            self._core, lambda c: approvals.find(c, clean(request.path_params["id"]))
+            self._services, lambda c: approvals.find(c, clean(request.path_params["id"]))
         )
         if found is None:
             raise NotFound("There is no such approval.")
@@ -184,12 +185,14 @@ class Api:
         approval_id, action = request.path_params["id"], request.path_params["action"]
         if action == "approve":
             following = (await parse(Approve, request)).next
-            decided = self._core.ledger.run(
-                lambda book: controls.approve(book, approval_id, following)
+            decided = self._services.ledger.run(
+                lambda work: controls.approve(work, approval_id, following)
             )
         elif action == "deny":
             reason = (await parse(Deny, request)).reason
-            decided = self._core.ledger.run(lambda book: controls.deny(book, approval_id, reason))
+            decided = self._services.ledger.run(
+                lambda work: controls.deny(work, approval_id, reason)
+            )
         else:
             raise NotFound("The actions are approve and deny.")
         return JSONResponse(views.approval(await decided))

@@ -10,10 +10,10 @@ from starlette.types import ASGIApp
 
 from loopguard.admin import metrics, page, tokens
 from loopguard.admin.access import SIGN_IN, Access, problem
-from loopguard.admin.api import Api
+from loopguard.admin.api import AdminApi
 from loopguard.admin.overview import Overview
-from loopguard.guard.controls import NotFound, NotPossible
-from loopguard.guard.core import Core
+from loopguard.guard.services import Services
+from loopguard.sessions.controls import NotFound, NotPossible
 from loopguard.store.database import DatabaseError
 
 _STATUSES = {NotFound: 404, NotPossible: 409, DatabaseError: 503}
@@ -30,16 +30,16 @@ def _explain(_request: Request, error: Exception) -> Response:
     return problem(next(s for kind, s in _STATUSES.items() if isinstance(error, kind)), str(error))
 
 
-def admin_app(core: Core, token: str, agent_url: str = "") -> ASGIApp:
+def admin_app(services: Services, token: str, agent_url: str = "") -> ASGIApp:
     """`agent_url` is what the page tells a new user to point an agent at."""
 
     async def healthz(_request: Request) -> Response:
         return JSONResponse({"status": "ok"})
 
     async def readyz(_request: Request) -> Response:
-        if core.draining:
+        if services.draining:
             return JSONResponse({"status": "draining"}, 503)
-        if core.ledger.down:
+        if services.ledger.down:
             return JSONResponse({"status": "the database is down"}, 503)
         return JSONResponse({"status": "ready"})
 
@@ -49,12 +49,12 @@ def admin_app(core: Core, token: str, agent_url: str = "") -> ASGIApp:
     routes: list[BaseRoute] = [
         Route("/healthz", healthz),
         Route("/readyz", readyz),
-        *Api(core).routes,
+        *AdminApi(services).routes,
         Route(SIGN_IN, sign_in, methods=["POST"]),
-        *Overview(core, agent_url).routes,
-        *metrics.routes(core),
+        *Overview(services, agent_url).routes,
+        *metrics.routes(services),
         *page.routes(),
     ]
     handlers = dict.fromkeys((*_STATUSES, ValidationError, HTTPException), _explain)
     app = Starlette(routes=routes, exception_handlers=handlers)
-    return Access(app, token, local=core.settings.admin_local)
+    return Access(app, token, local=services.settings.admin_local)

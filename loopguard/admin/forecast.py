@@ -6,9 +6,9 @@ import sqlalchemy as sa
 
 from loopguard.admin import activity
 from loopguard.admin.reading import Sums
-from loopguard.guard import views
-from loopguard.guard.core import Core
-from loopguard.spend.budgets import Span
+from loopguard.guard.services import Services
+from loopguard.sessions import views
+from loopguard.spend.budgets import BudgetPeriod
 from loopguard.store import spending
 from loopguard.units import NANO
 
@@ -20,10 +20,10 @@ _HORIZON = 3650 * _DAY
 
 
 class Forecasts:
-    def __init__(self, core: Core) -> None:
-        self._paces = Sums[tuple[float, float]](core)
+    def __init__(self, services: Services) -> None:
+        self._paces = Sums[tuple[float, float]](services)
 
-    async def of(self, span: Span, budget: views.View) -> views.View:
+    async def of(self, span: BudgetPeriod, budget: views.View) -> views.View:
         """`runs_out_at` is None if the budget lasts until it resets."""
         usd, tokens = await self._paces.read(span.budget.name, lambda c: _pace(c, span))
         lasts = [
@@ -42,7 +42,7 @@ class Forecasts:
         }
 
 
-def _pace(connection: sa.Connection, span: Span) -> tuple[float, float]:
+def _pace(connection: sa.Connection, span: BudgetPeriod) -> tuple[float, float]:
     """Dollars and tokens a second."""
     budget, now = span.budget, time.time()
     since = now - _WINDOWS.get(budget.period, _DAY)

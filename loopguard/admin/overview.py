@@ -15,10 +15,10 @@ from starlette.routing import Route
 
 from loopguard.admin import activity
 from loopguard.admin.reading import Sums, read
-from loopguard.guard import views
-from loopguard.guard.core import Core
-from loopguard.guard.views import View
-from loopguard.store import approvals, history
+from loopguard.guard.services import Services
+from loopguard.sessions import views
+from loopguard.sessions.views import View
+from loopguard.store import approvals, queries
 from loopguard.store.records import Session
 from loopguard.units import NANO
 
@@ -35,25 +35,25 @@ class Range(BaseModel):
 
 
 class Overview:
-    def __init__(self, core: Core, agent_url: str) -> None:
-        self._core = core
-        self._agent_url = agent_url or f"http://127.0.0.1:{core.settings.port}"
-        self._burn = Sums[dict[str, float]](core)
-        self._spend = Sums[View](core)
+    def __init__(self, services: Services, agent_url: str) -> None:
+        self._services = services
+        self._agent_url = agent_url or f"http://127.0.0.1:{services.settings.port}"
+        self._burn = Sums[dict[str, float]](services)
+        self._spend = Sums[View](services)
         self.routes = [Route("/api/overview", self.overview), Route("/api/spend", self.spend)]
 
     async def overview(self, request: Request) -> JSONResponse:
         burn = await self._burn.read(
             "", lambda c: activity.burn_rates(c, time.time()), hurried=True
         )
-        return JSONResponse(await read(self._core, lambda c: self._overview(c, burn)))
+        return JSONResponse(await read(self._services, lambda c: self._overview(c, burn)))
 
     async def spend(self, request: Request) -> JSONResponse:
         name = Range.model_validate(dict(request.query_params)).range
         return JSONResponse(await self._spend.read(name, lambda c: _spend(c, *_RANGES[name])))
 
     def _overview(self, connection: sa.Connection, burn: dict[str, float]) -> View:
-        now, settings = time.time(), self._core.settings
+        now, settings = time.time(), self._services.settings
         running, total = activity.running(connection, now, _MOST)
         if total > _MOST:  # the dearest, and the newest, which have had no time to be dear
             running = [*islice(burn, _MOST - _NEWEST), *running[:_NEWEST]]
@@ -69,7 +69,7 @@ class Overview:
             "agent_url": self._agent_url,
             "upstream": bool(settings.upstream),
             "observe": settings.observe,
-            "empty": not running and not history.sessions(connection, 1)[0],
+            "empty": not running and not queries.sessions(connection, 1)[0],
             "usd_per_hour": sum(burn.values()),
             "running_count": total,
             "running": listed,
@@ -86,7 +86,7 @@ class Overview:
             view = session if isinstance(session, dict) else views.session(session)
             found.setdefault(view["id"], view | {"concern": concern, "concern_text": text})
 
-        for session in history.sessions(connection, _MOST, state="paused", since=now - 7 * _DAY)[0]:
+        for session in queries.sessions(connection, _MOST, state="paused", since=now - 7 * _DAY)[0]:
             add("paused", session, session.message)
         loops = {event.session_id: event for event in activity.open_loops(connection, now, _MOST)}
         for session in sorted(activity.sessions_by_id(connection, list(loops)), key=lambda s: s.id):
@@ -97,7 +97,7 @@ class Overview:
                 add("refused", view, view["message"])
             elif cap := _near_cap(view):
                 add("near_cap", view, cap)
-        for session in history.sessions(connection, _MOST, state="stopped", since=now - _DAY)[0]:
+        for session in queries.sessions(connection, _MOST, state="stopped", since=now - _DAY)[0]:
             if session.reason != "operator":
                 add("stopped", session, session.message)
         return list(found.values())

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 import sqlalchemy as sa
 
-from loopguard.guard.core import Core
+from loopguard.guard.services import Services
 
 T = TypeVar("T")
 # An answer that was not quick is reused for this many times as long as it took.
@@ -18,9 +18,9 @@ _HURRIED_SECONDS = 0.05
 _RECENT_SECONDS = 10
 
 
-async def read(core: Core, query: Callable[[sa.Connection], T]) -> T:
+async def read(services: Services, query: Callable[[sa.Connection], T]) -> T:
     def run() -> T:
-        with core.database.read() as connection:
+        with services.database.read() as connection:
             return query(connection)
 
     return await asyncio.to_thread(run)
@@ -29,8 +29,8 @@ async def read(core: Core, query: Callable[[sa.Connection], T]) -> T:
 class Sums(Generic[T]):
     """Sums over many calls: fresh on a small ledger, and never a burden on a large one."""
 
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, services: Services) -> None:
+        self._services = services
         self._kept: dict[Hashable, tuple[float, T]] = {}  # each with when it goes stale
         self._working: dict[Hashable, asyncio.Task[None]] = {}
 
@@ -53,6 +53,6 @@ class Sums(Generic[T]):
 
     async def _work_out(self, key: Hashable, query: Callable[[sa.Connection], T]) -> None:
         began = time.monotonic()
-        value = await read(self._core, query)
+        value = await read(self._services, query)
         took = time.monotonic() - began
         self._kept[key] = (began + (took * _REUSE_FACTOR if took > _QUICK_SECONDS else 0), value)

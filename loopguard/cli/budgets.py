@@ -24,13 +24,13 @@ def budgets(
     context.obj = (config, database, daily_usd)
     if context.invoked_subcommand:
         return
-    from loopguard.guard import views
-    from loopguard.store import history
+    from loopguard.sessions import views
+    from loopguard.store import queries
 
     settings, ledger = options.open_ledger(config, database, daily_usd=daily_usd)
     with ledger.read() as connection:
-        spans = history.spans(connection, settings.all_budgets, time.time())
-        listed = [views.budget(span, history.period(connection, span)) for span in spans]
+        spans = queries.spans(connection, settings.all_budgets, time.time())
+        listed = [views.budget(span, queries.period(connection, span)) for span in spans]
     if as_json:
         print_json(listed)
     elif listed:
@@ -67,10 +67,10 @@ def grant(
 ) -> None:
     """Add to a budget, for its current period only."""
     from loopguard.config import ConfigError
-    from loopguard.guard import controls
-    from loopguard.store import history
-    from loopguard.store.book import Book
+    from loopguard.sessions import controls
+    from loopguard.store import queries
     from loopguard.store.transaction import transact
+    from loopguard.store.unit_of_work import UnitOfWork
     from loopguard.units import parse_count, parse_usd
 
     try:
@@ -83,9 +83,9 @@ def grant(
         config or earlier_config, database or earlier_database, daily_usd=daily_usd or earlier_daily
     )
 
-    def add(book: Book) -> str:
-        spans = history.spans(book.connection, settings.all_budgets, book.now)
-        controls.grant(book, controls.named_span(spans, name), *amounts)
-        return book.events[-1].text
+    def add(work: UnitOfWork) -> str:
+        spans = queries.spans(work.connection, settings.all_budgets, work.now)
+        controls.grant(work, controls.named_period(spans, name), *amounts)
+        return work.events[-1].text
 
     print(transact(ledger, add).replace("A person granted", "Granted"))

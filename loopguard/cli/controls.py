@@ -31,7 +31,7 @@ def _on_session(
     ledger = options.open_ledger(config, database)[1]
     session_id = find(ledger, given).id
     # Whether there is a webhook is for the server's config to say, which this one may not be.
-    return transact(ledger, lambda book: control(book, session_id, *arguments), announces=True)
+    return transact(ledger, lambda work: control(work, session_id, *arguments), announces=True)
 
 
 def _on_approval(
@@ -44,7 +44,7 @@ def _on_approval(
     from loopguard.store.transaction import transact
 
     ledger = options.open_ledger(config, database)[1]
-    return transact(ledger, lambda book: control(book, given.strip().lower(), argument))
+    return transact(ledger, lambda work: control(work, given.strip().lower(), argument))
 
 
 def resume(
@@ -61,7 +61,7 @@ def resume(
 ) -> None:
     """Lift a stop or pause ("that was no loop"), or raise a session's caps."""
     from loopguard.config.validation import as_flag, validate
-    from loopguard.guard import controls
+    from loopguard.sessions import controls
     from loopguard.spend.caps import CapSettings
 
     given = {
@@ -82,7 +82,7 @@ def pause(
     session_id: options.SessionId, config: options.Config = None, database: options.Database = None
 ) -> None:
     """Hold a session's next calls until it is resumed."""
-    from loopguard.guard import controls
+    from loopguard.sessions import controls
 
     print(f"Paused {_on_session(config, database, session_id, controls.pause).id}.")
 
@@ -91,7 +91,7 @@ def stop(
     session_id: options.SessionId, config: options.Config = None, database: options.Database = None
 ) -> None:
     """Refuse a session's calls from now on."""
-    from loopguard.guard import controls
+    from loopguard.sessions import controls
 
     print(f"Stopped {_on_session(config, database, session_id, controls.stop).id}.")
 
@@ -103,7 +103,7 @@ def steer(
     database: options.Database = None,
 ) -> None:
     """Put a message into the agent's next turn."""
-    from loopguard.guard import controls
+    from loopguard.sessions import controls
 
     session = _on_session(config, database, session_id, controls.steer, " ".join(text))
     halted = session.state == "stopped" or session.ordered == "paused"
@@ -115,7 +115,7 @@ def approvals(
     as_json: options.Json = False, config: options.Config = None, database: options.Database = None
 ) -> None:
     """Show the tool calls that wait for a person."""
-    from loopguard.guard import views
+    from loopguard.sessions import views
     from loopguard.store import approvals
 
     with options.open_ledger(config, database)[1].read() as connection:
@@ -147,7 +147,7 @@ def approve(
     database: options.Database = None,
 ) -> None:
     """Let a held tool call through."""
-    from loopguard.guard import controls
+    from loopguard.sessions import controls
 
     approval = _on_approval(config, database, approval_id, controls.approve, following)
     print(f"Approved {approval.preview}.")
@@ -160,7 +160,7 @@ def deny(
     database: options.Database = None,
 ) -> None:
     """Refuse a held tool call."""
-    from loopguard.guard import controls
+    from loopguard.sessions import controls
 
     approval = _on_approval(config, database, approval_id, controls.deny, reason)
     print(f"Denied {approval.preview}.")

@@ -13,7 +13,7 @@ def explained() -> Iterator[None]:
         yield
     except Exception as error:
         from loopguard.config import ConfigError
-        from loopguard.guard.controls import NotFound, NotPossible
+        from loopguard.sessions.controls import NotFound, NotPossible
         from loopguard.store.database import DatabaseError
 
         if not isinstance(error, ConfigError | DatabaseError | NotFound | NotPossible):

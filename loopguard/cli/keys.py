@@ -66,7 +66,7 @@ def list_keys(
     as_json: options.Json = False, config: options.Config = None, database: options.Database = None
 ) -> None:
     """Show every key, without its secret."""
-    from loopguard.guard.views import moment
+    from loopguard.sessions.views import moment
     from loopguard.store import keys
 
     listed = [
@@ -106,7 +106,7 @@ def revoke(
     database: options.Database = None,
 ) -> None:
     """End a key. Every replica refuses it within two seconds."""
-    from loopguard.guard.controls import NotFound, NotPossible
+    from loopguard.sessions.controls import NotFound, NotPossible
     from loopguard.store import keys
 
     which, ledger = which.strip(), options.open_ledger(config, database)[1]

@@ -21,8 +21,8 @@ def scan(files: Files, as_json: options.Json = False, config: options.Config = N
     """Find loops in saved transcripts, and show what stopping them would have saved."""
     from loopguard.config import load
     from loopguard.scan.run import Scan
-    from loopguard.spend.prices import PriceBook
+    from loopguard.spend.prices import PriceCatalog
 
     settings = load(config)
-    prices = PriceBook(settings.prices, settings.price_date)
+    prices = PriceCatalog(settings.prices, settings.price_date)
     raise typer.Exit(Scan(settings.loops, prices, as_json).run(files))

@@ -53,12 +53,13 @@ def serve(
     flags = {
         name: value for name, value in locals().items() if name != "config" and value is not False
     }
-    from loopguard import console, server
+    from loopguard import server
     from loopguard.config import Source
+    from loopguard.sinks import log
 
     source = Source.find(config, **flags)
     settings = source.read(serving=True)
-    console.set_up(settings.log_format)
+    log.set_up(settings.log_format)
     server.run(_serve(settings, source))
 
 
@@ -66,9 +67,9 @@ async def _serve(settings: "Settings", source: "Source") -> None:
     import asyncio
     import signal
 
-    from loopguard.console import EventLog, log
     from loopguard.server import Server, memory
     from loopguard.server.banner import banner, describe_caps, sign_in_link
+    from loopguard.sinks.log import EventLog, log
 
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
 

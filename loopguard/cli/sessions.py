@@ -28,15 +28,15 @@ def sessions(
     database: options.Database = None,
 ) -> None:
     """List sessions, or show one's steps, cost and interventions."""
-    from loopguard.guard import views
-    from loopguard.store import history
+    from loopguard.sessions import views
+    from loopguard.store import queries
 
     settings, ledger = options.open_ledger(config, database)
     with ledger.read() as connection:
         if session_id is not None:
             timeline = views.timeline(connection, find(ledger, session_id), settings)
             return print_json(timeline) if as_json else _print_timeline(timeline)
-        found, more = history.sessions(connection, limit)
+        found, more = queries.sessions(connection, limit)
     listed = [views.session(session, settings) for session in found]
     if as_json:
         return print_json(listed)
@@ -65,13 +65,13 @@ def sessions(
 
 
 def find(ledger: "Database", given: str) -> "Session":
-    from loopguard.guard.controls import NotFound
-    from loopguard.store import history
+    from loopguard.sessions.controls import NotFound
+    from loopguard.store import queries
 
     with ledger.read() as connection:
-        exact = history.session(connection, given.strip())
+        exact = queries.session(connection, given.strip())
         prefix = given.strip() or " "  # an empty one would match every session
-        matches = [exact] if exact else history.sessions(connection, 2, prefix=prefix)[0]
+        matches = [exact] if exact else queries.sessions(connection, 2, prefix=prefix)[0]
     if len(matches) == 1:
         return matches[0]
     if matches:

@@ -17,7 +17,7 @@ from loopguard.config.validation import (
 
 _ASSIGNMENT = re.compile(r"(\s*[\w.\"'-]+\s*=\s*)([^\"'\[{#\s][^#]*?)(\s*(?:#.*)?)")
 _CURLY_QUOTES = "\u201c\u201d\u201e\u2018\u2019"
-_MOST_REPAIRS = 500
+_MAX_REPAIRS = 500
 # Copying from a page or a document brings these along.
 _SPACES = str.maketrans("\xa0\u202f\u2009\u3000", "    ", "\u200b\ufeff")
 _STRAIGHT_QUOTES = str.maketrans(_CURLY_QUOTES, '"""\'\'')
@@ -51,7 +51,7 @@ def read_text(path: Path) -> str:
 
 def read_toml(path: Path) -> Table:
     lines = read_text(path).split("\n")
-    for _ in range(_MOST_REPAIRS):
+    for _ in range(_MAX_REPAIRS):
         try:
             return tomllib.loads("\n".join(lines))
         except RecursionError:

@@ -109,14 +109,14 @@ def load(path: Path | None = None, **flags: Any) -> Settings:
 
 def _check_upstreams(settings: Settings, path: Path | None) -> None:
     from loopguard.config import upstreams
-    from loopguard.spend.prices import PriceBook
+    from loopguard.spend.prices import PriceCatalog
 
     try:
         upstreams.resolve(settings)
     except ValueError as error:
         raise ConfigError(f"{path}: {error}") from None
     problems = upstreams.missing_keys(settings)
-    book = PriceBook(settings.prices)
+    book = PriceCatalog(settings.prices)
     for model, override in settings.prices.items():
         if override.like and book.price("", model, "", _ANY_MOMENT) is None:
             problems.append(f"prices.{model!r}.like: {override.like!r} is not in the price list")

@@ -9,7 +9,7 @@ import aiohttp
 from loopguard.config import Settings
 from loopguard.demo.provider import TOOLS, Json, answer, scripted_provider, tool_call
 from loopguard.server import Server
-from loopguard.store import history
+from loopguard.store import queries
 from loopguard.store.records import Session
 from loopguard.units import format_usd
 
@@ -64,8 +64,8 @@ async def _run(upstream: str, database: Path, guarded: bool) -> Session:
     )
     async with Server(settings) as server:
         await _agent(server.url, narrate=guarded)
-        with server.core.database.read() as connection:
-            session = history.session(connection, "demo")
+        with server.services.database.read() as connection:
+            session = queries.session(connection, "demo")
     assert session is not None
     return session
 

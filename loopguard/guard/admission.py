@@ -6,31 +6,31 @@ so it can be run again if the transaction is.
 
 from msgspec.structs import replace
 
-from loopguard.guard import controls, wording
 from loopguard.guard.allowance import Allowance, Allowed, Denied, Doubt, Queue
 from loopguard.guard.noting import Due, Noting
 from loopguard.guard.reporting import Reporter
 from loopguard.guard.ruling import Ask, Ruling
-from loopguard.guard.turns import Memo, encode_memo
 from loopguard.loops import Finding, final_answer_text, note_text
+from loopguard.sessions import controls, messages
+from loopguard.sessions.turn_cache import TurnRecord, encode_memo
 from loopguard.spend.caps import tightest
 from loopguard.store import accounting
-from loopguard.store.book import Book
 from loopguard.store.records import Call, Session
-from loopguard.wire.api import ConversationApi
+from loopguard.store.unit_of_work import UnitOfWork
+from loopguard.wire.apis.base import ConversationApi
 
 # A reply can be lost on its way, so the request that met the stop may be retried, but not for ever.
 _STOP_RETRIES = 2
 # For our note on a cap, which is written after the call is known to fit.
 _CLOSING_NOTE_TOKENS = 200
-MOST_PHASES = 100
+MAX_PHASES = 100
 
 
-def admit(book: Book, ask: Ask) -> Ruling:
-    session = book.open_session(ask.lineage.session, ask.caller)
+def admit(work: UnitOfWork, ask: Ask) -> Ruling:
+    session = work.open_session(ask.lineage.session, ask.caller)
     ruling = _first_ruling(ask, session)
-    _take_wishes(ask, session, ruling.call.phase, book.now)
-    _Admission(book, ask, ruling).decide()
+    _take_wishes(ask, session, ruling.call.phase, work.now)
+    _Admission(work, ask, ruling).decide()
     return ruling
 
 
@@ -39,9 +39,9 @@ def _first_ruling(ask: Ask, session: Session) -> Ruling:
     talks = request is not None and isinstance(request.api, ConversationApi)
     side = not talks or ask.client.side or (session.has_tools and not ask.has_tools)
     phase = ask.wishes.phase or session.phase
-    if phase not in session.phases and len(session.phases) >= MOST_PHASES:
+    if phase not in session.phases and len(session.phases) >= MAX_PHASES:
         phase = session.phase
-    memo = Memo(session.name, judgement.parent, judgement.prints, resumes=session.resumes)
+    memo = TurnRecord(session.name, judgement.parent, judgement.prints, resumes=session.resumes)
     resumed = judgement.resumes is not None and judgement.resumes < session.resumes
     memo.cleared, memo.prompts = resumed or judgement.new_subject, judgement.prompts
     if request is not None:
@@ -67,17 +67,17 @@ def _take_wishes(ask: Ask, session: Session, phase: str, now: float) -> None:
 
 
 class _Admission:
-    def __init__(self, book: Book, ask: Ask, ruling: Ruling) -> None:
-        self.book, self.ask, self.ruling, self.session = book, ask, ruling, ruling.session
+    def __init__(self, work: UnitOfWork, ask: Ask, ruling: Ruling) -> None:
+        self.work, self.ask, self.ruling, self.session = work, ask, ruling, ruling.session
         self.observing = ask.settings.observe
-        self.reporter = Reporter(book, ruling)
-        self.notes = Noting(book, ask, ruling, self.reporter)
+        self.reporter = Reporter(work, ruling)
+        self.notes = Noting(work, ask, ruling, self.reporter)
 
     def decide(self) -> None:
         if self.session.ordered == "paused":
             self.ruling.action = "pause"
         elif self.session.ordered == "stopped":
-            self._refuse("operator", wording.operator_stopped(self.session.id))
+            self._refuse("operator", messages.operator_stopped(self.session.id))
         elif (loop := None if self.ruling.side else self._loop_to_stop()) is None:
             self._apply_caps(None)
         elif self._stop_with_answer(loop):
@@ -110,7 +110,7 @@ class _Admission:
         ruling, session, same = self.ruling, self.session, self.ask.lineage.same
         how = self.ask.settings.loops.on_stop
         again, ruling.memo.stopped = ruling.memo.stopped, True
-        message = wording.loop_stopped(session.id, loop.summary)
+        message = messages.loop_stopped(session.id, loop.summary)
         if how == "pause":
             self._pause(loop)
             return False
@@ -122,17 +122,17 @@ class _Admission:
             self.notes.due.append(Due("final", final_answer_text(loop, self.ask.settings.loops)))
             return True
         if not (same and same.memo.stopped) and not (again and self.ask.lineage.alone):
-            self._enter(replace(ruling.call, state="void", ended_at=self.book.now))
+            self._enter(replace(ruling.call, state="void", ended_at=self.work.now))
         return False
 
     def _pause(self, loop: Finding) -> None:
         session = self.session
         self.ruling.action = "pause"
         if session.state != "paused":
-            session.waiting_since = session.waiting_since or self.book.now
+            session.waiting_since = session.waiting_since or self.work.now
             session.paused_thread, session.reported = self.ruling.call.thread, ""
             session.paused_attempt = self.ask.lineage.attempt
-            message = wording.loop_stopped(session.id, loop.summary, "Paused")
+            message = messages.loop_stopped(session.id, loop.summary, "Paused")
             self.reporter.halt("paused", "pause", "loop", message, news=True)
 
     def _can_answer(self) -> bool:
@@ -143,7 +143,7 @@ class _Admission:
 
     def _apply_caps(self, loop: Finding | None) -> None:
         ask, ruling = self.ask, self.ruling
-        allowance = Allowance(self.book, ask.settings, self.session, ruling.call.phase, ask.spans)
+        allowance = Allowance(self.work, ask.settings, self.session, ruling.call.phase, ask.spans)
         ruling.capped = allowance.capped
         verdict: Allowed | Denied | Queue | Doubt
         if ask.request is None or ask.bound is None:
@@ -177,14 +177,14 @@ class _Admission:
     def _send(self, allowed: Allowed, loop: Finding | None = None) -> None:
         ruling, session, ask = self.ruling, self.session, self.ask
         if loop is not None:
-            self._end("loop", wording.loop_stopped(session.id, loop.summary), by_model=True)
+            self._end("loop", messages.loop_stopped(session.id, loop.summary), by_model=True)
         elif cap := allowed.ends:
             by_model = self._can_answer()
-            self._end(cap.name, wording.cap_reached(session.id, cap, last=by_model), by_model)
+            self._end(cap.name, messages.cap_reached(session.id, cap, last=by_model), by_model)
             if ruling.action == "reply":
                 return
             self.notes.keep_only_steers()
-            self.notes.due.append(Due("final", wording.last_call_note(cap)))
+            self.notes.due.append(Due("final", messages.last_call_note(cap)))
         elif not ruling.side:
             self._go_on(allowed)
         if not ruling.side:
@@ -192,7 +192,7 @@ class _Admission:
             session.model = ruling.call.model
             if ask.has_tools and ask.bound is not None and ruling.capped:
                 session.reserve = ask.bound.for_final_answer()
-        session.updated_at = self.book.now
+        session.updated_at = self.work.now
         ruling.limit, ruling.thinking = allowed.limit, allowed.thinking
         self.notes.write()
         call, (usd, tokens) = ruling.call, allowed.hold
@@ -208,7 +208,7 @@ class _Admission:
             self.notes.wrap_up(allowed.near)
         abandoned = session.paused_attempt != self.ask.lineage.attempt
         if session.paused_thread == self.ruling.call.thread or abandoned:
-            controls.end_loop_pause(self.book, session)
+            controls.end_loop_pause(self.work, session)
         if session.state != "paused":
             session.state, session.reason, session.message = "active", "", ""
         if not self.observing:
@@ -217,7 +217,7 @@ class _Admission:
     def _end(self, reason: str, message: str, by_model: bool) -> None:
         ruling = self.ruling
         ruling.action = "final_answer" if by_model else "reply"
-        ruling.reason, ruling.message = reason, wording.cut_short(message)
+        ruling.reason, ruling.message = reason, messages.cut_short(message)
         request, parent = self.ask.request, self.ask.lineage.parent
         if not by_model and request and request.stateful and parent:
             # The provider never gets this turn, so the next one must take up where it left off.
@@ -232,7 +232,7 @@ class _Admission:
         ruling, session = self.ruling, self.session
         ruling.action, ruling.reason, ruling.message = "reject", reason, message
         session.refused += 1
-        session.updated_at = self.book.now
+        session.updated_at = self.work.now
         if ends:
             self.reporter.halt("stopped", "reject", reason, message, not self.ask.judgement.stopped)
         else:
@@ -243,4 +243,4 @@ class _Admission:
         ruling = self.ruling
         call.action, call.reason, call.memo = ruling.action, ruling.reason, encode_memo(ruling.memo)
         ruling.call, ruling.recorded = call, True
-        accounting.hold(self.book, self.session, call)
+        accounting.hold(self.work, self.session, call)

@@ -3,23 +3,23 @@
 from typing import NamedTuple
 
 from loopguard.config import Settings
-from loopguard.guard import wording
-from loopguard.guard.wording import Reached
-from loopguard.spend.bound import LEAST_OUTPUT, Bound
-from loopguard.spend.budgets import Span
+from loopguard.sessions import messages
+from loopguard.sessions.messages import Reached
+from loopguard.spend.bound import MIN_OUTPUT, CostBound
+from loopguard.spend.budgets import BudgetPeriod
 from loopguard.spend.caps import CapName
 from loopguard.spend.fit import (
-    LEAST_LAST_OUTPUT,
-    LEAST_THINKING,
+    MIN_LAST_OUTPUT,
+    MIN_THINKING,
     USEFUL_OUTPUT,
     Fit,
+    Headroom,
     Outcome,
-    Room,
     fit,
 )
 from loopguard.store import accounting
-from loopguard.store.book import Book
 from loopguard.store.records import Session
+from loopguard.store.unit_of_work import UnitOfWork
 
 _NEAR_PERCENT, _SPENT_PERCENT = 80, 85
 # A recount is a round trip, so short of a refusal it is made only if the bound may be this far out.
@@ -37,7 +37,7 @@ class Allowed(NamedTuple):
     ends: Reached | None = None  # this call is the final answer
 
     @classmethod
-    def unchanged(cls, bound: Bound | None) -> "Allowed":
+    def unchanged(cls, bound: CostBound | None) -> "Allowed":
         return cls(bound.hold(bound.most), bound.input_tokens()) if bound else cls((0, 0), 0)
 
 
@@ -45,7 +45,7 @@ class Denied(NamedTuple):
     reason: str
     message: str
     ends: bool = False  # nothing smaller should be tried either
-    by: "Reached | Span | None" = None
+    by: Reached | BudgetPeriod | None = None
 
 
 class Queue(NamedTuple):
@@ -59,7 +59,7 @@ class Doubt(NamedTuple):
 
 
 class _Share(NamedTuple):
-    span: Span
+    span: BudgetPeriod
     name: CapName
     cap: int
     used: int
@@ -67,30 +67,35 @@ class _Share(NamedTuple):
 
 class Allowance:
     def __init__(
-        self, book: Book, settings: Settings, session: Session, phase: str, spans: list[Span]
+        self,
+        work: UnitOfWork,
+        settings: Settings,
+        session: Session,
+        phase: str,
+        spans: list[BudgetPeriod],
     ) -> None:
-        self._book, self._settings, self._session = book, settings, session
+        self._work, self._settings, self._session = work, settings, session
         self._accounts = dict(zip(("", phase), accounting.accounts(session, phase), strict=False))
         self._caps = [
-            Reached(name, cap, account.used(name, book.now), own)
+            Reached(name, cap, account.used(name, work.now), own)
             for own, account in self._accounts.items()
             for name, cap in account.caps(settings.phase_caps(own) if own else session.caps).items()
         ]
         self._rooms = [
-            Room(cap.name == "max_usd", cap.cap - cap.used, self._held(cap), True, cap)
+            Headroom(cap.name == "max_usd", cap.cap - cap.used, self._held(cap), True, cap)
             for cap in self._caps
             if cap.name in ("max_usd", "max_tokens")
         ]
         for span in spans:
-            period = book.open_period(span)
+            period = work.open_period(span)
             usd, tokens = accounting.limits(span, period)
             if usd is not None:
                 share = _Share(span, "max_usd", usd, period.usd)
-                self._rooms.append(Room(True, usd - period.usd, period.held_usd, False, share))
+                self._rooms.append(Headroom(True, usd - period.usd, period.held_usd, False, share))
             if tokens is not None:
                 share = _Share(span, "max_tokens", tokens, period.tokens)
                 self._rooms.append(
-                    Room(False, tokens - period.tokens, period.held_tokens, False, share)
+                    Headroom(False, tokens - period.tokens, period.held_tokens, False, share)
                 )
         self._spares_turn = False
         self.capped = bool(self._caps or self._rooms)
@@ -109,7 +114,7 @@ class Allowance:
     def for_unmetered(self, path: str) -> Allowed | Denied | Queue:
         strict = self._settings.session.unbounded == "refuse"
         if any(room.in_usd or strict for room in self._rooms):
-            return self._ended(free=False) or Denied("unpriced", wording.unmetered(path))
+            return self._ended(free=False) or Denied("unpriced", messages.unmetered(path))
         for room in self._rooms:
             # A ceiling is never quite reached. A budget is used up when no useful call fits.
             least = USEFUL_OUTPUT if isinstance(room.source, _Share) and room.source.used else 1
@@ -119,7 +124,14 @@ class Allowance:
         return counted if isinstance(counted, Denied | Queue) else Allowed.unchanged(None)
 
     def for_call(
-        self, bound: Bound, model: str, *, thinking: int, may_end: bool, last: bool, recounted: bool
+        self,
+        bound: CostBound,
+        model: str,
+        *,
+        thinking: int,
+        may_end: bool,
+        last: bool,
+        recounted: bool,
     ) -> Allowed | Denied | Queue | Doubt:
         unchanged = Allowed.unchanged(bound)
         if not self.capped or (not last and self._is_ample(bound, unchanged.hold, thinking)):
@@ -130,9 +142,9 @@ class Allowance:
         if isinstance(ends, Denied | Queue):
             return ends
         if bound.price is None and any(room.in_usd for room in rooms):
-            return Denied("unpriced", wording.unpriced(model))
+            return Denied("unpriced", messages.unpriced(model))
         if bound.unbounded and rooms and self._settings.session.unbounded == "refuse":
-            return Denied("unbounded", wording.unbounded(bound.unbounded))
+            return Denied("unbounded", messages.unbounded(bound.unbounded))
 
         kept = min(thinking, self._session.thinking or thinking)
         last = last or ends is not None
@@ -151,8 +163,8 @@ class Allowance:
             source = fitted.room.source
             return Queue(source.span.id if isinstance(source, _Share) else self._session.name)
         if fitted.room is not None and fitted.outcome is Outcome.REFUSE:
-            floor = LEAST_OUTPUT if bound.tools and not last else LEAST_LAST_OUTPUT
-            floor += LEAST_THINKING if kept else 0
+            floor = MIN_OUTPUT if bound.tools and not last else MIN_LAST_OUTPUT
+            floor += MIN_THINKING if kept else 0
             least = bound.hold(min(bound.addable, floor) if bound.limitable else bound.most)
             return self._out_of(fitted.room, least[0 if fitted.room.in_usd else 1])
         return self._allow(bound, fitted, ends, kept if kept != thinking else None, may_end, free)
@@ -162,7 +174,7 @@ class Allowance:
         turns = self._session.account.turns
         return 2 * self._session.output_tokens // turns if turns else USEFUL_OUTPUT
 
-    def _is_ample(self, bound: Bound, hold: tuple[int, int], thinking: int) -> bool:
+    def _is_ample(self, bound: CostBound, hold: tuple[int, int], thinking: int) -> bool:
         """Whether every cap is so far off that there is nothing to work out, as for most calls."""
         if bound.price is None or bound.unbounded or (thinking and self._session.thinking):
             return False
@@ -177,7 +189,7 @@ class Allowance:
 
     def _allow(
         self,
-        bound: Bound,
+        bound: CostBound,
         fitted: Fit,
         ends: Reached | None,
         kept: int | None,
@@ -239,13 +251,13 @@ class Allowance:
         return ends
 
     def _denied(self, cap: Reached, needs: int = 0, latch: bool = True) -> Denied:
-        message = wording.cap_reached(self._session.id, cap, needs)
+        message = messages.cap_reached(self._session.id, cap, needs)
         return Denied(cap.name, message, latch, cap if latch else None)
 
-    def _out_of(self, room: Room, needs: int) -> Denied:
+    def _out_of(self, room: Headroom, needs: int) -> Denied:
         source = room.source
         if isinstance(source, _Share):
-            message = wording.budget_spent(*source, needs)
+            message = messages.budget_spent(*source, needs)
             return Denied("budget", message, 2 * source.used >= source.cap, source.span)
         # One outsize request does not end a session that has money left for smaller ones.
         spent = source.used * 100 >= source.cap * _SPENT_PERCENT
@@ -258,6 +270,6 @@ class Allowance:
             account = self._accounts[by.phase]
             account.ended_by, account.ended_at_cap = by.name, by.cap
         elif by is not None:
-            accounting.announce_use(self._book, by, refusing=True)
+            accounting.announce_use(self._work, by, refusing=True)
         if isinstance(verdict, Allowed) and verdict.thinking:
             self._session.thinking = verdict.thinking

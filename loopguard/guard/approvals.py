@@ -8,21 +8,24 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from loopguard.guard import approval_rules, controls, disclosure, targets
-from loopguard.guard.approval_rules import Decision, Match
+from loopguard.guard import routing
 from loopguard.guard.channel import Channel
-from loopguard.guard.core import Core
-from loopguard.guard.ports import Agent, Headers
-from loopguard.guard.refusal import Refusal, restarting
+from loopguard.guard.interfaces import ClientConnection, Headers
+from loopguard.guard.responses import Refusal, restarting
 from loopguard.guard.ruling import Ask
-from loopguard.guard.turns import Turn, encode_memo
-from loopguard.guard.wording import operator_stopped
+from loopguard.guard.services import Services
+from loopguard.policy import call_display, tool_calls
+from loopguard.policy.tool_calls import Decision, Match
+from loopguard.sessions import controls
+from loopguard.sessions.messages import operator_stopped
+from loopguard.sessions.turn_cache import Turn, encode_memo
 from loopguard.store import approvals as stored
-from loopguard.store.book import Book, Wants
 from loopguard.store.ledger import LedgerDown
-from loopguard.store.records import Approval, clean
-from loopguard.wire.editor import Editor, PlainEditor
-from loopguard.wire.reading import Call
+from loopguard.store.records import Approval
+from loopguard.store.unit_of_work import Prefetch, UnitOfWork
+from loopguard.text import clean
+from loopguard.wire.response import ToolCall
+from loopguard.wire.rewriter import PlainRewriter, Rewriter
 
 KEEP_ALIVE_SECONDS = 2
 _POLL_SECONDS = 0.2
@@ -36,7 +39,7 @@ class _Ending(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Withheld:
+class HeldResponse:
     """A reply whose end has not gone to the agent yet."""
 
     ask: Ask
@@ -44,15 +47,15 @@ class Withheld:
     status: int
     headers: Headers
     flowed: list[bytes]
-    editor: Editor
+    editor: Rewriter
     line: str
     gated: bool
     ending: "asyncio.Future[_Ending] | None" = None
-    listener: Agent | None = None  # the latest try of its request
+    listener: ClientConnection | None = None  # the latest try of its request
 
     @property
     def plain(self) -> bool:
-        return isinstance(self.editor, PlainEditor)
+        return isinstance(self.editor, PlainRewriter)
 
 
 def _key(ask: Ask) -> tuple[object, ...]:
@@ -65,11 +68,11 @@ def _key(ask: Ask) -> tuple[object, ...]:
 
 
 class Approvals:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._held: dict[tuple[object, ...], list[Withheld]] = {}
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._held: dict[tuple[object, ...], list[HeldResponse]] = {}
 
-    def retried(self, ask: Ask) -> Withheld | None:
+    def retried(self, ask: Ask) -> HeldResponse | None:
         """The reply that an earlier try of this request is still waiting for."""
         for held in self._held.get(_key(ask), ()) if self._held else ():
             # A first turn that names no session looks like a new run of the same prompt, so it
@@ -82,7 +85,7 @@ class Approvals:
                 return held
         return None
 
-    async def release(self, held: Withheld, channel: Channel, again: bool = False) -> None:
+    async def release(self, held: HeldResponse, channel: Channel, again: bool = False) -> None:
         """Finish a reply. `again`: for a retry, which has had none of it yet."""
         agent = held.listener = channel.agent
         if again:
@@ -93,7 +96,7 @@ class Approvals:
                 await agent.write(b"".join(held.flowed))
         else:
             calls = held.editor.calls() if held.gated else []
-            if matched := approval_rules.matches(held.ask.settings.approvals, calls):
+            if matched := tool_calls.matches(held.ask.settings.approvals, calls):
                 held.ending = asyncio.ensure_future(self._decide(held, calls, matched))
                 self._held.setdefault(_key(held.ask), []).append(held)
         ending = await self._until_decided(held, agent)
@@ -102,17 +105,17 @@ class Approvals:
         if held.plain and not channel.opened:
             headers = held.headers
             if ending.denied:
-                headers = targets.without(headers, "x-loopguard-action", "x-loopguard-reason")
+                headers = routing.without(headers, "x-loopguard-action", "x-loopguard-reason")
                 headers += [("x-loopguard-action", "reply"), ("x-loopguard-reason", "denied")]
             await agent.start(held.status, [*headers, ("content-length", str(len(ending.data)))])
         await agent.write(ending.data, last=True)
 
-    async def _obey_orders(self, held: Withheld, agent: Agent) -> bool:
+    async def _obey_orders(self, held: HeldResponse, agent: ClientConnection) -> bool:
         """Refuse a retry in a stopped session, and wait in a paused one. False if it hangs up."""
         session_id = held.turn.call.session_id
         while not agent.gone:
             try:
-                session = await self._core.ledger.run(lambda book: book.session(session_id))
+                session = await self._services.ledger.run(lambda work: work.session(session_id))
             except LedgerDown:
                 return True
             if session is None or session.ordered == "active":
@@ -120,12 +123,12 @@ class Approvals:
             if session.ordered == "stopped":
                 self._forget(held)
                 raise Refusal(402, "operator", operator_stopped(session_id), session_id)
-            if self._core.draining:
+            if self._services.draining:
                 raise restarting(session_id)
             await asyncio.sleep(_POLL_SECONDS)
         return False
 
-    async def _until_decided(self, held: Withheld, agent: Agent) -> _Ending | None:
+    async def _until_decided(self, held: HeldResponse, agent: ClientConnection) -> _Ending | None:
         """None if the agent is not to be answered."""
         if held.ending is None:
             return _Ending(held.editor.finish(held.line))
@@ -137,30 +140,32 @@ class Approvals:
             if done:
                 self._forget(held)
                 return held.ending.result()
-            if self._core.draining and held.plain:
+            if self._services.draining and held.plain:
                 raise restarting()
-            if self._core.draining:
+            if self._services.draining:
                 agent.abort()
                 return None
             if not (held.plain or held.ask.settings.observe):
                 await agent.write(held.editor.keep_alive())
 
-    def _forget_later(self, held: Withheld) -> None:
+    def _forget_later(self, held: HeldResponse) -> None:
         asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._forget, held)
 
-    def _forget(self, held: Withheld) -> None:
+    def _forget(self, held: HeldResponse) -> None:
         key = _key(held.ask)
         if others := [other for other in self._held.pop(key, ()) if other is not held]:
             self._held[key] = others
 
-    async def _decide(self, held: Withheld, calls: list[Call], matched: list[Match]) -> _Ending:
-        ledger, ask, turn = self._core.ledger, held.ask, held.turn
+    async def _decide(
+        self, held: HeldResponse, calls: list[ToolCall], matched: list[Match]
+    ) -> _Ending:
+        ledger, ask, turn = self._services.ledger, held.ask, held.turn
         # Masking a whole file takes a while, which neither the loop nor the ledger can spare.
-        shown = await asyncio.to_thread(lambda: [(call, disclosure.show(call)) for call in calls])
+        shown = await asyncio.to_thread(lambda: [(call, call_display.show(call)) for call in calls])
         try:
             decision = await ledger.run(
-                lambda book: approval_rules.decide(book, ask, turn.call, shown, matched),
-                Wants((turn.call.session_id,)),
+                lambda work: tool_calls.decide(work, ask, turn.call, shown, matched),
+                Prefetch((turn.call.session_id,)),
             )
         except LedgerDown:
             down = "nobody can be asked while LoopGuard's database is down"
@@ -171,7 +176,9 @@ class Approvals:
         if turn.memo.calls:  # the provider remembers the calls, and will want their results
             turn.memo.denied = True
             with contextlib.suppress(LedgerDown):
-                await ledger.run(lambda book: _save_memo(book, turn), Wants(calls=(turn.call.id,)))
+                await ledger.run(
+                    lambda work: _save_memo(work, turn), Prefetch(calls=(turn.call.id,))
+                )
         text = "\n\n".join(filter(None, (_denial_text(calls, denial), held.line)))
         return _Ending(held.editor.finish(text, drop_calls=True), denied=True)
 
@@ -179,15 +186,15 @@ class Approvals:
         """Gives the reason for a denial, or None for an approval."""
         deadline = time.monotonic() + approval.expires_at - time.time()
 
-        def look(book: Book) -> Approval | None:
+        def look(work: UnitOfWork) -> Approval | None:
             if time.monotonic() > deadline:
-                return controls.expire(book, approval.id)
-            return stored.find(book.connection, approval.id)
+                return controls.expire(work, approval.id)
+            return stored.find(work.connection, approval.id)
 
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             try:
-                now = await self._core.ledger.run(look)
+                now = await self._services.ledger.run(look)
             except LedgerDown:
                 now = None if time.monotonic() > deadline else approval
             if now is None:
@@ -196,7 +203,7 @@ class Approvals:
                 return None if now.state == "approved" else now.reason
 
 
-def _denial_text(calls: list[Call], reason: str) -> str:
+def _denial_text(calls: list[ToolCall], reason: str) -> str:
     tools = ", ".join(dict.fromkeys(clean(call.name, 60) for call in calls))
     text = f"[LoopGuard] The call to {tools} was denied and was not run."
     if len(calls) > 1:
@@ -204,6 +211,6 @@ def _denial_text(calls: list[Call], reason: str) -> str:
     return f"{text} Reason: {reason}" if reason else text
 
 
-def _save_memo(book: Book, turn: Turn) -> None:
-    if call := book.call(turn.call.id):
-        book.put_call(replace(call, memo=encode_memo(turn.memo)))
+def _save_memo(work: UnitOfWork, turn: Turn) -> None:
+    if call := work.call(turn.call.id):
+        work.put_call(replace(call, memo=encode_memo(turn.memo)))

@@ -5,27 +5,28 @@ import time
 
 from loopguard.guard import replay
 from loopguard.guard.channel import Channel
-from loopguard.guard.core import Core
-from loopguard.guard.judging import Judgement, judge
-from loopguard.guard.lineage import Lineage
+from loopguard.guard.routing import RequestedCaps
 from loopguard.guard.ruling import Ask
-from loopguard.guard.targets import Wishes
-from loopguard.loops import Watch
-from loopguard.spend.bound import Bound, Earlier, bound
-from loopguard.store.records import Call, Caller, clean, new_id
-from loopguard.wire.api import ConversationApi
-from loopguard.wire.clients import Client
+from loopguard.guard.services import Services
+from loopguard.loops import LoopTracker
+from loopguard.sessions.lineage import Lineage
+from loopguard.sessions.loop_state import Judgement, judge
+from loopguard.spend.bound import CostBound, Earlier, bound
+from loopguard.store.records import Call, Caller, new_id
+from loopguard.text import clean
+from loopguard.wire.apis.base import ConversationApi
+from loopguard.wire.clients import ClientInfo
 from loopguard.wire.request import Request
 
 _CACHE_SECONDS = 270  # providers keep a prompt for five minutes
 
 
 def new_ask(
-    core: Core,
+    services: Services,
     channel: Channel,
     caller: Caller,
-    client: Client,
-    wishes: Wishes,
+    client: ClientInfo,
+    wishes: RequestedCaps,
     lineage: Lineage,
     model: str,
 ) -> Ask:
@@ -36,23 +37,31 @@ def new_ask(
         thread=lineage.thread,
         team=caller.team,
         key_id=caller.key_id,
-        replica=core.replica,
+        replica=services.replica,
         upstream=channel.upstream.name,
         api="unmetered",
         model=clean(model),
         started_at=now,
         unpriced=1,
     )
-    unjudged = Judgement(Watch(core.linker.turns.rules))
-    spans = core.spans_covering(caller, channel.upstream.provider, model, now)
+    unjudged = Judgement(LoopTracker(services.linker.turns.rules))
+    spans = services.periods_covering(caller, channel.upstream.provider, model, now)
     return Ask(
-        call, core.settings, caller, client, wishes, lineage, unjudged, spans, clean(channel.path)
+        call,
+        services.settings,
+        caller,
+        client,
+        wishes,
+        lineage,
+        unjudged,
+        spans,
+        clean(channel.path),
     )
 
 
-async def add_request(core: Core, ask: Ask, request: Request, provider: str) -> None:
+async def add_request(services: Services, ask: Ask, request: Request, provider: str) -> None:
     """Judge its new steps, find the notes that it inherits, and bound its cost."""
-    call, lineage, rules = ask.call, ask.lineage, core.linker.turns.rules
+    call, lineage, rules = ask.call, ask.lineage, services.linker.turns.rules
     ask.request, call.api = request, request.api.name
     if isinstance(request.api, ConversationApi):
         if request.large:
@@ -60,17 +69,19 @@ async def add_request(core: Core, ask: Ask, request: Request, provider: str) -> 
         else:
             ask.judgement = judge(request, lineage, rules)
     if not (lineage.parent or lineage.same) and request.reply_starts(1):
-        ask.inherited = await replay.inherited(core, request, ask.caller)
-    ask.bound = _bound(core, provider, request, lineage, call.started_at)
+        ask.inherited = await replay.inherited(services, request, ask.caller)
+    ask.bound = _bound(services, provider, request, lineage, call.started_at)
     call.unpriced, call.unbounded = int(ask.bound.price is None), ask.bound.unbounded
 
 
-def _bound(core: Core, provider: str, request: Request, lineage: Lineage, now: float) -> Bound:
+def _bound(
+    services: Services, provider: str, request: Request, lineage: Lineage, now: float
+) -> CostBound:
     options, parent = request.options, lineage.parent
-    price = core.prices.ceiling(provider, options.model, options.tier, now)
+    price = services.prices.ceiling(provider, options.model, options.tier, now)
     if price is None or price.source == "family":
         priced = f"is priced like {price.like}, as an estimate" if price else "is marked unpriced"
-        core.warn_once(
+        services.warn_once(
             f"The model {clean(options.model, 80)!r} is not in the price list, and {priced}."
         )
     earlier = None
@@ -81,4 +92,4 @@ def _bound(core: Core, provider: str, request: Request, lineage: Lineage, now: f
         fresh = exact and cached and now - call.started_at < _CACHE_SECONDS
         if exact or request.stateful:  # a rough size is all that there is of a stored history
             earlier = Earlier(parent.history_tokens, lineage.start, memo.pieces, fresh, exact)
-    return bound(request, price, earlier, core.settings.session.unbounded_tokens)
+    return bound(request, price, earlier, services.settings.session.unbounded_tokens)

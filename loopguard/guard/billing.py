@@ -4,10 +4,11 @@ import time
 
 from msgspec.structs import replace
 
-from loopguard.spend.bound import Bound
-from loopguard.spend.prices import PriceBook
-from loopguard.store.records import Call, clean
-from loopguard.wire.reading import Reading, Usage
+from loopguard.spend.bound import CostBound
+from loopguard.spend.prices import PriceCatalog
+from loopguard.store.records import Call
+from loopguard.text import clean
+from loopguard.wire.response import ResponseSummary, Usage
 
 # An estimate for a broken stream allows for thinking that the stream did not show, and for
 # the time that the provider takes to notice that nobody is listening.
@@ -17,7 +18,9 @@ _UNSEEN_TOKENS_UNDER_CAP = 16_000
 _BYTES_PER_STREAMED_TOKEN = 16
 
 
-def reported(held: Call, reading: Reading, prices: PriceBook, provider: str, asked: str) -> Call:
+def reported(
+    held: Call, reading: ResponseSummary, prices: PriceCatalog, provider: str, asked: str
+) -> Call:
     assert reading.usage is not None
     bill = prices.bill(provider, asked, reading, held.started_at)
     usages = (reading.usage, *reading.extra)
@@ -53,7 +56,7 @@ def most_written(size: int, seconds: float, *, streamed: bool, cautious: bool) -
     return seen + unseen + int(seconds * _TOKENS_PER_SECOND)
 
 
-def refused(held: Call, bound: Bound, seen: Usage | None, seconds: float) -> Call:
+def refused(held: Call, bound: CostBound, seen: Usage | None, seconds: float) -> Call:
     """For an error that came before any output. Whether its input is billed, nobody says.
 
     Clients retry these, so a charge near the hold would soon empty a cap.
@@ -63,7 +66,7 @@ def refused(held: Call, bound: Bound, seen: Usage | None, seconds: float) -> Cal
     return estimated(held, bound, seen, int(seconds * _TOKENS_PER_SECOND))
 
 
-def estimated(held: Call, bound: Bound, seen: Usage | None, written: int) -> Call:
+def estimated(held: Call, bound: CostBound, seen: Usage | None, written: int) -> Call:
     """For a reply that ended without its usage. `seen` is what it had reported until then."""
     output = max(min(held.output_tokens, written), seen.output if seen else 0)
     call = replace(in_full(held), output_tokens=output)
@@ -72,6 +75,6 @@ def estimated(held: Call, bound: Bound, seen: Usage | None, written: int) -> Cal
         call.cache_read_tokens, call.cache_write_tokens = seen.cache_read, seen.cache_write
         call.usd = bound.price.cost(replace(seen, output=output)) if bound.price else 0
     else:
-        unused = (held.output_tokens - output) * bound.rates().dearest_output
+        unused = (held.output_tokens - output) * bound.rates().highest_output
         call.usd = held.usd - unused // 10**6
     return call

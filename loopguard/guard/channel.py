@@ -6,23 +6,23 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from loopguard.config.upstreams import Upstream
-from loopguard.guard import signing, targets
-from loopguard.guard.ports import (
-    Agent,
+from loopguard.guard import routing, sigv4
+from loopguard.guard.interfaces import (
+    ClientConnection,
     Headers,
-    Incoming,
-    Provider,
-    ProviderError,
-    ProviderReply,
+    HttpRequest,
+    UpstreamClient,
+    UpstreamError,
+    UpstreamResponse,
 )
-from loopguard.guard.refusal import Refusal
+from loopguard.guard.responses import Refusal
 from loopguard.wire.body import Body
 
 
 @dataclass(slots=True)
 class Channel:
-    agent: Agent
-    provider: Provider
+    agent: ClientConnection
+    provider: UpstreamClient
     upstream: Upstream
     method: str
     path: str
@@ -32,9 +32,9 @@ class Channel:
     opened: bool = False  # the agent has had a stream's headers from us, while it waited
     sealed: bool = False  # it carries the client's own AWS signature, which an edit would break
 
-    def locate(self, incoming: Incoming) -> None:
+    def locate(self, incoming: HttpRequest) -> None:
         """Settle a cloud's host, and refuse at once a signature that cannot hold there."""
-        signature = signing.signature_in(incoming.named.get("authorization", ""))
+        signature = sigv4.signature_in(incoming.named.get("authorization", ""))
         # The caller's own Bedrock API key, or the one that its LoopGuard key was swapped for.
         bearer = dict(self.headers).get("authorization", "")[:7].lower() == "bearer "
         upstream = self.upstream
@@ -53,29 +53,29 @@ class Channel:
         else:
             self.sealed = True
             return
-        raise self.unreachable(signing.broken(upstream, why))
+        raise self.unreachable(sigv4.broken(upstream, why))
 
     @property
     def target(self) -> str:
         return f"{self.path}?{self.query}" if self.query else self.path
 
-    async def send(self, edited: Body | None = None, path: str = "") -> ProviderReply:
+    async def send(self, edited: Body | None = None, path: str = "") -> UpstreamResponse:
         headers, body = self.headers, self.body
         if edited is not None and (edited.edited or path):
             if self.sealed:
-                raise signing.broken(self.upstream, "covers a body that LoopGuard has to edit")
+                raise sigv4.broken(self.upstream, "covers a body that LoopGuard has to edit")
             stale = ("content-encoding", "content-md5", "content-digest")
-            headers, body = targets.without(headers, *stale), edited.encode()
+            headers, body = routing.without(headers, *stale), edited.encode()
         if path:  # a call of our own, whose answer we read ourselves
-            headers = targets.without(headers, "accept-encoding", "accept", "idempotency-key")
+            headers = routing.without(headers, "accept-encoding", "accept", "idempotency-key")
         query = self.query.replace("alt=sse", "").strip("&") if path else self.query
         url = self.upstream.address(path or self.path) + (f"?{query}" if query else "")
         if self.upstream.signing:
-            headers = await signing.sign(self.upstream, self.method, url, headers, body)
+            headers = await sigv4.sign(self.upstream, self.method, url, headers, body)
         return await self.provider.send(self.method, url, headers, body)
 
-    def unreachable(self, error: ProviderError, session: str = "") -> Refusal:
-        if isinstance(error, signing.Unsigned):
+    def unreachable(self, error: UpstreamError, session: str = "") -> Refusal:
+        if isinstance(error, sigv4.Unsigned):
             return Refusal(error.status, "signature", str(error), session)
         what = "broke off before it answered" if error.sent else "cannot be reached"
         text = f"The upstream {self.upstream.name} at {self.upstream.host} {what}: {error}"
@@ -104,16 +104,16 @@ class Channel:
                     await self._pipe(reply, extra or [])
         return status
 
-    async def _pipe(self, reply: ProviderReply, extra: Headers) -> None:
+    async def _pipe(self, reply: UpstreamResponse, extra: Headers) -> None:
         try:
             connection = dict(reply.headers).get("connection")
             await self.agent.start(
-                reply.status, targets.reply_headers(reply.headers, connection) + extra
+                reply.status, routing.reply_headers(reply.headers, connection) + extra
             )
             while chunk := await reply.read():
                 await self.agent.write(chunk)
             await self.agent.write(b"", last=True)
-        except ProviderError:
+        except UpstreamError:
             self.agent.abort()
         finally:
             reply.close()

@@ -2,7 +2,7 @@
 
 from loopguard.guard.ruling import Ask, Ruling
 from loopguard.wire import notes
-from loopguard.wire.api import ConversationApi
+from loopguard.wire.apis.base import ConversationApi
 from loopguard.wire.body import Body
 from loopguard.wire.request import Request
 

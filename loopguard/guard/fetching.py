@@ -5,22 +5,22 @@ import contextlib
 
 from msgspec.structs import replace
 
-from loopguard.guard import billing, targets
+from loopguard.guard import billing, routing
 from loopguard.guard.channel import Channel
-from loopguard.guard.core import Core
+from loopguard.guard.interfaces import UpstreamError, UpstreamResponse
 from loopguard.guard.learning import learn_reply
-from loopguard.guard.ports import ProviderError, ProviderReply
-from loopguard.guard.refusal import verdict_headers
-from loopguard.guard.turns import Turn, encode_memo
+from loopguard.guard.responses import verdict_headers
+from loopguard.guard.services import Services
+from loopguard.sessions.turn_cache import Turn, encode_memo
 from loopguard.store.accounting import Settlement
 from loopguard.store.records import Caller
-from loopguard.wire.api import Api
+from loopguard.wire.apis.base import Api
 from loopguard.wire.meter import Meter, framing_of
 
 
-async def fetch(core: Core, channel: Channel, api: Api, caller: Caller, path: str) -> None:
+async def fetch(services: Services, channel: Channel, api: Api, caller: Caller, path: str) -> None:
     reply_id = path.removesuffix("/cancel").rpartition("/")[2]
-    turn = await core.linker.stored_reply(caller, reply_id)
+    turn = await services.linker.stored_reply(caller, reply_id)
     extra = verdict_headers(turn.call.session_id, "allow", "") if turn else []
     if turn is None or turn.call.state != "provisional":
         await channel.pass_through(extra=extra)
@@ -32,18 +32,23 @@ async def fetch(core: Core, channel: Channel, api: Api, caller: Caller, path: st
                 contextlib.closing(await channel.send()) as reply,
             ):
                 named = dict(reply.headers)
-                headers = targets.reply_headers(reply.headers, named.get("connection"))
+                headers = routing.reply_headers(reply.headers, named.get("connection"))
                 await channel.agent.start(reply.status, headers + extra)
                 framing = framing_of(api, named.get("content-type", ""), streamed=False)
                 meter = Meter(api, framing, named.get("content-encoding", ""))
                 try:
-                    await _tap(core, channel, reply, meter, turn, caller)
-                except ProviderError:
+                    await _tap(services, channel, reply, meter, turn, caller)
+                except UpstreamError:
                     channel.agent.abort()
 
 
 async def _tap(
-    core: Core, channel: Channel, reply: ProviderReply, meter: Meter, turn: Turn, caller: Caller
+    services: Services,
+    channel: Channel,
+    reply: UpstreamResponse,
+    meter: Meter,
+    turn: Turn,
+    caller: Caller,
 ) -> None:
     last = False
     while not last:
@@ -53,12 +58,12 @@ async def _tap(
         reading = meter.close() if last else meter.reading
         if reading.usage is not None and reading.final and turn.call.state == "provisional":
             call = billing.reported(
-                turn.call, reading, core.prices, channel.upstream.provider, turn.memo.model
+                turn.call, reading, services.prices, channel.upstream.provider, turn.memo.model
             )
             learn_reply(turn, reading)
             turn.memo.counted = True
             turn.call = replace(call, memo=encode_memo(turn.memo))
-            await core.settle(
-                Settlement(turn.call, turn.memo.session, caller), core.spans(call.started_at)
+            await services.settle(
+                Settlement(turn.call, turn.memo.session, caller), services.spans(call.started_at)
             )
         await channel.agent.write(chunk, last)

@@ -2,14 +2,14 @@
 
 import contextlib
 
-from loopguard.guard.lineage import Lineage
 from loopguard.guard.ruling import Ruling
-from loopguard.guard.turns import LinkKey, Turn, Turns
 from loopguard.loops import fingerprint, mask_secrets
+from loopguard.sessions.lineage import Lineage
+from loopguard.sessions.turn_cache import LinkKey, Turn, TurnCache
 from loopguard.steps import Step
-from loopguard.wire.api import Entry
-from loopguard.wire.reading import Call, Reading
+from loopguard.wire.apis.base import Entry
 from loopguard.wire.request import Request
+from loopguard.wire.response import ResponseSummary, ToolCall
 
 _PROMPT_KEPT = 8_192
 _ARGUMENTS_IN_MEMORY = 2_000
@@ -17,7 +17,12 @@ _ARGUMENTS_ON_RECORD = 80
 
 
 def learn(
-    turns: Turns, turn: Turn, request: Request, lineage: Lineage, ruling: Ruling, reading: Reading
+    turns: TurnCache,
+    turn: Turn,
+    request: Request,
+    lineage: Lineage,
+    ruling: Ruling,
+    reading: ResponseSummary,
 ) -> list[LinkKey]:
     """Keep what the next request will lack, and give the links by which it will come."""
     if turn.memo.stopped:
@@ -35,7 +40,7 @@ def learn(
     return keys
 
 
-def _learn_step(turns: Turns, turn: Turn, lineage: Lineage, step: Step) -> None:
+def _learn_step(turns: TurnCache, turn: Turn, lineage: Lineage, step: Step) -> None:
     latest = turns.recall(lineage.alone_key)  # calls may have ended since ours began
     if latest and latest.call.id > turn.memo.parent and not turn.memo.cleared:
         turn.memo.parent, turn.watch = latest.call.id, latest.watch
@@ -46,7 +51,7 @@ def _learn_step(turns: Turns, turn: Turn, lineage: Lineage, step: Step) -> None:
     turn.memo.prints, turn.memo.note_due = (seen,), turn.watch.note_due
 
 
-def learn_reply(turn: Turn, reading: Reading) -> None:
+def learn_reply(turn: Turn, reading: ResponseSummary) -> None:
     """A stored reply's calls: whole enough to judge in memory, and only previews on record."""
     turn.reply = Entry("assistant", [reading.text[:1000]] if reading.text else [])
     turn.reply.calls = [_shortened(call, _ARGUMENTS_IN_MEMORY) for call in reading.calls]
@@ -54,6 +59,6 @@ def learn_reply(turn: Turn, reading: Reading) -> None:
     turn.memo.calls = tuple(_shortened(call, _ARGUMENTS_ON_RECORD) for call in masked)
 
 
-def _shortened(call: Call, most: int) -> Call:
+def _shortened(call: ToolCall, most: int) -> ToolCall:
     short = call.shortened(most).arguments
     return call._replace(arguments=short.encode(errors="replace").decode())  # no lone surrogate

@@ -8,24 +8,31 @@ from msgspec.structs import replace
 from loopguard.guard import billing
 from loopguard.guard.approvals import Approvals
 from loopguard.guard.channel import Channel
-from loopguard.guard.core import Core
+from loopguard.guard.interfaces import UpstreamError
 from loopguard.guard.observers import Timing
 from loopguard.guard.petition import Petition
-from loopguard.guard.ports import ProviderError
-from loopguard.guard.refusal import Refusal, respond, verdict_headers
 from loopguard.guard.relay import Relay
+from loopguard.guard.responses import Refusal, respond, verdict_headers
 from loopguard.guard.ruling import Ask, Ruling
-from loopguard.guard.turns import Turn, link_key
+from loopguard.guard.services import Services
+from loopguard.sessions.turn_cache import Turn, link_key
 from loopguard.store.accounting import Settlement
 from loopguard.store.ledger import LedgerDown
 from loopguard.store.records import Link, new_id
-from loopguard.wire.api import ConversationApi
+from loopguard.wire.apis.base import ConversationApi
 from loopguard.wire.request import Request
 
 
 class ModelCall:
-    def __init__(self, core: Core, approvals: Approvals, channel: Channel, ask: Ask) -> None:
-        self._core, self._approvals, self._channel, self._ask = core, approvals, channel, ask
+    def __init__(
+        self, services: Services, approvals: Approvals, channel: Channel, ask: Ask
+    ) -> None:
+        self._services, self._approvals, self._channel, self._ask = (
+            services,
+            approvals,
+            channel,
+            ask,
+        )
 
     async def run(self, began: float) -> None:
         """`began`: when the request was in hand, on the monotonic clock."""
@@ -37,7 +44,7 @@ class ModelCall:
         if held := self._approvals.retried(ask):
             return await self._approvals.release(held, channel, again=True)
         action, reason, status, overhead = "reject", "", 0, 0.0
-        petition, relay = Petition(self._core, channel, ask), None
+        petition, relay = Petition(self._services, channel, ask), None
         try:
             ruling = await petition.ruling()
             overhead = time.monotonic() - began - petition.waited
@@ -50,7 +57,7 @@ class ModelCall:
                 action, status = "allow", await self._pass_unmetered(ruling)
             else:
                 action, reason = ruling.action, ruling.reason
-                relay = Relay(self._core, self._approvals, channel, ask, ruling)
+                relay = Relay(self._services, self._approvals, channel, ask, ruling)
                 await relay.run()
                 status = relay.status
         except Refusal as refusal:
@@ -67,13 +74,13 @@ class ModelCall:
             labels = (ask.call.upstream, ask.call.model, ask.call.team)
             times = (relay.first_chunk, relay.latency) if relay else (None, None)
             overhead = overhead or time.monotonic() - began - petition.waited
-            self._core.timed(Timing(*labels, action, reason, status, overhead, *times))
+            self._services.timed(Timing(*labels, action, reason, status, overhead, *times))
         return None
 
     def _say(self, request: Request, text: str, reply_id: str = "") -> tuple[str, bytes]:
         api = request.api
         assert isinstance(api, ConversationApi)
-        return api.say(
+        return api.build_reply(
             text, reply_id or api.new_reply_id(new_id()), request.body, self._channel.target
         )
 
@@ -90,10 +97,10 @@ class ModelCall:
                 if lineage.same and not ruling.recorded
                 else Turn(ruling.call, ruling.memo, ruling.watch)
             )
-            self._core.linker.turns.remember(turn, keys)
+            self._services.linker.turns.remember(turn, keys)
             links = [Link(scope, key, turn.call.id) for scope, key in keys]
             with contextlib.suppress(LedgerDown):
-                await self._core.ledger.run(lambda book: book.add_links(links))
+                await self._services.ledger.run(lambda work: work.add_links(links))
         if request is None or ruling.action == "reject":
             raise Refusal(402, ruling.reason, ruling.message, ruling.session.id)
         kind, body = self._say(request, ruling.message, reply_id)
@@ -108,14 +115,14 @@ class ModelCall:
             status = await channel.pass_through(
                 extra=verdict_headers(ruling.session.id, "allow", "")
             )
-        except ProviderError as error:
+        except UpstreamError as error:
             status = 0 if error.sent else 502
             raise channel.unreachable(error, ruling.session.id) from None
         finally:
             call = replace(ruling.call, state="settled", status=status, ended_at=time.time())
             links = [Link(scope, key, call.id) for scope, key in ask.lineage.keys]
             call = billing.void(call) if status >= 300 else call
-            await self._core.settle(
+            await self._services.settle(
                 Settlement(call, ask.lineage.session, ask.caller, links), ask.spans
             )
         return status

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from loopguard.guard import wording
 from loopguard.guard.reporting import Reporter
 from loopguard.guard.ruling import Ask, Ruling
-from loopguard.guard.wording import Reached
-from loopguard.store.book import Book
+from loopguard.sessions import messages
+from loopguard.sessions.messages import Reached
+from loopguard.store.unit_of_work import UnitOfWork
 from loopguard.wire import notes
 from loopguard.wire.notes import Note, NoteKind
 
@@ -20,14 +20,14 @@ class Due(NamedTuple):
 
 
 class Noting:
-    def __init__(self, book: Book, ask: Ask, ruling: Ruling, reporter: Reporter) -> None:
-        self._book, self._ruling, self._reporter = book, ruling, reporter
+    def __init__(self, work: UnitOfWork, ask: Ask, ruling: Ruling, reporter: Reporter) -> None:
+        self._work, self._ruling, self._reporter = work, ruling, reporter
         self._request, self._thread, self._lineage = ask.request, ask.call.thread, ask.lineage
         self.due: list[Due] = []
         for note in ask.inherited:
-            if note not in book.notes(ruling.session):
-                book.add_note(ruling.session, note)
-        ruling.notes = book.notes(ruling.session)
+            if note not in work.notes(ruling.session):
+                work.add_note(ruling.session, note)
+        ruling.notes = work.notes(ruling.session)
         if ask.request is not None and ruling.notes:
             ruling.placed = notes.place(ask.request, ruling.notes, self._thread)
 
@@ -38,11 +38,11 @@ class Noting:
             session.paused_thread != self._thread
             and session.paused_attempt == self._lineage.attempt
         )
-        steers = [] if is_sibling and self._book.now < session.steers_kept_until else session.steers
+        steers = [] if is_sibling and self._work.now < session.steers_kept_until else session.steers
         if not (steers and self._request and notes.anchor_at_end(self._request)):
             return False
         report = "Delivered a person's message."
-        self.due += [Due("steer", wording.steer_note(text), "operator", report) for text in steers]
+        self.due += [Due("steer", messages.steer_note(text), "operator", report) for text in steers]
         return True
 
     def steered_already(self) -> bool:
@@ -58,7 +58,7 @@ class Noting:
 
     def wrap_up(self, cap: Reached) -> None:
         report = f"Asked it to wrap up: {cap.figures} used."
-        self.due.append(Due("wrap_up", wording.wrap_up_note(cap), cap.name, report, cap))
+        self.due.append(Due("wrap_up", messages.wrap_up_note(cap), cap.name, report, cap))
 
     def keep_only_steers(self) -> None:
         self.due = [due for due in self.due if due.kind == "steer"]
@@ -76,7 +76,7 @@ class Noting:
             if note.kind == "final" and request and not notes.was_answered(request, index):
                 ruling.placed.remove((index, note))
                 if note.thread == self._thread:
-                    self._book.add_note(ruling.session, Note(note.anchor, "withdrawn", ""))
+                    self._work.add_note(ruling.session, Note(note.anchor, "withdrawn", ""))
 
     def write(self) -> None:
         """Add what is due to the request, and store it before the request leaves."""
@@ -95,9 +95,9 @@ class Noting:
                 ruling.placed.append((index, note))
                 # A stored conversation keeps it, and may be sent the same words again.
                 if not request.options.conversation:
-                    self._book.add_note(ruling.session, note)
+                    self._work.add_note(ruling.session, note)
                 self._sent(due)
-        ruling.notes = self._book.notes(ruling.session)
+        ruling.notes = self._work.notes(ruling.session)
 
     def _sent(self, due: Due) -> None:
         session = self._ruling.session

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from loopguard.store.book import Charge
-from loopguard.store.records import Event
+from loopguard.store.records import EventRow
+from loopguard.store.unit_of_work import Charge
 
 
 class Timing(NamedTuple):
@@ -23,7 +23,7 @@ class Timing(NamedTuple):
 class Observer:
     """Called on the event loop, by the one replica that did the thing. Must be quick."""
 
-    def event(self, event: Event) -> None:
+    def event(self, event: EventRow) -> None:
         """An intervention or a person's action was committed."""
 
     def charged(self, charge: Charge) -> None:

@@ -11,16 +11,16 @@ from loopguard.guard import billing
 from loopguard.guard.admission import admit
 from loopguard.guard.approvals import KEEP_ALIVE_SECONDS
 from loopguard.guard.channel import Channel
-from loopguard.guard.core import Core
-from loopguard.guard.ports import ProviderError, read_and_close
-from loopguard.guard.refusal import Refusal, restarting, verdict_headers
+from loopguard.guard.interfaces import UpstreamError, read_and_close
+from loopguard.guard.responses import Refusal, restarting, verdict_headers
 from loopguard.guard.ruling import Ask, Ruling
-from loopguard.guard.waiting import WAIT_SECONDS
+from loopguard.guard.services import Services
+from loopguard.guard.wait_queue import WAIT_SECONDS
 from loopguard.store.accounting import Settlement
-from loopguard.store.book import Book
 from loopguard.store.ledger import LedgerDown
 from loopguard.store.records import Call, new_id
-from loopguard.wire.api import ConversationApi
+from loopguard.store.unit_of_work import UnitOfWork
+from loopguard.wire.apis.base import ConversationApi
 from loopguard.wire.body import loads
 
 _RECOUNT_SECONDS = 5
@@ -30,15 +30,19 @@ _SILENT_SECONDS = 15
 
 
 class Petition:
-    def __init__(self, core: Core, channel: Channel, ask: Ask) -> None:
-        self._core, self._channel, self._ask = core, channel, ask
+    def __init__(self, services: Services, channel: Channel, ask: Ask) -> None:
+        self._services, self._channel, self._ask = services, channel, ask
         self.waited = 0.0  # seconds
 
     async def ruling(self) -> Ruling | None:
         """Ask until there is a ruling. None if the agent hung up first: its call is not sent."""
         ask = self._ask
         free = ask.bound is not None and ask.bound.price is not None and ask.bound.price.free
-        line = None if free else self._core.lines.busy(ask.wants.sessions + ask.wants.periods)
+        line = (
+            None
+            if free
+            else self._services.lines.busy(ask.prefetch.sessions + ask.prefetch.periods)
+        )
         ruling = None if line else await self._ask_ledger()
         deadline = 0.0
         while ruling is None or ruling.action in ("wait", "pause", "recount"):
@@ -60,19 +64,19 @@ class Petition:
         return ruling
 
     async def _ask_ledger(self) -> Ruling:
-        core, ask = self._core, self._ask
+        services, ask = self._services, self._ask
         try:
             # A stalled ledger may get to it after the call has been given another id.
             as_asked = dataclasses.replace(ask)
-            ruling = await core.ledger.run(lambda book: admit(book, as_asked), ask.wants)
+            ruling = await services.ledger.run(lambda work: admit(work, as_asked), ask.prefetch)
         except asyncio.CancelledError:
             await self._release(ask.call)
             raise
         except LedgerDown as down:
-            book = Book(None)
-            if seen := core.last_seen(ask.lineage.session, ask.caller.key_id):
-                book.restore(*seen)
-            ruling = admit(book, ask)
+            work = UnitOfWork(None)
+            if seen := services.last_seen(ask.lineage.session, ask.caller.key_id):
+                work.restore(*seen)
+            ruling = admit(work, ask)
             ruling.recorded = False
             if down.unsure and (ruling.capped or ruling.action in ("reject", "reply", "pause")):
                 await self._release(ask.call)
@@ -80,15 +84,17 @@ class Petition:
             if ruling.capped and not ask.settings.observe:
                 text = f"{down}. A capped call cannot go without it. Try again."
                 raise Refusal(503, "database", text, ruling.session.id) from None
-        core.keep(ruling.session, ruling.notes)
+        services.keep(ruling.session, ruling.notes)
         return ruling
 
     async def _release(self, call: Call) -> None:
         ask = self._ask
-        await self._core.settle(Settlement(billing.void(call), ask.lineage.session, ask.caller), [])
+        await self._services.settle(
+            Settlement(billing.void(call), ask.lineage.session, ask.caller), []
+        )
 
     async def _wait_in_line(self, line: str, deadline: float) -> Ruling | None:
-        lines, loop = self._core.lines, asyncio.get_running_loop()
+        lines, loop = self._services.lines, asyncio.get_running_loop()
         with contextlib.suppress(TimeoutError):
             async with lines.turn(line, deadline):
                 while loop.time() < deadline:
@@ -104,10 +110,10 @@ class Petition:
 
     async def _renew(self) -> None:
         """A call belongs to the period in which it is sent, under the config and keys of then."""
-        await self._core.keyring.confirm(self._ask.caller)
-        core, ask, now = self._core, self._ask, time.time()
-        ask.settings, ask.call = core.settings, replace(ask.call, id=new_id(), started_at=now)
-        ask.spans = core.spans_covering(
+        await self._services.keyring.confirm(self._ask.caller)
+        services, ask, now = self._services, self._ask, time.time()
+        ask.settings, ask.call = services.settings, replace(ask.call, id=new_id(), started_at=now)
+        ask.spans = services.periods_covering(
             ask.caller, self._channel.upstream.provider, ask.call.model, now
         )
 
@@ -119,11 +125,11 @@ class Petition:
             await asyncio.sleep(_PAUSE_POLL_SECONDS)
             if channel.agent.gone:
                 return None
-            if self._core.draining:
+            if self._services.draining:
                 raise restarting(ruling.session.id)
             if isinstance(api, ConversationApi) and time.monotonic() > sign_at:
                 sign_at = time.monotonic() + KEEP_ALIVE_SECONDS
-                if sign := api.sign_of_life(channel.target, ask.client.codex):
+                if sign := api.keep_alive_bytes(channel.target, ask.client.codex):
                     if not channel.opened:
                         headers = verdict_headers(ruling.session.id, "allow", "")
                         await channel.agent.start(
@@ -141,7 +147,7 @@ class Petition:
         assert ask.request is not None and ask.bound is not None
         api, body, tokens = ask.request.api, ask.request.body.copy(), 0
         if path := api.count_request(body, self._channel.path):
-            with contextlib.suppress(ProviderError, TimeoutError):
+            with contextlib.suppress(UpstreamError, TimeoutError):
                 async with asyncio.timeout(_RECOUNT_SECONDS):
                     reply = await self._channel.send(body, path)
                     data = await read_and_close(reply, 2**16)

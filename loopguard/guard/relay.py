@@ -7,25 +7,25 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from loopguard.guard import billing, targets
-from loopguard.guard.approvals import Approvals, Withheld
+from loopguard.guard import billing, routing
+from loopguard.guard.approvals import Approvals, HeldResponse
 from loopguard.guard.channel import Channel
-from loopguard.guard.core import Core
 from loopguard.guard.editing import edited_body
+from loopguard.guard.interfaces import Headers, Peeked, UpstreamError, UpstreamResponse
 from loopguard.guard.learning import learn
-from loopguard.guard.ports import Headers, Peeked, ProviderError, ProviderReply
-from loopguard.guard.refusal import verdict_headers
+from loopguard.guard.responses import verdict_headers
 from loopguard.guard.ruling import Ask, Ruling
-from loopguard.guard.turns import Turn, encode_memo
+from loopguard.guard.services import Services
+from loopguard.sessions.turn_cache import Turn, encode_memo
 from loopguard.store.accounting import Settlement
 from loopguard.store.records import Call, Link
-from loopguard.wire import codings
-from loopguard.wire.api import ConversationApi
-from loopguard.wire.editor import Editor, PlainEditor, StreamEditor
+from loopguard.wire import compression
+from loopguard.wire.apis.base import ConversationApi
 from loopguard.wire.framing import Framing
 from loopguard.wire.meter import Meter, begins_events, framing_of
-from loopguard.wire.reading import Reading
 from loopguard.wire.request import Request
+from loopguard.wire.response import ResponseSummary
+from loopguard.wire.rewriter import PlainRewriter, Rewriter, StreamRewriter
 
 log = logging.getLogger("loopguard")
 
@@ -38,10 +38,10 @@ _UNMETERED = "A reply could not be metered, so its cost is estimated"
 
 class Relay:
     def __init__(
-        self, core: Core, approvals: Approvals, channel: Channel, ask: Ask, ruling: Ruling
+        self, services: Services, approvals: Approvals, channel: Channel, ask: Ask, ruling: Ruling
     ) -> None:
         assert ask.request is not None
-        self._core, self._approvals, self._channel = core, approvals, channel
+        self._services, self._approvals, self._channel = services, approvals, channel
         self._ask, self._ruling = ask, ruling
         self._request: Request = ask.request
         twin = ask.lineage.twin.call.id if ask.lineage.twin else ""
@@ -59,7 +59,7 @@ class Relay:
     async def run(self) -> None:
         channel, request, provider = self._channel, self._request, self._channel.upstream.provider
         grace = _STREAM_GRACE_SECONDS if request.options.stream else _PLAIN_GRACE_SECONDS
-        self._core.linker.turns.remember(self._turn, self._ask.lineage.keys)
+        self._services.linker.turns.remember(self._turn, self._ask.lineage.keys)
         withheld = None
         sent = False
         try:
@@ -76,7 +76,7 @@ class Relay:
                         reply.close()
         except TimeoutError:
             pass
-        except ProviderError as error:
+        except UpstreamError as error:
             sent = error.sent
             if not self._started:
                 raise channel.unreachable(error, self._ruling.session.id) from None
@@ -87,11 +87,11 @@ class Relay:
         if withheld is not None:
             await self._approvals.release(withheld, channel)
 
-    async def _relay(self, reply: ProviderReply) -> Withheld | None:
+    async def _relay(self, reply: UpstreamResponse) -> HeldResponse | None:
         agent, ruling, api = self._channel.agent, self._ruling, self._request.api
         named = dict(reply.headers)
         encoding = named.get("content-encoding", "")
-        headers = targets.reply_headers(reply.headers, named.get("connection"))
+        headers = routing.reply_headers(reply.headers, named.get("connection"))
         headers += verdict_headers(ruling.session.id, ruling.action, ruling.reason)
         self.status = reply.status
         if not 200 <= reply.status < 300:
@@ -108,18 +108,18 @@ class Relay:
             self._channel.body = b""
         editor = self._editor()
         try:
-            decode = codings.decoder(encoding) if editor or self._channel.opened else None
-        except codings.CodingError as error:
+            decode = compression.decoder(encoding) if editor or self._channel.opened else None
+        except compression.CodingError as error:
             if self._gated():  # a call that we cannot read must not get past a rule
                 self.status = 0
-                raise ProviderError(f"its encoding {error}", sent=True) from None
+                raise UpstreamError(f"its encoding {error}", sent=True) from None
             decode = editor = None
         if editor:
-            headers = targets.without(headers, "content-length", "content-encoding", "etag")
+            headers = routing.without(headers, "content-length", "content-encoding", "etag")
         self._meter = Meter(
             api, self._framing, "" if decode else encoding, self._ruling.reply_is_step
         )
-        self._started = not isinstance(editor, PlainEditor)
+        self._started = not isinstance(editor, PlainRewriter)
         if self._started and not self._channel.opened:
             await agent.start(reply.status, headers)
         if editor is None and decode is None:
@@ -133,11 +133,11 @@ class Relay:
             if ruling.action == "final_answer" and not self._request.options.structured
             else ""
         )
-        return Withheld(
+        return HeldResponse(
             self._ask, self._turn, reply.status, headers, flowed, editor, line, self._gated()
         )
 
-    async def _pump(self, reply: ProviderReply, meter: Meter) -> None:
+    async def _pump(self, reply: UpstreamResponse, meter: Meter) -> None:
         write, reading, last = self._channel.agent.write, meter.reading, False
         encoded = meter.encoded
         while not last:
@@ -153,10 +153,10 @@ class Relay:
 
     async def _pump_edited(
         self,
-        reply: ProviderReply,
+        reply: UpstreamResponse,
         meter: Meter,
-        editor: Editor | None,
-        decode: codings.Decoder | None,
+        editor: Rewriter | None,
+        decode: compression.Decoder | None,
     ) -> list[bytes]:
         """Gives what went out, if a retry may need it again."""
         write, gated, last = self._channel.agent.write, self._gated(), False
@@ -172,7 +172,7 @@ class Relay:
                     await write(out)
                     if gated:
                         flowed.append(out)
-                if decode and len(piece) >= codings.PIECE:
+                if decode and len(piece) >= compression.PIECE:
                     await asyncio.sleep(0)
         await self._settle(sent=True, whole=True)
         if editor is None:
@@ -196,7 +196,7 @@ class Relay:
         except Exception:
             log.exception(_UNMETERED)
 
-    async def _relay_refusal(self, reply: ProviderReply, headers: Headers) -> None:
+    async def _relay_refusal(self, reply: UpstreamResponse, headers: Headers) -> None:
         if self._channel.opened:
             self._channel.agent.abort()  # too late for the status, which the retry will get
             return
@@ -209,16 +209,16 @@ class Relay:
     def _gated(self) -> bool:
         return bool(self._ask.settings.approvals) and isinstance(self._request.api, ConversationApi)
 
-    def _editor(self) -> Editor | None:
+    def _editor(self) -> Rewriter | None:
         api = self._request.api
         if isinstance(api, ConversationApi) and (
             self._gated() or self._ruling.action == "final_answer"
         ):
             if self._framing is None:
-                return PlainEditor(api)
-            return StreamEditor(api, self._framing, self._hide_usage, api.ending())
+                return PlainRewriter(api)
+            return StreamRewriter(api, self._framing, self._hide_usage, api.ending())
         if self._hide_usage and self._framing is not None:
-            return StreamEditor(api, self._framing, True, None)
+            return StreamRewriter(api, self._framing, True, None)
         return None
 
     async def _settle(self, *, sent: bool, whole: bool) -> None:
@@ -227,8 +227,8 @@ class Relay:
             return
         self._settled = True
         self.latency = time.monotonic() - self._began
-        turn, ask, turns = self._turn, self._ask, self._core.linker.turns
-        reading, call = Reading(), billing.in_full(turn.call)
+        turn, ask, turns = self._turn, self._ask, self._services.linker.turns
+        reading, call = ResponseSummary(), billing.in_full(turn.call)
         keys = list(ask.lineage.keys)
         try:
             reading = self._meter.close() if self._meter else reading
@@ -244,16 +244,16 @@ class Relay:
         settlement = Settlement(
             turn.call, ask.lineage.session, ask.caller, links, unsaved, reading.refused
         )
-        await self._core.settle(settlement, ask.spans)
+        await self._services.settle(settlement, ask.spans)
 
-    def _cost(self, reading: Reading, sent: bool, whole: bool) -> Call:
+    def _cost(self, reading: ResponseSummary, sent: bool, whole: bool) -> Call:
         held, options, meter = self._turn.call, self._request.options, self._meter
         if not sent or self.status >= 300:
             return billing.void(held)
         if reading.usage is not None and reading.final:
             self._turn.memo.counted = True
             provider = self._channel.upstream.provider
-            return billing.reported(held, reading, self._core.prices, provider, options.model)
+            return billing.reported(held, reading, self._services.prices, provider, options.model)
         if self._ask.bound is None or options.background or not (whole or options.stream):
             return billing.in_full(held)
         seconds = time.monotonic() - self._began
@@ -270,8 +270,8 @@ class Relay:
         return billing.estimated(held, self._ask.bound, reading.usage, written)
 
 
-def _decoded(decode: codings.Decoder, chunk: bytes) -> Iterator[bytes]:
+def _decoded(decode: compression.Decoder, chunk: bytes) -> Iterator[bytes]:
     try:
         yield from decode(chunk) if chunk else ()
-    except codings.CodingError as error:
-        raise ProviderError(str(error), sent=True) from None
+    except compression.CodingError as error:
+        raise UpstreamError(str(error), sent=True) from None

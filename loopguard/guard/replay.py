@@ -2,27 +2,27 @@
 
 import contextlib
 
-from loopguard.guard.core import Core
-from loopguard.store.book import Book, decode_note
+from loopguard.guard.services import Services
 from loopguard.store.ledger import LedgerDown
 from loopguard.store.records import Caller, NoteRow
+from loopguard.store.unit_of_work import UnitOfWork, decode_note
 from loopguard.wire import notes
 from loopguard.wire.notes import Note
 from loopguard.wire.request import Request
 
 
 async def inherited(
-    core: Core, request: Request, caller: Caller, answered_only: bool = True
+    services: Services, request: Request, caller: Caller, answered_only: bool = True
 ) -> list[Note]:
     """The notes that the model saw in this history, from the one session that had the most."""
     keys = notes.lookup_keys(request)
 
-    def look_up(book: Book) -> list[NoteRow]:
-        return book.notes_for(keys, caller.key_id)
+    def look_up(work: UnitOfWork) -> list[NoteRow]:
+        return work.notes_for(keys, caller.key_id)
 
     rows: list[NoteRow] = []
     with contextlib.suppress(LedgerDown):
-        rows = await core.ledger.run(look_up)
+        rows = await services.ledger.run(look_up)
     by_session: dict[str, list[Note]] = {}
     for row in sorted(rows, key=lambda row: row.number):
         note = decode_note(row.body)
@@ -33,15 +33,15 @@ async def inherited(
 
 
 async def for_count(
-    core: Core, request: Request, caller: Caller, session: str
+    services: Services, request: Request, caller: Caller, session: str
 ) -> list[tuple[int, Note]]:
-    def own(book: Book) -> list[Note] | None:
-        found = book.find_session(session, caller)
-        return book.notes(found) if found else None
+    def own(work: UnitOfWork) -> list[Note] | None:
+        found = work.find_session(session, caller)
+        return work.notes(found) if found else None
 
     known = None
     with contextlib.suppress(LedgerDown):
-        known = await core.ledger.run(own) if session else None
+        known = await services.ledger.run(own) if session else None
     if known is None:
-        known = await inherited(core, request, caller, answered_only=False)
+        known = await inherited(services, request, caller, answered_only=False)
     return notes.place(request, known, thread="")

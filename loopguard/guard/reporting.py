@@ -2,21 +2,21 @@
 
 from loopguard.guard.allowance import Allowed, Denied, Doubt, Queue
 from loopguard.guard.ruling import Ruling
-from loopguard.store.book import Book
 from loopguard.store.records import SessionState
+from loopguard.store.unit_of_work import UnitOfWork
 from loopguard.units import NANO
 
 
 class Reporter:
-    def __init__(self, book: Book, ruling: Ruling) -> None:
-        self._book, self._ruling = book, ruling
+    def __init__(self, work: UnitOfWork, ruling: Ruling) -> None:
+        self._work, self._ruling = work, ruling
 
     def record(self, kind: str, text: str, reason: str, **data: object) -> None:
         ruling = self._ruling
         if reason == "loop" and (finding := ruling.watch.finding):
             data |= {"detector": finding.detector, "count": finding.count}
             data |= {"summary": finding.summary, "evidence": finding.evidence}
-        self._book.record(kind, ruling.session.id, text, reason, ruling.call, **data)
+        self._work.record(kind, ruling.session.id, text, reason, ruling.call, **data)
 
     def record_once(self, kind: str, text: str, reason: str) -> None:
         """A client that is refused again and again makes one line."""
@@ -30,9 +30,9 @@ class Reporter:
         if news and (session.state, session.reason) != (state, reason):
             text, usd = f"Session {session.id}: {message}", session.account.usd / NANO
             about = {"session": session.id, "team": session.caller.team, "reason": reason}
-            self._book.announce("session_" + state, text, usd=usd, **about)
+            self._work.announce("session_" + state, text, usd=usd, **about)
         session.state, session.reason, session.message = state, reason, message
-        session.updated_at = self._book.now
+        session.updated_at = self._work.now
         self.record_once(kind, message, reason)
 
     def observed(self, verdict: Allowed | Denied | Queue | Doubt) -> None:

@@ -4,16 +4,16 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from loopguard.config import Settings
-from loopguard.guard.judging import Judgement
-from loopguard.guard.lineage import Lineage
-from loopguard.guard.targets import Wishes
-from loopguard.guard.turns import Memo
-from loopguard.loops import Watch
-from loopguard.spend.bound import Bound
-from loopguard.spend.budgets import Span
-from loopguard.store.book import Wants
+from loopguard.guard.routing import RequestedCaps
+from loopguard.loops import LoopTracker
+from loopguard.sessions.lineage import Lineage
+from loopguard.sessions.loop_state import Judgement
+from loopguard.sessions.turn_cache import TurnRecord
+from loopguard.spend.bound import CostBound
+from loopguard.spend.budgets import BudgetPeriod
 from loopguard.store.records import Call, Caller, Session
-from loopguard.wire.clients import Client
+from loopguard.store.unit_of_work import Prefetch
+from loopguard.wire.clients import ClientInfo
 from loopguard.wire.notes import Note
 from loopguard.wire.request import Request
 
@@ -27,14 +27,14 @@ class Ask:
     call: Call
     settings: Settings
     caller: Caller
-    client: Client
-    wishes: Wishes
+    client: ClientInfo
+    wishes: RequestedCaps
     lineage: Lineage
     judgement: Judgement
-    spans: list[Span]
+    spans: list[BudgetPeriod]
     path: str
     request: Request | None = None  # stays so on a route that cannot be metered
-    bound: Bound | None = None
+    bound: CostBound | None = None
     inherited: list[Note] = field(default_factory=list)  # from the session that this one forks
     recounted: bool = False
 
@@ -43,8 +43,8 @@ class Ask:
         return self.request is not None and self.request.has_tools
 
     @property
-    def wants(self) -> Wants:
-        return Wants((self.lineage.session,), (), tuple(span.id for span in self.spans))
+    def prefetch(self) -> Prefetch:
+        return Prefetch((self.lineage.session,), (), tuple(span.id for span in self.spans))
 
 
 @dataclass(slots=True)
@@ -52,8 +52,8 @@ class Ruling:
     action: Action
     session: Session
     call: Call
-    memo: Memo
-    watch: Watch
+    memo: TurnRecord
+    watch: LoopTracker
     reason: str = ""
     message: str = ""  # for the person: a refusal's text, or the line under a final answer
     placed: list[tuple[int, Note]] = field(default_factory=list)

@@ -10,7 +10,7 @@ import msgspec
 from loopguard.loops import commands, content
 from loopguard.loops import vocabulary as known
 from loopguard.loops.prints import Is, encode
-from loopguard.loops.rules import LoopRules
+from loopguard.loops.settings import LoopRules
 
 _LONGEST_OPERATION = 300
 _LONGEST_NAME = 200  # names are the keys of caches

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from loopguard.loops import vocabulary as known
 from loopguard.loops.calls import Call, matches, read_call
 from loopguard.loops.previews import MOST_CALLS, call_preview, step_preview
-from loopguard.loops.prints import Is, Kind, Mark, Print, digest, encode
+from loopguard.loops.prints import Fingerprint, Is, Kind, Mark, digest, encode
 from loopguard.loops.replies import reply_print
 from loopguard.loops.results import Result, read_result
-from loopguard.loops.rules import LoopRules
+from loopguard.loops.settings import LoopRules
 from loopguard.loops.speakers import message_print
 from loopguard.loops.written import written_call
-from loopguard.steps import Action, Happening, Said, Step
+from loopguard.steps import Action, Step, ThreadItem, UserMessage
 
 _MOST_MARKS = 32
 _MOST_OFFERS = 16
@@ -23,11 +23,11 @@ _BULKY_CHARACTERS = 200
 _ROUND = re.compile(r"(?:(?<=[A-Za-z] )|(?<=[(\[#]))(\d{1,3})(?: of |/)(\d{1,3})\b")
 
 
-def fingerprint(happening: Happening, rules: LoopRules) -> Print:
-    if isinstance(happening, Said):
+def fingerprint(happening: ThreadItem, rules: LoopRules) -> Fingerprint:
+    if isinstance(happening, UserMessage):
         return message_print(happening.text)
     if not isinstance(happening, Step):
-        return Print(Kind.COMPACTED)
+        return Fingerprint(Kind.COMPACTED)
     if not happening.actions:
         return _reply(happening, rules)
 
@@ -41,10 +41,10 @@ def fingerprint(happening: Happening, rules: LoopRules) -> Print:
         if len(previews) < MOST_CALLS:
             previews.append(call_preview(action.tool, call.shown))
     preview = step_preview(previews, len(happening.actions))
-    return Print(Kind.CALLS, preview, _bounded(marks))
+    return Fingerprint(Kind.CALLS, preview, _bounded(marks))
 
 
-def _reply(step: Step, rules: LoopRules) -> Print:
+def _reply(step: Step, rules: LoopRules) -> Fingerprint:
     reply = reply_print(step.text, step.prompt)
     action = written_call(step.text) if step.prompt is None else None
     if action is None:

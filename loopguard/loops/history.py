@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import msgspec
 
-from loopguard.loops.prints import Mark, Print
+from loopguard.loops.prints import Fingerprint, Mark
 
 
 class Sighting(msgspec.Struct, frozen=True, gc=False):
@@ -22,7 +22,7 @@ class Sighting(msgspec.Struct, frozen=True, gc=False):
 class Statement(msgspec.Struct, frozen=True, gc=False):
     """A reply without calls."""
 
-    print: Print
+    print: Fingerprint
     times: int = 1
     first_echoed: int = 0  # how much of it was in the prompt when it first came
 

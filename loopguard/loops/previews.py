@@ -1,6 +1,6 @@
 """Show a step in one short line that is safe to store and to print."""
 
-from loopguard.loops.secrets import MASK, mask_secrets, names_a_secret, secret_field
+from loopguard.masking import MASK, mask_secrets, names_a_secret, secret_field
 
 _WIDTH = 80
 _VALUE_WIDTH = 32
@@ -18,10 +18,13 @@ def call_preview(tool: str, arguments: list[tuple[str, str]]) -> str:
         shown = _masked(key, value, _WIDTH)
     else:
         # Short values first: they say where, and long ones are mostly content.
-        telling = sorted(arguments, key=lambda pair: len(pair[1]) > _WIDTH)[:_MOST_ARGUMENTS]
+        usage_pattern = sorted(arguments, key=lambda pair: len(pair[1]) > _WIDTH)[:_MOST_ARGUMENTS]
         width = _WIDTH if len(arguments) == 2 else 2 * _VALUE_WIDTH
         shown = ", ".join(
-            [f"{_clip(key, _VALUE_WIDTH)}={_masked(key, value, width)}" for key, value in telling]
+            [
+                f"{_clip(key, _VALUE_WIDTH)}={_masked(key, value, width)}"
+                for key, value in usage_pattern
+            ]
         )
     return f"{_clip(tool, _WIDTH)}({_clip(shown, _WIDTH + _VALUE_WIDTH)})"
 

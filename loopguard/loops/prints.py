@@ -110,7 +110,7 @@ class Prose(msgspec.Struct, frozen=True, array_like=True, gc=False):
     echoed: int = 0  # how many of its lines were in that prompt
 
 
-class Print(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class Fingerprint(msgspec.Struct, frozen=True, array_like=True, gc=False):
     kind: Kind = Kind.ASIDE
     preview: str = ""
     marks: tuple[Mark, ...] = ()  # for a reply or message, its half of a written call

@@ -7,7 +7,7 @@ from xxhash import xxh3_64_intdigest
 
 from loopguard.loops import noise
 from loopguard.loops import vocabulary as known
-from loopguard.loops.prints import Is, Kind, Print, Prose, digest, encode
+from loopguard.loops.prints import Fingerprint, Is, Kind, Prose, digest, encode
 
 SAMPLE_SIZE = 48
 _READ_LIMIT = 4096
@@ -27,7 +27,7 @@ def _words(text: str) -> list[bytes]:
     return known.words(encode(text if text.isascii() else _UNSPACED.sub(r" \g<0> ", text)))
 
 
-def reply_print(text: str, prompt: str | None) -> Print:
+def reply_print(text: str, prompt: str | None) -> Fingerprint:
     head = text[:_READ_LIMIT]
     tasks = _TASK.findall(head) or (_QUOTED.findall(head) if head.startswith(("[", "{")) else [])
     # A list is judged by its items, whatever their order, numbering or introduction.
@@ -58,4 +58,4 @@ def reply_print(text: str, prompt: str | None) -> Print:
         prompt=asked,
         echoed=echoed,
     )
-    return Print(Kind.REPLY, "reply", (), xxh3_64_intdigest(content + rest), flags, prose)
+    return Fingerprint(Kind.REPLY, "reply", (), xxh3_64_intdigest(content + rest), flags, prose)

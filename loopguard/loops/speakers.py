@@ -9,7 +9,7 @@ import re
 from loopguard.loops import counters, exchanges
 from loopguard.loops import vocabulary as known
 from loopguard.loops.noise import without_reminders
-from loopguard.loops.prints import Is, Kind, Print, digest, encode
+from loopguard.loops.prints import Fingerprint, Is, Kind, digest, encode
 
 _CLIENT_TAG = re.compile(
     r"<((?:system|environment|session|ide|local-command|editor|hook|turn|subagent|task)[-_][\w-]{1,40}"
@@ -44,15 +44,15 @@ _SHORT_REQUEST = 400
 _MOST_BLOCKS = 32
 
 
-def message_print(text: str) -> Print:
+def message_print(text: str) -> Fingerprint:
     text = without_reminders(text).strip()
     if _LOOP_WARNING.match(text):
-        return Print(Kind.CLIENT_WARNING)
+        return Fingerprint(Kind.CLIENT_WARNING)
     text = _without_client_blocks(text)
     if text.startswith(_SUMMARY_OPENINGS):
-        return Print(Kind.COMPACTED)
+        return Fingerprint(Kind.COMPACTED)
     if not text or text.startswith(_CLIENT_OPENINGS):
-        return Print(Kind.ASIDE)
+        return Fingerprint(Kind.ASIDE)
     found = known.words(encode(text)) if len(text) <= _SHORT_REQUEST else []
     flags = Is.ASKS_TO_WAIT if known.WAITING_TALK.within(found, known.as_line(found)) else 0
     steady = counters.without_counters(text)
@@ -60,7 +60,7 @@ def message_print(text: str) -> Print:
         flags |= Is.SCRIPTED
     # As a result it keeps its counters, which may be the progress of a job.
     marks = (exchanges.observation(text),)
-    return Print(Kind.MESSAGE, "", marks, digest(_ROUND.sub("", steady, 1)), flags)
+    return Fingerprint(Kind.MESSAGE, "", marks, digest(_ROUND.sub("", steady, 1)), flags)
 
 
 def _without_client_blocks(text: str) -> str:

@@ -8,7 +8,7 @@ from itertools import groupby
 from string import Template
 
 from loopguard.loops.finding import Finding
-from loopguard.loops.rules import LoopRules
+from loopguard.loops.settings import LoopRules
 
 PREFIX = "[LoopGuard]"
 

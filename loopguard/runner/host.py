@@ -17,7 +17,7 @@ from loopguard.runner.session import Session, Unreachable
 from loopguard.runner.workflow import Phase
 from loopguard.server import TOKEN_VARIABLE, Server
 from loopguard.spend.caps import CAP_NAMES, Account, CapSettings
-from loopguard.store.book import Book, Wants
+from loopguard.store.unit_of_work import Prefetch, UnitOfWork
 
 
 class Host:
@@ -83,8 +83,8 @@ class Host:
             return
         state, session_id = self._state, self.session.status.id
 
-        def set_back(book: Book) -> None:
-            session = book.session(session_id)
+        def set_back(work: UnitOfWork) -> None:
+            session = work.session(session_id)
             assert session is not None
             clocks: list[tuple[Account | None, float]] = [(session.account, state.seconds)]
             clocks += [(session.phases.get(n), p.seconds) for n, p in state.phases.items()]
@@ -92,7 +92,7 @@ class Host:
                 if account is not None:
                     account.waited += max(account.used("timeout", time.time()) / 1000 - seconds, 0)
 
-        await self.server.core.ledger.run(set_back, Wants((session_id,)))
+        await self.server.services.ledger.run(set_back, Prefetch((session_id,)))
 
 
 def _say_if_tighter(caps: CapSettings, in_force: AccountStatus) -> None:
@@ -159,5 +159,5 @@ async def hosting(
         session = Session(server.url if server else server_url or "", state.id, own_key())
         stack.push_async_callback(session.close)
         host = Host(session, server, state, settings)
-        await host.open(phases, server.core.database.label if server else server_url or "")
+        await host.open(phases, server.services.database.label if server else server_url or "")
         yield host

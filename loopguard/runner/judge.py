@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from loopguard.config import ConfigError, Settings, upstreams
-from loopguard.guard.ports import Headers, ProviderError
+from loopguard.guard.interfaces import Headers, UpstreamError
 from loopguard.runner.endings import Ending, Exit
 from loopguard.runner.outcome import CAP_REASONS
 from loopguard.runner.routing import Routing
@@ -15,13 +15,13 @@ from loopguard.runner.tap import Access
 from loopguard.runner.transcript import clip
 from loopguard.runner.verdicts import Verdict, read_verdict
 from loopguard.runner.workflow import JUDGE_PHASE
-from loopguard.wire.anthropic import MESSAGES
-from loopguard.wire.api import ConversationApi
+from loopguard.wire.apis.anthropic import MESSAGES
+from loopguard.wire.apis.base import ConversationApi
+from loopguard.wire.apis.gemini import GEMINI
+from loopguard.wire.apis.openai_chat import CHAT
 from loopguard.wire.body import obj
-from loopguard.wire.chat import CHAT
-from loopguard.wire.gemini import GEMINI
 from loopguard.wire.questions import OPENAI_MODELS, question
-from loopguard.wire.reading import Reading
+from loopguard.wire.response import ResponseSummary
 
 SMALL_MODELS = {
     "anthropic": "claude-haiku-4-5",
@@ -44,7 +44,7 @@ _AGENTS_OWN = re.compile(
 )
 _SUBSCRIPTION = re.compile(r"authorization: bearer sk-ant-oat|chatgpt-account-id:", re.IGNORECASE)
 _EVIDENCE_CHARACTERS = 60_000
-_LEAST_EVIDENCE = 2_000
+_MIN_EVIDENCE = 2_000
 _OUTPUT_TOKENS = 2_000  # a small model's reasoning counts too
 _ANSWER_SECONDS = 60
 _RETRY_SECONDS = (0.5, 2)
@@ -94,15 +94,15 @@ class Judge:
         endpoint, *fallbacks = self._endpoints(access)
         # The guard counts a byte as a token until it has seen the call's usage.
         room = session.status.left("max_tokens") - _OUTPUT_TOKENS - len(goal)
-        size = int(max(min(_EVIDENCE_CHARACTERS, room), _LEAST_EVIDENCE))
+        size = int(max(min(_EVIDENCE_CHARACTERS, room), _MIN_EVIDENCE))
         pauses = list(_RETRY_SECONDS)
         while True:
             code, reason, text = await _call(session, endpoint, goal, clip(evidence, size))
             if code == 200:
                 return read_verdict(text)
             too_long = re.search(r"(?i)context|too (long|large)|could need", text) or code == 413
-            if too_long and min(size, len(evidence)) > _LEAST_EVIDENCE:
-                size = max(min(size, len(evidence)) // 4, _LEAST_EVIDENCE)
+            if too_long and min(size, len(evidence)) > _MIN_EVIDENCE:
+                size = max(min(size, len(evidence)) // 4, _MIN_EVIDENCE)
             elif reason in CAP_REASONS:
                 raise Ending(Exit.CAP, reason, f"The goal could not be judged. {text}")
             elif reason == "operator":
@@ -200,13 +200,13 @@ async def _call(
             if not session.status.waiting_since:  # a person may have paused the run
                 return 504, "", "It timed out."
         code, named, answer = call.result()
-    except ProviderError as error:
+    except UpstreamError as error:
         return 502, "", f"It broke off: {error}."
     finally:
         call.cancel()
     if code != 200:
         refused = named.get("x-loopguard-action") == "reject"
         return code, named.get("x-loopguard-reason", "") if refused else "", error_text(answer)
-    reading = Reading()
+    reading = ResponseSummary()
     endpoint.api.read(obj(answer), reading)
     return code, "", reading.text

@@ -25,8 +25,8 @@ _SETTLE_SECONDS = 8
 _STOPPED_SECONDS = 5
 # A stopped thread may be a sub-agent, whose parent is busy with a slow tool.
 _STOPPED_THREAD_SECONDS = 900
-_MOST_OVERTIME_SECONDS = 60
-_MOST_REFUSALS = 3
+_MAX_OVERTIME_SECONDS = 60
+_MAX_REFUSALS = 3
 
 
 class Monitor:
@@ -166,7 +166,7 @@ class Monitor:
                 warned = True
                 warn("so far " + NO_CALLS)
             last_turn = last_turn if status.turns == last_turn.turns else status
-            insists = status.refused_calls - last_turn.refused_calls >= _MOST_REFUSALS
+            insists = status.refused_calls - last_turn.refused_calls >= _MAX_REFUSALS
             stopped = status.state == "stopped" and not silent and not status.in_flight
             if status.reason == "loop":  # at a screen, the person's next message clears it
                 stuck = stopped and not self.voice.hushed
@@ -183,7 +183,7 @@ class Monitor:
 
 
 def _over(seconds: float, limit: float, overtime: bool) -> bool:
-    return seconds >= limit + (min(limit / 10, _MOST_OVERTIME_SECONDS) if overtime else 0)
+    return seconds >= limit + (min(limit / 10, _MAX_OVERTIME_SECONDS) if overtime else 0)
 
 
 def _timed_out(who: str, limit: float) -> str:

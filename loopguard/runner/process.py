@@ -26,7 +26,7 @@ _KEEPER = (
 )
 _PATIENCE_SECONDS = 3
 _CENSUS_SECONDS = 1
-_MOST_STRAYS = 200  # so that their line is written whole, or not at all
+_MAX_STRAYS = 200  # so that their line is written whole, or not at all
 _STDIN = 0
 
 
@@ -151,7 +151,7 @@ class Group:
         self._census.take(self._keeper.pid, self._process.pid)
         pids = sorted(stray.pid for stray in self._census.outside(self._keeper.pid))
         # With the group that each may lead, which holds what it starts after this count.
-        strays = " ".join(f"{pid} -{pid}" for pid in pids[-_MOST_STRAYS:])
+        strays = " ".join(f"{pid} -{pid}" for pid in pids[-_MAX_STRAYS:])
         if strays != self._strays and self._keeper.stdin is not None:
             with contextlib.suppress(OSError):
                 os.set_blocking(self._keeper.stdin.fileno(), False)  # it may be stopped

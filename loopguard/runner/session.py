@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from loopguard.guard.ports import Headers, ProviderError, read_and_close
-from loopguard.proxy.client import Client
+from loopguard.frontends.upstream_client import AiohttpClient
+from loopguard.guard.interfaces import Headers, UpstreamError, read_and_close
 from loopguard.spend.caps import CapName
 from loopguard.wire.body import encode, loads, obj
 
 _ANSWER_SECONDS = 10
-_MOST_REPLY_BYTES = 2**22
+_MAX_REPLY_BYTES = 2**22
 
 
 class Unreachable(Exception):
@@ -78,7 +78,7 @@ class Session:
     def __init__(self, server_url: str, name: str, key: str) -> None:
         self.url, self._server_url = f"{server_url}/s/{name}", server_url
         self._key: Headers = [("x-loopguard-key", key)] if key else []
-        self._client = Client(silence_seconds=3600)
+        self._client = AiohttpClient(silence_seconds=3600)
         self.status = Status(id=name, state="active")
 
     async def close(self) -> None:
@@ -91,7 +91,7 @@ class Session:
         headers = [*headers, *self._key, ("content-type", "application/json")]
         sent = b"" if body is None else encode(body)
         reply = await self._client.send(method, self.url + path, headers, sent)
-        data = await read_and_close(reply, _MOST_REPLY_BYTES)
+        data = await read_and_close(reply, _MAX_REPLY_BYTES)
         return reply.status, dict(reply.headers), loads(data)
 
     async def read(self) -> Status:
@@ -110,7 +110,7 @@ class Session:
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 code, _, answer = await self.send(method, path, [], body)
-        except (ProviderError, TimeoutError) as error:
+        except (UpstreamError, TimeoutError) as error:
             raise Unreachable(f"{where} cannot be reached: {str(error) or 'timed out'}.") from None
         with contextlib.suppress(msgspec.ValidationError):
             self.status = msgspec.convert(answer, Status)

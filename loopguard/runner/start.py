@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 from xxhash import xxh3_64_hexdigest
 
-from loopguard import console, server
+from loopguard import server
 from loopguard.config import ConfigError, Settings, Source
 from loopguard.config.settings import UpstreamSettings
 from loopguard.config.validation import as_flag, validate
@@ -29,6 +29,7 @@ from loopguard.runner.routing import Routing, own_key
 from loopguard.runner.run import Run
 from loopguard.runner.tap import Tap
 from loopguard.runner.workflow import Job, Phase
+from loopguard.sinks import log
 from loopguard.spend import caps
 
 _LIMITS = (*caps.CAP_NAMES, "daily_usd")
@@ -56,7 +57,7 @@ def start(job: Job, flags: Flags) -> int:
     server_url = _server_url(flags)
     source = Source.find(flags.config, **{**flags.settings, **state.caps})
     settings = source.read(serving=server_url is None)
-    console.set_up("text", Voice())
+    log.set_up("text", Voice())
     if server_url is not None:
         settings = _without_what_is_the_servers(settings)
     return server.run(_conduct(job, phases, flags, server_url, settings, folder))
@@ -160,7 +161,7 @@ async def _conduct(
         command = [*job.command[:at], *launch.arguments]
 
         monitor = Monitor(host.session, folder, settings.session.timeout if server_url else None)
-        console.set_up("text", monitor.voice)
+        log.set_up("text", monitor.voice)
         _catch_signals(monitor)
         check_env = environment.for_checks(settings)
         gates = Gates(host.session, folder, monitor, judge, check_env, job.check_timeout)

@@ -14,16 +14,16 @@ from typing import NamedTuple, Self
 
 from aiohttp import web
 
-from loopguard.guard import callers, targets
-from loopguard.guard.ports import Headers, Incoming, ProviderError, ProviderReply
-from loopguard.proxy.client import Client
+from loopguard.frontends.upstream_client import AiohttpClient
+from loopguard.guard import auth, routing
+from loopguard.guard.interfaces import Headers, HttpRequest, UpstreamError, UpstreamResponse
 from loopguard.runner.threads import Threads
 from loopguard.runner.transcript import Transcript
-from loopguard.wire import clients, codings, routes
-from loopguard.wire.api import ConversationApi
+from loopguard.wire import clients, compression, routes
+from loopguard.wire.apis.base import ConversationApi
 from loopguard.wire.body import BadRequest, encode
 from loopguard.wire.meter import Meter, framing_of
-from loopguard.wire.reader import Reader
+from loopguard.wire.parser import RequestParser
 from loopguard.wire.request import Request
 
 log = logging.getLogger("loopguard")
@@ -70,7 +70,7 @@ class Tap:
 
     def __init__(self, session_url: str, key: str) -> None:
         self._session_url, self._key = session_url, key
-        self._client, self._reader = Client(_SILENCE_SECONDS), Reader()
+        self._client, self._reader = AiohttpClient(_SILENCE_SECONDS), RequestParser()
         self.hearing = Hearing()
 
     async def __aenter__(self) -> Self:
@@ -97,10 +97,10 @@ class Tap:
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
         path, _, query = http.raw_path.partition("?")
         headers = [(n.decode("latin-1").lower(), v.decode("latin-1")) for n, v in http.raw_headers]
-        incoming = Incoming(http.method, _SESSION_PREFIX.sub("", path), query, headers, b"")
+        incoming = HttpRequest(http.method, _SESSION_PREFIX.sub("", path), query, headers, b"")
         if not path.startswith("/"):
             return _refusal(incoming, 400, "This is a base URL, not a forward proxy.")
-        if not self._key and callers.credentials(incoming).ours:
+        if not self._key and auth.credentials(incoming).ours:
             # Under that key it would be another session, without the run's caps.
             advice = "The agent has a LoopGuard key that the run lacks. Set LOOPGUARD_KEY to it."
             return _refusal(incoming, 401, advice)
@@ -109,36 +109,38 @@ class Tap:
         body = bytearray()
         while chunk := await http.content.readany():
             body += chunk
-            if len(body) > codings.MAX_REQUEST_BYTES:
-                return _refusal(incoming, 413, str(codings.TooLarge()))
+            if len(body) > compression.MAX_REQUEST_BYTES:
+                return _refusal(incoming, 413, str(compression.TooLarge()))
         incoming.body, hearing = bytes(body), self.hearing
         turn = await self._hear(incoming, hearing)
         url = self._session_url + incoming.path + (f"?{query}" if query else "")
         try:
             sent = self._headers(incoming, hearing)
             reply = await self._client.send(http.method, url, sent, incoming.body)
-        except ProviderError as error:
+        except UpstreamError as error:
             return _refusal(incoming, 503, f"The run's LoopGuard cannot be reached: {error}")
         with contextlib.closing(reply):
             return await _relay(http, reply, turn, hearing)
 
-    def _headers(self, incoming: Incoming, hearing: Hearing) -> Headers:
+    def _headers(self, incoming: HttpRequest, hearing: Hearing) -> Headers:
         ours = {name: value for name, value in incoming.headers if name.startswith("x-loopguard-")}
         ours["upgrade"] = incoming.named.get("upgrade", "")  # for the guard to decline
         ours["x-loopguard-key"], ours["x-loopguard-attempt"] = self._key, hearing.attempt
         if hearing.phase:
             ours["x-loopguard-phase"] = hearing.phase
-        return targets.request_headers(incoming) + [pair for pair in ours.items() if pair[1]]
+        return routing.request_headers(incoming) + [pair for pair in ours.items() if pair[1]]
 
-    async def _hear(self, incoming: Incoming, hearing: Hearing) -> _Turn | None:
+    async def _hear(self, incoming: HttpRequest, hearing: Hearing) -> _Turn | None:
         """The request, if it is a turn of the agent's own work."""
         try:
             route = routes.classify(incoming.method, incoming.path)
-            if route.kind is not routes.Kind.MODEL or not isinstance(route.api, ConversationApi):
+            if route.kind is not routes.RouteKind.MODEL or not isinstance(
+                route.api, ConversationApi
+            ):
                 return None
             data = incoming.body
             if encoding := incoming.named.get("content-encoding"):
-                data = await asyncio.to_thread(codings.decode_request, data, encoding)
+                data = await asyncio.to_thread(compression.decode_request, data, encoding)
             request = self._reader.read(route.api, route.path, data)
             client = clients.identify(incoming.named, request)
             if client.side or (hearing.threads and not request.has_tools):
@@ -159,10 +161,10 @@ class Tap:
 
 
 async def _relay(
-    http: web.BaseRequest, reply: ProviderReply, turn: _Turn | None, hearing: Hearing
+    http: web.BaseRequest, reply: UpstreamResponse, turn: _Turn | None, hearing: Hearing
 ) -> web.StreamResponse:
     named = dict(reply.headers)
-    headers = targets.reply_headers(reply.headers, named.get("connection"))
+    headers = routing.reply_headers(reply.headers, named.get("connection"))
     headers += [header for header in reply.headers if header[0].startswith("x-loopguard-")]
     response = web.StreamResponse(status=reply.status, headers=headers)
     meter, request = None, turn.request if turn else None
@@ -181,7 +183,7 @@ async def _relay(
             if meter is not None:
                 with contextlib.suppress(Exception):  # listening never fails a call
                     meter.feed(chunk)
-    except (ProviderError, ConnectionError):
+    except (UpstreamError, ConnectionError):
         if http.transport is not None:
             http.transport.close()  # so that the agent can tell that the reply was cut
     finally:
@@ -204,7 +206,7 @@ def _hear_reply(turn: _Turn, meter: Meter, hearing: Hearing) -> None:
         hearing.transcript.hear_reply(request, reading)
 
 
-def _refusal(incoming: Incoming, status: int, message: str) -> web.Response:
+def _refusal(incoming: HttpRequest, status: int, message: str) -> web.Response:
     api = routes.envelope_api(None, incoming.path, incoming.named)
     body = encode(api.error(status, "run", f"[LoopGuard] {message}"))
     return web.Response(status=status, body=body, content_type="application/json")

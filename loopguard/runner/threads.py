@@ -1,6 +1,6 @@
 """An attempt's conversations, and which of the guard's stops the agent has got past."""
 
-from loopguard.wire.clients import Client
+from loopguard.wire.clients import ClientInfo
 from loopguard.wire.request import Request
 
 
@@ -18,7 +18,7 @@ class Threads:
         """Conversations that open alike count once."""
         return len(self._by_opening)
 
-    def turn(self, client: Client, request: Request) -> int:
+    def turn(self, client: ClientInfo, request: Request) -> int:
         """The number of this request's thread, which is carrying on."""
         thread = self._by_reply.get(request.options.previous) if request.stateful else None
         if thread is None:

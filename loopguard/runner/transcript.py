@@ -2,11 +2,11 @@
 
 from collections import deque
 
-from loopguard.wire.reading import Reading
 from loopguard.wire.request import Request
+from loopguard.wire.response import ResponseSummary
 
-_MOST_PER_ITEM = 4_000
-_MOST_KEPT = 200_000
+_MAX_PER_ITEM = 4_000
+_MAX_KEPT = 200_000
 
 
 def clip(text: str, most: int) -> str:
@@ -49,7 +49,7 @@ class Transcript:
             for call in entry.calls:
                 self._add("TOOL CALL", f"{call.name} {call.arguments}")
 
-    def hear_reply(self, request: Request, reading: Reading) -> None:
+    def hear_reply(self, request: Request, reading: ResponseSummary) -> None:
         """The last reply is in no request, and neither is one that the provider stores."""
         self._add("AGENT", reading.text)
         for call in reading.calls if request.stateful else ():
@@ -57,12 +57,12 @@ class Transcript:
 
     def _add(self, speaker: str, text: str) -> None:
         # Indented, so that a text cannot pass one of its own lines off as another speaker's.
-        line = f"{speaker}: " + clip(text.strip(), _MOST_PER_ITEM).replace("\n", "\n  ")
+        line = f"{speaker}: " + clip(text.strip(), _MAX_PER_ITEM).replace("\n", "\n  ")
         said = text.strip() or speaker.startswith("TOOL")
         if said and not (self._lines and self._lines[-1] == line):
             self._lines.append(line)
             self._size += len(line)
-        while self._size > _MOST_KEPT:
+        while self._size > _MAX_KEPT:
             self._size -= len(self._lines.popleft())
 
     def text(self) -> str:

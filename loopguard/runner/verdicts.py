@@ -61,7 +61,7 @@ _KEYS = re.compile(
 )
 _REASONS = ("reason", "reasoning", "explanation", "why", "rationale", "feedback")
 _THINKING = re.compile(r"(?s)<think(?:ing)?>.*?(?:</think(?:ing)?>|$)")
-_MOST_REASON = 1_500
+_MAX_REASON = 1_500
 
 
 class Verdict(NamedTuple):
@@ -89,10 +89,10 @@ def read_verdict(answer: str) -> Verdict:
     if meanings == {True} and _taken_back(votes, lines):
         meanings = {None}
     if meanings not in ({True}, {False}):
-        return Verdict(None, " ".join(text.split())[:_MOST_REASON])
+        return Verdict(None, " ".join(text.split())[:_MAX_REASON])
     met = votes[0].met
     reason = next((vote.reason for vote in votes if vote.reason), "" if met else " ".join(lines))
-    return Verdict(met, reason[:_MOST_REASON])
+    return Verdict(met, reason[:_MAX_REASON])
 
 
 def _taken_back(votes: list[Verdict], prose: list[str]) -> bool:

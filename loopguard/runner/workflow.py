@@ -24,8 +24,8 @@ from loopguard.units import Count, PositiveDuration
 # The judge's calls have an account of their own, so that a spent phase can still be judged.
 JUDGE_PHASE = "goal-judge"
 # Linux passes no argument or variable over 128 KiB, and a prompt is made of several texts.
-MOST_TEXT_BYTES = 90_000
-_MOST_PHASES = 50
+MAX_TEXT_BYTES = 90_000
+_MAX_PHASES = 50
 
 
 def _usable(text: str) -> str:
@@ -33,8 +33,8 @@ def _usable(text: str) -> str:
         raise ValueError("is blank")
     if "\0" in text:
         raise ValueError("holds a NUL character")
-    if len(text.encode(errors="replace")) > MOST_TEXT_BYTES:
-        raise ValueError(f"is over {MOST_TEXT_BYTES:,} bytes: put it in a file, and name the file")
+    if len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
+        raise ValueError(f"is over {MAX_TEXT_BYTES:,} bytes: put it in a file, and name the file")
     return text
 
 
@@ -94,8 +94,8 @@ class Workflow(BaseModel):
 
     @model_validator(mode="after")
     def _can_be_told_apart(self) -> Self:
-        if not 0 < len(self.phases) <= _MOST_PHASES:
-            raise ValueError(f"phases: a workflow needs 1 to {_MOST_PHASES} [[phases]]")
+        if not 0 < len(self.phases) <= _MAX_PHASES:
+            raise ValueError(f"phases: a workflow needs 1 to {_MAX_PHASES} [[phases]]")
         accounts = [phase.account.casefold() for phase in self.phases]
         for phase, account in zip(self.phases, accounts, strict=True):
             if accounts.count(account) > 1:
@@ -135,10 +135,10 @@ class Job(BaseModel):
         *earlier, last = phases = read_workflow(self.workflow)
         for phase in phases:
             texts = (self.prompt or "") + phase.prompt
-            if len(texts.encode(errors="replace")) > MOST_TEXT_BYTES:
+            if len(texts.encode(errors="replace")) > MAX_TEXT_BYTES:
                 raise ConfigError(
                     f"{self.workflow}: phase {phase.name!r}: prompt: with --prompt it is over "
-                    f"{MOST_TEXT_BYTES:,} bytes: put it in a file, and name the file"
+                    f"{MAX_TEXT_BYTES:,} bytes: put it in a file, and name the file"
                 )
         gates = {"check": last.check + self.check, "goal": last.goal + self.goal}
         return (*earlier, last.model_copy(update=gates))

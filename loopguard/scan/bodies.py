@@ -3,13 +3,13 @@
 from typing import Any
 
 from loopguard.scan.transcript import Transcript
-from loopguard.wire.anthropic import MESSAGES
-from loopguard.wire.api import ConversationApi
+from loopguard.wire.apis.anthropic import MESSAGES
+from loopguard.wire.apis.base import ConversationApi
+from loopguard.wire.apis.gemini import GEMINI
+from loopguard.wire.apis.openai_chat import CHAT
+from loopguard.wire.apis.openai_responses import RESPONSES
 from loopguard.wire.body import Json, obj, objects
-from loopguard.wire.chat import CHAT
-from loopguard.wire.gemini import GEMINI
-from loopguard.wire.pairing import happenings
-from loopguard.wire.responses import RESPONSES
+from loopguard.wire.pairing import thread_items
 
 _ROLES = ("user", "assistant", "tool", "system", "developer", "function", "model")
 _OTHER_NAMES = {"human": "user", "ai": "assistant"}
@@ -49,7 +49,7 @@ def from_messages(history: list[Any], id: str | int, line: int) -> Transcript:
     items = objects(history)
     api = _api_of(items)
     entries = [api.entry(_with_known_role(item, n)) for n, item in enumerate(items, 1)]
-    return Transcript(id, line, happenings(entries, api.splits_replies))
+    return Transcript(id, line, thread_items(entries, api.splits_replies))
 
 
 def _with_known_role(item: Json, number: int) -> Json:

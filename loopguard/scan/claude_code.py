@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from loopguard.scan.transcript import LoggedThread, Transcript, Turn
-from loopguard.wire.anthropic import MESSAGES
+from loopguard.wire.apis.anthropic import MESSAGES
 from loopguard.wire.body import Json, obj, string
 
 

@@ -1,8 +1,8 @@
 """Codex's session logs ("rollouts"), from ~/.codex/sessions."""
 
 from loopguard.scan.transcript import LoggedThread, Transcript
+from loopguard.wire.apis.openai_responses import RESPONSES
 from loopguard.wire.body import Json, obj, string
-from loopguard.wire.responses import RESPONSES
 
 
 class CodexLog:

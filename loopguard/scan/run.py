@@ -11,13 +11,13 @@ from loopguard.scan import report
 from loopguard.scan.files import Damage, files_in
 from loopguard.scan.formats import Foreign, read_transcripts
 from loopguard.scan.verdict import judge
-from loopguard.spend.prices import PriceBook
+from loopguard.spend.prices import PriceCatalog
 
-_MOST_PROBLEMS = 20  # for one file
+_MAX_PROBLEMS = 20  # for one file
 
 
 class Scan:
-    def __init__(self, rules: LoopRules, prices: PriceBook, as_json: bool) -> None:
+    def __init__(self, rules: LoopRules, prices: PriceCatalog, as_json: bool) -> None:
         self._rules, self._prices, self._as_json = rules, prices, as_json
         self._totals = report.Totals()
         self._problems = 0
@@ -80,9 +80,9 @@ class Scan:
                 self._totals.other_files += 1
                 return
             problems = problems or [Damage(0, "holds no transcript")]
-            if len(problems) > _MOST_PROBLEMS:
-                more = f"and {len(problems) - _MOST_PROBLEMS:,} more lines: this is no transcript"
-                problems[_MOST_PROBLEMS:] = [Damage(0, more)]
+            if len(problems) > _MAX_PROBLEMS:
+                more = f"and {len(problems) - _MAX_PROBLEMS:,} more lines: this is no transcript"
+                problems[_MAX_PROBLEMS:] = [Damage(0, more)]
         self._problems += len(problems)
         for problem in problems:
             print(_described(file, problem), file=sys.stderr)

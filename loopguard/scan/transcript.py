@@ -4,19 +4,19 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from loopguard.steps import Compacted, Happening, Step
-from loopguard.wire.api import Entry
-from loopguard.wire.pairing import happenings
-from loopguard.wire.reading import Reading
+from loopguard.steps import Compacted, Step, ThreadItem
+from loopguard.wire.apis.base import Entry
+from loopguard.wire.pairing import thread_items
+from loopguard.wire.response import ResponseSummary
 
 
 @dataclass
 class Transcript:
     id: str | int
     line: int  # where it is in its file; 0 if it is the whole file
-    happenings: list[Happening]
+    thread_items: list[ThreadItem]
     # Only from a session log: what each step's model call used, and whose prices apply.
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[ResponseSummary] = field(default_factory=list)
     provider: str = ""
 
 
@@ -25,7 +25,7 @@ class Turn:
     """A reply, and what the client logged up to the next one."""
 
     reply: Entry = field(default_factory=lambda: Entry("assistant"))
-    reading: Reading = field(default_factory=Reading)
+    reading: ResponseSummary = field(default_factory=ResponseSummary)
     following: list[Entry] = field(default_factory=list)
     replied_at: float | None = None
     answered_at: float | None = None
@@ -61,9 +61,9 @@ class LoggedThread:
             self.turns[-1].compacted = True
 
     def transcript(self, id: str, provider: str) -> Transcript:
-        found = happenings(self.opening)
+        found = thread_items(self.opening)
         for turn in self.turns:
-            step, *said = happenings([turn.reply, *turn.following])
+            step, *said = thread_items([turn.reply, *turn.following])
             assert isinstance(step, Step)
             if turn.replied_at and turn.answered_at:
                 step = step._replace(seconds=turn.answered_at - turn.replied_at)

@@ -3,11 +3,11 @@
 import time
 from dataclasses import dataclass, field
 
-from loopguard.loops import Finding, LoopRules, Watch, fingerprint
+from loopguard.loops import Finding, LoopRules, LoopTracker, fingerprint
 from loopguard.scan.transcript import Transcript
-from loopguard.spend.prices import PriceBook
-from loopguard.steps import Happening, Step
-from loopguard.wire.reading import Reading
+from loopguard.spend.prices import PriceCatalog
+from loopguard.steps import Step, ThreadItem
+from loopguard.wire.response import ResponseSummary
 
 
 @dataclass
@@ -45,11 +45,11 @@ class Verdict:
     stops: list[int] = field(default_factory=list)
 
 
-def judge(transcript: Transcript, rules: LoopRules, prices: PriceBook) -> Verdict:
+def judge(transcript: Transcript, rules: LoopRules, prices: PriceCatalog) -> Verdict:
     verdict, stopped = Verdict(), False
-    total = sum(isinstance(happening, Step) for happening in transcript.happenings)
+    total = sum(isinstance(happening, Step) for happening in transcript.thread_items)
     final_answer_due = False
-    for is_step, watch in _watched(transcript.happenings, rules):
+    for is_step, watch in _watched(transcript.thread_items, rules):
         verdict.steps += is_step
         step = verdict.steps - 1
         finding, was_stopped = watch.finding, stopped
@@ -77,15 +77,15 @@ def judge(transcript: Transcript, rules: LoopRules, prices: PriceBook) -> Verdic
     return verdict
 
 
-def _watched(happenings: list[Happening], rules: LoopRules) -> list[tuple[bool, Watch]]:
+def _watched(thread_items: list[ThreadItem], rules: LoopRules) -> list[tuple[bool, LoopTracker]]:
     """The watch after each happening, and whether that was a step.
 
     A call that is written in a reply is judged with the messages that answer it, as the proxy
     gets them in one request.
     """
-    watched: list[tuple[bool, Watch]] = []
-    watch = Watch(rules)
-    for happening in happenings:
+    watched: list[tuple[bool, LoopTracker]] = []
+    watch = LoopTracker(rules)
+    for happening in thread_items:
         is_step = isinstance(happening, Step)
         answers_a_call = watch.exchange is not None and not is_step
         watch = watch.after(fingerprint(happening, rules))
@@ -96,7 +96,7 @@ def _watched(happenings: list[Happening], rules: LoopRules) -> list[tuple[bool, 
     return watched
 
 
-def _cost(reading: Reading | None, provider: str, prices: PriceBook) -> Saving:
+def _cost(reading: ResponseSummary | None, provider: str, prices: PriceCatalog) -> Saving:
     if reading is None or reading.usage is None:
         return Saving(steps=1)
     bill = prices.bill(provider, reading.model, reading, time.time())

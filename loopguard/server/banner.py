@@ -20,7 +20,7 @@ def sign_in_link(server: Server) -> str:
     if not server.token_is_given:
         return f"{server.admin_url}/#token={server.token}"
     # A shipped log of an exposed port gets no link that works.
-    private = server.core.settings.admin_local or sys.stdout.isatty()
+    private = server.services.settings.admin_local or sys.stdout.isatty()
     return server.admin_url + (f"/#token={tokens.for_link(server.token)}" if private else "/")
 
 
@@ -45,7 +45,7 @@ def _intercept_rows(server: Server) -> list[tuple[str, str]]:
 
 
 def _agent_rows(server: Server) -> list[tuple[str, str]]:
-    settings, upstreams, url = server.core.settings, server.core.upstreams, server.url
+    settings, upstreams, url = server.services.settings, server.services.upstreams, server.url
     rows = [("Agents", f"{url}  (to {upstreams[''].host})" if settings.upstream else url)]
     for variable, provider, version in _BASE_URLS:
         path = version if settings.upstream else provider + version
@@ -56,14 +56,14 @@ def _agent_rows(server: Server) -> list[tuple[str, str]]:
 
 
 def banner(server: Server, source: Source) -> str:
-    settings = server.core.settings
+    settings = server.services.settings
     rows = [*_agent_rows(server), *_intercept_rows(server), ("People", sign_in_link(server))]
     if not server.token_is_given:
         rows.append(("", f"{TOKEN_VARIABLE}={server.token}"))
     rows += [
         ("Caps", describe_caps(settings)),
         ("Loops", f"A note first, then a stop ({settings.loops.on_stop})."),
-        ("Ledger", server.core.database.label),
+        ("Ledger", server.services.database.label),
     ]
     if source.path:
         rows.append(("Config", str(source.path)))

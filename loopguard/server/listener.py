@@ -12,7 +12,7 @@ from typing import Any
 import uvicorn
 
 from loopguard.config import ConfigError
-from loopguard.proxy.connection import Http
+from loopguard.frontends.uvicorn_protocol import Http
 
 
 def _is_news(record: logging.LogRecord) -> bool:

@@ -9,10 +9,10 @@ from pathlib import Path
 from mitmproxy import addonmanager, connection, ctx
 
 from loopguard.config import ConfigError, Source
-from loopguard.console import EventLog, log
-from loopguard.proxy.addon import Interception
+from loopguard.frontends.intercept.addon import Interception
 from loopguard.server.banner import describe_caps, sign_in_link
 from loopguard.server.server import Server, leave_own_proxy
+from loopguard.sinks.log import EventLog, log
 from loopguard.store.database import DatabaseError
 
 
@@ -47,7 +47,7 @@ class LoopGuardAddon:
         source = Source.find(Path(given) if given else None, intercept=False)
         settings = source.read(serving=True)
         server = await self._stack.enter_async_context(Server(settings, source, [EventLog()]))
-        self.addons.append(Interception(server.core, server.open_origin_port()))
+        self.addons.append(Interception(server.services, server.open_origin_port()))
         if not ctx.options.has_changed("tcp_timeout"):
             ctx.options.update(tcp_timeout=max(round(settings.upstream_timeout), 600))
         lines = f"Agents  {server.url}\nPeople  {sign_in_link(server)}"

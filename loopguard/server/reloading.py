@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from loopguard.config import ConfigError, Source
-from loopguard.guard.core import Core
+from loopguard.guard.services import Services
 
 log = logging.getLogger("loopguard")
 
@@ -25,7 +25,7 @@ _NEED_RESTART = (
 )
 
 
-async def follow(source: Source, core: Core) -> None:
+async def follow(source: Source, services: Services) -> None:
     applied = seen = source.as_found
     while True:
         await asyncio.sleep(_RELOAD_SECONDS)
@@ -41,8 +41,8 @@ async def follow(source: Source, core: Core) -> None:
         except ConfigError as error:
             log.error("The config was not reloaded, and the old one stays in force. %s", error)
             continue
-        fixed = {name: getattr(core.settings, name) for name in _NEED_RESTART}
+        fixed = {name: getattr(services.settings, name) for name in _NEED_RESTART}
         changed = [name for name, value in fixed.items() if getattr(settings, name) != value]
-        core.configure(settings.replacing(**fixed))
+        services.configure(settings.replacing(**fixed))
         later = f" A change to {', '.join(changed)} needs a restart." if changed else ""
         log.info("Reloaded %s.%s", source.path, later)

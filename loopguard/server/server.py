@@ -13,18 +13,19 @@ from urllib.parse import urlsplit
 from loopguard.admin.app import admin_app
 from loopguard.config import ConfigError, Settings, Source
 from loopguard.config.settings import is_loopback
+from loopguard.frontends import origins, tls
+from loopguard.frontends.asgi import ProxyApp
+from loopguard.frontends.intercept import trust
+from loopguard.frontends.upstream_client import AiohttpClient
 from loopguard.guard.guard import Guard
 from loopguard.guard.observers import Observer
-from loopguard.proxy import hosts, tls, trust
-from loopguard.proxy.asgi import ProxyApp
-from loopguard.proxy.client import Client
 from loopguard.server.listener import Listener, bind, url_of
 from loopguard.server.reloading import follow
 from loopguard.store import keys
 from loopguard.store.database import Database
 
 if TYPE_CHECKING:
-    from loopguard.proxy.interceptor import Interceptor
+    from loopguard.frontends.intercept.master import Interceptor
 
 T = TypeVar("T")
 
@@ -70,14 +71,16 @@ class Server:
             database = Database(settings.database)
             _check_exposure(settings, database)
             self.guard = Guard(settings, database)
-            self.core = self.guard.core
-            self.core.observers += self._observers
+            self.services = self.guard.services
+            self.services.observers += self._observers
             stack.push_async_callback(self.guard.close)
             await self.guard.start()
-            self._client = Client(settings.upstream_timeout)
+            self._client = AiohttpClient(settings.upstream_timeout)
             stack.push_async_callback(self._client.close)
             # The people's port closes last, so that probes see the drain.
-            admin = Listener(admin_app(self.core, self.token, self.url), people, 1, admin_secure)
+            admin = Listener(
+                admin_app(self.services, self.token, self.url), people, 1, admin_secure
+            )
             stack.push_async_callback(admin.stop)
             # The interceptor starts last, but must outlast the drain of the calls that it carries.
             after_drain = await stack.enter_async_context(contextlib.AsyncExitStack())
@@ -87,22 +90,22 @@ class Server:
             if settings.intercept:
                 await self._intercept(after_drain)
             if self._source is not None and self._source.path is not None:
-                stack.callback(asyncio.create_task(follow(self._source, self.core)).cancel)
+                stack.callback(asyncio.create_task(follow(self._source, self.services)).cancel)
             self._stack = stack.pop_all()
         return self
 
     def open_origin_port(self) -> int:
         """Listen on loopback for the requests that mitmproxy has decrypted."""
         bound = bind("127.0.0.1", 0, "--intercept")
-        app = ProxyApp(hosts.ByOrigin(self.guard), self._client)
+        app = ProxyApp(origins.ByOrigin(self.guard), self._client)
         self._listeners.append(Listener(app, bound, self._settings.drain_timeout, None))
         return int(bound.getsockname()[1])
 
     async def _intercept(self, stack: contextlib.AsyncExitStack) -> None:
-        from loopguard.proxy.addon import Interception
-        from loopguard.proxy.interceptor import Interceptor
+        from loopguard.frontends.intercept.addon import Interception
+        from loopguard.frontends.intercept.master import Interceptor
 
-        addon = Interception(self.core, self.open_origin_port())
+        addon = Interception(self.services, self.open_origin_port())
         interceptor = Interceptor(addon, self._settings.intercept_port)
         self.interceptor = await stack.enter_async_context(interceptor)
 
@@ -111,13 +114,13 @@ class Server:
         if self.interceptor is None:
             raise RuntimeError("This server was started without `intercept`.")
         address, ca = self.interceptor.address, self.interceptor.ca
-        return trust.child_env(address, session_id, ca, hosts.known_origins(self.core))
+        return trust.child_env(address, session_id, ca, origins.known_origins(self.services))
 
     async def _drain(self) -> None:
         await asyncio.gather(*(listener.stop() for listener in self._listeners))
 
     async def __aexit__(self, *_: object) -> None:
-        self.core.draining = True
+        self.services.draining = True
         await self._stack.aclose()
 
     def abandon_calls(self) -> None:

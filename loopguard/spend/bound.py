@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from loopguard.spend import families
 from loopguard.spend.rates import MILLION, Price, Rates, round_up
-from loopguard.wire.api import SERVER_TOOLS, STORED_ITEMS
+from loopguard.wire.apis.base import SERVER_TOOLS, STORED_ITEMS
 from loopguard.wire.request import LONG_CACHE, NO_CACHE, Request
 
 # No tokenizer gives more tokens than bytes. These cover the prompts that providers add.
@@ -23,7 +23,7 @@ SEARCHES_ALLOWED_FOR = 5
 # The least that a tool result and our closing note are expected to add before a final answer.
 _GROWTH_TOKENS = 1_000
 # The lowest output limit with which an agent can still act.
-LEAST_OUTPUT = 1_024
+MIN_OUTPUT = 1_024
 # Only for planning ahead, never for a hold.
 _TYPICAL_BYTES_PER_TOKEN = 3
 _NO_LIMIT = "no output limit"
@@ -41,7 +41,7 @@ class Earlier(NamedTuple):
     exact: bool = True  # counted by the provider, for this same model
 
 
-class Bound(msgspec.Struct, frozen=True):
+class CostBound(msgspec.Struct, frozen=True):
     """A call's input, at worst and as expected, and the room that its output needs."""
 
     price: Price | None
@@ -67,7 +67,7 @@ class Bound(msgspec.Struct, frozen=True):
         return self.price.at(self.tokens + self.allowance) if self.price else Rates()
 
     def input_rate(self, rates: Rates) -> int:
-        rate = max(rates.input, rates.dearest_media if self.media else 0)
+        rate = max(rates.input, rates.highest_media if self.media else 0)
         if self.caching != NO_CACHE or (self.price and self.price.writes_unasked):
             rate = max(rate, rates.cache_write or 0)
         return max(rate, rates.cache_write_1h or 0) if self.caching == LONG_CACHE else rate
@@ -84,7 +84,7 @@ class Bound(msgspec.Struct, frozen=True):
 
     def output_rate(self) -> int:
         """Per million tokens of output limit."""
-        return self.rates().dearest_output * self.choices
+        return self.rates().highest_output * self.choices
 
     def hold(self, limit: int, tools: bool = True) -> tuple[int, int]:
         """Nanodollars and tokens."""
@@ -93,18 +93,18 @@ class Bound(msgspec.Struct, frozen=True):
 
     def for_final_answer(self) -> tuple[int, int]:
         """Nanodollars and tokens that a final answer after this call is expected to hold."""
-        rates, output = self.rates(), min(self.addable, LEAST_OUTPUT)
+        rates, output = self.rates(), min(self.addable, MIN_OUTPUT)
         tokens = self.expected + self.growth + HIDDEN_TOKENS_PER_TURN
         return round_up(tokens * self.input_rate(rates) + output * rates.output), tokens + output
 
-    def plus(self, tokens: int) -> "Bound":
+    def plus(self, tokens: int) -> "CostBound":
         return replace(
             self,
             tokens=self.tokens + tokens,
             expected=self.expected + tokens // _TYPICAL_BYTES_PER_TOKEN,
         )
 
-    def recounted(self, tokens: int) -> "Bound":
+    def recounted(self, tokens: int) -> "CostBound":
         """With the provider's own count of the request, which it calls an estimate."""
         most = tokens + tokens // 100 + 32
         if most >= self.tokens:
@@ -112,12 +112,12 @@ class Bound(msgspec.Struct, frozen=True):
         cached = min(self.cached, tokens)
         return replace(self, tokens=most, expected=tokens, cached=cached, first_new=0)
 
-    def uncounted(self) -> "Bound":
+    def uncounted(self) -> "CostBound":
         """With no count to be had, large pictures are held at the most that one can cost."""
         tokens = self.tokens - self.image_excess
         return replace(self, tokens=tokens, expected=min(self.expected, tokens))
 
-    def hoped(self) -> "Bound":
+    def hoped(self) -> "CostBound":
         """The best that a recount could show."""
         tokens = self.known + (self.tokens - self.image_excess - self.known) // 8
         return replace(self, tokens=tokens, expected=min(self.expected, tokens))
@@ -133,7 +133,9 @@ def _growth(request: Request) -> int:
     return max(size // _TYPICAL_BYTES_PER_TOKEN if request.api.countable else size, _GROWTH_TOKENS)
 
 
-def bound(request: Request, price: Price | None, earlier: Earlier | None, allowance: int) -> Bound:
+def bound(
+    request: Request, price: Price | None, earlier: Earlier | None, allowance: int
+) -> CostBound:
     options, offer = request.options, request.offer
     tokens = request.size + HIDDEN_TOKENS + HIDDEN_TOKENS_FOR_TOOLS * request.has_tools
     tokens += HIDDEN_TOKENS_PER_BUILT_IN_TOOL * offer.built_in
@@ -174,7 +176,7 @@ def bound(request: Request, price: Price | None, earlier: Earlier | None, allowa
         unbounded = unbounded or (_NO_LIMIT if most else "")
     markers = [piece.caching for piece in request.pieces]
     markers += [extra.caching for _, extra in request.extras]
-    return Bound(
+    return CostBound(
         price=price,
         tokens=tokens,
         expected=expected,

@@ -79,7 +79,7 @@ def zone(name: str) -> tzinfo | None:
     return None if name == LOCAL_ZONE else UTC if name == "UTC" else ZoneInfo(name)
 
 
-class Span(NamedTuple):
+class BudgetPeriod(NamedTuple):
     """One period of one budget."""
 
     id: str
@@ -111,7 +111,7 @@ class Budget(BaseModel):
         return None if self.max_usd is None else nanodollars(self.max_usd)
 
     @functools.cached_property
-    def _spans(self) -> list[Span]:
+    def _spans(self) -> list[BudgetPeriod]:
         return []
 
     def covers(self, team: str, key_id: str, key_name: str, model: str) -> bool:
@@ -125,14 +125,14 @@ class Budget(BaseModel):
         names = _spellings(model[:200].strip().lower())
         return any(fnmatch.fnmatchcase(n, glob.lower()) for glob in self.models for n in names)
 
-    def span(self, now: float) -> Span:
+    def span(self, now: float) -> BudgetPeriod:
         for known in self._spans:
             if known.start <= now and (known.end is None or now < known.end):
                 return known
         start, end = period_bounds(self.period, self.timezone, now)
         # A changed cap keeps its tally. A changed scope or calendar starts one from the ledger.
         scope = repr(((self.team or "").casefold(), self.key, sorted(self.models), start, end))
-        span = Span(f"{self.name}/{xxh3_64_hexdigest(scope.encode())}", self, start, end)
+        span = BudgetPeriod(f"{self.name}/{xxh3_64_hexdigest(scope.encode())}", self, start, end)
         self._spans[:] = [span]
         return span
 

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from loopguard.spend.bound import HIDDEN_TOKENS_PER_TURN, LEAST_OUTPUT, Bound
+from loopguard.spend.bound import HIDDEN_TOKENS_PER_TURN, MIN_OUTPUT, CostBound
 from loopguard.spend.rates import MILLION, round_up
 
 # Output limits, in tokens. We go below the first only with a cap's last money.
 USEFUL_OUTPUT = 4_096
-LEAST_LAST_OUTPUT = 64
+MIN_LAST_OUTPUT = 64
 # Anthropic's smallest thinking budget. The limit has to be above the budget.
-LEAST_THINKING = 1_024
+MIN_THINKING = 1_024
 _UNLIMITED = 10**12
 
 
 @dataclass(slots=True)
-class Room:
+class Headroom:
     """What one cap has left, in nanodollars or in tokens."""
 
     in_usd: bool
@@ -36,7 +36,7 @@ class Outcome(Enum):
 
 class Fit(NamedTuple):
     outcome: Outcome
-    room: Room | None = None  # the one in the way, or nearly
+    room: Headroom | None = None  # the one in the way, or nearly
     limit: int | None = None  # to set; None leaves the request's own
     thinking: int | None = None
 
@@ -55,7 +55,7 @@ class _Need:
         "room",
     )
 
-    def __init__(self, room: Room, bound: Bound, last_output: int) -> None:
+    def __init__(self, room: Headroom, bound: CostBound, last_output: int) -> None:
         self.room = room
         next_input = bound.expected + bound.growth + HIDDEN_TOKENS_PER_TURN
         if room.in_usd:
@@ -97,8 +97,8 @@ class _Need:
 
 
 def fit(
-    bound: Bound,
-    rooms: Sequence[Room],
+    bound: CostBound,
+    rooms: Sequence[Headroom],
     *,
     thinking: int,
     may_end: bool,
@@ -112,45 +112,45 @@ def fit(
     if not rooms:
         return Fit(Outcome.LAST if last else Outcome.SEND)
     most = bound.addable
-    above_thinking = LEAST_THINKING if thinking else 0
-    needs = [_Need(room, bound, min(most // 2, LEAST_OUTPUT) + above_thinking) for room in rooms]
+    above_thinking = MIN_THINKING if thinking else 0
+    needs = [_Need(room, bound, min(most // 2, MIN_OUTPUT) + above_thinking) for room in rooms]
 
-    def tightest(limit_in: Callable[[_Need], int]) -> tuple[int, Room]:
+    def tightest(limit_in: Callable[[_Need], int]) -> tuple[int, Headroom]:
         return min(((limit_in(need), need.room) for need in needs), key=lambda pair: pair[0])
 
     def floor(tokens: int) -> int:
         return min(most, tokens + above_thinking) if bound.limitable else most
 
-    def lowered(outcome: Outcome, room: Room | None, limit: int) -> Fit:
+    def lowered(outcome: Outcome, room: Headroom | None, limit: int) -> Fit:
         limit = min(limit, most)
-        budget = max(limit // 4, LEAST_THINKING) if thinking >= limit else None
+        budget = max(limit // 4, MIN_THINKING) if thinking >= limit else None
         changed = bound.limitable and limit < bound.most
         return Fit(outcome, room, limit if changed else None, budget if thinking else None)
 
-    tight: Room | None = None
+    tight: Headroom | None = None
     if not last:
         third, _ = tightest(lambda n: n.affords((n.room.left - n.room.held) // 3 - n.input))
         now, room = tightest(lambda n: n.highest(n.room.left - n.room.held, may_end))
-        outputs = min(usual, floor(USEFUL_OUTPUT)), floor(LEAST_OUTPUT)
+        outputs = min(usual, floor(USEFUL_OUTPUT)), floor(MIN_OUTPUT)
         near = next((n.room for n in needs if may_end and n.is_near(*outputs)), None)
         if min(third, now) >= bound.most:
             return Fit(Outcome.SEND, near)
         alone, tight = tightest(lambda n: n.highest(n.room.left, may_end))
         wanted = max(third, floor(USEFUL_OUTPUT - above_thinking))
-        if thinking and thinking + LEAST_OUTPUT <= min(now, 2 * USEFUL_OUTPUT + wanted):
-            wanted = max(wanted, thinking + LEAST_OUTPUT)  # cheaper than a cache miss
+        if thinking and thinking + MIN_OUTPUT <= min(now, 2 * USEFUL_OUTPUT + wanted):
+            wanted = max(wanted, thinking + MIN_OUTPUT)  # cheaper than a cache miss
         if now >= min(wanted, floor(USEFUL_OUTPUT - above_thinking)):
             return lowered(Outcome.SEND, near, min(wanted, now))
         ends = may_end and tight.ends_in_answer
         # A tool call that is cut off is worse than a refusal that explains itself.
-        least = floor(LEAST_OUTPUT if bound.tools or ends else LEAST_LAST_OUTPUT)
+        least = floor(MIN_OUTPUT if bound.tools or ends else MIN_LAST_OUTPUT)
         if alone >= least:
             return Fit(Outcome.WAIT, room) if room.held else lowered(Outcome.SEND, near, now)
         if not ends:
             return Fit(Outcome.REFUSE, tight)
 
     alone, room = tightest(lambda n: n.affords(n.room.left - n.last_input))
-    if alone < floor(LEAST_LAST_OUTPUT):
+    if alone < floor(MIN_LAST_OUTPUT):
         return Fit(Outcome.REFUSE, room)
     now, room = tightest(lambda n: n.affords(n.room.left - n.room.held - n.last_input))
     if tight is not None and tight.held:  # what the others do not use may leave room to go on

@@ -15,7 +15,7 @@ from loopguard.spend import families
 from loopguard.spend.overrides import PriceOverride
 from loopguard.spend.rates import FREE, Price, Rates
 from loopguard.units import nanodollars
-from loopguard.wire.reading import Reading
+from loopguard.wire.response import ResponseSummary
 
 # Listed prices change by the date, and for some providers at half hours of the day.
 _PRICE_SECONDS = 1800
@@ -47,7 +47,7 @@ _HOSTS_NOT_LISTED = {
     ),
     "azure": re.compile(r"https://[\w.-]+\.(openai|cognitive\w*|ai)\.azure\.(com|us|cn)\b"),
 }
-_MOST_DEPLOYMENTS = 1_000
+_MAX_DEPLOYMENTS = 1_000
 
 
 class Bill(NamedTuple):
@@ -77,7 +77,7 @@ class Deployments:
     dearer: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict)
 
 
-class PriceBook:
+class PriceCatalog:
     def __init__(
         self,
         overrides: Mapping[str, PriceOverride],
@@ -112,14 +112,14 @@ class PriceBook:
         moment = int(self._date.timestamp() if self._date else now) // _PRICE_SECONDS
         return self._find(provider, model[:200].lower(), tier[:20], moment)
 
-    def bill(self, provider: str, asked: str, reading: Reading, now: float) -> Bill:
+    def bill(self, provider: str, asked: str, reading: ResponseSummary, now: float) -> Bill:
         """What a reply with usage cost. The model that answered is billed, where it is known."""
         assert reading.usage is not None
         if reading.reported_usd is not None:
             return Bill(nanodollars(reading.reported_usd), estimated=False, unpriced=False)
         price = self.price(provider, asked, reading.tier, now)
         configured = price is not None and price.source in ("config", "free")
-        if (price is None or price.source != "list") and len(self._answered) < _MOST_DEPLOYMENTS:
+        if (price is None or price.source != "list") and len(self._answered) < _MAX_DEPLOYMENTS:
             self._answered[provider, asked[:200]] = reading.model[:200]
         # Claude's reply on Bedrock leaves out the id's prefix, which says which rate applies.
         vaguer = (
@@ -142,10 +142,10 @@ class PriceBook:
         return Bill(usd, estimated=price.source == "family", unpriced=False)
 
     def _remember(
-        self, provider: str, asked: str, reading: Reading, answered: Price, now: float
+        self, provider: str, asked: str, reading: ResponseSummary, answered: Price, now: float
     ) -> None:
         held = self.ceiling(provider, asked, reading.tier, now)
-        if held is not None and len(self._dearer) < _MOST_DEPLOYMENTS:
+        if held is not None and len(self._dearer) < _MAX_DEPLOYMENTS:
             old, new = held.base, answered.base
             if new.input + new.output > old.input + old.output:
                 self._dearer[provider, asked] = reading.model

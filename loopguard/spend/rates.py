@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from loopguard.wire.reading import Usage
+from loopguard.wire.response import Usage
 
 MILLION = 10**6
 Source = Literal["config", "list", "family", "free"]
@@ -68,11 +68,11 @@ class Rates:
         )
 
     @property
-    def dearest_output(self) -> int:
+    def highest_output(self) -> int:
         return max(self.output, self.reasoning or 0, self.output_audio or 0, self.output_image or 0)
 
     @property
-    def dearest_media(self) -> int:
+    def highest_media(self) -> int:
         return max(self.input_audio or 0, self.input_image or 0, self.input_video or 0)
 
 
@@ -109,7 +109,7 @@ class Price:
     @property
     def free(self) -> bool:
         base = self.base
-        return not (base.input or base.dearest_output or base.request or self.steps)
+        return not (base.input or base.highest_output or base.request or self.steps)
 
 
 FREE = Price("free", Rates())

@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec.structs import replace
 
-from loopguard.spend.budgets import Span
+from loopguard.spend.budgets import BudgetPeriod
 from loopguard.spend.caps import Account
 from loopguard.store import spending, tables
-from loopguard.store.book import Book, Charge, Wants
 from loopguard.store.database import Database
-from loopguard.store.records import Call, Caller, Link, Period, Session
+from loopguard.store.records import Call, Caller, Link, PeriodTally, Session
+from loopguard.store.unit_of_work import Charge, Prefetch, UnitOfWork
 from loopguard.units import NANO, format_usd
 from loopguard.wire.notes import Note
 
@@ -31,8 +31,8 @@ class Settlement(msgspec.Struct):
     failed: bool = False  # its reply began well, and held only an error
 
     @property
-    def wants(self) -> Wants:
-        return Wants((self.session_name,), (self.call.id,), tuple(self.call.period_ids))
+    def prefetch(self) -> Prefetch:
+        return Prefetch((self.session_name,), (self.call.id,), tuple(self.call.period_ids))
 
 
 def accounts(session: Session, phase: str) -> list[Account]:
@@ -43,14 +43,14 @@ def accounts(session: Session, phase: str) -> list[Account]:
     )
 
 
-def _enter(book: Book, session: Session, call: Call, sign: int) -> None:
+def _enter(work: UnitOfWork, session: Session, call: Call, sign: int) -> None:
     if call.state == "void":
         return
     usd, tokens = sign * call.usd, sign * call.tokens
     sessions_own = accounts(session, call.phase)
-    everyone: list[Account | Period] = [
+    everyone: list[Account | PeriodTally] = [
         *sessions_own,
-        *filter(None, map(book.period, call.period_ids)),
+        *filter(None, map(work.period, call.period_ids)),
     ]
     if call.state == "held":
         for account in everyone:
@@ -72,21 +72,21 @@ def _enter(book: Book, session: Session, call: Call, sign: int) -> None:
     session.unpriced_calls += sign * call.unpriced
 
 
-def hold(book: Book, session: Session, call: Call) -> None:
-    book.put_call(call)
-    _enter(book, session, call, +1)
+def hold(work: UnitOfWork, session: Session, call: Call) -> None:
+    work.put_call(call)
+    _enter(work, session, call, +1)
 
 
-def settle(book: Book, settlement: Settlement, spans: list[Span]) -> None:
+def settle(work: UnitOfWork, settlement: Settlement, spans: list[BudgetPeriod]) -> None:
     """Put a call's cost in place of its hold or estimate. Doing so twice changes nothing."""
-    call, before = settlement.call, book.call(settlement.call.id)
+    call, before = settlement.call, work.call(settlement.call.id)
     if (before is None and call.state == "void") or (
         before and before.state in ("settled", "void")
     ):
         return
-    session = book.open_session(settlement.session_name, settlement.caller)
+    session = work.open_session(settlement.session_name, settlement.caller)
     if before is not None:
-        _enter(book, session, before, -1)
+        _enter(work, session, before, -1)
         call = replace(call, session_id=session.id, periods=before.periods, phase=before.phase)
         undelivered = call.state == "void" or not call.status or settlement.failed
         if undelivered and before.action == "final_answer" and before.reason != "loop":
@@ -94,17 +94,17 @@ def settle(book: Book, settlement: Settlement, spans: list[Span]) -> None:
     else:
         call = replace(call, session_id=session.id)
         session.account.started_at = session.account.started_at or call.started_at
-    _enter(book, session, call, +1)
-    session.updated_at = book.now
+    _enter(work, session, call, +1)
+    session.updated_at = work.now
     for note in settlement.notes:
-        if note not in book.notes(session):
-            book.add_note(session, note)
-    book.put_call(call)
-    book.add_links(settlement.links)
-    book.charges.append(Charge(call, before if before and before.state != "held" else None))
+        if note not in work.notes(session):
+            work.add_note(session, note)
+    work.put_call(call)
+    work.add_links(settlement.links)
+    work.charges.append(Charge(call, before if before and before.state != "held" else None))
     for span in spans:
         if span.id in call.period_ids:
-            announce_use(book, span)
+            announce_use(work, span)
 
 
 def _reopen(session: Session, call: Call) -> None:
@@ -114,26 +114,26 @@ def _reopen(session: Session, call: Call) -> None:
             account.ended_by = None
 
 
-def charge_abandoned(book: Book, call_id: str, spans: list[Span]) -> bool:
+def charge_abandoned(work: UnitOfWork, call_id: str, spans: list[BudgetPeriod]) -> bool:
     """Charge a dead replica's hold in full: the provider may have billed all of it."""
-    call = book.call(call_id)
-    session = book.session(call.session_id) if call else None
+    call = work.call(call_id)
+    session = work.session(call.session_id) if call else None
     if call is None or session is None or call.state != "held":
         return False
-    estimate = replace(call, state="provisional", estimated=1, ended_at=book.now)
-    settle(book, Settlement(estimate, session.name, session.caller), spans)
+    estimate = replace(call, state="provisional", estimated=1, ended_at=work.now)
+    settle(work, Settlement(estimate, session.name, session.caller), spans)
     text = (
         f"A call was in flight when its LoopGuard ended; charged as up to {format_usd(call.usd)}."
     )
-    book.record("estimate", session.id, text, "crash", call)
+    work.record("estimate", session.id, text, "crash", call)
     return True
 
 
-def catch_up(database: Database, span: Span) -> None:
+def catch_up(database: Database, span: BudgetPeriod) -> None:
     """Raise a period's tally to the sum of its calls, for those made while it was not in force."""
     with database.read() as connection:  # a long sum, which holds no lock
         sums = zip(
-            tables.periods.c["usd", "tokens"], spending.in_span(connection, span), strict=True
+            tables.periods.c["usd", "tokens"], spending.in_period(connection, span), strict=True
         )
     for column, spent in sums:
         if spent:
@@ -142,7 +142,7 @@ def catch_up(database: Database, span: Span) -> None:
                 connection.execute(behind.values({column: spent}))
 
 
-def limits(span: Span, period: Period) -> tuple[int | None, int | None]:
+def limits(span: BudgetPeriod, period: PeriodTally) -> tuple[int | None, int | None]:
     """A budget's caps for this period, with what was granted: nanodollars and tokens."""
     usd, tokens = span.budget.usd_cap, span.budget.max_tokens
     return (
@@ -151,9 +151,9 @@ def limits(span: Span, period: Period) -> tuple[int | None, int | None]:
     )
 
 
-def announce_use(book: Book, span: Span, *, refusing: bool = False) -> None:
+def announce_use(work: UnitOfWork, span: BudgetPeriod, *, refusing: bool = False) -> None:
     """Announce each percentage once a period. The row's lock makes it once among all replicas."""
-    period = book.open_period(span)
+    period = work.open_period(span)
     usd, tokens = limits(span, period)
     usd_share, token_share = _percent(period.usd, usd), _percent(period.tokens, tokens)
     share = max(usd_share, token_share)
@@ -172,8 +172,8 @@ def announce_use(book: Book, span: Span, *, refusing: bool = False) -> None:
         text = f"Budget {name} has reached {percent}%: {figures}."
         if share < percent:
             text = f"Budget {name} counts as 100% used, since it now refuses calls: {figures}."
-        book.record("budget", "", text, "budget", budget=name, percent=percent)
-        book.announce(
+        work.record("budget", "", text, "budget", budget=name, percent=percent)
+        work.announce(
             "budget",
             text,
             budget=name,

@@ -1,6 +1,7 @@
 """The one writer. Operations that arrive together share a transaction and its commit.
 
-An operation is a function of a `Book`. It may be run more than once, so it changes nothing else.
+An operation is a function of a `UnitOfWork`. It may be run more than once, so it must change
+nothing else.
 
 Whatever can wait, for a network, a lock or a disk, runs in the ledger's thread, so a slow commit
 never stalls a stream. A brief SQLite transaction waits for none of them, and takes less time than
@@ -18,15 +19,15 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from loopguard.store import tables
-from loopguard.store.book import NOTHING, Book, Contended, Wants
 from loopguard.store.database import Database, DatabaseError, cause
 from loopguard.store.sql import Sql
 from loopguard.store.transaction import commit
+from loopguard.store.unit_of_work import NO_PREFETCH, Contended, Prefetch, UnitOfWork
 
 T = TypeVar("T")
 log = logging.getLogger("loopguard")
 
-_MOST_PER_BATCH = 256
+_MAX_PER_BATCH = 256
 # Near a cap or an alert, hope is in vain.
 _LOCKING_SECONDS = 1
 _RETRY_SECONDS = 0.25
@@ -46,14 +47,14 @@ class LedgerDown(DatabaseError):
 
 @dataclass(slots=True)
 class _Job:
-    operation: Callable[[Book], Any]
-    wants: Wants
+    operation: Callable[[UnitOfWork], Any]
+    prefetch: Prefetch
     future: asyncio.Future[Any]
     keep: Any = None  # if set, the job is retried until it is done, and this describes it
 
 
 class Ledger:
-    def __init__(self, database: Database, on_commit: Callable[[Book], None]) -> None:
+    def __init__(self, database: Database, on_commit: Callable[[UnitOfWork], None]) -> None:
         self.database = database
         self.announces = False
         self.down = ""  # why, while the database cannot be used
@@ -72,7 +73,9 @@ class Ledger:
         self._thread = threading.Thread(target=self._work, name="ledger", daemon=True)
         self._thread.start()
 
-    def run(self, operation: Callable[[Book], T], wants: Wants = NOTHING) -> asyncio.Future[T]:
+    def run(
+        self, operation: Callable[[UnitOfWork], T], prefetch: Prefetch = NO_PREFETCH
+    ) -> asyncio.Future[T]:
         """Fails with `LedgerDown`, at once if the database is known to be down.
 
         An operation that says what it `wants` is taken to be brief.
@@ -82,11 +85,11 @@ class Ledger:
             future.set_exception(LedgerDown(self.down))
         else:
             self._waiting.add(future)
-            self._submit(_Job(operation, wants, future))
+            self._submit(_Job(operation, prefetch, future))
         return future
 
-    def insist(
-        self, operation: Callable[[Book], None], wants: Wants, keep: Any
+    def run_until_committed(
+        self, operation: Callable[[UnitOfWork], None], prefetch: Prefetch, keep: Any
     ) -> asyncio.Future[None]:
         """Retry until it is committed. The future does not wait out an outage, and never fails."""
         future: asyncio.Future[None] = self._loop.create_future()
@@ -95,7 +98,7 @@ class Ledger:
             future.set_result(None)
         else:
             self._waiting.add(future)
-        self._submit(_Job(operation, wants, future, keep))
+        self._submit(_Job(operation, prefetch, future, keep))
         return future
 
     def _submit(self, job: _Job) -> None:
@@ -115,32 +118,34 @@ class Ledger:
         jobs, self._brief = self._brief, []
         began, sql = time.monotonic(), self._sql
         idle = not (self._in_thread or self.down) and self.commits < self._checkpoint_at
-        brief = len(jobs) <= _MOST_PER_BATCH and all(job.wants is not NOTHING for job in jobs)
+        brief = len(jobs) <= _MAX_PER_BATCH and all(job.prefetch is not NO_PREFETCH for job in jobs)
         if sql is None or not (idle and brief) or began < self._distrusted_until:
             return self._hand_over(jobs)
         jobs = [job for job in jobs if job.keep is not None or not job.future.done()]
         try:
             sql.wait_for_locks(False)
-            results, book = self._commit(sql, jobs)
+            results, work = self._commit(sql, jobs)
         except Exception:  # the thread tries again, with patience, and deals with what is wrong
             sql.abandon()
             return self._hand_over(jobs)
         if time.monotonic() - began > _SLOW_SECONDS:
             self._distrusted_until = time.monotonic() + _DISTRUST_SECONDS
-        return self._done(jobs, results, book)
+        return self._done(jobs, results, work)
 
-    def _commit(self, sql: Sql, jobs: list[_Job]) -> tuple[list[Any], Book]:
+    def _commit(self, sql: Sql, jobs: list[_Job]) -> tuple[list[Any], UnitOfWork]:
         # With nothing to do, this is a probe. It has to write, as a full disk still reads.
         operations = [job.operation for job in jobs] or [_probe]
-        wants = [job.wants for job in jobs] or [NOTHING]
-        hopeful = self.database.shared and time.monotonic() > self._locking_until
+        prefetch = [job.prefetch for job in jobs] or [NO_PREFETCH]
+        optimistic = self.database.shared and time.monotonic() > self._locking_until
         try:
-            results, book = commit(self.database, sql, operations, wants, self.announces, hopeful)
+            results, work = commit(
+                self.database, sql, operations, prefetch, self.announces, optimistic
+            )
         except Contended:
             self._locking_until = time.monotonic() + _LOCKING_SECONDS
-            results, book = commit(self.database, sql, operations, wants, self.announces)
+            results, work = commit(self.database, sql, operations, prefetch, self.announces)
         self.commits += 1
-        return results[: len(jobs)], book
+        return results[: len(jobs)], work
 
     def check_stall(self) -> None:
         """A database that neither answers nor fails must not hang the calls that wait for it."""
@@ -149,7 +154,7 @@ class Ledger:
             self._went_down("it does not answer")
 
     async def close(self, patience: float) -> list[Any]:
-        """Finish the work in hand. Gives what `insist` could not commit."""
+        """Finish the work in hand. Gives what `run_until_committed` could not commit."""
         deadline = time.monotonic() + patience
         while self._kept and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
@@ -172,8 +177,8 @@ class Ledger:
             else:
                 future.set_exception(LedgerDown(self.down, unsure=True))
 
-    def _done(self, jobs: list[_Job], results: list[Any], book: Book | None) -> None:
-        if self.down and book is not None and not self._backlog:
+    def _done(self, jobs: list[_Job], results: list[Any], work: UnitOfWork | None) -> None:
+        if self.down and work is not None and not self._backlog:
             self.down = ""
             log.warning("The database %s is back.", self.database.label)
         for job, result in zip(jobs, results, strict=True):
@@ -181,12 +186,12 @@ class Ledger:
             self._kept.pop(job.future, None)
             if job.future.done():
                 continue
-            if book is None and job.keep is None:
+            if work is None and job.keep is None:
                 job.future.set_exception(result)
             else:
-                job.future.set_result(result if book else None)
-        if book is not None:
-            self._on_commit(book)
+                job.future.set_result(result if work else None)
+        if work is not None:
+            self._on_commit(work)
 
     def _returned(self, count: int) -> None:
         self._in_thread -= count
@@ -210,9 +215,9 @@ class Ledger:
         """The next batch, and how many jobs were taken from the queue for it."""
         if failed:
             time.sleep(_RETRY_SECONDS)
-        jobs = [self._backlog.popleft() for _ in range(min(len(self._backlog), _MOST_PER_BATCH))]
+        jobs = [self._backlog.popleft() for _ in range(min(len(self._backlog), _MAX_PER_BATCH))]
         taken = 0
-        while len(jobs) < _MOST_PER_BATCH and not (
+        while len(jobs) < _MAX_PER_BATCH and not (
             (jobs or taken or failed) and self._queue.empty()
         ):
             job = self._queue.get()
@@ -231,7 +236,7 @@ class Ledger:
             if self.commits >= self._checkpoint_at:
                 sql.checkpoint()
                 self._checkpoint_at = self.commits + _COMMITS_PER_CHECKPOINT
-            results, book = self._commit(sql, jobs)
+            results, work = self._commit(sql, jobs)
         except self.database.errors as error:
             if self._sql is not None:
                 self._sql.close()
@@ -249,7 +254,7 @@ class Ledger:
                 log.exception("A call could not be entered in the ledger")
             self._tell(self._done, jobs, [error] * len(jobs), None)
             return True
-        self._tell(self._done, jobs, results, book)
+        self._tell(self._done, jobs, results, work)
         return True
 
     def _tell(self, callback: Callable[..., None], *arguments: Any) -> None:
@@ -259,6 +264,6 @@ class Ledger:
             self._queue.put(None)
 
 
-def _probe(book: Book) -> None:
+def _probe(work: UnitOfWork) -> None:
     # SQLite skips a write that changes no byte. A lease that ends a second early does no harm.
-    book.connection.execute(tables.replicas.update().values(lease=tables.replicas.c.lease - 1))
+    work.connection.execute(tables.replicas.update().values(lease=tables.replicas.c.lease - 1))

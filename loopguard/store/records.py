@@ -1,6 +1,7 @@
 """Rows as Python values. Apart from `Session`, each has its table's columns, in order."""
 
 import os
+import re
 import time
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ import msgspec
 
 from loopguard.spend.caps import Account, Caps
 
+NAME = re.compile(r"[A-Za-z0-9._:-]{1,128}")  # of a session or a phase
 SessionState = Literal["active", "stopped", "paused"]
 # held: in flight; its amounts are the hold.    provisional: an estimate that usage may replace.
 # settled: final.                               void: it cost nothing and was no turn.
@@ -21,12 +23,6 @@ def id_at(moment: float) -> str:
 
 def new_id() -> str:
     return id_at(time.time()) + os.urandom(5).hex()
-
-
-def clean(text: str, most: int = 200) -> str:
-    """Text from outside, made fit for any database, terminal and header."""
-    text = text[:most]
-    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
 class Caller(msgspec.Struct, frozen=True):
@@ -127,7 +123,7 @@ class NoteRow(msgspec.Struct):
     body: bytes
 
 
-class Event(msgspec.Struct):
+class EventRow(msgspec.Struct):
     id: str
     at: float
     session_id: str
@@ -143,7 +139,7 @@ class Event(msgspec.Struct):
         return msgspec.json.decode(self.details, type=dict[str, Any])
 
 
-class Period(msgspec.Struct):
+class PeriodTally(msgspec.Struct):
     id: str
     usd: int = 0
     tokens: int = 0
@@ -164,7 +160,7 @@ class Key(msgspec.Struct):
     revoked_at: float = 0
 
 
-class Message(msgspec.Struct):
+class OutboxMessage(msgspec.Struct):
     id: str
     payload: str
     attempts: int = 0

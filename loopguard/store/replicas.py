@@ -66,7 +66,7 @@ def take_lease(connection: sa.Connection, replica: str) -> bool:
     return ours
 
 
-def bury(connection: sa.Connection, dead: list[str]) -> list[Call]:
+def remove_dead(connection: sa.Connection, dead: list[str]) -> list[Call]:
     """Strike these off. Gives the holds of every replica that is gone."""
     for replica in dead:
         leave(connection, replica)
@@ -76,7 +76,7 @@ def bury(connection: sa.Connection, dead: list[str]) -> list[Call]:
     return [Call(*row) for row in connection.execute(orphans)]
 
 
-class Census:
+class Liveness:
     """Watches counters on its own steady clock, so no machine's time of day matters."""
 
     def __init__(self, own: str) -> None:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from loopguard.spend.budgets import Span
+from loopguard.spend.budgets import BudgetPeriod
 from loopguard.store import tables
 from loopguard.store.records import id_at
 
@@ -78,14 +78,14 @@ def totals(
     return list(connection.execute(summed(sa.union_all(recent, pruned).subquery(), by)))
 
 
-def in_span(connection: sa.Connection, span: Span) -> tuple[int, int]:
+def in_period(connection: sa.Connection, span: BudgetPeriod) -> tuple[int, int]:
     """The nanodollars and tokens spent in a period by the calls that its budget covers."""
     rows = totals(connection, ("team", "key_id", "model"), span.start, span.end)
     rows = covered(connection, span, rows)
     return sum(r.usd for r in rows), sum(r.input_tokens + r.output_tokens for r in rows)
 
 
-def held_in_span(connection: sa.Connection, span: Span) -> list[str]:
+def held_in_period(connection: sa.Connection, span: BudgetPeriod) -> list[str]:
     """Lock the calls in flight that a budget covers in a period, and give their ids."""
     call = tables.calls.c
     held = sa.select(*call["id", "team", "key_id", "model"]).where(
@@ -99,7 +99,7 @@ def held_in_span(connection: sa.Connection, span: Span) -> list[str]:
 
 
 def covered(
-    connection: sa.Connection, span: Span, rows: Sequence[sa.Row[Any]]
+    connection: sa.Connection, span: BudgetPeriod, rows: Sequence[sa.Row[Any]]
 ) -> list[sa.Row[Any]]:
     names = {key.id: key.name for key in connection.execute(sa.select(tables.keys))} if rows else {}
     covers = span.budget.covers

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from loopguard.store import accounting
-from loopguard.store.book import NOTHING, Book, Contended, Wants
 from loopguard.store.database import Database, cause
 from loopguard.store.sql import Sql
+from loopguard.store.unit_of_work import NO_PREFETCH, Contended, Prefetch, UnitOfWork
 
 T = TypeVar("T")
 
@@ -18,12 +18,14 @@ _CONFLICTS = ("23505", "40001", "40P01")
 _BAD_VALUE = "22"
 
 
-def transact(database: Database, operation: Callable[[Book], T], announces: bool = False) -> T:
+def transact(
+    database: Database, operation: Callable[[UnitOfWork], T], announces: bool = False
+) -> T:
     """Run one operation now, for a program with no event loop."""
     with database.explained():
         sql = Sql.open(database)
         try:
-            results, _ = commit(database, sql, [operation], [NOTHING], announces)
+            results, _ = commit(database, sql, [operation], [NO_PREFETCH], announces)
         finally:
             sql.close()
     result: T = results[0]
@@ -33,22 +35,22 @@ def transact(database: Database, operation: Callable[[Book], T], announces: bool
 def commit(
     database: Database,
     sql: Sql,
-    operations: list[Callable[[Book], Any]],
-    wants: list[Wants],
+    operations: list[Callable[[UnitOfWork], Any]],
+    prefetch: list[Prefetch],
     announces: bool,
-    hopeful: bool = False,
-) -> tuple[list[Any], Book]:
-    """`hopeful`: lock budgets only for the commit, so that replicas decide side by side."""
+    optimistic: bool = False,
+) -> tuple[list[Any], UnitOfWork]:
+    """`optimistic`: lock budgets only for the commit, so that replicas decide side by side."""
     attempt = 0
     while True:
         sql.begin()
         try:
-            book = Book(sql, announces, hopeful)
-            book.prefetch(wants)
-            results = [operation(book) for operation in operations]
-            book.flush()
-            if hopeful:
-                _confirm(book)
+            work = UnitOfWork(sql, announces, optimistic)
+            work.load(prefetch)
+            results = [operation(work) for operation in operations]
+            work.flush()
+            if optimistic:
+                _confirm(work)
         except Exception as error:
             attempt += 1
             state = getattr(getattr(error, "orig", error), "sqlstate", None)
@@ -63,19 +65,19 @@ def commit(
             time.sleep(random.random() * 0.002 * attempt)
         else:
             sql.commit()
-            return results, book
+            return results, work
 
 
-def _confirm(book: Book) -> None:
+def _confirm(work: UnitOfWork) -> None:
     """Raise `Contended` if other replicas' spending since would have changed a decision."""
-    book.add_to_periods()
-    events = len(book.events)
-    for span in list(book.spans.values()):
-        period = book.open_period(span)
+    work.add_to_periods()
+    events = len(work.events)
+    for span in list(work.spans.values()):
+        period = work.open_period(span)
         usd, tokens = accounting.limits(span, period)
-        accounting.announce_use(book, span)
+        accounting.announce_use(work, span)
         if (
-            len(book.events) > events
+            len(work.events) > events
             or (usd is not None and period.usd + period.held_usd > usd)
             or (tokens is not None and period.tokens + period.held_tokens > tokens)
         ):

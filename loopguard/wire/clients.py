@@ -14,7 +14,7 @@ _ASKS_FOR_SUMMARY = re.compile(
 _CLAUDE_TURNS = ("", "main", "subagent")
 
 
-class Client(NamedTuple):
+class ClientInfo(NamedTuple):
     name: str
     session: str = ""
     thread: str = ""  # within the session; empty if the client does not say
@@ -24,7 +24,7 @@ class Client(NamedTuple):
     attempt: str = ""  # a fresh start of the agent, which continues no earlier thread
 
 
-def identify(headers: Mapping[str, str], request: Request | None) -> Client:
+def identify(headers: Mapping[str, str], request: Request | None) -> ClientInfo:
     client = _known(headers, request)
     if "x-loopguard-side" in headers or "x-loopguard-attempt" in headers:
         side = client.side or "x-loopguard-side" in headers
@@ -32,23 +32,25 @@ def identify(headers: Mapping[str, str], request: Request | None) -> Client:
     return client
 
 
-def _known(headers: Mapping[str, str], request: Request | None) -> Client:
+def _known(headers: Mapping[str, str], request: Request | None) -> ClientInfo:
     get = headers.get
     name = re.sub(r"[^\w.-]", "", get("user-agent", "").partition("/")[0])[:40]
     if session := get("x-claude-code-session-id") or (request and request.options.session):
         side = get("x-claude-code-request-class", "") not in _CLAUDE_TURNS or _summarises(request)
-        return Client(name, session, get("x-claude-code-agent-id") or "main", side=side)
+        return ClientInfo(name, session, get("x-claude-code-agent-id") or "main", side=side)
     codex = "codex" in get("originator", name).lower() or "x-codex-turn-metadata" in headers
     session = get("session-id") or get("session_id") or ""
     if codex or session:
         turn = obj(loads(get("x-codex-turn-metadata", "{}").encode(errors="replace")))
         side = turn.get("request_kind", "turn") != "turn" or get("x-openai-subagent") == "compact"
-        return Client(name, session, get("thread-id", ""), side=side, codex=codex)
+        return ClientInfo(name, session, get("thread-id", ""), side=side, codex=codex)
     if session := get("x-opencode-session-id") or get("x-session-id") or get("x-session-affinity"):
         # Others send x-session-id too, for a whole run with all its threads.
         opencode = "x-opencode-session-id" in headers or "x-parent-session-id" in headers
-        return Client(name, session, session if opencode else "", get("x-parent-session-id", ""))
-    return Client(name)
+        return ClientInfo(
+            name, session, session if opencode else "", get("x-parent-session-id", "")
+        )
+    return ClientInfo(name)
 
 
 def _summarises(request: Request | None) -> bool:

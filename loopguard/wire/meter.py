@@ -5,16 +5,16 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from loopguard.wire import codings
-from loopguard.wire.api import Api
+from loopguard.wire import compression
+from loopguard.wire.apis.base import Api
 from loopguard.wire.body import Json, loads, number, obj, objects
 from loopguard.wire.framing import Framing
-from loopguard.wire.reading import TEXT_KEPT, Reading
+from loopguard.wire.response import TEXT_KEPT, ResponseSummary
 
 # A plain reply or single event beyond this is skimmed for its usage instead of decoded.
-_MOST_KEPT = 2**20
+_MAX_KEPT = 2**20
 # A binary frame cannot be skimmed. One that claims to be longer than this is garbage.
-_LONGEST_FRAME = 2**25
+_MAX_FRAME = 2**25
 _COUNT = re.compile(r"(?!max).*(?:[Tt]okens|TokenCount|eval_count)$")
 
 
@@ -30,7 +30,7 @@ class Meter:
     def __init__(
         self, api: Api, framing: Framing | None, encoding: str = "", wants_text: bool = False
     ) -> None:
-        self.reading = Reading()
+        self.reading = ResponseSummary()
         self.size = 0
         self._api = api
         self._framing = framing
@@ -43,8 +43,8 @@ class Meter:
         self._opening = True  # no output has come yet
         self._went_on = False  # another event followed the first that was no opening
         try:
-            self._decode = codings.decoder(encoding) if encoding else None
-        except codings.CodingError:
+            self._decode = compression.decoder(encoding) if encoding else None
+        except compression.CodingError:
             self._decode, self._readable = None, False
 
     @property
@@ -54,7 +54,9 @@ class Meter:
     def feed(self, chunk: bytes) -> None:
         # Most chunks of a stream are whole events that say nothing of the bill.
         dull = (
-            self._between_events and chunk.endswith(b"\n\n") and not self._api.telling.search(chunk)
+            self._between_events
+            and chunk.endswith(b"\n\n")
+            and not self._api.usage_pattern.search(chunk)
         )
         if dull or not self._readable:
             self.size += len(chunk)
@@ -71,13 +73,13 @@ class Meter:
         try:
             for piece in self._decode(chunk):
                 self._take(piece)
-                if len(piece) >= codings.PIECE:
+                if len(piece) >= compression.PIECE:
                     yield
-        except codings.CodingError:
+        except compression.CodingError:
             self._readable = False
         return None
 
-    def close(self) -> Reading:
+    def close(self) -> ResponseSummary:
         """Read what is left, at the end of the reply or where it was cut."""
         kept, self._kept = self._kept, b""
         if self._skimmer is not None:
@@ -101,7 +103,7 @@ class Meter:
         has_output = reading.text or reading.calls or self._went_on
         return bool(has_output) and reading.reported_usd is None
 
-    def _read(self, read: Callable[[Json, Reading], None], reply: Json) -> None:
+    def _read(self, read: Callable[[Json, ResponseSummary], None], reply: Json) -> None:
         self._went_on = not self._opening
         if self._opening:
             failed = self._api.is_failure(reply)
@@ -125,12 +127,12 @@ class Meter:
                 self._end_skimming(first)
                 frames = frames[len(first) :]
             self._read_frames(framing, frames)
-        if len(data) > (16 if self._skimmer else _MOST_KEPT) and (not framing or framing.textual):
+        if len(data) > (16 if self._skimmer else _MAX_KEPT) and (not framing or framing.textual):
             self._skimmer = self._skimmer or _Skimmer()
             # A frame's end may straddle two chunks.
             self._skimmer.feed(data[:-4])
             data = data[-4:]
-        elif len(data) > _LONGEST_FRAME:
+        elif len(data) > _MAX_FRAME:
             data, self._readable = b"", False
         self._kept = data
         plain = (
@@ -143,11 +145,11 @@ class Meter:
         return self._opening or wants_text or not framing.textual
 
     def _read_frames(self, framing: Framing, frames: bytes) -> None:
-        reading, telling = self.reading, self._api.telling.search
-        if not (self._reads_every_event(framing) or telling(frames)):
+        reading, usage_pattern = self.reading, self._api.usage_pattern.search
+        if not (self._reads_every_event(framing) or usage_pattern(frames)):
             return
         for frame in framing.split(frames):
-            if self._reads_every_event(framing) or telling(frame):
+            if self._reads_every_event(framing) or usage_pattern(frame):
                 payload = framing.payload(frame)
                 if payload.startswith(b"[DONE]"):
                     reading.ended, reading.final = True, reading.usage is not None

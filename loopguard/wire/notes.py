@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from loopguard.wire.api import ConversationApi
+from loopguard.wire.apis.base import ConversationApi
 from loopguard.wire.body import Body, loads, obj
 from loopguard.wire.request import Request
 

@@ -1,18 +1,18 @@
 """From a conversation's entries to its steps."""
 
-from loopguard.steps import Action, Happening, Said, Step
-from loopguard.wire.api import Entry, Result
-from loopguard.wire.reading import Call
+from loopguard.steps import Action, Step, ThreadItem, UserMessage
+from loopguard.wire.apis.base import Entry, ToolResult
+from loopguard.wire.response import ToolCall
 
 # Longer than any model writes. Detectors decode arguments, which can take 30 times their size.
-_LONGEST_ARGUMENTS = 2**20
+_MAX_ARGUMENTS = 2**20
 
 
-def happenings(entries: list[Entry], merged: bool = False) -> list[Happening]:
+def thread_items(entries: list[Entry], merged: bool = False) -> list[ThreadItem]:
     """Pair calls with results. With `merged`, a reply may be several entries in a row."""
-    found: list[Happening] = []
+    found: list[ThreadItem] = []
     reply: Entry | None = None
-    said: list[Said] = []
+    said: list[UserMessage] = []
 
     def close() -> None:
         if reply is not None:
@@ -24,7 +24,7 @@ def happenings(entries: list[Entry], merged: bool = False) -> list[Happening]:
         if entry.role == "user":
             if reply is not None:
                 reply.results += entry.results
-            said += [Said(text) for text in entry.texts if text]
+            said += [UserMessage(text) for text in entry.texts if text]
         elif entry.role == "assistant":
             answered = reply is None or reply.results or said
             if reply is None or answered or not merged or (reply.texts and entry.texts):
@@ -36,8 +36,8 @@ def happenings(entries: list[Entry], merged: bool = False) -> list[Happening]:
     return found
 
 
-def _pair(calls: list[Call], results: list[Result]) -> tuple[Action, ...]:
-    waiting: dict[str, list[Result]] = {}
+def _pair(calls: list[ToolCall], results: list[ToolResult]) -> tuple[Action, ...]:
+    waiting: dict[str, list[ToolResult]] = {}
     for result in reversed(results):
         waiting.setdefault(result.id or result.name, []).append(result)
         if result.id and result.name:
@@ -46,10 +46,8 @@ def _pair(calls: list[Call], results: list[Result]) -> tuple[Action, ...]:
     for call in calls:
         # Without ids, results follow their calls by name and order.
         match = waiting.get(call.id) or waiting.get(call.name) or waiting.get("")
-        result = match.pop() if match else Result("", "", "")
+        result = match.pop() if match else ToolResult("", "", "")
         actions.append(
-            Action(
-                call.name, call.shortened(_LONGEST_ARGUMENTS).arguments, result.text, result.failed
-            )
+            Action(call.name, call.shortened(_MAX_ARGUMENTS).arguments, result.text, result.failed)
         )
     return tuple(actions)

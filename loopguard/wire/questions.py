@@ -2,11 +2,11 @@
 
 import re
 
-from loopguard.wire.anthropic import MESSAGES
-from loopguard.wire.api import ConversationApi
+from loopguard.wire.apis.anthropic import MESSAGES
+from loopguard.wire.apis.base import ConversationApi
+from loopguard.wire.apis.gemini import GEMINI
+from loopguard.wire.apis.openai_responses import RESPONSES
 from loopguard.wire.body import Json
-from loopguard.wire.gemini import GEMINI
-from loopguard.wire.responses import RESPONSES
 
 OPENAI_MODELS = r"gpt-\d|o\d|codex-"
 

@@ -7,15 +7,15 @@ import msgspec
 from msgspec import Raw
 from xxhash import xxh3_64_intdigest
 
-from loopguard.steps import Happening
-from loopguard.wire.api import Api, Entry, Offer, Role
+from loopguard.steps import ThreadItem
+from loopguard.wire.apis.base import Api, Entry, Offer, Role
 from loopguard.wire.body import Body, TooMany, loads, obj
-from loopguard.wire.pairing import happenings
-from loopguard.wire.reading import Call
+from loopguard.wire.pairing import thread_items
+from loopguard.wire.response import ToolCall
 
 NO_CACHE, SHORT_CACHE, LONG_CACHE = 0, 1, 2
 # No model writes this much, whatever its limit. With both, a hold fits the ledger's columns.
-_MOST_OUTPUT, _MOST_CHOICES = 10**7, 10_000
+_MAX_OUTPUT, _MAX_CHOICES = 10**7, 10_000
 # Beyond either, a request is worked on in a thread, so that other agents' streams go on.
 LARGE_BYTES, LARGE_ITEMS = 2**20, 5_000
 
@@ -30,7 +30,7 @@ class Extras(NamedTuple):
     caching: int
 
 
-class Mark(msgspec.Struct, frozen=True, gc=False):
+class ItemDigest(msgspec.Struct, frozen=True, gc=False):
     """What is remembered of an item: no content."""
 
     key: bytes  # a hash of it, less what clients move about
@@ -61,17 +61,17 @@ class Request:
         body: Body,
         size: int,
         items: list[Raw],
-        marks: list[Mark],
+        marks: list[ItemDigest],
         pieces: list[Piece],
         decoded: dict[int, Entry],
     ) -> None:
         self.api, self.path, self.body, self.size = api, path, body, size
         self.items, self.marks, self.pieces = items, marks, pieces
         self.options = options = api.options(body, path)
-        if options.choices > _MOST_CHOICES:
-            raise TooMany(_MOST_CHOICES, "choices")
-        if options.limit and options.limit > _MOST_OUTPUT:
-            options.limit = _MOST_OUTPUT
+        if options.choices > _MAX_CHOICES:
+            raise TooMany(_MAX_CHOICES, "choices")
+        if options.limit and options.limit > _MAX_OUTPUT:
+            options.limit = _MAX_OUTPUT
         self._entries = decoded
         self.start = 0
         while self.start < len(marks) and marks[self.start].role == "system":
@@ -156,7 +156,7 @@ class Request:
     def entry(self, index: int) -> Entry:
         return self._entries.get(index) or self.api.entry(obj(loads(self.items[index])))
 
-    def first_call(self, start: int) -> Call | None:
+    def first_call(self, start: int) -> ToolCall | None:
         """The first tool call in the reply that begins at `start`."""
         for index in range(start, len(self.marks)):
             if self.marks[index].role != "assistant":
@@ -173,8 +173,8 @@ class Request:
         texts = (text for i in range(len(self.items)) for text in self.entry(i).texts)
         return "\n".join(texts)[-most:]
 
-    def happenings(self, start: int = 0, before: Entry | None = None) -> list[Happening]:
+    def thread_items(self, start: int = 0, before: Entry | None = None) -> list[ThreadItem]:
         """Steps and user messages from an item on. `before` is a reply that the request lacks."""
         entries = [self.entry(index) for index in range(start, len(self.items))]
         merged = self.api.splits_replies
-        return happenings([before, *entries] if before else entries, merged)
+        return thread_items([before, *entries] if before else entries, merged)

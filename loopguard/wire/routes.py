@@ -7,21 +7,21 @@ from enum import Enum, auto
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from loopguard.wire.anthropic import MESSAGES
-from loopguard.wire.api import Api
-from loopguard.wire.bedrock import TITAN_EMBEDDINGS
-from loopguard.wire.bedrock_claude import BEDROCK_CLAUDE, BEDROCK_CLAUDE_COUNT
+from loopguard.wire.apis.anthropic import MESSAGES
+from loopguard.wire.apis.base import Api
+from loopguard.wire.apis.bedrock import TITAN_EMBEDDINGS
+from loopguard.wire.apis.bedrock_claude import BEDROCK_CLAUDE, BEDROCK_CLAUDE_COUNT
+from loopguard.wire.apis.bedrock_converse import CONVERSE, CONVERSE_COUNT
+from loopguard.wire.apis.gemini import GEMINI, GEMINI_EMBEDDINGS
+from loopguard.wire.apis.ollama import OLLAMA_CHAT, OLLAMA_EMBEDDINGS, OLLAMA_GENERATE
+from loopguard.wire.apis.openai import EMBEDDINGS
+from loopguard.wire.apis.openai_chat import CHAT, COMPLETIONS
+from loopguard.wire.apis.openai_responses import COMPACTION, RESPONSES
+from loopguard.wire.apis.vertex import VERTEX_CLAUDE, VERTEX_EMBEDDINGS
 from loopguard.wire.body import BadRequest, Body, string
-from loopguard.wire.chat import CHAT, COMPLETIONS
-from loopguard.wire.converse import CONVERSE, CONVERSE_COUNT
-from loopguard.wire.gemini import GEMINI, GEMINI_EMBEDDINGS
-from loopguard.wire.ollama import OLLAMA_CHAT, OLLAMA_EMBEDDINGS, OLLAMA_GENERATE
-from loopguard.wire.openai import EMBEDDINGS
-from loopguard.wire.responses import COMPACTION, RESPONSES
-from loopguard.wire.vertex import VERTEX_CLAUDE, VERTEX_EMBEDDINGS
 
 
-class Kind(Enum):
+class RouteKind(Enum):
     MODEL = auto()  # metered and capped
     COUNT = auto()  # free, but its history needs our notes
     FETCH = auto()  # reads a stored reply, maybe the usage of a background call
@@ -31,44 +31,44 @@ class Kind(Enum):
 
 
 class Route(NamedTuple):
-    kind: Kind
+    kind: RouteKind
     api: Api | None
     path: str  # decoded, without the query
 
 
 _FETCHED = r"/responses/(?!compact$|input_tokens$)[^/]+"
-_POSTS: list[tuple[str, Kind, Api | None]] = [
-    (r"/chat/completions$", Kind.MODEL, CHAT),
-    (r"/completions$", Kind.MODEL, COMPLETIONS),
-    (r"/responses$", Kind.MODEL, RESPONSES),
-    (r"/responses/compact$", Kind.MODEL, COMPACTION),
-    (r"/responses/input_tokens$", Kind.COUNT, RESPONSES),
-    (_FETCHED + "/cancel$", Kind.FETCH, RESPONSES),
-    (r"/threads/[^/]+/messages$", Kind.FREE, None),
-    (r"/messages$", Kind.MODEL, MESSAGES),
-    (r"/messages/count_tokens$", Kind.COUNT, MESSAGES),
-    (r":(stream)?generateContent$", Kind.MODEL, GEMINI),
-    (r":countTokens$", Kind.COUNT, GEMINI),
-    (r":(embedContent|batchEmbedContents)$", Kind.MODEL, GEMINI_EMBEDDINGS),
-    (r"/publishers/anthropic/models/count-tokens:rawPredict$", Kind.COUNT, VERTEX_CLAUDE),
-    (r"/publishers/anthropic/models/[^/]+:(stream)?rawPredict$", Kind.MODEL, VERTEX_CLAUDE),
-    (r"/models/(gemini|text)-[\w-]*embedding[^/]*:predict$", Kind.MODEL, VERTEX_EMBEDDINGS),
-    (r"/model/.+/converse(-stream)?$", Kind.MODEL, CONVERSE),
-    (r"/model/.+/count-tokens$", Kind.COUNT, CONVERSE_COUNT),
-    (r"/model/.*titan-embed-text[^/]*/invoke$", Kind.MODEL, TITAN_EMBEDDINGS),
-    (r"/model/.+/invoke(-with-response-stream)?$", Kind.MODEL, BEDROCK_CLAUDE),
-    (r"/api/chat$", Kind.MODEL, OLLAMA_CHAT),
-    (r"/api/generate$", Kind.MODEL, OLLAMA_GENERATE),
-    (r"/api/embed(dings)?$", Kind.MODEL, OLLAMA_EMBEDDINGS),
-    (r"/embeddings$", Kind.MODEL, EMBEDDINGS),
-    (r"[/:](cancel|moderations|(de)?tokenize|apply-template|computeTokens)$", Kind.FREE, None),
-    (r"/api/(show|pull|push|create|copy)$", Kind.FREE, None),
+_POSTS: list[tuple[str, RouteKind, Api | None]] = [
+    (r"/chat/completions$", RouteKind.MODEL, CHAT),
+    (r"/completions$", RouteKind.MODEL, COMPLETIONS),
+    (r"/responses$", RouteKind.MODEL, RESPONSES),
+    (r"/responses/compact$", RouteKind.MODEL, COMPACTION),
+    (r"/responses/input_tokens$", RouteKind.COUNT, RESPONSES),
+    (_FETCHED + "/cancel$", RouteKind.FETCH, RESPONSES),
+    (r"/threads/[^/]+/messages$", RouteKind.FREE, None),
+    (r"/messages$", RouteKind.MODEL, MESSAGES),
+    (r"/messages/count_tokens$", RouteKind.COUNT, MESSAGES),
+    (r":(stream)?generateContent$", RouteKind.MODEL, GEMINI),
+    (r":countTokens$", RouteKind.COUNT, GEMINI),
+    (r":(embedContent|batchEmbedContents)$", RouteKind.MODEL, GEMINI_EMBEDDINGS),
+    (r"/publishers/anthropic/models/count-tokens:rawPredict$", RouteKind.COUNT, VERTEX_CLAUDE),
+    (r"/publishers/anthropic/models/[^/]+:(stream)?rawPredict$", RouteKind.MODEL, VERTEX_CLAUDE),
+    (r"/models/(gemini|text)-[\w-]*embedding[^/]*:predict$", RouteKind.MODEL, VERTEX_EMBEDDINGS),
+    (r"/model/.+/converse(-stream)?$", RouteKind.MODEL, CONVERSE),
+    (r"/model/.+/count-tokens$", RouteKind.COUNT, CONVERSE_COUNT),
+    (r"/model/.*titan-embed-text[^/]*/invoke$", RouteKind.MODEL, TITAN_EMBEDDINGS),
+    (r"/model/.+/invoke(-with-response-stream)?$", RouteKind.MODEL, BEDROCK_CLAUDE),
+    (r"/api/chat$", RouteKind.MODEL, OLLAMA_CHAT),
+    (r"/api/generate$", RouteKind.MODEL, OLLAMA_GENERATE),
+    (r"/api/embed(dings)?$", RouteKind.MODEL, OLLAMA_EMBEDDINGS),
+    (r"/embeddings$", RouteKind.MODEL, EMBEDDINGS),
+    (r"[/:](cancel|moderations|(de)?tokenize|apply-template|computeTokens)$", RouteKind.FREE, None),
+    (r"/api/(show|pull|push|create|copy)$", RouteKind.FREE, None),
     (
         r"/(images|audio|videos|batches|fine_tuning|realtime|interactions|cachedContents"
         r"|tunedModels|batchPredictionJobs|runs|sessions|ocr|rerank|async-invoke"
         r"|guardrail|guardrail-checks|retrieveAndGenerate(Stream)?)(/|$)"
         r"|/(models?|endpoints)/.+[:/]\w[\w-]*$",
-        Kind.UNMETERED,
+        RouteKind.UNMETERED,
         None,
     ),
 ]
@@ -100,7 +100,7 @@ def classify(method: str, raw_path: str, body: bytes = b"") -> Route:
     if route.api is BEDROCK_CLAUDE and not (
         b'"anthropic_version"' in body and b'"messages"' in body
     ):
-        return Route(Kind.UNMETERED, None, route.path)
+        return Route(RouteKind.UNMETERED, None, route.path)
     if route.api is CONVERSE_COUNT and b'"invokeModel"' in body[:64]:
         return route._replace(api=BEDROCK_CLAUDE_COUNT)
     return route
@@ -115,11 +115,15 @@ def _by_path(method: str, raw_path: str) -> Route:
     path = "/" + "/".join(segment for segment in segments if segment not in ("", "."))
     if method in ("GET", "HEAD", "OPTIONS", "DELETE"):
         fetches = method == "GET" and _FETCH.search(path)
-        return Route(Kind.FETCH, RESPONSES, path) if fetches else Route(Kind.FREE, None, path)
+        return (
+            Route(RouteKind.FETCH, RESPONSES, path)
+            if fetches
+            else Route(RouteKind.FREE, None, path)
+        )
     for pattern, kind, api in _COMPILED:
         if pattern.search(path):
             return Route(kind, api, path)
-    return Route(Kind.UNKNOWN, None, path)
+    return Route(RouteKind.UNKNOWN, None, path)
 
 
 def named_model(data: bytes) -> str:

@@ -9,8 +9,8 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from tests.approvals.conftest import later, proxy  # noqa: F401
-from tests.approvals.desk import REMOVE, bash, held
+from tests.policy.approvals.conftest import later, proxy  # noqa: F401
+from tests.policy.approvals.desk import REMOVE, bash, held
 from tests.support import ADMIN_TOKEN, CHAT, Agent, Call, Reply, busy, fresh_result, stuck
 from tests.support.proxy import scratch_env
 

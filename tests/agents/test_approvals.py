@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.approvals.desk import control, decide
+from tests.policy.approvals.desk import control, decide
 from tests.support import Raw, Reply, eventually
 from tests.support.reference import reference
 

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from loopguard.config import Settings, upstreams
-from loopguard.proxy import hosts, trust
+from loopguard.frontends import origins
+from loopguard.frontends.intercept import trust
 
 CONFIG = {
     "upstreams": {
@@ -26,7 +27,7 @@ def core(monkeypatch):
 
 
 def find(core, url):
-    return hosts.upstream_at(core, hosts.origin_of(url), urlsplit(url).path)
+    return origins.upstream_at(core, origins.origin_of(url), urlsplit(url).path)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,9 @@ def child_env(core, certificates, monkeypatch):
             monkeypatch.delenv(name, raising=False)
         for name, value in inherited.items():
             monkeypatch.setenv(name, value)
-        return trust.child_env("127.0.0.1:4749", "a:b", certificates.ca, hosts.known_origins(core))
+        return trust.child_env(
+            "127.0.0.1:4749", "a:b", certificates.ca, origins.known_origins(core)
+        )
 
     return make
 

@@ -192,7 +192,7 @@ def test_another_machine_is_served_only_where_keys_are_required(peer, require_ke
     from mitmproxy.test import tflow, tutils
 
     from loopguard.config import Settings, upstreams
-    from loopguard.proxy.addon import Interception
+    from loopguard.frontends.intercept.addon import Interception
 
     settings = Settings(upstream="http://127.0.0.1:9", require_key=require_key)
     core = SimpleNamespace(

@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization as pem
 
 from loopguard.config import ConfigError
-from loopguard.proxy.tls import server_context
+from loopguard.frontends.tls import server_context
 from tests.support import MESSAGES, Agent, Proxy, loopguard
 
 from .certificates import Certificates

@@ -2,7 +2,7 @@
 
 import json
 
-from loopguard.steps import Said, Step
+from loopguard.steps import Step, UserMessage
 from tests.loops.threads import NAMES, action, call, each, shell, some_number, some_uuid
 
 ASKS = [
@@ -80,7 +80,7 @@ LOOPS = {
     "prose plan": each(
         12,
         lambda i: [
-            Said("Proceed."),
+            UserMessage("Proceed."),
             Step(
                 "First we gather the sales figures, then we chart them, and last we mail the team."
             ),
@@ -156,7 +156,7 @@ HEALTHY = {
     "is it up": each(
         8,
         lambda i: [
-            Said("Could you look at the queue depth once more for me?"),
+            UserMessage("Could you look at the queue depth once more for me?"),
             call("depth", {}, "7"),
             Step("It is 7."),
         ],

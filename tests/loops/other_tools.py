@@ -2,7 +2,7 @@
 
 import json
 
-from loopguard.steps import Said, Step
+from loopguard.steps import Step, UserMessage
 from tests.loops.threads import NAMES, action, call, each, shell, some_number, some_uuid
 
 ASKS = [
@@ -75,7 +75,7 @@ LOOPS = {
     "French plan": each(
         12,
         lambda i: [
-            Said("Continuez."),
+            UserMessage("Continuez."),
             Step("À faire :\n- Étudier le marché\n- Rédiger le rapport"),
         ],
     ),
@@ -118,7 +118,7 @@ HEALTHY = {
     ),
     "reread after a summary": [
         *each(8, lambda i: call("view", {"f": NAMES[i]}, NAMES[i] * 9)),
-        Said("[Earlier messages were condensed.]"),
+        UserMessage("[Earlier messages were condensed.]"),
         *each(8, lambda i: call("view", {"f": NAMES[i]}, NAMES[i] * 9)),
     ],
     "fix and test": each(
@@ -136,7 +136,12 @@ HEALTHY = {
         ],
     ),
     "price check": each(
-        9, lambda i: [Said("et maintenant ?"), call("cours", {"s": "X"}, "41"), Step("41 euros.")]
+        9,
+        lambda i: [
+            UserMessage("et maintenant ?"),
+            call("cours", {"s": "X"}, "41"),
+            Step("41 euros."),
+        ],
     ),
     "busy server": [*each(4, lambda i: call("get", {}, "503 busy")), call("get", {}, "rows")],
     "sentiment": each(

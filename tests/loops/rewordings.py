@@ -2,7 +2,7 @@
 
 import json
 
-from loopguard.steps import Said, Step
+from loopguard.steps import Step, UserMessage
 from tests.loops.threads import NAMES, action, call, each, shell, some_number, some_uuid
 
 PLAN = "1. Survey the rival products\n2. Draft the pricing page\n3. Review the draft with sales"
@@ -88,12 +88,12 @@ LOOPS = {
         150, lambda i: call("export", {"id": 3}, f"queued (attempt {i})")
     ),
     "a nudge after every result": each(
-        12, lambda i: [shell("ls", "a.py"), Said("Decide on the next command.")]
+        12, lambda i: [shell("ls", "a.py"), UserMessage("Decide on the next command.")]
     ),
     "a plan renumbered and reordered": each(
         12,
         lambda i: [
-            Said("Go on."),
+            UserMessage("Go on."),
             Step(
                 f"Round {i}:\n"
                 + "\n".join(f"{3 * i + k}. Study {NAMES[(i + k) % 3]} in depth" for k in range(3))
@@ -194,20 +194,22 @@ HEALTHY = {
         ),
     ),
     "the same words from a person": each(
-        12, lambda i: [Said("again"), shell("curl db", "Error: refused"), Step("Still down.")]
+        12,
+        lambda i: [UserMessage("again"), shell("curl db", "Error: refused"), Step("Still down.")],
     ),
     "a canned reply to new messages": each(
-        20, lambda i: [Said(f"<q>Where is order {i}?</q>"), Step(PLAN)]
+        20, lambda i: [UserMessage(f"<q>Where is order {i}?</q>"), Step(PLAN)]
     ),
     "a plan that is worked through": each(
         12,
         lambda i: [
-            Said("Go on."),
+            UserMessage("Go on."),
             Step("\n".join(f"- [{'x' if k < i else ' '}] Port {NAMES[k]}" for k in range(12))),
         ],
     ),
     "a story in parts": each(
-        20, lambda i: [Said("continue"), Step(f"Then the knight rode to {NAMES[i]} and slept.")]
+        20,
+        lambda i: [UserMessage("continue"), Step(f"Then the knight rode to {NAMES[i]} and slept.")],
     ),
     "a batch with one long answer": each(
         30, lambda i: Step(PLAN, prompt=f"Suggest what to do about ticket {i}.")
@@ -232,7 +234,7 @@ DOUBTFUL = {
     "a wait in unknown words": each(40, lambda i: call("oven", {"n": 1}, '{"state": "baking"}')),
     "a wait that only the tool's name shows": each(40, lambda i: call("poll_x", {}, "n/a")),
     "a wait that only the task shows": [
-        Said("Wait until the index is rebuilt."),
+        UserMessage("Wait until the index is rebuilt."),
         *each(40, lambda i: call("index", {}, "amber")),
     ],
     "a wait that only the model's remark shows": each(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from loopguard.steps import Said, Step
+from loopguard.steps import Step, UserMessage
 from tests.loops.blind_runs import part
 from tests.loops.threads import action, judge
 
@@ -14,11 +14,11 @@ KNOWN_FAULTS = {
 }
 
 
-def happenings(run):
+def thread_items(run):
     """Without error flags, which most APIs lack."""
     for step in run["steps"]:
         if step["user"]:
-            yield Said(step["user"])
+            yield UserMessage(step["user"])
         calls = (action(c["name"], c["arguments"], c["result"]) for c in step["calls"])
         yield Step(step["text"], tuple(calls))
 
@@ -27,7 +27,7 @@ def score(number):
     """For each claim, the runs that it is about and those of which it is untrue."""
     claims = {}
     for run in part(number):
-        seen = judge(happenings(run))
+        seen = judge(thread_items(run))
         if run["label"] == "healthy":
             found = {"healthy, not stopped": not seen.stop, "healthy, no note": not seen.notes}
         else:

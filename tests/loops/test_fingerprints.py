@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopguard.loops import LoopRules, Print, fingerprint, mask_secrets
-from loopguard.steps import Action, Said, Step
+from loopguard.loops import Fingerprint, LoopRules, fingerprint, mask_secrets
+from loopguard.steps import Action, Step, UserMessage
 from tests.loops.threads import call, judge, shell
 
 RULES = LoopRules()
@@ -21,7 +21,7 @@ def stored(happening):
 
 @pytest.mark.parametrize(
     "happening",
-    [shell("ls", "zebra", text="zebra"), Step("zebra", prompt="zebra"), Said("zebra")],
+    [shell("ls", "zebra", text="zebra"), Step("zebra", prompt="zebra"), UserMessage("zebra")],
 )
 def test_no_result_reply_or_prompt_is_kept(happening):
     assert b"zebra" not in stored(happening)
@@ -121,7 +121,7 @@ def test_odd_arguments_still_make_a_loop(arguments):
 )  # fmt: skip
 def test_megabytes_of_one_pattern_are_read(unit):
     text = unit * (2_000_000 // len(unit))
-    seen = judge([Said(text), Step(text, prompt=text), *[shell(text, text)] * 2])
+    seen = judge([UserMessage(text), Step(text, prompt=text), *[shell(text, text)] * 2])
     assert seen.stop is None
     assert mask_secrets(text[:200_000])
 
@@ -132,8 +132,8 @@ def test_any_text_gives_a_print_that_can_be_stored(one, two, three):
         Step(one, (Action(one, two, three),)),
         call(one, {two: three, "command": one}, two),
         Step(one, prompt=two),
-        Said(three),
+        UserMessage(three),
     ):
-        decoded = msgspec.msgpack.decode(stored(happening), type=Print)
+        decoded = msgspec.msgpack.decode(stored(happening), type=Fingerprint)
         assert decoded == fingerprint(happening, RULES)
         assert judge([happening] * 2).stop is None

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from loopguard.steps import Compacted, Said, Step
+from loopguard.steps import Compacted, Step, UserMessage
 from tests.loops.threads import NAMES, call, each, judge, shell
 
 SOURCE = [f"    total += weigh({name!r})" for name in NAMES]
@@ -205,7 +205,9 @@ def test_guesses_about_one_thing_that_get_one_sentence_earn_a_note():
 
 def test_a_list_in_one_line_is_a_plan_and_a_tick_is_no_new_message():
     plan = Step("Priorities: (a) gather spend data, (b) find waste.")
-    seen = judge(each(8, lambda i: [Said(f"[autopilot tick {i}] Nobody is here. Go on."), plan]))
+    seen = judge(
+        each(8, lambda i: [UserMessage(f"[autopilot tick {i}] Nobody is here. Go on."), plan])
+    )
     assert (seen.notes, seen.stop) == ([3], 6)
 
 

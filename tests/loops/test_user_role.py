@@ -4,22 +4,22 @@ import json
 
 import pytest
 
-from loopguard.steps import Said, Step
+from loopguard.steps import Step, UserMessage
 from tests.loops.threads import NAMES, each, judge, shell
 
-TASK = Said("Fix the build.")
+TASK = UserMessage("Fix the build.")
 GREP = shell("grep -rn needle .", "")
 NO_OUTPUT = "<returncode>0</returncode>\n<output>\n</output>"
 
 
 def bash(command, observation=NO_OUTPUT, thought="look"):
-    return [Step(f"THOUGHT: {thought}\n```bash\n{command}\n```"), Said(observation)]
+    return [Step(f"THOUGHT: {thought}\n```bash\n{command}\n```"), UserMessage(observation)]
 
 
 def cline(i, content):
     details = f"<environment_details>{i * 913} tokens used</environment_details>"
     parts = ("[read_file for 'a.py'] Result:", content, details)
-    return [Step("<read_file>\n<path>a.py</path>\n</read_file>"), *map(Said, parts)]
+    return [Step("<read_file>\n<path>a.py</path>\n</read_file>"), *map(UserMessage, parts)]
 
 
 @pytest.mark.parametrize(
@@ -29,16 +29,19 @@ def cline(i, content):
         lambda i: bash("cat a.py", "import b", thought=f"Perhaps {NAMES[i]} is the cause."),
         lambda i: bash("cat a.py", 'class Job:\n    status = "pending"'),
         lambda i: bash("pytest", f"1 failed in 0.{i}1s"),
-        lambda i: [Step("Action: search\nAction Input: foo"), Said("Observation: nothing")],
-        lambda i: [Step("Thought 1: hm\nAction 1: Search[foo]"), Said("Observation: a page")],
+        lambda i: [Step("Action: search\nAction Input: foo"), UserMessage("Observation: nothing")],
+        lambda i: [
+            Step("Thought 1: hm\nAction 1: Search[foo]"),
+            UserMessage("Observation: a page"),
+        ],
         lambda i: cline(i, "import b"),
         lambda i: [
             Step("<function=execute_bash>\n<parameter=command>ls</parameter>\n</function>"),
-            Said("a.py"),
+            UserMessage("a.py"),
         ],
         lambda i: [
             Step(json.dumps({"thoughts": i, "command": {"name": "google", "args": {"q": "a"}}})),
-            Said("Command google returned: []"),
+            UserMessage("Command google returned: []"),
         ],
     ],
 )
@@ -60,7 +63,7 @@ def test_written_calls_in_turn_are_a_cycle():
         bash("./check", "status: pending", thought="I should look at the job one more time now."),
         bash("tail build.log", "linking"),
         [*bash("sleep 30"), *bash("cat a.txt", "hello")],
-        [Step('Action: job\nAction Input: {"id": 4}'), Said("Observation: still running")],
+        [Step('Action: job\nAction Input: {"id": 4}'), UserMessage("Observation: still running")],
     ],
 )
 def test_a_written_poll_is_stopped_only_at_the_limit(poll):
@@ -89,7 +92,7 @@ def test_written_calls_that_get_somewhere_are_left_alone(make):
 def test_a_person_lifts_the_stop_of_a_written_call():
     stuck = [TASK, *bash("cat a.py", "import b") * 7]
     assert judge(stuck).watch.finding.stop
-    assert judge([*stuck, Said("That failed. Look in lib.")]).watch.finding is None
+    assert judge([*stuck, UserMessage("That failed. Look in lib.")]).watch.finding is None
 
 
 @pytest.mark.parametrize(
@@ -103,15 +106,15 @@ def test_a_person_lifts_the_stop_of_a_written_call():
     ],
 )
 def test_a_counter_clears_nothing(nudge):
-    seen = judge([TASK, *each(9, lambda i: [GREP, Said(nudge.format(i + 7))])])
+    seen = judge([TASK, *each(9, lambda i: [GREP, UserMessage(nudge.format(i + 7))])])
     assert (seen.notes, seen.stop) == ([3], 5)
 
 
 @pytest.mark.parametrize("nudge", ["Pick a tool. [step {}/50]", "{} steps left\n" + "a " * 400])
 def test_a_message_that_differs_only_in_its_counter_clears_once(nudge):
-    assert judge([TASK, *each(9, lambda i: [GREP, Said(nudge.format(i + 7))])]).stop == 6
+    assert judge([TASK, *each(9, lambda i: [GREP, UserMessage(nudge.format(i + 7))])]).stop == 6
 
 
 @pytest.mark.parametrize("words", ["now do item {}", "Now do step {} of 20.", "{}", "Try port {}"])
 def test_a_person_who_changes_only_a_number_clears_the_thread(words):
-    assert judge(each(20, lambda i: [Said(words.format(i)), GREP])).notes == []
+    assert judge(each(20, lambda i: [UserMessage(words.format(i)), GREP])).notes == []

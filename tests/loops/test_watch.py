@@ -3,15 +3,15 @@ import json
 import msgspec
 import pytest
 
-from loopguard.loops import LoopRules, Print, Watch, fingerprint
-from loopguard.steps import Compacted, Said, Step
+from loopguard.loops import Fingerprint, LoopRules, LoopTracker, fingerprint
+from loopguard.steps import Compacted, Step, UserMessage
 from tests.loops import rewordings
 from tests.loops.threads import NAMES, action, call, each, judge, shell, some_number, some_uuid
 
 GREP = shell("grep -rn needle .", "")
 READ = call("read_file", {"path": "a.py"}, "import b")
 PENDING = call("job", {"id": 1}, "status: running")
-GEMINI_WARNING = Said("System: Potential loop detected. Details: Repeated tool call.")
+GEMINI_WARNING = UserMessage("System: Potential loop detected. Details: Repeated tool call.")
 
 
 def fresh(i):
@@ -180,29 +180,33 @@ def test_real_work_after_a_note_is_never_stopped():
     "happening",
     [
         Step("I could not find it."),
-        Said("<system-reminder>Use your tools.</system-reminder>"),
-        Said("<environment_context><cwd>/a</cwd></environment_context>"),
-        Said("This session is being continued from a previous conversation."),
-        Said("Find it."),
+        UserMessage("<system-reminder>Use your tools.</system-reminder>"),
+        UserMessage("<environment_context><cwd>/a</cwd></environment_context>"),
+        UserMessage("This session is being continued from a previous conversation."),
+        UserMessage("Find it."),
         Compacted(),
         GREP,
         shell("grep -rn pin .", ""),
     ],
 )
 def test_a_stop_outlasts_whatever_is_not_progress(happening):
-    assert judge([Said("Find it."), *[GREP] * 6, happening]).watch.finding.stop
+    assert judge([UserMessage("Find it."), *[GREP] * 6, happening]).watch.finding.stop
 
 
 @pytest.mark.parametrize(
     "happening",
-    [Said("Look in lib."), Said("<system-reminder>x</system-reminder> Look in lib."), fresh(0)],
+    [
+        UserMessage("Look in lib."),
+        UserMessage("<system-reminder>x</system-reminder> Look in lib."),
+        fresh(0),
+    ],
 )
 def test_a_person_or_progress_lifts_a_stop(happening):
     assert judge([*[GREP] * 6, happening]).watch.finding is None
 
 
 def test_a_note_is_still_due_after_a_reminder_but_not_after_the_next_step():
-    reminder = Said("<system-reminder>Keep going.</system-reminder>")
+    reminder = UserMessage("<system-reminder>Keep going.</system-reminder>")
     assert judge([*[GREP] * 3, reminder, GEMINI_WARNING]).watch.note_due
     assert not judge([*[GREP] * 3, reminder, GREP]).watch.note_due
 
@@ -281,9 +285,9 @@ def test_a_watch_can_be_branched():
 @pytest.mark.parametrize("name", rewordings.LOOPS)
 def test_the_latest_stored_prints_rebuild_the_same_verdict(name):
     rules = LoopRules()
-    happenings = [*each(600, lambda i: shell(f"touch {i}", "")), *rewordings.LOOPS[name]]
-    stored = [msgspec.msgpack.encode(fingerprint(happening, rules)) for happening in happenings]
-    rebuilt = Watch(rules)
+    thread_items = [*each(600, lambda i: shell(f"touch {i}", "")), *rewordings.LOOPS[name]]
+    stored = [msgspec.msgpack.encode(fingerprint(happening, rules)) for happening in thread_items]
+    rebuilt = LoopTracker(rules)
     for data in stored[-rules.memory :]:
-        rebuilt = rebuilt.after(msgspec.msgpack.decode(data, type=Print))
-    assert rebuilt.finding == judge(happenings).watch.finding
+        rebuilt = rebuilt.after(msgspec.msgpack.decode(data, type=Fingerprint))
+    assert rebuilt.finding == judge(thread_items).watch.finding

@@ -5,7 +5,7 @@ import random
 import uuid
 from dataclasses import dataclass, field
 
-from loopguard.loops import LoopRules, Watch, fingerprint
+from loopguard.loops import LoopRules, LoopTracker, fingerprint
 from loopguard.steps import Action, Step
 
 NAMES = [
@@ -46,17 +46,17 @@ def some_number(seed):
 class Verdicts:
     """Steps count from 1."""
 
-    watch: Watch
+    watch: LoopTracker
     notes: list = field(default_factory=list)
     stop: int | None = None
     findings: list = field(default_factory=list)
 
 
-def judge(happenings, **settings):
+def judge(thread_items, **settings):
     rules = LoopRules(**settings)
-    seen = Verdicts(Watch(rules))
+    seen = Verdicts(LoopTracker(rules))
     steps = 0
-    for happening in happenings:
+    for happening in thread_items:
         steps += isinstance(happening, Step)
         watch = seen.watch = seen.watch.after(fingerprint(happening, rules))
         if watch.note_due and isinstance(happening, Step):

@@ -6,11 +6,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from loopguard.spend.bound import bound
-from loopguard.spend.fit import LEAST_THINKING, Outcome, Room, fit
+from loopguard.spend.fit import MIN_THINKING, Headroom, Outcome, fit
 from loopguard.spend.rates import Price, Rates
-from loopguard.wire.anthropic import MESSAGES
-from loopguard.wire.reader import Reader
-from loopguard.wire.reading import Usage
+from loopguard.wire.apis.anthropic import MESSAGES
+from loopguard.wire.parser import RequestParser
+from loopguard.wire.response import Usage
 
 NANO = 10**9
 RATES = Rates(3 * NANO, 15 * NANO, 3 * NANO // 10, 375 * NANO // 100, 6 * NANO)
@@ -23,7 +23,7 @@ def bound_of(size, limit):
     messages = [{"role": "user", "content": "x" * size}]
     body = {"model": "claude-sonnet-4-5", "messages": messages}
     body |= {"max_tokens": limit} if limit else {}
-    request = Reader().read(MESSAGES, "/v1/messages", json.dumps(body).encode())
+    request = RequestParser().read(MESSAGES, "/v1/messages", json.dumps(body).encode())
     return bound(request, PRICE, None, 0)
 
 
@@ -32,7 +32,7 @@ def rooms(draw):
     in_usd = draw(st.booleans())
     left = draw(st.integers(0, 3 * NANO if in_usd else 400_000))
     held = draw(st.one_of(st.just(0), st.integers(0, left)))
-    return Room(in_usd, left, held, draw(st.booleans()), None)
+    return Headroom(in_usd, left, held, draw(st.booleans()), None)
 
 
 @seeded
@@ -46,7 +46,7 @@ def rooms(draw):
 )
 def test_a_hold_fits_every_cap(size, limit, thinks, caps, may_end, last):
     worst = bound_of(size, limit)
-    thinking = limit - 1 if thinks and limit and limit > LEAST_THINKING else 0
+    thinking = limit - 1 if thinks and limit and limit > MIN_THINKING else 0
     fitted = fit(worst, caps, thinking=thinking, may_end=may_end, last=last)
     if fitted.outcome is Outcome.WAIT:
         assert fitted.room.held, "nothing will ever end this wait"
@@ -56,7 +56,7 @@ def test_a_hold_fits_every_cap(size, limit, thinks, caps, may_end, last):
         assert all((usd if cap.in_usd else tokens) <= cap.left - cap.held for cap in caps)
         assert usd >= PRICE.cost(Usage(worst.tokens, sent))
         assert fitted.limit is None or 0 < fitted.limit <= (limit or 64_000)
-        assert not thinking or LEAST_THINKING <= (fitted.thinking or thinking) < sent
+        assert not thinking or MIN_THINKING <= (fitted.thinking or thinking) < sent
 
 
 def test_the_limit_is_left_alone_until_the_hold_is_a_third_of_what_is_free():
@@ -64,7 +64,7 @@ def test_the_limit_is_left_alone_until_the_hold_is_a_third_of_what_is_free():
     usd, _ = worst.hold(32_000)
 
     def limit(left):
-        room = Room(True, left, 0, True, None)
+        room = Headroom(True, left, 0, True, None)
         return fit(worst, [room], thinking=0, may_end=True, last=False).limit
 
     assert limit(3 * usd + 3) is None

@@ -11,17 +11,18 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from loopguard.config import Settings
-from loopguard.guard import billing, controls
+from loopguard.guard import billing
 from loopguard.guard.allowance import Allowance, Allowed
+from loopguard.sessions import controls
 from loopguard.spend.bound import bound
-from loopguard.spend.prices import PriceBook
-from loopguard.store import accounting, history, pruning, replicas, spending, tables
+from loopguard.spend.prices import PriceCatalog
+from loopguard.store import accounting, pruning, queries, replicas, spending, tables
 from loopguard.store.accounting import Settlement
-from loopguard.store.book import Wants
 from loopguard.store.ledger import Ledger
 from loopguard.store.records import Call, Caller, id_at, new_id
+from loopguard.store.unit_of_work import Prefetch
 from loopguard.wire import routes
-from loopguard.wire.reader import Reader
+from loopguard.wire.parser import RequestParser
 
 MIDNIGHT = 1_767_225_600
 CENT = 10**7
@@ -36,7 +37,7 @@ SETTINGS = Settings(
         {"name": "cy", "key": "k3", "models": ["large"], "max_usd": 0.1, "period": "total"},
     ],
 )
-PRICES = PriceBook(SETTINGS.prices)
+PRICES = PriceCatalog(SETTINGS.prices)
 # A replica, a caller, a session's name, a model and an output limit.
 ASKS = ((0, 1), CALLERS, "abcdefgh", ("small", "large"), (100, 2_000, 8_000))
 MUST_HAPPEN = {
@@ -51,7 +52,9 @@ MUST_HAPPEN = {
 
 def bound_of(model, limit):
     body = {"model": model, "max_tokens": limit, "messages": [{"role": "user", "content": "Hi"}]}
-    request = Reader().read(routes.classify("POST", PATH).api, PATH, json.dumps(body).encode())
+    request = RequestParser().read(
+        routes.classify("POST", PATH).api, PATH, json.dumps(body).encode()
+    )
     return bound(request, PRICES.price("", model, "", MIDNIGHT), None, 0)
 
 
@@ -86,20 +89,20 @@ class Books:
         call.periods = "\n".join(span.id for span in spans)
         self.callers[call.id], worst = (name, caller), bound_of(model, limit)
 
-        def admit(book):
-            session = book.open_session(name, caller)
+        def admit(work):
+            session = work.open_session(name, caller)
             session.caps = SETTINGS.session_caps()
-            verdict = Allowance(book, SETTINGS, session, "", spans).for_call(
+            verdict = Allowance(work, SETTINGS, session, "", spans).for_call(
                 worst, model, thinking=0, may_end=False, last=False, recounted=True
             )
             if not isinstance(verdict, Allowed):
                 return verdict
             usd, tokens = verdict.hold
             held = replace(call, session_id=session.id, usd=usd, output_tokens=tokens)
-            accounting.hold(book, session, held)
+            accounting.hold(work, session, held)
             return held
 
-        return replica, admit, Wants((name,), (), tuple(call.period_ids))
+        return replica, admit, Prefetch((name,), (), tuple(call.period_ids))
 
     def hold(self):
         asks = [map(self.random.choice, ASKS) for _ in range(self.random.randint(1, 6))]
@@ -114,7 +117,7 @@ class Books:
         self.calls[call.id] = call = replace(call, ended_at=self.now)
         settlement = Settlement(call, *self.callers[call.id])
         spans = [self.spans[period] for period in call.period_ids]
-        job = (lambda book: accounting.settle(book, settlement, spans), settlement.wants)
+        job = (lambda work: accounting.settle(work, settlement, spans), settlement.prefetch)
         self.at_once([(0, *job), (1, *job)])
 
     def some_unsettled(self, most):
@@ -136,11 +139,11 @@ class Books:
         dead, self.replicas[which] = self.replicas[which], new_id()
         with self.database.write() as connection:
             replicas.beat(connection, self.replicas[which], "[]")
-            found = [call.id for call in replicas.bury(connection, [dead])]
+            found = [call.id for call in replicas.remove_dead(connection, [dead])]
         lost = [call for call in self.having("held") if call.replica == dead]
         assert sorted(found) == sorted(call.id for call in lost)
         charged = self.at_once(
-            (n, lambda book, id=id: accounting.charge_abandoned(book, id, []))
+            (n, lambda work, id=id: accounting.charge_abandoned(work, id, []))
             for id in found
             for n in (0, 1)
         )
@@ -154,7 +157,7 @@ class Books:
         span, cents = self.random.choice(SETTINGS.budgets).span(self.now), self.random.randint(1, 3)
         self.spans[span.id] = span
         self.granted[span.id] += 2 * cents * CENT
-        self.at_once((n, lambda book: controls.grant(book, span, cents * CENT)) for n in (0, 1))
+        self.at_once((n, lambda work: controls.grant(work, span, cents * CENT)) for n in (0, 1))
 
     def catch_up(self):
         for budget in SETTINGS.budgets:
@@ -176,13 +179,13 @@ class Books:
     def check_accounts(self):
         with self.database.read() as connection:
             for span in self.spans.values():
-                period = history.period(connection, span)
+                period = queries.period(connection, span)
                 assert amounts(period) == self.sums(lambda c, s=span: s.id in c.period_ids)
                 assert period.usd + period.held_usd <= span.budget.usd_cap + self.granted[span.id]
                 assert period.granted_usd == self.granted[span.id]
                 if span.budget.max_tokens:
                     assert period.tokens + period.held_tokens <= span.budget.max_tokens
-            for session in history.sessions(connection, 100)[0]:
+            for session in queries.sessions(connection, 100)[0]:
                 account = session.account
                 assert amounts(account) == self.sums(lambda c, s=session: c.session_id == s.id)
                 assert account.usd + account.held_usd <= 25 * CENT
@@ -206,7 +209,7 @@ def test_spent_and_held_stay_within_every_cap_and_each_call_settles_once(databas
     charges = []
 
     async def open_ledger():
-        return Ledger(database, lambda book: charges.extend(book.charges))
+        return Ledger(database, lambda work: charges.extend(work.charges))
 
     with asyncio.Runner() as runner, contextlib.ExitStack() as stack:
         ledgers = [runner.run(open_ledger()) for _ in range(2)]

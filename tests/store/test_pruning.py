@@ -37,7 +37,7 @@ def test_totals_are_the_same_after_pruning(database):
         call_at(old - 2, ended_at=time.time()),
         call_at(time.time()),
     ]
-    transact(database, lambda book: [book.put_call(call) for call in calls + spared])
+    transact(database, lambda work: [work.put_call(call) for call in calls + spared])
     before = totals(database)
     assert [pruning.prune_calls(database, old + 10 * DAY) for _ in range(3)] == [1_000, 201, 0]
     assert totals(database) == before
@@ -49,10 +49,10 @@ def test_old_links_and_decisions_go_but_a_pending_approval_stays(database):
     now = time.time()
     old, older, new = id_at(now - 40 * DAY), id_at(now - 41 * DAY), id_at(now)
 
-    def fill(book):
-        book.add_links([Link(1, 1, old), Link(1, 2, new)])
+    def fill(work):
+        work.add_links([Link(1, 1, old), Link(1, 2, new)])
         for id, state in ((older, "denied"), (old, "pending"), (new, "approved")):
-            approvals.add(book.connection, Approval(id, *[""] * 6, state, "", 0, 0))
+            approvals.add(work.connection, Approval(id, *[""] * 6, state, "", 0, 0))
 
     transact(database, fill)
     assert pruning.prune_rest(database, now - 30 * DAY) == 2

@@ -5,13 +5,13 @@ from types import SimpleNamespace
 import pytest
 
 from loopguard.store import replicas
-from loopguard.store.replicas import Census, Replica
+from loopguard.store.replicas import Liveness, Replica
 
 
 @pytest.fixture
 def watch(monkeypatch):
     """`watch(seconds, beat)` looks at a replica on another machine, that much later."""
-    census, clock = Census("own"), SimpleNamespace(now=1000)
+    census, clock = Liveness("own"), SimpleNamespace(now=1000)
     monkeypatch.setattr(replicas, "time", SimpleNamespace(monotonic=lambda: clock.now))
 
     def look(seconds, beat):
@@ -43,7 +43,7 @@ def test_an_ended_process_of_this_machine_is_dead_at_once():
         Replica("running", here, "[]", os.getpid(), 0),
         Replica("same pid elsewhere", "elsewhere", "[]", ended.pid, 0),
     ]
-    assert Census("own").dead(seen) == ["ended"]
+    assert Liveness("own").dead(seen) == ["ended"]
 
 
 def test_one_replica_reports_shared_figures_until_it_goes_or_is_no_longer_asked(database):

@@ -11,12 +11,12 @@ import zstandard
 from fuzz import editor as editor_harness
 from fuzz.replies import framing, metered
 from fuzz.samples import EXCHANGES, USAGE
-from loopguard.wire import body, codings
+from loopguard.wire import body, compression
+from loopguard.wire.apis.openai_chat import CHAT
 from loopguard.wire.body import BadRequest, Body
-from loopguard.wire.chat import CHAT
-from loopguard.wire.editor import StreamEditor
 from loopguard.wire.meter import Meter
-from loopguard.wire.reader import Reader
+from loopguard.wire.parser import RequestParser
+from loopguard.wire.rewriter import StreamRewriter
 
 ESCAPES = ["\\ud83d", "\\uDE00", "\\udc00", "\\\\", '\\"', "ud83d", "a", ",", "[", "\\u0041"]
 
@@ -39,9 +39,9 @@ def test_escapes_are_read_alike_wherever_a_stretch_ends(monkeypatch, stride):
 
 
 def test_gzip_may_have_many_members_but_not_without_end():
-    assert codings.decode_request(gzip.compress(b"ab") * 5_000, "gzip") == b"ab" * 5_000
+    assert compression.decode_request(gzip.compress(b"ab") * 5_000, "gzip") == b"ab" * 5_000
     with pytest.raises(BadRequest, match="too many parts"):
-        codings.decode_request(gzip.compress(b"") * 150_000, "gzip")
+        compression.decode_request(gzip.compress(b"") * 150_000, "gzip")
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_a_reply_too_large_to_keep_is_still_metered(exchange):
 
 
 def test_a_huge_event_is_not_kept_to_be_metered_or_to_hide_the_usage():
-    meter, editor = Meter(CHAT, CHAT.framing), StreamEditor(CHAT, CHAT.framing, True, None)
+    meter, editor = Meter(CHAT, CHAT.framing), StreamRewriter(CHAT, CHAT.framing, True, None)
     usage = b'\ndata: {"usage": {"prompt_tokens": 7, "completion_tokens": 5}}\n\n'
     pieces, passed = [b'data: {"a": "', *[b"a" * 2**17] * 160, b'"}\n', usage], 0
     tracemalloc.start()
@@ -88,7 +88,7 @@ def test_conversations_in_use_are_never_decoded_again(monkeypatch):
         ).encode()
         for agent in range(75)
     ]
-    reader = Reader()
+    reader = RequestParser()
     for count in range(1, len(bodies) + 1, 12):
         for data in bodies[: count + 2]:
             reader.read(CHAT, "", data)
@@ -104,7 +104,7 @@ def test_huge_arguments_are_told_apart_without_being_decoded():
     def step(last):
         call = {"id": "a", "function": {"name": "f", "arguments": f"[{'[],' * 2**20}{last}]"}}
         data = json.dumps({"messages": [{"role": "assistant", "tool_calls": [call]}]}).encode()
-        return Reader().read(CHAT, "", data).happenings()[0].actions[0]
+        return RequestParser().read(CHAT, "", data).thread_items()[0].actions[0]
 
     assert step(1) == step(1) != step(2)
     assert body.loads(step(1).arguments.encode()) is None

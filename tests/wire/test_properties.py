@@ -12,7 +12,7 @@ from fuzz.editor import edited
 from fuzz.replies import framing, metered
 from fuzz.samples import EXCHANGES, USAGE
 from loopguard.wire import notes
-from loopguard.wire.reader import Reader
+from loopguard.wire.parser import RequestParser
 from tests.support import Call
 
 LINE = "[LoopGuard] Cut short."
@@ -68,7 +68,7 @@ def test_a_stream_cut_anywhere_never_passes_for_a_smaller_bill(exchange):
 @pytest.mark.parametrize("exchange", EXCHANGES[::3], ids=name)
 def test_any_edited_request_is_valid_for_its_api(exchange):
     """`check` is the scripted provider's, which shares no code with the product."""
-    api, spoken, reader = exchange.api, exchange.agent.api, Reader()
+    api, spoken, reader = exchange.api, exchange.agent.api, RequestParser()
     for seed in range(10):
         chance, agent, written = random.Random(seed), exchange.agent.fork(), []
         for turn in range(8):

@@ -17,7 +17,7 @@ from starlette.routing import BaseRoute, Route
 from loopguard.admin.metrics.series import gauge
 from loopguard.admin.metrics.shared import ledger_figures
 from loopguard.admin.metrics.tally import Tally
-from loopguard.guard.core import Core
+from loopguard.guard.services import Services
 
 
 class _Snapshot(Collector):
@@ -28,13 +28,15 @@ class _Snapshot(Collector):
         return self._metrics
 
 
-def routes(core: Core) -> list[BaseRoute]:
-    tally = Tally(core)
-    core.observers.append(tally)
+def routes(services: Services) -> list[BaseRoute]:
+    tally = Tally(services)
+    services.observers.append(tally)
 
     async def metrics(request: Request) -> Response:
-        shared = await ledger_figures(core)
-        up = gauge("database_up", "Whether this replica can use the ledger.", not core.ledger.down)
+        shared = await ledger_figures(services)
+        up = gauge(
+            "database_up", "Whether this replica can use the ledger.", not services.ledger.down
+        )
         registry = CollectorRegistry()
         registry.register(_Snapshot([*tally.collect(), up, *shared]))
         ProcessCollector(namespace="loopguard", registry=registry)

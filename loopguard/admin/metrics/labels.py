@@ -9,15 +9,15 @@ from loopguard.spend import families
 from loopguard.spend.budgets import bare_name
 
 OTHER = "other"
-_MOST_VALUES = 100  # of one label
-_MOST_MODELS_REMEMBERED = 2_000
+_MAX_VALUES = 100  # of one label
+_MAX_MODELS_REMEMBERED = 2_000
 
 
 class Bounded(dict[str, str]):
     """A label's first values stand for themselves, and later ones share one."""
 
     def __missing__(self, value: str) -> str:
-        return self.setdefault(value, value) if len(self) < _MOST_VALUES else OTHER
+        return self.setdefault(value, value) if len(self) < _MAX_VALUES else OTHER
 
 
 @functools.cache
@@ -38,7 +38,7 @@ class ModelLabels(dict[str, str]):
         }
 
     def __missing__(self, model: str) -> str:
-        if len(self) >= _MOST_MODELS_REMEMBERED:
+        if len(self) >= _MAX_MODELS_REMEMBERED:
             self.clear()
         name = bare_name(model)
         if name not in self._configured and name not in _listed_models():

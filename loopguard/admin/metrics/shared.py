@@ -13,9 +13,9 @@ from prometheus_client.core import (
 
 from loopguard.admin.metrics.series import gauge
 from loopguard.admin.reading import read
-from loopguard.guard.core import Core
-from loopguard.spend.budgets import Span
-from loopguard.store import accounting, history, replicas, spending, tables
+from loopguard.guard.services import Services
+from loopguard.spend.budgets import BudgetPeriod
+from loopguard.store import accounting, queries, replicas, spending, tables
 from loopguard.store.database import DatabaseError
 from loopguard.units import NANO
 
@@ -54,7 +54,7 @@ def _activity(connection: sa.Connection, now: float) -> Iterator[Metric]:
     )
 
 
-def _budgets(connection: sa.Connection, spans: list[Span]) -> Iterable[Metric]:
+def _budgets(connection: sa.Connection, spans: list[BudgetPeriod]) -> Iterable[Metric]:
     texts = {
         "limit_usd": "A budget's cap in dollars for this period, with grants.",
         "spent_usd": "Dollars spent in a budget's period.",
@@ -69,7 +69,7 @@ def _budgets(connection: sa.Connection, spans: list[Span]) -> Iterable[Metric]:
         for name, text in texts.items()
     ]
     for span in spans:
-        period = history.period(connection, span)
+        period = queries.period(connection, span)
         usd, tokens = accounting.limits(span, period)
         dollars = (
             None if nano is None else nano / NANO for nano in (usd, period.usd, period.held_usd)
@@ -81,15 +81,17 @@ def _budgets(connection: sa.Connection, spans: list[Span]) -> Iterable[Metric]:
     return gauges
 
 
-async def ledger_figures(core: Core) -> list[Metric]:
+async def ledger_figures(services: Services) -> list[Metric]:
     """The ledger's figures, if it is this replica's turn and the database answers."""
 
     def query(connection: sa.Connection) -> list[Metric]:
         now = time.time()
-        return [*_activity(connection, now), *_budgets(connection, core.spans(now))]
+        return [*_activity(connection, now), *_budgets(connection, services.spans(now))]
 
     with contextlib.suppress(DatabaseError, TimeoutError):
         async with asyncio.timeout(_LEDGER_PATIENCE_SECONDS):
-            if await core.ledger.run(lambda b: replicas.take_lease(b.connection, core.replica)):
-                return await read(core, query)
+            if await services.ledger.run(
+                lambda b: replicas.take_lease(b.connection, services.replica)
+            ):
+                return await read(services, query)
     return []

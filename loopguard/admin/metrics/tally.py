@@ -8,12 +8,12 @@ from prometheus_client.core import (
 
 from loopguard.admin.metrics.labels import Bounded, ModelLabels
 from loopguard.admin.metrics.series import Counter, Histogram
-from loopguard.guard.core import Core
 from loopguard.guard.observers import Observer, Timing
-from loopguard.loops.rules import DETECTORS
+from loopguard.guard.services import Services
+from loopguard.loops.settings import DETECTORS
 from loopguard.spend.caps import CAP_NAMES
-from loopguard.store.book import Charge
-from loopguard.store.records import Event
+from loopguard.store.records import EventRow
+from loopguard.store.unit_of_work import Charge
 from loopguard.units import NANO
 
 _PROVIDER_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600)
@@ -33,10 +33,10 @@ def _outcome(timing: Timing) -> str:
 class Tally(Observer):
     """What this replica has done since it started."""
 
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, services: Services) -> None:
+        self._services = services
         self._teams, self._upstreams, self._model_labels = Bounded(), Bounded(), Bounded()
-        self._models = ModelLabels(core.settings, self._model_labels)
+        self._models = ModelLabels(services.settings, self._model_labels)
         self._calls = Counter("calls", "Requests to paid routes.", "team model outcome")
         self._refusals = Counter(
             "refusals",
@@ -99,8 +99,8 @@ class Tally(Observer):
         return [each.collect() for each in vars(self).values() if isinstance(each, kinds)]
 
     def _model(self, name: str) -> str:
-        if self._models.settings is not self._core.settings:
-            self._models = ModelLabels(self._core.settings, self._model_labels)
+        if self._models.settings is not self._services.settings:
+            self._models = ModelLabels(self._services.settings, self._model_labels)
         return self._models[name]
 
     def timed(self, timing: Timing) -> None:
@@ -134,7 +134,7 @@ class Tally(Observer):
         if replaced is None and call.unpriced:
             self._unpriced.values[()] += 1
 
-    def event(self, event: Event) -> None:
+    def event(self, event: EventRow) -> None:
         if event.kind == "gate":
             self._gates.values[event.reason, "passed" if event.data["passed"] else "failed"] += 1
         elif event.session_id and event.kind != "estimate":

@@ -3,7 +3,7 @@
 from loopguard.loops.detectors import cycle, failure, repeat, reread, search, similar, undo, wait
 from loopguard.loops.history import Gain, Past, Stall
 from loopguard.loops.prints import Is, Mark
-from loopguard.loops.rules import LoopRules
+from loopguard.loops.settings import LoopRules
 
 _DETECTORS = (wait.judge, undo.judge, cycle.judge, repeat.judge, failure.judge, search.judge,
               similar.judge, reread.judge)  # fmt: skip

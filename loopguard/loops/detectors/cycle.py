@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from loopguard.loops.detectors import repeat
 from loopguard.loops.history import Past, Stall
 from loopguard.loops.prints import Mark
-from loopguard.loops.rules import LoopRules
+from loopguard.loops.settings import LoopRules
 
 
 def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | None:

@@ -4,7 +4,7 @@ from itertools import takewhile
 
 from loopguard.loops.history import Gain, Past, Sighting, Stall
 from loopguard.loops.prints import Is, Mark
-from loopguard.loops.rules import WINDOW, LoopRules
+from loopguard.loops.settings import WINDOW, LoopRules
 
 # After a note, this many new things are a detour. More are progress, and the count starts again.
 _DETOUR = 4

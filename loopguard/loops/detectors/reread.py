@@ -3,7 +3,7 @@
 from loopguard.loops import lines
 from loopguard.loops.history import Past, Stall
 from loopguard.loops.prints import Is, Mark
-from loopguard.loops.rules import WINDOW, LoopRules
+from loopguard.loops.settings import WINDOW, LoopRules
 
 
 def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | None:

@@ -2,7 +2,7 @@
 
 from loopguard.loops.history import Gain, Past, Stall
 from loopguard.loops.prints import Is, Mark
-from loopguard.loops.rules import LoopRules
+from loopguard.loops.settings import LoopRules
 
 
 def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain | None:

@@ -4,7 +4,7 @@ from itertools import takewhile
 
 from loopguard.loops.history import Past, Sighting, Stall
 from loopguard.loops.prints import Is, Mark
-from loopguard.loops.rules import LoopRules
+from loopguard.loops.settings import LoopRules
 
 _REWORDED = 3  # words
 
@@ -25,8 +25,8 @@ def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | None:
     if not answered:
         return None
     is_batch = any(_other_item(mark, seen.mark) for seen in answered)
-    telling = flags & Is.SEARCH or not flags & Is.BRIEF
-    alike = telling or (not flags & Is.EDIT and any(mark.resembles(s.mark) for s in answered))
+    usage_pattern = flags & Is.SEARCH or not flags & Is.BRIEF
+    alike = usage_pattern or (not flags & Is.EDIT and any(mark.resembles(s.mark) for s in answered))
     if is_batch or not alike:
         is_batch |= bool(flags & Is.COMMAND) and mark.swaps_a_word_of(answered[0].mark)
         # The items of a batch are seldom all about one file or id.

@@ -1,16 +1,16 @@
 """An agent without tools that restates its plan, in one conversation or in separate requests."""
 
 from loopguard.loops.history import Stall, Statement
-from loopguard.loops.prints import Is, Print, Prose
+from loopguard.loops.prints import Fingerprint, Is, Prose
 from loopguard.loops.replies import SAMPLE_SIZE
-from loopguard.loops.rules import LoopRules
+from loopguard.loops.settings import LoopRules
 
 _ALIKE = 0.5
 _FEW_WORDS = 12
 
 
 def judge(
-    reply: Print, earlier: tuple[Statement, ...], answered: bool, rules: LoopRules
+    reply: Fingerprint, earlier: tuple[Statement, ...], answered: bool, rules: LoopRules
 ) -> tuple[Statement, Stall | None]:
     """`answered` says that a message, though no new one, came just before the reply."""
     prose = reply.prose
@@ -35,7 +35,9 @@ def judge(
     return Statement(reply, count, last.first_echoed), stall
 
 
-def _last_like(reply: Print, prose: Prose, earlier: tuple[Statement, ...]) -> Statement | None:
+def _last_like(
+    reply: Fingerprint, prose: Prose, earlier: tuple[Statement, ...]
+) -> Statement | None:
     if prose.prompt and not reply.flags & Is.PLAN:
         return None
     for statement in reversed(earlier):
@@ -63,7 +65,7 @@ def _moves_on(prose: Prose, last: Statement, earlier: tuple[Statement, ...]) -> 
 
 
 def _feeds_itself(
-    reply: Print, prose: Prose, last: Statement, earlier: tuple[Statement, ...]
+    reply: Fingerprint, prose: Prose, last: Statement, earlier: tuple[Statement, ...]
 ) -> bool:
     """Whether separate requests are one agent's, not a batch's or a load test's."""
     prompts = [statement.print.prose.prompt for statement in earlier if statement.print.prose]

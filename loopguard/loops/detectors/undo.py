@@ -3,7 +3,7 @@
 from loopguard.loops.detectors import repeat
 from loopguard.loops.history import Past, Stall
 from loopguard.loops.prints import Is, Mark
-from loopguard.loops.rules import LoopRules
+from loopguard.loops.settings import LoopRules
 
 
 def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | None:

@@ -3,7 +3,7 @@
 from loopguard.loops.detectors import repeat
 from loopguard.loops.history import Gain, Past, Sighting, Stall
 from loopguard.loops.prints import Is, Mark
-from loopguard.loops.rules import LoopRules
+from loopguard.loops.settings import LoopRules
 
 # A job that is being polled was started by one of the last few other calls.
 _SINCE_LAUNCH = 4

@@ -1,0 +1,1 @@
+"""The guard inside a Python program, behind an httpx transport."""

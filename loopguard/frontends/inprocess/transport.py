@@ -1,0 +1,169 @@
+"""The in-process front end: a transport for httpx and for httpx2, sync and async.
+
+The two libraries share no classes, and we depend on neither. Each reply is built with the library
+that its request came from.
+"""
+
+import asyncio
+import functools
+import sys
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+from loopguard.frontends.asgi import Message
+from loopguard.frontends.inprocess.thread import Engine, Exchange
+from loopguard.frontends.origins import ORIGIN_HEADER, Origin
+
+if TYPE_CHECKING:
+    import httpx
+    import httpx2
+
+    # So that a type checker lets either library's clients take it.
+    class _Base(  # type: ignore[misc]
+        httpx2.BaseTransport,
+        httpx2.AsyncBaseTransport,
+        httpx.BaseTransport,
+        httpx.AsyncBaseTransport,
+    ): ...
+else:
+    _Base = object
+
+_NO_REPLY = "LoopGuard was closed before the reply came."
+_CUT = "The reply was cut before its end."
+_SILENT = "The read operation timed out."
+
+
+class Scope(Protocol):
+    """The session and phase that a request is made in."""
+
+    @property
+    def headers(self) -> dict[str, str]: ...
+
+    def answered(self, ledger_id: str) -> None: ...
+
+
+class Transport(_Base):
+    """Made by `LoopGuard.transport`. Closing a client leaves the guard open for the others."""
+
+    def __init__(self, engine: Engine, scope: Callable[[], Scope]) -> None:
+        self._engine, self._scope = engine, scope
+
+    def handle_request(self, request: Any) -> Any:
+        scope = self._scope()
+        reply = _Reply(request, self._submit(request, request.read(), scope))
+        return reply.response(reply.next(), scope)
+
+    async def handle_async_request(self, request: Any) -> Any:
+        scope = self._scope()
+        reply = _Reply(request, self._submit(request, await request.aread(), scope))
+        return reply.response(await reply.anext(), scope)
+
+    def _submit(self, request: Any, body: bytes, scope: Scope) -> Exchange:
+        url = request.url
+        origin = Origin.at(url.scheme, url.raw_host.decode("ascii"), url.port)
+        ours = {**scope.headers, ORIGIN_HEADER: str(origin)}
+        headers = [(name.lower(), value) for name, value in request.headers.raw]
+        # After the client's own, since the last one wins.
+        headers += [(name.encode(), value.encode()) for name, value in ours.items()]
+        path, _, query = url.raw_path.partition(b"?")
+        asgi = {"method": request.method, "raw_path": path, "query_string": query}
+        return self._engine.submit({**asgi, "headers": headers}, body)
+
+    def __deepcopy__(self, _memo: object) -> Self:
+        return self  # SDKs copy their options
+
+    def close(self) -> None:
+        pass
+
+    async def aclose(self) -> None:
+        pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        pass
+
+
+class _Reply:
+    def __init__(self, request: Any, exchange: Exchange) -> None:
+        packages = (kind.__module__.partition(".")[0] for kind in type(request).__mro__)
+        self._library = sys.modules[next(name for name in packages if name in ("httpx", "httpx2"))]
+        self._exchange = exchange
+        self._patience = request.extensions.get("timeout", {}).get("read")
+        # A stream that is dropped unread must stop, as it would when its socket was collected.
+        self.hang_up = weakref.finalize(self, exchange.hang_up)
+
+    def next(self) -> Message | None:
+        try:
+            return self._exchange.read().result(self._patience)
+        except BaseException as error:
+            raise self._failure(error) from None
+
+    async def anext(self) -> Message | None:
+        try:
+            future = self._exchange.read()
+            if future.done():
+                return future.result()
+            async with asyncio.timeout(self._patience):
+                return await asyncio.wrap_future(future)
+        except BaseException as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: BaseException) -> BaseException:
+        self.hang_up()
+        return self._library.ReadTimeout(_SILENT) if isinstance(error, TimeoutError) else error
+
+    def response(self, start: Message | None, scope: Scope) -> Any:
+        if start is None:
+            raise self._library.RemoteProtocolError(_NO_REPLY)
+        if session := dict(start["headers"]).get(b"x-loopguard-session"):
+            scope.answered(session.decode("latin-1"))
+        return self._library.Response(
+            start["status"],
+            headers=start["headers"],
+            stream=_stream_class(self._library)(self),
+            extensions={"http_version": b"HTTP/1.1"},
+        )
+
+    def piece(self, message: Message | None) -> tuple[bytes, bool]:
+        if message is None:
+            raise self._library.RemoteProtocolError(_CUT)
+        return message["body"], message["more_body"]
+
+
+class _Stream:
+    def __init__(self, reply: _Reply) -> None:
+        self._reply = reply
+
+    def __iter__(self) -> Iterator[bytes]:
+        more = True
+        while more:
+            data, more = self._reply.piece(self._reply.next())
+            if data:
+                yield data
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        more = True
+        while more:
+            data, more = self._reply.piece(await self._reply.anext())
+            if data:
+                yield data
+
+    def close(self) -> None:
+        self._reply.hang_up()
+
+    async def aclose(self) -> None:
+        self._reply.hang_up()
+
+
+@functools.cache
+def _stream_class(library: Any) -> type:
+    return type("Stream", (_Stream, library.SyncByteStream, library.AsyncByteStream), {})

@@ -1,0 +1,117 @@
+"""LoopGuard keys: who is calling, and which credential the provider gets."""
+
+import asyncio
+import re
+import time
+from typing import NamedTuple
+
+from xxhash import xxh3_64_hexdigest
+
+from loopguard.config.upstreams import Upstream
+from loopguard.guard.interfaces import Headers, HttpRequest
+from loopguard.guard.responses import Refusal
+from loopguard.guard.sigv4 import signature_in
+from loopguard.store import keys
+from loopguard.store.ledger import Ledger, LedgerDown
+from loopguard.store.records import Caller, Key
+
+# How long a revoked key can go on working.
+_FRESH_SECONDS = 2
+_SLOTS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+_KEY_IN_QUERY = re.compile(r"(?:^|(?<=&))key=([^&]*)")
+ANONYMOUS = Caller()
+
+
+class Credentials(NamedTuple):
+    ours: str  # a LoopGuard key
+    theirs: str  # a provider's key or login
+
+    @property
+    def digest(self) -> str:
+        return xxh3_64_hexdigest(self.theirs.encode(errors="replace"))
+
+
+def _token(value: str) -> str:
+    signature = signature_in(value)
+    return signature.access_key if signature else value.strip().rpartition(" ")[2]
+
+
+def _holds_ours(header: tuple[str, str]) -> bool:
+    return header[0] in _SLOTS and _token(header[1]).startswith(keys.PREFIX)
+
+
+def credentials(incoming: HttpRequest) -> Credentials:
+    given = [_token(value) for name, value in incoming.headers if name in _SLOTS]
+    if incoming.query:
+        given += _KEY_IN_QUERY.findall(incoming.query)
+    ours = _token(incoming.named.get("x-loopguard-key", ""))
+    theirs = ""
+    for token in given:
+        if token.startswith(keys.PREFIX):
+            ours = ours or token
+        else:
+            theirs = theirs or token
+    return Credentials(ours, theirs)
+
+
+def for_provider(
+    headers: Headers, query: str, given: Credentials, upstream: Upstream, usual_slot: str
+) -> tuple[Headers, str]:
+    """Put the upstream's key where ours was. Ours never leaves, even with none to swap in."""
+    if not given.ours:
+        return headers, query
+    slots = [header[0] for header in headers if _holds_ours(header)]
+    headers = [header for header in headers if not _holds_ours(header)]
+    query = "&".join(part for part in query.split("&") if not part.startswith("key=" + keys.PREFIX))
+    if upstream.key and (slots or not given.theirs):
+        for slot in dict.fromkeys(slots or [usual_slot]):
+            headers.append(
+                (slot, f"Bearer {upstream.key}" if slot == "authorization" else upstream.key)
+            )
+    return headers, query
+
+
+class Keyring:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._known: dict[str, tuple[float, Key]] = {}
+        self._hashes: dict[str, str] = {}  # by the key's id
+        self._asking: dict[str, asyncio.Future[Key | None]] = {}
+
+    async def caller(self, secret: str) -> Caller:
+        key = await self._key(keys.digest(secret)) if secret.startswith(keys.PREFIX) else None
+        return self._holder(key)
+
+    async def confirm(self, caller: Caller) -> None:
+        """Check the key again, for a call that has been waiting."""
+        if caller.key_id:
+            self._holder(await self._key(self._hashes[caller.key_id]))
+
+    def _holder(self, key: Key | None) -> Caller:
+        status = keys.status(key, time.time()) if key else "not known"
+        if key is None or status != "active":
+            advice = "An admin makes one with: loopguard keys create --team TEAM"
+            raise Refusal(401, "key", f"This LoopGuard key is {status}. {advice}")
+        self._hashes[key.id] = key.hash
+        return Caller(key.id, key.team, key.name)
+
+    async def _key(self, hashed: str) -> Key | None:
+        checked_at, key = self._known.get(hashed, (None, None))
+        if checked_at is not None and time.monotonic() - checked_at < _FRESH_SECONDS:
+            return key
+        asking = self._asking.get(hashed)
+        if asking is None:
+            asking = self._ledger.run(lambda work: keys.find(work.connection, hashed))
+            asking.add_done_callback(lambda _: self._asking.pop(hashed, None))
+            self._asking[hashed] = asking
+        try:
+            key = await asyncio.shield(asking)
+        except LedgerDown as error:
+            if key is None:
+                raise Refusal(503, "database", f"{error}. The key cannot be checked.") from None
+            return key
+        if key is not None:  # so made-up keys cannot crowd out the real ones
+            self._known[hashed] = (time.monotonic(), key)
+        else:
+            self._known.pop(hashed, None)
+        return key

@@ -1,0 +1,97 @@
+"""What a front end gives the guard. It moves bytes and decides nothing."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from loopguard.config.upstreams import Upstream
+
+Headers = list[tuple[str, str]]  # names in lower case
+
+
+@dataclass(slots=True)
+class HttpRequest:
+    method: str
+    path: str  # as sent, still percent-encoded
+    query: str
+    headers: Headers
+    body: bytes
+    # Set by a front end that knows where the agent was going; otherwise the path says.
+    upstream: Upstream | None = None
+    named: dict[str, str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.named = dict(self.headers)
+
+
+class ClientConnection(Protocol):
+    """The way back to the client."""
+
+    @property
+    def gone(self) -> bool: ...
+
+    def when_gone(self, callback: Callable[[], None] | None) -> None:
+        """Set the one function to call if the client hangs up. It is called at once if it has."""
+
+    async def start(self, status: int, headers: Headers) -> None: ...
+
+    async def write(self, data: bytes, last: bool = False) -> None: ...
+
+    def abort(self) -> None:
+        """End a reply so that the client can tell that it was cut."""
+
+
+class UpstreamError(Exception):
+    """`sent`: the provider may have had the request, and may bill it."""
+
+    def __init__(self, message: str, sent: bool) -> None:
+        super().__init__(message)
+        self.sent = sent
+
+
+class UpstreamResponse(Protocol):
+    status: int
+    headers: Headers
+
+    @property
+    def finished(self) -> bool:
+        """Whether the bytes read so far are known to be all."""
+
+    async def read(self) -> bytes:
+        """The next bytes as they came, still encoded; empty at the end."""
+
+    def close(self) -> None: ...
+
+
+async def read_and_close(reply: UpstreamResponse, most: int) -> bytes:
+    """For a short answer to a call of our own. Reading stops once `most` bytes have come."""
+    with contextlib.closing(reply):
+        data = b""
+        while len(data) < most and (chunk := await reply.read()):
+            data += chunk
+    return data
+
+
+class Peeked:
+    """A reply whose first bytes have been looked at, and are still to be read."""
+
+    def __init__(self, reply: UpstreamResponse, first: bytes) -> None:
+        self.status, self.headers, self.first = reply.status, reply.headers, first
+        self._reply = reply
+
+    @property
+    def finished(self) -> bool:
+        return not self.first and self._reply.finished
+
+    async def read(self) -> bytes:
+        first, self.first = self.first, b""
+        return first or await self._reply.read()
+
+    def close(self) -> None:
+        self._reply.close()
+
+
+class UpstreamClient(Protocol):
+    async def send(self, method: str, url: str, headers: Headers, body: bytes) -> UpstreamResponse:
+        """Follows no redirect. Raises `UpstreamError`, as does reading the reply."""

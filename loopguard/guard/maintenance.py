@@ -1,0 +1,192 @@
+"""Work between requests: the heartbeat, dead replicas' holds, late approvals, pruning, alerts."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+import msgspec
+import platformdirs
+from xxhash import xxh3_64_hexdigest
+
+from loopguard.guard.services import Services
+from loopguard.sessions import controls
+from loopguard.sinks.webhook import Alerts
+from loopguard.spend.budgets import BUDGETS, Budget, published
+from loopguard.store import accounting, approvals, keys, pruning, queries, replicas
+from loopguard.store.accounting import Settlement
+from loopguard.store.database import DatabaseError
+from loopguard.store.records import Call, Session
+from loopguard.store.unit_of_work import Prefetch, UnitOfWork
+from loopguard.wire.notes import Note
+
+log = logging.getLogger("loopguard")
+
+_BEAT_SECONDS = 1
+_ORDERS_SECONDS = 10  # several beats, and some difference between clocks
+_PRUNE_SECONDS = 600
+_SHUTDOWN_PATIENCE_SECONDS = 5
+
+
+class Maintenance:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._census = replicas.Liveness(services.replica)
+        self._alerts = Alerts(services)
+        self._tasks: list[asyncio.Task[None]] = []
+        self._in_force: set[str] = set()
+        # Settlements that the database could not take before we had to exit.
+        self._spool = platformdirs.user_state_path("loopguard") / "unsettled"
+        self._spool /= xxh3_64_hexdigest(services.database.label.encode(errors="replace"))
+
+    async def start(self) -> None:
+        await self._settle_spooled()
+        others = [replica for replica in await self._beat() if replica.id != self._services.replica]
+        # What another replica enforces is up to date, and need not be summed again.
+        enforced = (budget for other in others for budget in published(other.budgets))
+        self._in_force = {budget.span(time.time()).id for budget in enforced}
+        await self._catch_up()
+        chores = (
+            (self._beat, _BEAT_SECONDS),
+            (self._catch_up, 0.25),
+            (self._expire_approvals, _BEAT_SECONDS),
+            (self._hear_orders, _BEAT_SECONDS),
+            (self._watch_ledger, _BEAT_SECONDS),
+            (self._alerts.deliver, 0.5),
+            (self._prune, min(self._services.settings.retention, _PRUNE_SECONDS)),
+        )
+        self._tasks = [asyncio.create_task(_repeat(*chore)) for chore in chores]
+
+    async def close(self) -> None:
+        services = self._services
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        with contextlib.suppress(DatabaseError, TimeoutError):
+            async with asyncio.timeout(_SHUTDOWN_PATIENCE_SECONDS):
+                await services.ledger.run(
+                    lambda work: replicas.leave(work.connection, services.replica)
+                )
+                await self._alerts.deliver()
+        await self._alerts.close()
+        if unsettled := await services.ledger.close(_SHUTDOWN_PATIENCE_SECONDS):
+            self._write_spool(unsettled)
+        services.database.close()
+
+    def _write_spool(self, unsettled: list[Settlement]) -> None:
+        path = self._spool / f"{self._services.replica}.calls"
+        try:
+            self._spool.mkdir(0o700, parents=True, exist_ok=True)
+            draft = path.with_suffix(".draft")  # a replica that is starting must not read half
+            draft.write_bytes(msgspec.msgpack.encode(unsettled))
+            draft.replace(path)
+        except OSError as error:
+            log.error(
+                "%d calls could not be entered (%s). Their holds will be charged.",
+                len(unsettled),
+                error.strerror,
+            )
+        else:
+            log.warning(
+                "%d calls wait in %s, and are entered at the next start.", len(unsettled), path
+            )
+
+    async def _settle_spooled(self) -> None:
+        services = self._services
+        for path in sorted(self._spool.glob("*.calls")):
+            try:
+                spooled = msgspec.msgpack.decode(path.read_bytes(), type=list[Settlement])
+                await asyncio.gather(
+                    *(services.settle(s, services.spans(s.call.started_at)) for s in spooled)
+                )
+                if not services.ledger.down:
+                    path.unlink()
+            except FileNotFoundError:
+                pass  # another replica has entered them
+            except (OSError, msgspec.MsgspecError) as error:
+                log.error("The calls in %s could not be entered: %s", path, error)
+
+    async def _watch_ledger(self) -> None:
+        self._services.ledger.check_stall()
+        if self._services.ledger.down:
+            self._census.forget()  # the others could not beat either
+
+    async def _beat(self) -> list[replicas.Replica]:
+        services = self._services
+        budgets = BUDGETS.dump_json(services.settings.all_budgets).decode()
+        seen = await services.ledger.run(
+            lambda work: replicas.beat(work.connection, services.replica, budgets)
+        )
+        dead = self._census.dead(seen)
+        abandoned = await services.ledger.run(
+            lambda work: replicas.remove_dead(work.connection, dead)
+        )
+        spans = services.spans(time.time())
+
+        def charge(call: Call) -> Awaitable[bool]:
+            prefetch = Prefetch((call.session_id,), (call.id,), tuple(call.period_ids))
+            return services.ledger.run(
+                lambda work: accounting.charge_abandoned(work, call.id, spans), prefetch
+            )
+
+        await asyncio.gather(*map(charge, abandoned))
+        return seen
+
+    async def _hear_orders(self) -> None:
+        """So that a stop, pause or cap from elsewhere still holds if the database goes down."""
+
+        def read(work: UnitOfWork) -> list[tuple[Session, list[Note]]]:
+            ids = queries.ordered_since(work.connection, work.now - _ORDERS_SECONDS)
+            # Without locks, which would be taken out of the batch's order.
+            sessions = (queries.session(work.connection, session_id) for session_id in ids)
+            return [(found, work.notes(found)) for found in sessions if found]
+
+        for session, notes in await self._services.ledger.run(read):
+            self._services.keep(session, notes)
+
+    async def _expire_approvals(self) -> None:
+        def expire(work: UnitOfWork) -> None:
+            for approval in approvals.pending(work.connection):
+                if approval.expires_at + 5 < work.now:  # its replica would have denied it by now
+                    controls.expire(work, approval.id)
+
+        await self._services.ledger.run(expire)
+
+    async def _catch_up(self) -> None:
+        """Count what was spent while a budget was out of the config, once it is in force again."""
+        services = self._services
+        spans = services.spans(time.time())
+        for span in spans:
+            if span.id not in self._in_force:
+                await self._warn_if_for_nobody(span.budget)
+                await services.ledger.run(functools.partial(UnitOfWork.adopt_calls, span=span))
+                await asyncio.to_thread(accounting.catch_up, services.database, span)
+        self._in_force = {span.id for span in spans}
+
+    async def _warn_if_for_nobody(self, budget: Budget) -> None:
+        """A misspelt team would otherwise be a team with no budget."""
+        if budget.team or budget.key:
+            known = await asyncio.to_thread(keys.every, self._services.database)
+            if known and not any(budget.covers(k.team, k.id, k.name, "") for k in known):
+                self._services.warn_once(
+                    f"The budget {budget.name} covers no key yet. See: loopguard keys list"
+                )
+
+    async def _prune(self) -> None:
+        before = time.time() - self._services.settings.retention
+        for prune in (pruning.prune_calls, pruning.prune_rest):
+            while await asyncio.to_thread(prune, self._services.database, before):
+                await asyncio.sleep(0.05)
+
+
+async def _repeat(chore: Callable[[], Awaitable[object]], seconds: float) -> None:
+    while True:
+        try:
+            await chore()
+        except DatabaseError:
+            pass  # the ledger has said so, and the chore comes round again
+        except Exception:
+            log.exception("Upkeep failed, and will be tried again")
+        await asyncio.sleep(seconds)

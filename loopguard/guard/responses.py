@@ -1,0 +1,51 @@
+"""Answers of our own, in the envelope of the API that was called."""
+
+from typing import Any
+
+from loopguard.guard.interfaces import ClientConnection, Headers
+from loopguard.wire.apis.base import Api
+from loopguard.wire.body import encode
+
+
+class Refusal(Exception):
+    """The request is not forwarded. `reason` goes in `x-loopguard-reason`."""
+
+    def __init__(self, status: int, reason: str, message: str, session: str = "") -> None:
+        super().__init__(message)
+        self.status, self.reason, self.session = status, reason, session
+
+
+def restarting(session: str = "") -> Refusal:
+    return Refusal(503, "shutdown", "LoopGuard is restarting. Try again.", session)
+
+
+def verdict_headers(session: str, action: str, reason: str) -> Headers:
+    headers = [("x-loopguard-session", session)] if session else []
+    headers.append(("x-loopguard-action", action))
+    return [*headers, ("x-loopguard-reason", reason)] if action != "allow" else headers
+
+
+async def respond(
+    agent: ClientConnection, status: int, headers: Headers, kind: str, body: bytes
+) -> None:
+    await agent.start(
+        status, [*headers, ("content-type", kind), ("content-length", str(len(body)))]
+    )
+    await agent.write(body, last=True)
+
+
+async def respond_json(agent: ClientConnection, status: int, headers: Headers, value: Any) -> None:
+    await respond(agent, status, headers, "application/json", encode(value))
+
+
+async def refuse(
+    agent: ClientConnection, api: Api, refusal: Refusal, retries_402: bool = False
+) -> None:
+    status = 400 if refusal.status == 402 and retries_402 else refusal.status
+    headers = verdict_headers(refusal.session, "reject", refusal.reason) + api.error_headers(status)
+    headers.append(("x-should-retry", "true" if status >= 500 else "false"))
+    if status == 503:
+        headers.append(("retry-after", "1"))
+    await respond_json(
+        agent, status, headers, api.error(status, refusal.reason, f"[LoopGuard] {refusal}")
+    )

@@ -1,0 +1,144 @@
+"""Turns, and the links by which a later request finds the one that it extends.
+
+The turns of a session form a tree: a retry or a fork is a second child. Each turn carries the
+loop state after its own steps, so nothing is counted twice and siblings never mix.
+"""
+
+from dataclasses import dataclass
+
+import msgspec
+import sqlalchemy as sa
+from xxhash import xxh3_64_intdigest
+
+from loopguard.loops import Fingerprint, LoopRules, LoopTracker
+from loopguard.store import tables
+from loopguard.store.ledger import Ledger
+from loopguard.store.records import Call
+from loopguard.store.unit_of_work import Prefetch
+from loopguard.wire.apis.base import Entry
+from loopguard.wire.response import ToolCall
+
+LinkKey = tuple[int, int]
+_GENERATION = 5_000
+
+
+class TurnRecord(msgspec.Struct, array_like=True):
+    """What the ledger keeps of a turn. Add fields only at the end, with defaults."""
+
+    session: str  # its name
+    parent: str = ""
+    prints: tuple[Fingerprint, ...] = ()
+    items: int = 0
+    chain: int = 0
+    pieces: bytes = b""
+    model: str = ""  # as asked for
+    alone: bool = False  # it had neither tools nor history
+    resumes: int = 0  # the session's count, when it was judged
+    cleared: bool = False  # by a person, after its steps
+    note_due: bool = False  # for the next request, if this one was alone
+    stopped: bool = False  # its thread has been given its stop
+    counted: bool = False  # its usage is the provider's own figure
+    calls: tuple[ToolCall, ...] = ()  # of a stored reply, with previews for arguments
+    denied: bool = False  # the provider is still owed those calls' results, and we owe them
+    called: int = 0  # the link of its reply's first tool call
+    prompts: tuple[bytes, ...] = ()  # sketches of the latest, if it was alone
+    stands_for: str = ""  # we answered it ourselves, and this is the provider's latest reply
+    stored_tokens: int = 0  # the size of the history that the provider held before it
+
+
+encode_memo = msgspec.msgpack.Encoder().encode
+decode_memo = msgspec.msgpack.Decoder(TurnRecord).decode
+
+
+@dataclass(slots=True)
+class Turn:
+    call: Call
+    memo: TurnRecord
+    watch: LoopTracker
+    reply: Entry | None = None  # of a stored reply, which the next request will lack
+    stops: int = 0  # how often this very request has been answered with the stop
+    twin: str = ""  # another run's turn, which looked the same
+    extended: bool = False
+
+    @property
+    def history_tokens(self) -> int:
+        """A turn that the provider never took leaves the stored history as it was."""
+        return self.memo.stored_tokens if self.call.state == "void" else self.call.tokens
+
+
+def link_key(scope: int, *parts: object) -> LinkKey:
+    return scope, xxh3_64_intdigest(repr(parts).encode(errors="replace")) >> 1
+
+
+def link_scope(*parts: str) -> int:
+    return xxh3_64_intdigest("\n".join(parts).encode(errors="replace")) >> 1
+
+
+class TurnCache:
+    """Recent turns in memory, and the rest rebuilt from the ledger."""
+
+    def __init__(self, ledger: Ledger, rules: LoopRules) -> None:
+        self.rules = rules
+        self._ledger = ledger
+        self._young: dict[LinkKey | str, Turn] = {}
+        self._old: dict[LinkKey | str, Turn] = {}
+
+    def recall(self, key: LinkKey | str) -> Turn | None:
+        return self._young.get(key) or self._old.get(key)
+
+    def remember(self, turn: Turn, keys: list[LinkKey]) -> None:
+        if len(self._young) > _GENERATION:
+            self._old, self._young = self._young, {}
+        self._young[turn.call.id] = turn
+        for key in keys:
+            self._young[key] = turn
+
+    async def look_up(self, keys: list[LinkKey]) -> dict[LinkKey, str]:
+        """The ids of the turns behind these links. Memory has those that are still in flight."""
+        found = {key: turn.call.id for key in keys if (turn := self.recall(key))}
+        if keys and not self._ledger.down:
+            for key, call_id in await self._ledger.run(lambda work: work.links(keys), Prefetch()):
+                found[key] = max(call_id, found.get(key, ""))
+        return found
+
+    async def load(self, call_id: str) -> Turn | None:
+        if known := self.recall(call_id):
+            return known
+        ancestry = await self._ledger.run(lambda work: self._ancestry(work.connection, call_id))
+        if not ancestry:
+            return None
+        ancestor = self.recall(ancestry[-1][1].parent)
+        watch = ancestor.watch if ancestor else LoopTracker(self.rules)
+        for _, memo in reversed(ancestry):
+            for seen in memo.prints:
+                watch = watch.after(seen)
+            watch = watch.cleared() if memo.cleared else watch
+        call, memo = ancestry[0]
+        reply = Entry("assistant", calls=list(memo.calls)) if memo.calls else None
+        turn = Turn(call, memo, watch, reply)
+        self.remember(turn, [])
+        return turn
+
+    def _ancestry(self, connection: sa.Connection, call_id: str) -> list[tuple[Call, TurnRecord]]:
+        """A turn and its ancestors, back to one in memory or as far as the detectors look."""
+        column = tables.calls.c
+        rows = connection.execute(sa.select(tables.calls).where(column.id == call_id)).all()
+        calls = {row.id: Call(*row) for row in rows}
+        ancestry: list[tuple[Call, TurnRecord]] = []
+        prints, batch = 0, 8
+        while (call := calls.get(call_id)) and call.memo and prints < self.rules.memory:
+            memo = decode_memo(call.memo)
+            ancestry.append((call, memo))
+            prints, call_id = prints + max(len(memo.prints), 1), memo.parent
+            if not call_id or self.recall(call_id):
+                break
+            if call_id not in calls:
+                earlier = sa.select(tables.calls).where(
+                    column.session_id == call.session_id,
+                    column.thread == call.thread,
+                    column.id <= call_id,
+                )
+                rows = connection.execute(earlier.order_by(column.id.desc()).limit(batch)).all()
+                calls |= {row.id: Call(*row) for row in rows}
+                batch = self.rules.memory
+        return ancestry

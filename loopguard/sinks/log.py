@@ -1,0 +1,58 @@
+"""The server's output: one line for each intervention, as text or as JSON."""
+
+import json
+import logging
+import sys
+import time
+from datetime import UTC, datetime
+
+from loopguard.guard.observers import Observer
+from loopguard.store.records import EventRow
+from loopguard.text import clean
+
+log = logging.getLogger("loopguard")
+
+_DETAILS = ("detector", "count", "budget", "percent", "gate", "passed", "phase", "approval")
+
+
+class EventLog(Observer):
+    def event(self, event: EventRow) -> None:
+        fields = {"event": event.kind, "session": event.session_id, "reason": event.reason}
+        data = event.data  # decoded on each use
+        fields |= {name: data[name] for name in _DETAILS if name in data}
+        log.info("%s", event.text, extra={"fields": fields})
+
+
+class _Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields = getattr(record, "fields", {})
+        kind = fields.get("event") or record.levelname.lower()
+        words = (
+            time.strftime("%H:%M:%S"),
+            f"{kind:12}",
+            fields.get("session"),
+            record.getMessage(),
+        )
+        line = clean(" ".join(filter(None, words)), 4000)
+        return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info)
+        return json.dumps(entry)
+
+
+def set_up(log_format: str, handler: logging.Handler | None = None) -> None:
+    handler = handler or logging.StreamHandler(sys.stdout)
+    handler.setFormatter(_Json() if log_format == "json" else _Text())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.captureWarnings(True)  # or they would be the only lines that are not JSON
+    log.setLevel(logging.INFO)

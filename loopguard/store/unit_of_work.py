@@ -1,0 +1,293 @@
+"""One transaction's rows: locked, changed in memory by many calls, and written once."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+from msgspec.structs import astuple, replace
+
+from loopguard.spend.budgets import BudgetPeriod
+from loopguard.store import spending, tables
+from loopguard.store.records import (
+    Call,
+    Caller,
+    EventRow,
+    Link,
+    NoteRow,
+    OutboxMessage,
+    PeriodTally,
+    Session,
+    new_id,
+)
+from loopguard.store.sql import Row, Sql
+from loopguard.text import clean
+from loopguard.wire.notes import Note
+
+_AMOUNTS = ("usd", "tokens", "held_usd", "held_tokens")
+_encode = msgspec.json.Encoder().encode
+decode_session = msgspec.json.Decoder(Session).decode
+decode_note = msgspec.msgpack.Decoder(Note).decode
+
+
+class Prefetch(NamedTuple):
+    """The rows that an operation will ask for, so that a batch can lock them all at once."""
+
+    sessions: tuple[str, ...] = ()
+    calls: tuple[str, ...] = ()
+    periods: tuple[str, ...] = ()
+
+
+NO_PREFETCH = Prefetch()
+
+
+class Contended(Exception):
+    """A hopeful transaction has to be run again, with its budgets locked from the start."""
+
+
+class Charge(NamedTuple):
+    """A call whose cost was entered, and the estimate that this replaces, if any."""
+
+    call: Call
+    replaced: Call | None
+
+
+class UnitOfWork:
+    """Without `sql` it starts empty and keeps nothing, which serves while the database is down.
+
+    A `optimistic` book reads budgets without locking them, and must end with `add_to_periods`.
+    """
+
+    def __init__(self, sql: Sql | None, announces: bool = False, optimistic: bool = False) -> None:
+        self.spans: dict[str, BudgetPeriod] = {}  # of the periods that decisions rested on
+        self._optimistic = optimistic
+        self.now = time.time()
+        self.events: list[EventRow] = []
+        self.charges: list[Charge] = []
+        self._sql = sql
+        self._announces = announces
+        # None: looked for, and not there.
+        self._sessions: dict[str, Session | None] = {}
+        self._calls: dict[str, Call | None] = {}
+        self._periods: dict[str, PeriodTally | None] = {}
+        self._notes: dict[str, list[Note]] = {}
+        self._as_read: dict[str, Any] = {}
+        self._changed_calls: dict[str, tuple[bool, Call]] = {}  # with whether it has a row
+        self._links: dict[tuple[int, int], Row] = {}
+        self._writes: defaultdict[tuple[sa.Table, bool], list[Row]] = defaultdict(list)
+
+    @property
+    def connection(self) -> sa.Connection:
+        """For statements that are too rare to be worth batching."""
+        assert self._sql is not None
+        return self._sql.connection
+
+    def load(self, prefetch: Iterable[Prefetch]) -> None:
+        # Always in this order, against deadlocks; the busiest rows last, so they are held least.
+        sessions: set[str] = set()
+        calls: set[str] = set()
+        periods: set[str] = set()
+        for wanted in prefetch:
+            sessions.update(wanted.sessions)
+            calls.update(wanted.calls)
+            periods.update(wanted.periods)
+        if sessions:
+            self._load_sessions(sessions)
+        if calls:
+            self._load_calls(calls)
+        if periods:
+            self._load_periods(periods)
+
+    def _fetch(self, table: sa.Table, ids: set[str], into: dict[str, Any]) -> list[Row]:
+        into.update(dict.fromkeys(ids))
+        lock = not (self._optimistic and table is tables.periods)
+        return self._sql.fetch(table.c.id, ids, lock) if self._sql else []
+
+    def _load_sessions(self, ids: set[str]) -> None:
+        for row in self._fetch(tables.sessions, ids, self._sessions):
+            self._sessions[row[0]] = decode_session(row[-1])
+            self._as_read["session " + row[0]] = row[-1]
+
+    def _load_calls(self, ids: set[str]) -> None:
+        for row in self._fetch(tables.calls, ids, self._calls):
+            self._calls[row[0]] = Call(*row)
+
+    def _load_periods(self, ids: set[str]) -> None:
+        for row in self._fetch(tables.periods, ids, self._periods):
+            self._periods[row[0]] = PeriodTally(*row)
+            self._as_read["period " + row[0]] = row
+
+    def session(self, session_id: str) -> Session | None:
+        if session_id not in self._sessions:
+            self._load_sessions({session_id})
+        return self._sessions[session_id]
+
+    def find_session(self, name: str, caller: Caller) -> Session | None:
+        session = self.session(name)
+        if session is None or session.caller.key_id == caller.key_id:
+            return session
+        return self.session(_qualified(name, caller))
+
+    def open_session(self, name: str, caller: Caller) -> Session:
+        """The caller's session of this name. The first to use a name has it as the id."""
+        session = self.find_session(name, caller)
+        if session is None:
+            session_id = _qualified(name, caller) if self._sessions[name] else name
+            session = Session(session_id, name, caller, updated_at=self.now)
+            self._sessions[session_id] = session
+        return session
+
+    def restore(self, session: Session, notes: list[Note]) -> None:
+        """Start from a copy of what was last seen of a session."""
+        self._sessions[session.name] = decode_session(_encode(session))
+        self._notes[session.id] = list(notes)
+
+    def call(self, call_id: str) -> Call | None:
+        if call_id not in self._calls:
+            self._load_calls({call_id})
+        return self._calls[call_id]
+
+    def put_call(self, call: Call) -> None:
+        stored = self._changed_calls.get(call.id, (self._calls.get(call.id) is not None, call))[0]
+        self._calls[call.id], self._changed_calls[call.id] = call, (stored, call)
+
+    def period(self, period_id: str) -> PeriodTally | None:
+        if period_id not in self._periods:
+            self._load_periods({period_id})
+        return self._periods[period_id]
+
+    def open_period(self, span: BudgetPeriod) -> PeriodTally:
+        """A budget that is new in mid-period starts from what has been spent in it already."""
+        self.spans[span.id] = span
+        period = self.period(span.id)
+        if period is None:
+            if self._optimistic:
+                raise Contended
+            period = self._periods[span.id] = PeriodTally(span.id)
+            if self._sql:
+                self.adopt_calls(span)  # first, as it locks them
+                usd, tokens = spending.in_period(self.connection, span)
+                period.usd, period.tokens = period.usd + usd, period.tokens + tokens
+        return period
+
+    def adopt_calls(self, span: BudgetPeriod) -> None:
+        """Count toward a budget the calls in flight that left while it was not in force."""
+        period = self.open_period(span)
+        for call in filter(None, map(self.call, spending.held_in_period(self.connection, span))):
+            if span.id in call.period_ids:
+                continue
+            if call.state == "held":
+                period.held_usd += call.usd
+                period.held_tokens += call.tokens
+            else:  # settled earlier in this batch
+                period.usd += call.usd
+                period.tokens += call.tokens
+            self.put_call(replace(call, periods="\n".join([*call.period_ids, span.id])))
+
+    def notes(self, session: Session) -> list[Note]:
+        if not session.notes:
+            return []
+        if session.id not in self._notes:
+            column = tables.notes.c.session_id
+            rows = self._sql.fetch(column, [session.id], lock=False) if self._sql else []
+            self._notes[session.id] = [decode_note(row[-1]) for row in sorted(rows)]
+        return self._notes[session.id]
+
+    def add_note(self, session: Session, note: Note) -> None:
+        self._notes[session.id] = [*self.notes(session), note]
+        session.notes += 1
+        body = msgspec.msgpack.encode(note)
+        row = NoteRow(session.id, session.notes, session.caller.key_id, note.anchor.lookup, body)
+        self._writes[tables.notes, False].append(astuple(row))
+
+    def notes_for(self, lookups: set[int], owner: str) -> list[NoteRow]:
+        """The notes, of any session of this key, that may belong to these items."""
+        rows = self._sql.fetch(tables.notes.c.lookup, lookups, lock=False) if self._sql else []
+        return [note for row in rows if (note := NoteRow(*row)).owner == owner]
+
+    def links(self, keys: list[tuple[int, int]]) -> list[tuple[tuple[int, int], str]]:
+        rows = self._sql.fetch_links(keys) if self._sql else []
+        return [((scope, key), call_id) for scope, key, call_id in rows]
+
+    def add_links(self, links: Iterable[Link]) -> None:
+        for link in links:
+            self._links[link.scope, link.key] = astuple(link)
+
+    def record(
+        self,
+        kind: str,
+        session_id: str,
+        text: str,
+        reason: str = "",
+        call: Call | None = None,
+        **data: Any,
+    ) -> None:
+        thread, call_id = (call.thread, call.id) if call else ("", "")
+        details = _encode(data).decode()
+        event = EventRow(
+            new_id(),
+            self.now,
+            session_id,
+            thread,
+            call_id,
+            kind,
+            reason,
+            clean(text, 2000),
+            details,
+        )
+        self.events.append(event)
+        self._writes[tables.events, False].append(astuple(event))
+
+    def announce(self, event: str, text: str, **data: Any) -> None:
+        """Queue a message for the webhook, if there is one. It is sent only if we commit."""
+        if self._announces:
+            payload = {"id": new_id(), "event": event, "at": self.now, "text": text, **data}
+            self._writes[tables.outbox, False].append(
+                astuple(OutboxMessage(payload["id"], _encode(payload).decode()))
+            )
+
+    def flush(self) -> None:
+        assert self._sql is not None
+        writes, as_read = self._writes, self._as_read
+        # A row that was not there could not be locked. If another replica has made it since,
+        # the plain insert fails and the batch is run again.
+        for key, session in self._sessions.items():
+            before = as_read.get("session " + key)
+            if session and (body := _encode(session).decode()) != before:
+                listed = (
+                    session.caller.team,
+                    session.state,
+                    session.updated_at,
+                    session.account.usd,
+                )
+                writes[tables.sessions, bool(before)].append((key, session.name, *listed, body))
+        for key, period in self._periods.items():
+            before = as_read.get("period " + key)
+            if period and not self._optimistic and (row := astuple(period)) != before:
+                writes[tables.periods, bool(before)].append(row)
+        for stored, call in self._changed_calls.values():
+            writes[tables.calls, stored].append(astuple(call))
+        if self._links:
+            writes[tables.links, True] = list(self._links.values())
+        for (table, replacing), rows in writes.items():
+            rows.sort()  # replicas take the locks of new rows in one order
+            self._sql.write(table, rows, replace=replacing)
+
+    def add_to_periods(self) -> None:
+        """Add this batch's amounts to what the budgets hold by now, which locks them."""
+        assert self._sql is not None
+        for key in sorted(self._periods):
+            if period := self._periods[key]:
+                before = PeriodTally(*self._as_read["period " + key])
+                added = {name: getattr(period, name) - getattr(before, name) for name in _AMOUNTS}
+                if replace(period, **{name: getattr(before, name) for name in _AMOUNTS}) != before:
+                    raise Contended  # an alert or a grant
+                if any(added.values()):
+                    self._periods[key] = PeriodTally(*self._sql.add(tables.periods, key, added))
+
+
+def _qualified(name: str, caller: Caller) -> str:
+    # No client can choose an id with a tilde.
+    return f"{name}~{caller.key_id or 'anonymous'}"

@@ -1,0 +1,1 @@
+"""One module for each API. Nothing else knows an API's field names."""

@@ -1,0 +1,262 @@
+"""What each API's module provides. Nothing outside `wire` knows an API's field names."""
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, Literal, NamedTuple
+
+import xxhash
+from msgspec import Raw
+
+from loopguard.wire.body import Body, Json, count, obj, raw_items
+from loopguard.wire.framing import SSE, Framing
+from loopguard.wire.response import ResponseSummary, ToolCall
+
+Role = Literal["user", "assistant", "system"]
+# Reasons that a call has no bound, where the bound treats them apart from the rest.
+SERVER_TOOLS, STORED_ITEMS = "server tools", "stored items"
+
+_RUNS = re.compile(r"[A-Za-z0-9]{9,}")
+
+
+class ToolResult(NamedTuple):
+    id: str
+    name: str
+    text: str
+    failed: bool = False
+
+
+@dataclass(slots=True)
+class Entry:
+    """One item of a conversation. Tool results are in the user's role."""
+
+    role: Role
+    texts: list[str] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
+    results: list[ToolResult] = field(default_factory=list)
+    offers_tools: bool = False
+    unbounded: str = ""  # why its bytes do not bound its tokens
+    media: bool = False
+    images: list[int] = field(default_factory=list)  # the sizes of inline ones
+
+    def add_media(self, source: str, *, inline: bool, image: bool) -> str:
+        """Note a picture, sound or file, and give the text that stands for it."""
+        self.media = True
+        if not inline:
+            self.unbounded = "media by reference"
+        elif image:
+            self.images.append(len(source))
+        return f"[media {xxhash.xxh3_64_hexdigest(source.encode(errors='replace'))}]"
+
+
+class Offer(NamedTuple):
+    """The tools of a request."""
+
+    tools: bool = False
+    hosted: bool = False  # the provider runs some itself, so their cost has no bound
+    built_in: int = 0  # how many the provider describes to the model in words of its own
+
+
+@dataclass(slots=True)
+class Options:
+    """What a request asks for, beside its conversation."""
+
+    model: str
+    stream: bool = False
+    limit: int | None = None
+    choices: int = 1
+    thinking: int = 0  # a budget that the output limit has to exceed
+    tier: str = ""
+    structured: bool = False  # the reply must be JSON, so we cannot add a line to it
+    previous: str = ""  # a stored reply that this request continues
+    conversation: str = ""  # a stored conversation that it adds to
+    stored: bool = False  # the reply can be continued or fetched by its id
+    background: bool = False
+    unbounded: str = ""
+    session: str = ""  # the client's own id, where the body has one
+
+
+class OwnReply(NamedTuple):
+    content_type: str
+    body: bytes
+
+
+class EventKind(Enum):
+    """How an event bears on editing the end of a stream."""
+
+    CONTENT = auto()  # nothing before it will need to change
+    CLOSING = auto()  # may be the end of the text
+    CALL = auto()  # begins a tool call
+    OTHER = auto()
+
+
+class StreamTail(ABC):
+    """Edits the end of one stream. It sees every event, and is handed the ones held back."""
+
+    @abstractmethod
+    def see(self, event: Json) -> EventKind: ...
+
+    @abstractmethod
+    def calls(self, held: list[Json]) -> list[ToolCall]: ...
+
+    @abstractmethod
+    def without_calls(self, held: list[Json]) -> list[Json]: ...
+
+    @abstractmethod
+    def with_line(self, held: list[Json], line: str) -> list[Json]: ...
+
+    @abstractmethod
+    def keep_alive(self) -> Json:
+        """An event that this API's clients take as a sign of life, and otherwise ignore."""
+
+
+class Api(ABC):
+    """A route that costs tokens. On its own, one without a conversation, such as embeddings."""
+
+    name: str
+    history_field = ""
+    # Fields beside the history that the model reads. The first holds the instructions.
+    prompt_fields: tuple[str, ...] = ()
+    tools_fields: tuple[str, ...] = ("tools",)
+    generates = False  # whether it bills output
+    splits_replies = False  # whether one reply becomes several items of the history
+    calls_lack_ids = False
+    framing: Framing = SSE
+    # Events are decoded only if they match, unless their text is wanted.
+    usage_pattern = re.compile(rb"")
+    opening_events: tuple[str, ...] = ()  # the types that come before any output
+
+    @abstractmethod
+    def options(self, body: Body, path: str) -> Options: ...
+
+    @abstractmethod
+    def read(self, reply: Json, reading: ResponseSummary) -> None:
+        """Take in a whole reply."""
+
+    @abstractmethod
+    def error(self, status: int, code: str, message: str) -> Json: ...
+
+    def error_headers(self, status: int) -> list[tuple[str, str]]:
+        return []
+
+    def read_event(self, event: Json, reading: ResponseSummary) -> None:
+        self.read(event, reading)
+
+    def is_failure(self, event: Json) -> bool:
+        """Whether a reply or event reports an error, and holds no output."""
+        inner = obj(event.get("response")) or event
+        fails = inner.get("error") or inner.get("type") == "error"
+        return bool(fails) and not any(map(inner.get, ("output", "choices", "candidates")))
+
+    def history(self, body: Body) -> list[Raw]:
+        return raw_items(body.fields.get(self.history_field)) or []
+
+    def set_history(self, body: Body, items: list[Raw]) -> None:
+        body.set(self.history_field, to=items)
+
+    def entry(self, item: Json) -> Entry:
+        return Entry("user")
+
+    def offer(self, tools: Any) -> Offer:
+        return Offer(bool(tools))
+
+    def with_note(self, item: Raw, place: int, text: str, model: str) -> list[Raw]:
+        """The items that stand for `item` followed by a note."""
+        return [item]
+
+    def set_limit(self, body: Body, limit: int, provider: str) -> None:
+        """Apply an output limit. Called only if the route has one (`limitable`)."""
+        raise NotImplementedError
+
+    @property
+    def limitable(self) -> bool:
+        return type(self).set_limit is not Api.set_limit
+
+    def ask_usage(self, body: Body, provider: str) -> bool:
+        """Have a stream report its usage. True if that adds an event which must be hidden."""
+        return False
+
+    def only_usage(self, event: Json) -> bool:
+        """Whether this is the event that `ask_usage` added."""
+        return False
+
+    def count_request(self, body: Body, path: str) -> str | None:
+        """Turn `body` into a request for the free token count, and give that route's path."""
+        return None
+
+    @property
+    def countable(self) -> bool:
+        return type(self).count_request is not Api.count_request
+
+    def counted(self, reply: Any) -> int:
+        return count(obj(reply).get("input_tokens"))
+
+
+class ConversationApi(Api):
+    """A route with a conversation, which can be judged, steered and ended."""
+
+    generates = True
+    can_disable_tools = True
+
+    @abstractmethod
+    def with_note(self, item: Raw, place: int, text: str, model: str) -> list[Raw]: ...
+
+    def note_place(self, item: Json) -> int | None:
+        """Where in or after this item a note goes, or None if none may follow it."""
+        return 0
+
+    def set_thinking(self, body: Body, budget: int) -> None:
+        """Lower the budget that `Options.thinking` reported."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def disable_tools(self, body: Body) -> None: ...
+
+    def answer_calls(self, body: Body, calls: list[ToolCall], text: str) -> None:
+        """Give the provider results for calls that it remembers and the agent never saw."""
+        raise NotImplementedError
+
+    def continue_from(self, body: Body, reply_id: str) -> None:
+        """Name another stored reply as the one that this request follows."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
+        """A reply of our own to this request, streamed if it asked for a stream."""
+
+    def new_reply_id(self, token: str) -> str:
+        return f"loopguard_{token}"
+
+    @abstractmethod
+    def add_line(self, reply: Json, line: str) -> None:
+        """Add to the end of a whole reply's text."""
+
+    def all_calls(self, reply: Json) -> list[ToolCall]:
+        """Every tool call in a whole reply, in all its choices."""
+        reading = ResponseSummary()
+        self.read(reply, reading)
+        return reading.calls
+
+    @abstractmethod
+    def drop_calls(self, reply: Json) -> None: ...
+
+    def keep_alive_bytes(self, path: str, codex: bool) -> bytes:
+        """What a stream may begin with, again and again, before it has any event."""
+        return b": waiting\n\n"
+
+    @abstractmethod
+    def ending(self) -> StreamTail: ...
+
+
+def is_unique(call_id: str) -> bool:
+    """Whether an id is random. Counters, such as "call_1" or "functions.bash:0", recur."""
+    for run in _RUNS.findall(call_id):
+        if len(set(run)) >= 6 and not (run.isalpha() and run.islower()):
+            return True
+    return False
+
+
+def paragraph(before: object, line: str) -> str:
+    """A line as it is appended: set apart if there is text before it."""
+    return f"\n\n{line}" if before else line

@@ -1,0 +1,359 @@
+"""Gemini's generateContent, and its embeddings. Keys come in camelCase and in snake_case."""
+
+import functools
+import re
+from typing import Any
+
+from msgspec import Raw
+
+from loopguard.wire.apis.base import (
+    Api,
+    ConversationApi,
+    Entry,
+    EventKind,
+    Offer,
+    Options,
+    OwnReply,
+    StreamTail,
+    ToolResult,
+    paragraph,
+)
+from loopguard.wire.body import (
+    Body,
+    Json,
+    as_text,
+    count,
+    encode,
+    number,
+    obj,
+    objects,
+    raw,
+    raw_fields,
+    raw_items,
+    string,
+)
+from loopguard.wire.response import ResponseSummary, ToolCall, Usage
+
+_MODEL = re.compile(r"/(?:models|tunedModels|endpoints)/([^/]+):\w+")
+_STATUSES = {
+    401: "UNAUTHENTICATED",
+    402: "FAILED_PRECONDITION",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    502: "UNAVAILABLE",
+    503: "UNAVAILABLE",
+    504: "DEADLINE_EXCEEDED",
+}
+_COUNTED = "generateContentRequest"  # a whole request, inside one for its count
+_TIERS = {"on_demand_flex": "flex", "on_demand_priority": "priority"}
+
+
+@functools.cache
+def _snake(name: str) -> str:
+    return re.sub("[A-Z]", lambda letter: "_" + letter[0].lower(), name)
+
+
+def _spelling(fields: Json, name: str) -> str:
+    return _snake(name) if _snake(name) in fields else name
+
+
+def _get(fields: Json, name: str) -> Any:
+    return fields.get(_spelling(fields, name))
+
+
+def _field(body: Body, name: str) -> Any:
+    return body.get(_spelling(body.fields, name))
+
+
+def _set(body: Body, outer: str, inner: str, value: Any) -> None:
+    spelt = _spelling(obj(_field(body, outer)), inner)
+    body.set(_spelling(body.fields, outer), spelt, to=value)
+
+
+def _is_wrapped(body: Body) -> bool:
+    return _COUNTED in body.fields and "contents" not in body.fields
+
+
+def _listed(value: Any) -> list[Json]:
+    """Gemini takes one object where a list is due."""
+    return [value] if isinstance(value, dict) else objects(value)
+
+
+def _call(part: Json) -> ToolCall | None:
+    call = obj(_get(part, "functionCall"))
+    arguments = as_text(call.get("args", call.get("partialArgs")))
+    return ToolCall(string(call.get("id")), string(call.get("name")), arguments) if call else None
+
+
+def _whole_calls(parts: list[Json]) -> list[ToolCall]:
+    """Vertex can stream a call's arguments in pieces, of which only the first names the call."""
+    calls: list[Json] = []
+    for piece in filter(None, (obj(_get(part, "functionCall")) for part in parts)):
+        if piece.get("name") or not calls:
+            calls.append({"id": piece.get("id"), "name": piece.get("name"), "args": None})
+        call = calls[-1]
+        call["args"] = piece.get("args") or call["args"]
+        for argument in objects(piece.get("partialArgs")):
+            call["args"] = given = dict(obj(call["args"]))
+            name = string(argument.get("jsonPath")).removeprefix("$.")
+            if "stringValue" in argument:
+                given[name] = string(given.get(name)) + string(argument["stringValue"])
+            elif values := [value for key, value in argument.items() if key.endswith("Value")]:
+                given[name] = values[0]
+    return [ToolCall(string(c["id"]), string(c["name"]), as_text(c["args"] or {})) for c in calls]
+
+
+def _is_a_call(part: Json) -> bool:
+    return _get(part, "functionCall") is not None
+
+
+def _parts(candidate: Json) -> list[Json]:
+    return objects(obj(candidate.get("content")).get("parts"))
+
+
+def _modality(usage: Json, name: str, *lists: str) -> int:
+    details = (detail for key in lists for detail in objects(usage.get(key)))
+    return sum(count(d.get("tokenCount")) for d in details if d.get("modality") == name)
+
+
+def _media(part: Json, entry: Entry) -> str:
+    if inline := obj(_get(part, "inlineData")):
+        image = string(_get(inline, "mimeType")).startswith("image/")
+        return entry.add_media(string(inline.get("data")), inline=True, image=image)
+    linked = _get(part, "fileData")
+    return entry.add_media(as_text(linked), inline=False, image=False) if linked else ""
+
+
+def _result(response: Json, entry: Entry) -> ToolResult:
+    value = response.get("response")
+    # {"output": "text"} is only an envelope.
+    only = next(iter(value.values())) if isinstance(value, dict) and len(value) == 1 else None
+    media = [_media(part, entry) for part in objects(response.get("parts"))]
+    text = "\n".join([only if isinstance(only, str) else as_text(value), *media])
+    failed = bool(obj(value).get("error"))
+    return ToolResult(string(response.get("id")), string(response.get("name")), text, failed)
+
+
+class GeminiEmbeddings(Api):
+    name = "gemini-embeddings"
+
+    def options(self, body: Body, path: str) -> Options:
+        model = _MODEL.search(path)
+        return Options(model[1] if model else "")
+
+    def read(self, reply: Json, reading: ResponseSummary) -> None:
+        reading.model = string(reply.get("modelVersion")) or reading.model
+        usage = obj(reply.get("usageMetadata"))
+        if "promptTokenCount" not in usage:
+            return
+        inputs = ("promptTokensDetails", "toolUsePromptTokensDetails")
+        thoughts = count(usage.get("thoughtsTokenCount"))
+        reading.usage = Usage(
+            input=count(usage["promptTokenCount"]) + count(usage.get("toolUsePromptTokenCount")),
+            output=count(usage.get("candidatesTokenCount")) + thoughts,
+            cache_read=count(usage.get("cachedContentTokenCount")),
+            reasoning=thoughts,
+            input_audio=_modality(usage, "AUDIO", *inputs),
+            input_image=_modality(usage, "IMAGE", *inputs),
+            input_video=_modality(usage, "VIDEO", *inputs),
+            cache_audio_read=_modality(usage, "AUDIO", "cacheTokensDetails"),
+            cache_image_read=_modality(usage, "IMAGE", "cacheTokensDetails"),
+            output_audio=_modality(usage, "AUDIO", "candidatesTokensDetails"),
+            output_image=_modality(usage, "IMAGE", "candidatesTokensDetails"),
+        )
+        tier = string(usage.get("serviceTier") or usage.get("trafficType")).lower()
+        reading.tier = _TIERS.get(tier, tier) or reading.tier
+        reading.final = True
+
+    def error(self, status: int, code: str, message: str) -> Json:
+        name = _STATUSES.get(status, "INTERNAL" if status >= 500 else "INVALID_ARGUMENT")
+        return {"error": {"code": status, "message": message, "status": name}}
+
+
+class Gemini(GeminiEmbeddings, ConversationApi):
+    name = "gemini"
+    history_field = "contents"
+    calls_lack_ids = True
+    prompt_fields = ("systemInstruction", "tools", "system_instruction")
+
+    def options(self, body: Body, path: str) -> Options:
+        config = obj(_field(body, "generationConfig"))
+        options = super().options(body, path)
+        options.stream = ":streamgeneratecontent" in path.lower()
+        options.limit = number(_get(config, "maxOutputTokens")) or None
+        options.choices = max(count(_get(config, "candidateCount")), 1)
+        options.tier = string(_field(body, "serviceTier")).lower()
+        options.structured = _get(config, "responseMimeType") not in (None, "text/plain")
+        if _field(body, "cachedContent"):
+            options.unbounded = "cached content"
+        return options
+
+    def history(self, body: Body) -> list[Raw]:
+        fields = raw_fields(body.fields[_COUNTED]) if _is_wrapped(body) else body.fields
+        given = fields.get("contents")
+        items = raw_items(given)
+        return items if items is not None else [] if given is None else [given]
+
+    def set_history(self, body: Body, items: list[Raw]) -> None:
+        path = (_COUNTED, "contents") if _is_wrapped(body) else ("contents",)
+        body.set(*path, to=items)
+
+    def entry(self, item: Json) -> Entry:
+        entry = Entry("assistant" if item.get("role") == "model" else "user")
+        for part in _listed(item.get("parts")):
+            if call := _call(part):
+                entry.calls.append(call)
+            elif response := obj(_get(part, "functionResponse")):
+                entry.results.append(_result(response, entry))
+            elif not part.get("thought") and (
+                text := string(part.get("text")) or _media(part, entry)
+            ):
+                entry.texts.append(text)
+        return entry
+
+    def offer(self, tools: Any) -> Offer:
+        kinds = {
+            kind for tool in _listed(tools) for kind, given in tool.items() if given is not None
+        }
+        return Offer(bool(kinds), bool(kinds - {"functionDeclarations", "function_declarations"}))
+
+    def read(self, reply: Json, reading: ResponseSummary) -> None:
+        super().read(reply, reading)
+        for candidate in objects(reply.get("candidates"))[:1]:
+            for part in _parts(candidate):
+                if call := _call(part):
+                    reading.calls.append(call)
+                elif not part.get("thought"):
+                    reading.add_text(string(part.get("text")))
+            queries = obj(candidate.get("groundingMetadata")).get("webSearchQueries")
+            if isinstance(queries, list) and queries:
+                reading.scratch["queries"] = len(queries)
+        if reading.usage:
+            # Before Gemini 3 a grounded prompt is one fee, however many searches it made.
+            queries = reading.scratch.get("queries", 0)
+            per_prompt = reading.model.startswith(("gemini-1", "gemini-2"))
+            reading.usage.web_searches = min(queries, 1) if per_prompt else queries
+
+    def read_event(self, event: Json, reading: ResponseSummary) -> None:
+        self.read(event, reading)
+        finished = any(c.get("finishReason") for c in objects(event.get("candidates")))
+        if finished or obj(event.get("promptFeedback")).get("blockReason"):
+            reading.scratch["finished"] = True
+        reading.final = reading.usage is not None and "finished" in reading.scratch
+
+    def set_limit(self, body: Body, limit: int, provider: str) -> None:
+        _set(body, "generationConfig", "maxOutputTokens", limit)
+        # Thinking counts against the limit, and could use it all before a word is said.
+        thinking = obj(_get(obj(_field(body, "generationConfig")), "thinkingConfig"))
+        if count(_get(thinking, "thinkingBudget")) >= limit:
+            budget = {_spelling(thinking, "thinkingBudget"): max(limit // 2, 512)}
+            _set(body, "generationConfig", "thinkingConfig", {**thinking, **budget})
+
+    def count_request(self, body: Body, path: str) -> str | None:
+        model = self.options(body, path).model
+        if "/publishers/" in path:  # Vertex takes the fields themselves
+            body.keep_only(("contents", *self.prompt_fields))
+        else:
+            whole = {"model": f"models/{model}", **body.fields}
+            body.keep_only(())
+            body.set(_COUNTED, to=whole)
+        return path.rpartition(":")[0] + ":countTokens"
+
+    def counted(self, reply: Any) -> int:
+        return count(obj(reply).get("totalTokens"))
+
+    def with_note(self, item: Raw, place: int, text: str, model: str) -> list[Raw]:
+        # A turn of its own: Gemini 3 refuses text beside a function's response.
+        return [item, raw({"role": "user", "parts": [{"text": text}]})]
+
+    def disable_tools(self, body: Body) -> None:
+        _set(body, "toolConfig", "functionCallingConfig", {"mode": "NONE"})
+
+    def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
+        options = self.options(body, path)
+        content = {"role": "model", "parts": [{"text": text}]}
+        counts = ("promptTokenCount", "candidatesTokenCount", "totalTokenCount")
+        whole = {
+            "candidates": [{"index": 0, "content": content, "finishReason": "STOP"}],
+            "usageMetadata": dict.fromkeys(counts, 0),
+            "modelVersion": options.model,
+            "responseId": reply_id,
+        }
+        if options.stream and "alt=sse" in path:
+            return OwnReply(self.framing.content_type, self.framing.frame(whole))
+        return OwnReply("application/json", encode([whole] if options.stream else whole))
+
+    def add_line(self, reply: Json, line: str) -> None:
+        for candidate in objects(reply.get("candidates")):
+            parts = _parts(candidate)
+            spoke = any(part.get("text") and not part.get("thought") for part in parts)
+            _set_parts(candidate, [*parts, {"text": paragraph(spoke, line)}])
+
+    def drop_calls(self, reply: Json) -> None:
+        for candidate in objects(reply.get("candidates")):
+            _set_parts(candidate, [part for part in _parts(candidate) if not _is_a_call(part)])
+
+    def all_calls(self, reply: Json) -> list[ToolCall]:
+        parts = (part for c in objects(reply.get("candidates")) for part in _parts(c))
+        return [call for call in map(_call, parts) if call]
+
+    def keep_alive_bytes(self, path: str, codex: bool) -> bytes:
+        return self.framing.frame(self.ending().keep_alive()) if "alt=sse" in path else b""
+
+    def ending(self) -> StreamTail:
+        return _GeminiEnding(self)
+
+
+def _set_parts(candidate: Json, parts: list[Json]) -> None:
+    candidate["content"] = {"role": "model", **obj(candidate.get("content")), "parts": parts}
+
+
+def _is_emptied(event: Json) -> bool:
+    candidates = objects(event.get("candidates"))
+    return bool(candidates) and not any(_parts(c) or c.get("finishReason") for c in candidates)
+
+
+class _GeminiEnding(StreamTail):
+    def __init__(self, api: Gemini) -> None:
+        self._api = api
+        self._spoke = False
+
+    def see(self, event: Json) -> EventKind:
+        candidates = objects(event.get("candidates"))
+        parts = [part for candidate in candidates for part in _parts(candidate)]
+        self._spoke = self._spoke or any(p.get("text") and not p.get("thought") for p in parts)
+        if any(map(_call, parts)):
+            return EventKind.CALL
+        if any(candidate.get("finishReason") for candidate in candidates):
+            return EventKind.CLOSING
+        return EventKind.CONTENT if parts else EventKind.OTHER
+
+    def calls(self, held: list[Json]) -> list[ToolCall]:
+        candidates = (c for event in held for c in objects(event.get("candidates")))
+        return _whole_calls([part for candidate in candidates for part in _parts(candidate)])
+
+    def without_calls(self, held: list[Json]) -> list[Json]:
+        last = next((event for event in reversed(held) if event.get("candidates")), None)
+        for event in held:
+            self._api.drop_calls(event)
+        # An emptied chunk would cost the client its whole turn. The last gets our line.
+        return [event for event in held if event is last or not _is_emptied(event)]
+
+    def with_line(self, held: list[Json], line: str) -> list[Json]:
+        part = {"text": paragraph(self._spoke, line)}
+        for event in reversed(held):
+            for candidate in objects(event.get("candidates")):
+                _set_parts(candidate, [*_parts(candidate), part])
+                return held
+        return [
+            {"candidates": [{"index": 0, "content": {"role": "model", "parts": [part]}}]},
+            *held,
+        ]
+
+    def keep_alive(self) -> Json:
+        # Gemini's clients fail on a comment, and their chats drop a turn if a chunk has no parts.
+        return {"candidates": [{"content": {"role": "model", "parts": [{"text": ""}]}}]}
+
+
+GEMINI_EMBEDDINGS = GeminiEmbeddings()
+GEMINI = Gemini()

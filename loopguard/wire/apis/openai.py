@@ -1,0 +1,116 @@
+"""What OpenAI's routes, and the hosts that copy them, have in common."""
+
+import re
+from decimal import Decimal
+from typing import Any
+
+from loopguard.wire.apis.base import Api, Entry, Options
+from loopguard.wire.body import Body, Json, as_text, count, number, obj, objects, string
+from loopguard.wire.response import ResponseSummary, Usage
+
+_TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+
+
+def error(status: int, code: str, message: str) -> Json:
+    kind = "server_error" if status >= 500 else code
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+def content_texts(content: Any, entry: Entry) -> list[str]:
+    """The texts of a message or result, with its media noted on `entry`."""
+    if not isinstance(content, list):
+        return [as_text(content)] if content else []
+    texts = []
+    for part in objects(content):
+        kind = string(part.get("type"))
+        if kind in _TEXT_PARTS:
+            texts.append(string(part.get("text") or part.get("refusal")))
+        elif any(word in kind for word in ("image", "audio", "file", "video", "document")):
+            inner = obj(part.get(kind)) or part
+            data = string(inner.get("data") or inner.get("file_data"))
+            source = data or string(inner.get("url") or part.get(kind) or part.get("image_url"))
+            inline = source.startswith("data:") or (bool(data) and "://" not in data[:10])
+            texts.append(
+                entry.add_media(source or as_text(part), inline=inline, image="image" in kind)
+            )
+    return texts
+
+
+def read_usage(usage: Json, reading: ResponseSummary) -> None:
+    """Read the usage object of Chat Completions, Responses or embeddings."""
+    prompt = number(usage.get("prompt_tokens", usage.get("input_tokens")))
+    total = number(usage.get("total_tokens"))
+    if prompt is None and total is None:
+        return
+    output = count(usage.get("completion_tokens", usage.get("output_tokens")))
+    if prompt is None:
+        prompt = max(count(total) - output, 0)
+    inputs = obj(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
+    outputs = obj(usage.get("completion_tokens_details") or usage.get("output_tokens_details"))
+    reading.usage = Usage(
+        input=prompt,
+        # Gemini's compatible route and xAI count thinking only in the total.
+        output=max(output, count(total) - prompt),
+        cache_read=count(
+            inputs.get("cached_tokens")
+            or usage.get("num_cached_tokens")
+            or usage.get("prompt_cache_hit_tokens")
+            or usage.get("cached_tokens")
+        ),
+        cache_write=count(inputs.get("cache_write_tokens")),
+        reasoning=count(outputs.get("reasoning_tokens")),
+        input_audio=count(inputs.get("audio_tokens")),
+        input_image=count(inputs.get("image_tokens")),
+        output_audio=count(outputs.get("audio_tokens")),
+        output_image=count(outputs.get("image_tokens")),
+        web_searches=count(obj(usage.get("server_tool_use_details")).get("web_search_requests")),
+    )
+    reading.reported_usd = _reported_cost(usage)
+    reading.final = True
+
+
+def _dollars(value: Any) -> Decimal | None:
+    return Decimal(str(value)) if type(value) in (int, float) and 0 <= value < 1e6 else None
+
+
+def _reported_cost(usage: Json) -> Decimal | None:
+    if (ticks := usage.get("cost_in_usd_ticks")) and type(ticks) is int:  # xAI
+        return _dollars(ticks / 10**10) if abs(ticks) < 10**16 else None
+    cost = usage.get("cost")
+    if isinstance(cost, dict):  # Perplexity
+        return _dollars(cost.get("total_cost"))
+    charged = _dollars(cost)
+    if charged is not None and usage.get("is_byok"):
+        # OpenRouter's figure is then only its fee: the rest is billed to the user's own key.
+        upstream = _dollars(obj(usage.get("cost_details")).get("upstream_inference_cost"))
+        return None if upstream is None else charged + upstream
+    return charged
+
+
+def read_identity(reply: Json, reading: ResponseSummary) -> None:
+    reading.model = string(reply.get("model")) or reading.model
+    reading.id = string(reply.get("id")) or reading.id
+    reading.tier = string(reply.get("service_tier")) or reading.tier
+
+
+class Embeddings(Api):
+    name = "embeddings"
+    usage_pattern = re.compile(rb'"usage"\s*:\s*\{')
+
+    def options(self, body: Body, path: str) -> Options:
+        return Options(model_of(body, path))
+
+    def read(self, reply: Json, reading: ResponseSummary) -> None:
+        read_identity(reply, reading)
+        read_usage(obj(reply.get("usage")), reading)
+
+    def error(self, status: int, code: str, message: str) -> Json:
+        return error(status, code, message)
+
+
+def model_of(body: Body, path: str) -> str:
+    """The model asked for. On a deployment's path, Azure ignores the one in the body."""
+    return path.partition("/deployments/")[2].partition("/")[0] or string(body.get("model"))
+
+
+EMBEDDINGS = Embeddings()

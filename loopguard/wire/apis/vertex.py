@@ -1,0 +1,43 @@
+"""Vertex AI's routes for Claude and for text embeddings. Its Gemini routes are in `gemini`."""
+
+import re
+from urllib.parse import unquote
+
+from loopguard.wire.apis.anthropic import COUNTED_FIELDS, Messages
+from loopguard.wire.apis.base import Options
+from loopguard.wire.apis.gemini import GeminiEmbeddings
+from loopguard.wire.body import Body, Json, count, obj, objects
+from loopguard.wire.response import ResponseSummary, Usage
+
+_MODEL = re.compile(r"/models/([^/:]+):", re.IGNORECASE)
+
+
+class VertexClaude(Messages):
+    """Anthropic's bodies and streams, with the model in the path."""
+
+    name = "vertex-anthropic"
+
+    def options(self, body: Body, path: str) -> Options:
+        options = super().options(body, path)
+        found = _MODEL.search(unquote(path))
+        if found and found[1] != "count-tokens":  # there the body names it
+            options.model = found[1]
+        return options
+
+    def count_request(self, body: Body, path: str) -> str | None:
+        body.set("model", to=self.options(body, path).model)
+        body.keep_only((*COUNTED_FIELDS, "anthropic_version"))
+        return path.rstrip("/").rpartition("/")[0] + "/count-tokens:rawPredict"
+
+
+class VertexEmbeddings(GeminiEmbeddings):
+    name = "vertex-embeddings"
+
+    def read(self, reply: Json, reading: ResponseSummary) -> None:
+        made = (obj(each.get("embeddings")) for each in objects(reply.get("predictions")))
+        if tokens := sum(count(obj(each.get("statistics")).get("token_count")) for each in made):
+            reading.usage, reading.final = Usage(input=tokens), True
+
+
+VERTEX_CLAUDE = VertexClaude()
+VERTEX_EMBEDDINGS = VertexEmbeddings()

@@ -1,0 +1,69 @@
+"""What a reply says about itself, in no API's terms."""
+
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import msgspec
+from xxhash import xxh3_64_hexdigest
+
+# Enough of a reply to tell whether the next one restates it.
+TEXT_KEPT = 4096
+
+
+class ToolCall(NamedTuple):
+    """A tool call that the agent is to run."""
+
+    id: str
+    name: str
+    arguments: str
+    kind: str = ""  # where an API has several, each with its own kind of result
+
+    def shortened(self, most: int) -> "ToolCall":
+        """With a hash in place of what follows the first `most` characters of its arguments."""
+        if len(self.arguments) <= most:
+            return self
+        digest = xxh3_64_hexdigest(self.arguments.encode(errors="replace"))
+        return self._replace(arguments=f"{self.arguments[:most]} {digest}")
+
+
+class Usage(msgspec.Struct):
+    """Token counts for one model. Each count is part of `input` or of `output`."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0  # part of cache_write
+    reasoning: int = 0
+    input_audio: int = 0
+    input_image: int = 0
+    input_video: int = 0
+    cache_audio_read: int = 0  # part of both cache_read and input_audio
+    cache_image_read: int = 0
+    output_audio: int = 0
+    output_image: int = 0
+    web_searches: int = 0
+    file_searches: int = 0
+    model: str = ""  # when it is not the model that answered
+
+
+class ResponseSummary(msgspec.Struct):
+    """Filled in as a reply goes by."""
+
+    model: str = ""
+    id: str = ""
+    tier: str = ""
+    usage: Usage | None = None
+    extra: list[Usage] = []  # advisors, compaction and the like, billed beside `usage`
+    fees: list[Usage] = []  # tools billed by their own tokens, which are not the model's
+    reported_usd: Decimal | None = None
+    final: bool = False  # `usage` is the whole bill, not a figure from mid-stream
+    ended: bool = False  # a client may act on what it has, and hang up
+    refused: bool = False  # an error came before any output, though the status was a success
+    calls: list[ToolCall] = []  # in a stream, maybe only the first, and without arguments
+    text: str = ""
+    scratch: dict[str, Any] = {}  # what an API's module carries from event to event
+
+    def add_text(self, text: str) -> None:
+        if len(self.text) < TEXT_KEPT:
+            self.text += text[: TEXT_KEPT - len(self.text)]
