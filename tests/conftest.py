@@ -1,9 +1,12 @@
 """Fixtures for tests that drive the real proxy. See tests/support for the harness."""
 
+import sys
 from contextlib import ExitStack
 
 import pytest
 
+# Some machines set PYTHONDONTWRITEBYTECODE, and each worker would compile every test on every run.
+sys.dont_write_bytecode = False
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support import APIS, Provider, Proxy  # noqa: E402
@@ -36,7 +39,7 @@ def provider(provider_server):
 def shared_proxy(provider_server, tmp_path_factory):
     """`shared_proxy(*flags, config="")` is a proxy that all tests with those settings share.
 
-    Start-up costs a second, so prefer this, and keep tests apart by session id.
+    Start-up is not free, so prefer this, and keep tests apart by session id.
     """
     running = {}
     with ExitStack() as stack:

@@ -1,10 +1,7 @@
 """Runs the real `loopguard serve` in a scratch folder, pointed at loopback only."""
 
-import os
 import re
 import signal
-import subprocess
-import sys
 import threading
 import time
 import tomllib
@@ -12,6 +9,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from . import forking
 from .script import MODEL, PRICES
 
 ADMIN_TOKEN = "made-up-admin-token"
@@ -35,22 +33,14 @@ def scratch_env(folder, **extra):
     """An environment with none of the developer's keys, proxies or settings."""
     home = folder / "home"
     home.mkdir(parents=True, exist_ok=True)
-    kept = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
-    env = {**kept, "HOME": str(home), "LANG": "C.UTF-8", "COLUMNS": "200", **extra}
+    env = {**forking.base_env(), "HOME": str(home), **extra}
     return {name: value for name, value in env.items() if value is not None}
 
 
-def loopguard(*args, folder, env=None):
-    """Run one `loopguard` command to its end."""
-    return subprocess.run(
-        [sys.executable, "-m", "loopguard", *map(str, args)],
-        cwd=folder,
-        env=scratch_env(folder, **(env or {})),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=90,
-    )
+def loopguard(*args, folder, env=None, input=None, cold=False):
+    """Run one `loopguard` command to its end. `input` is text for its standard input."""
+    env = scratch_env(folder, **(env or {}))
+    return forking.run(["-m", "loopguard", *args], cwd=folder, env=env, input=input, cold=cold)
 
 
 def require_loopback(url):
@@ -63,13 +53,16 @@ class Proxy:
     With `config=None` there is no config file, and with `database=False` no --database.
     `stretched` names fixed time limits, such as "guard.relay._STREAM_GRACE_SECONDS", that the
     test has to act within. They are made 30 times as long, so that a stall cannot use them up.
+    `cold` starts a fresh interpreter, which is slow, in place of a fork (see forking.py).
     """
 
-    def __init__(self, folder, upstream, *flags, config="", env=None, database=None, stretched=()):
+    def __init__(
+        self, folder, upstream, *flags, config="", env=None, database=None, stretched=(), cold=False
+    ):
         self.folder, self.upstream, self.flags, self.config = folder, upstream, flags, config
         self.env = {"LOOPGUARD_ADMIN_TOKEN": ADMIN_TOKEN, **(env or {})}
         self.database = folder / "ledger.db" if database is None else database
-        self.stretched, self.process = stretched, None
+        self.stretched, self.cold, self.process = stretched, cold, None
         self._log = folder / "output.txt"
         self._clients = {}
 
@@ -94,7 +87,7 @@ class Proxy:
         require_loopback(self.upstream)
         # --upstream leaves the built-in names alone. Should a test use one, it stays on loopback.
         env = scratch_env(self.folder, **{"HTTPS_PROXY": self.upstream, **self.env})
-        command = [sys.executable, *self._program(), "serve", "--upstream", self.upstream]
+        command = [*self._program(), "serve", "--upstream", self.upstream]
         command += ["--port", "0", "--admin-port", "0", *self._database_flag(), *self.flags]
         if self.config is not None:
             for upstream in tomllib.loads(self.config).get("upstreams", {}).values():
@@ -103,8 +96,8 @@ class Proxy:
             command += ["--config", "loopguard.toml"]
         with self._log.open("ab") as log:
             before = len(self.output)
-            self.process = subprocess.Popen(
-                command, cwd=self.folder, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            self.process = forking.start(
+                command, cwd=self.folder, env=env, stdout=log, stderr=log, cold=self.cold
             )
         try:
             self.url = eventually(lambda: self._announced("Agents", before), "start-up", 60)
@@ -171,6 +164,7 @@ class Proxy:
         eventually(at_rest, "holds to be settled")
         return self.session(id)
 
-    def cli(self, *args):
+    def cli(self, *args, **options):
         """Run a command such as `sessions` or `resume` on this proxy's database."""
-        return loopguard(*args, *self._database_flag(), folder=self.folder, env=self.env)
+        args = (*args, *self._database_flag())
+        return loopguard(*args, folder=self.folder, **{"env": self.env, **options})
