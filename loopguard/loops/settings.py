@@ -24,7 +24,7 @@ def _list(value: object) -> object:
 
 
 _DetectorName = Literal[
-    "repeat", "cycle", "failure", "undo", "similar", "reread", "search", "text", "wait"
+    "repeat", "cycle", "failure", "undo", "similar", "reread", "search", "text", "wait", "runaway"
 ]
 DETECTORS: tuple[str, ...] = get_args(_DetectorName)
 Detector = Annotated[_DetectorName, BeforeValidator(_spelling)]
@@ -44,6 +44,7 @@ class LoopRules(BaseModel):
     search_stop_after: Threshold = 20
     max_polls: Threshold = 100
     slow_step: PositiveDuration = 10.0
+    judge: bool = False
     exempt_tools: Names = ()
     waiting_tools: Names = ()
     ignore_arguments: Names = ()

@@ -41,6 +41,7 @@ _ADVICE = {
     "out why you cannot and try a different approach.",
     "wait": "Check whether the work is still going on or has already ended. If it is, wait "
     "longer between checks; if not, work out why and try a different approach.",
+    "runaway": "Say it once, then take the next step or try a different approach.",
 }
 
 
