@@ -1,0 +1,97 @@
+"""Measures the pictures, PDFs and sound in a request. Providers bill them by size, not by bytes."""
+
+import binascii
+import logging
+import struct
+from io import BytesIO
+from typing import Literal, NamedTuple
+
+import imagesize
+
+Kind = Literal["image", "pdf", "audio", "video", "text", "other"]
+
+# A JPEG states its size after its metadata, which can take a few hundred kilobytes.
+_HEADER_CHARACTERS = 400_000
+# Opus at its lowest setting. No common format packs more sound into a byte.
+_MIN_AUDIO_BYTES_PER_SECOND = 750
+_AUDIO_MARKS = (b"ID3", b"OggS", b"fLaC", b"FORM", b"#!AMR", b"\xff")
+_WEBM_MARK = b"\x1a\x45\xdf\xa3"
+
+
+class Attachment(NamedTuple):
+    """A file as a request gives it."""
+
+    source: str  # base64, a data URL or plain text; empty if the provider fetches it
+    image: bool
+    detail: str = ""  # OpenAI's `detail`, or Gemini's `mediaResolution`
+
+
+class Media(NamedTuple):
+    """The measurements of a file. Zero means unknown."""
+
+    kind: Kind
+    size: int  # the bytes that it takes up in the request
+    width: int = 0
+    height: int = 0
+    detail: str = ""
+    pages: int = 0
+    seconds: int = 0  # the longest that a recording can be
+
+
+def measure(attachment: Attachment) -> Media:
+    """Measure a file by its content, whatever type the request claims. Never raises."""
+    source = attachment.source
+    start = source.find(",", 0, 200) + 1 if source.startswith("data:") else 0
+    if attachment.image:
+        width, height = _picture_size(_decode(source[start : start + _HEADER_CHARACTERS]))
+        return Media("image", len(source), width, height, attachment.detail)
+    return measure_file(_decode(source[start:]))._replace(size=len(source))
+
+
+def measure_file(data: bytes) -> Media:
+    """Measure a file that is not base64, such as an upload. Never raises."""
+    head = data[:1024]
+    if b"%PDF-" in head:
+        return Media("pdf", len(data), pages=_page_count(data))
+    if head[8:12] == b"WAVE" or head.startswith(_AUDIO_MARKS) or head[4:11] == b"ftypM4A":
+        return Media("audio", len(data), seconds=_longest_seconds(data))
+    if head[4:8] == b"ftyp" or head.startswith(_WEBM_MARK):
+        return Media("video", len(data), seconds=_longest_seconds(data))
+    width, height = _picture_size(data)
+    if width:
+        return Media("image", len(data), width, height)
+    return Media("other" if b"\0" in head else "text", len(data))
+
+
+def _decode(text: str) -> bytes:
+    """Base64 in either alphabet, cut anywhere. Empty if the text is not base64."""
+    text = text.replace("-", "+").replace("_", "/").replace("\n", "").replace("\r", "").rstrip("=")
+    try:
+        return binascii.a2b_base64(text[: len(text) // 4 * 4], strict_mode=True)
+    except ValueError:
+        return b""
+
+
+def _picture_size(data: bytes) -> tuple[int, int]:
+    try:
+        width, height = imagesize.get(BytesIO(data))
+    except Exception:  # a damaged file can raise nearly anything
+        return 0, 0
+    return (int(width), int(height)) if width >= 1 and height >= 1 else (0, 0)
+
+
+def _page_count(data: bytes) -> int:
+    import pypdf  # slow to import, and few requests need it
+
+    logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # its warnings quote the file
+    try:
+        return len(pypdf.PdfReader(BytesIO(data)).pages)
+    except Exception:  # a damaged file can raise nearly anything
+        return 0
+
+
+def _longest_seconds(data: bytes) -> int:
+    bytes_per_second = _MIN_AUDIO_BYTES_PER_SECOND
+    if data[8:16] == b"WAVEfmt " and len(data) >= 32:
+        bytes_per_second = max(struct.unpack_from("<I", data, 28)[0], bytes_per_second)
+    return len(data) // bytes_per_second + 1
