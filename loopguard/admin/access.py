@@ -7,6 +7,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from loopguard.admin import tokens
+from loopguard.admin.errors import ApiError
 from loopguard.config.settings import is_loopback
 
 SIGN_IN = "/api/sign-in"
@@ -24,9 +25,10 @@ _HEADERS = {
 }
 
 
-def problem(status: int, message: str) -> JSONResponse:
-    headers = {"www-authenticate": "Bearer"} if status == 401 else None
-    return JSONResponse({"error": {"message": message}}, status, headers)
+def error_response(error: ApiError) -> JSONResponse:
+    headers = {"www-authenticate": "Bearer"} if error.status == 401 else None
+    details = {"message": str(error)} | ({"fields": error.fields} if error.fields else {})
+    return JSONResponse({"error": details}, error.status, headers)
 
 
 class Access:
@@ -42,22 +44,24 @@ class Access:
             await send(message)
 
         refusal = self._check(scope["path"], Headers(scope=scope))
-        await (refusal or self._app)(scope, receive, send_guarded)
+        await (error_response(refusal) if refusal else self._app)(scope, receive, send_guarded)
 
-    def _check(self, path: str, headers: Headers) -> JSONResponse | None:
+    def _check(self, path: str, headers: Headers) -> ApiError | None:
         host, origin = headers.get("host", ""), headers.get("origin")
         try:
             name = urlsplit("//" + host).hostname or ""
             foreign = origin is not None and urlsplit(origin).netloc.lower() != host.lower()
         except ValueError:
-            return problem(400, "The Host or Origin header cannot be read.")
+            return ApiError(400, "The Host or Origin header cannot be read.")
         # A hostile page can point a name of its own at 127.0.0.1.
         if self._local and not is_loopback(name):
-            return problem(403, "This port answers only as localhost. To change that: --admin-host")
+            return ApiError(
+                403, "This port answers only as localhost. To change that: --admin-host"
+            )
         if foreign:
-            return problem(403, "Another site's page may not use this port.")
+            return ApiError(403, "Another site's page may not use this port.")
         if path.startswith("/api") and not self._signed_in(path, headers):
-            return problem(
+            return ApiError(
                 401, "Send the admin token: Authorization: Bearer $LOOPGUARD_ADMIN_TOKEN"
             )
         return None

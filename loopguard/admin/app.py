@@ -1,6 +1,6 @@
-"""Puts the admin port together."""
+"""The admin port's ASGI application: health checks, the API, metrics and the page."""
 
-from pydantic import ValidationError
+from pydantic import BaseModel
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -8,30 +8,21 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp
 
-from loopguard.admin import metrics, page, tokens
-from loopguard.admin.access import SIGN_IN, Access, problem
-from loopguard.admin.api import AdminApi
-from loopguard.admin.overview import Overview
+from loopguard import text
+from loopguard.admin import metrics, page, routes, tokens
+from loopguard.admin.access import SIGN_IN, Access, error_response
+from loopguard.admin.context import Deployment, NoParams
+from loopguard.admin.errors import ApiError, as_api_errors
+from loopguard.admin.reading import SlowQueryCache, read
 from loopguard.guard.services import Services
-from loopguard.sessions.controls import NotFound, NotPossible
-from loopguard.store.database import DatabaseError
 
-_STATUSES = {NotFound: 404, NotPossible: 409, DatabaseError: 503}
-
-
-def _explain(_request: Request, error: Exception) -> Response:
-    if isinstance(error, ValidationError):
-        found = ((e["loc"], e["msg"].removeprefix("Value error, ")) for e in error.errors())
-        problems = (f"{'.'.join(map(str, place)) or 'body'}: {why}" for place, why in found)
-        # Escaped, since a field's name is the sender's and may not be valid Unicode.
-        return problem(400, ascii("; ".join(problems))[1:-1][:500])
-    if isinstance(error, HTTPException):
-        return problem(error.status_code, error.detail)
-    return problem(next(s for kind, s in _STATUSES.items() if isinstance(error, kind)), str(error))
+_MAX_BODY_BYTES = 2**16
+_METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 
 
 def admin_app(services: Services, token: str, agent_url: str = "") -> ASGIApp:
     """`agent_url` is what the page tells a new user to point an agent at."""
+    cache = SlowQueryCache(services.database)
 
     async def healthz(_request: Request) -> Response:
         return JSONResponse({"status": "ok"})
@@ -46,15 +37,53 @@ def admin_app(services: Services, token: str, agent_url: str = "") -> ASGIApp:
     async def sign_in(_request: Request) -> Response:
         return JSONResponse({"token": tokens.for_page(token)})
 
-    routes: list[BaseRoute] = [
+    async def api(request: Request) -> Response:
+        method = "GET" if request.method == "HEAD" else request.method
+        route, variables = routes.find(method, request.scope["path"])
+        keys_required = services.keys_for_all or services.keys_for_spending
+        deployment = Deployment(services.settings, cache, agent_url, keys_required)
+        with as_api_errors():
+            call = routes.RouteCall(route, deployment, await _params(route, request), variables)
+            if method == "GET":
+                result = await read(services, call.read)
+            else:
+                result = await services.ledger.run(call.write)
+        if isinstance(result, str):
+            return Response(result, media_type="text/csv")
+        return JSONResponse(result)
+
+    served: list[BaseRoute] = [
         Route("/healthz", healthz),
         Route("/readyz", readyz),
-        *AdminApi(services).routes,
         Route(SIGN_IN, sign_in, methods=["POST"]),
-        *Overview(services, agent_url).routes,
+        Route("/api/{path:path}", api, methods=_METHODS),
         *metrics.routes(services),
         *page.routes(),
     ]
-    handlers = dict.fromkeys((*_STATUSES, ValidationError, HTTPException), _explain)
-    app = Starlette(routes=routes, exception_handlers=handlers)
+    app = Starlette(routes=served, exception_handlers={ApiError: _explain, HTTPException: _explain})
     return Access(app, token, local=services.settings.admin_local)
+
+
+async def _params(route: routes.AdminRoute, request: Request) -> BaseModel:
+    if route.params is NoParams:
+        return NoParams()
+    if route.method == "GET":
+        asks_for_csv = request.headers.get("accept", "").startswith("text/csv")
+        defaults = {"format": "csv"} if asks_for_csv else {}
+        return route.params.model_validate(defaults | dict(request.query_params))
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _MAX_BODY_BYTES:
+            raise ApiError(413, "The body is larger than the limit of 64 KiB.")
+    try:
+        return route.params.model_validate_json(text.decode(body).strip() or "{}")
+    except UnicodeDecodeError:
+        raise ApiError(400, "body: it is not UTF-8") from None
+
+
+def _explain(_request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        error = ApiError(error.status_code, error.detail)
+    assert isinstance(error, ApiError)
+    return error_response(error)

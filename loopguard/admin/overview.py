@@ -9,16 +9,11 @@ from typing import Literal
 
 import sqlalchemy as sa
 from pydantic import BaseModel
-from starlette.requests import Request
-from starlette.responses import JSONResponse
-from starlette.routing import Route
 
-from loopguard.admin import activity
-from loopguard.admin.reading import Sums, read
-from loopguard.guard.services import Services
+from loopguard.admin.context import Context, NoParams
 from loopguard.sessions import views
 from loopguard.sessions.views import View
-from loopguard.store import approvals, queries
+from loopguard.store import activity, approvals, queries
 from loopguard.store.records import Session
 from loopguard.units import NANO
 
@@ -30,77 +25,69 @@ _NEAR_CAP = 0.8
 _RANGES = {"5m": (5, 60), "1h": (60, 60), "24h": (1800, 48), "7d": (10800, 56), "30d": (43200, 60)}
 
 
-class Range(BaseModel):
+class SpendQuery(BaseModel):
     range: Literal["5m", "1h", "24h", "7d", "30d"] = "1h"
 
 
-class Overview:
-    def __init__(self, services: Services, agent_url: str) -> None:
-        self._services = services
-        self._agent_url = agent_url or f"http://127.0.0.1:{services.settings.port}"
-        self._burn = Sums[dict[str, float]](services)
-        self._spend = Sums[View](services)
-        self.routes = [Route("/api/overview", self.overview), Route("/api/spend", self.spend)]
+def spend(context: Context, query: SpendQuery) -> View:
+    return context.deployment.cache.get(
+        query.range, context.connection, lambda c: _spend(c, *_RANGES[query.range])
+    )
 
-    async def overview(self, request: Request) -> JSONResponse:
-        burn = await self._burn.read(
-            "", lambda c: activity.burn_rates(c, time.time()), hurried=True
-        )
-        return JSONResponse(await read(self._services, lambda c: self._overview(c, burn)))
 
-    async def spend(self, request: Request) -> JSONResponse:
-        name = Range.model_validate(dict(request.query_params)).range
-        return JSONResponse(await self._spend.read(name, lambda c: _spend(c, *_RANGES[name])))
+def overview(context: Context, _: NoParams) -> View:
+    now, settings, connection = time.time(), context.settings, context.connection
+    burn = context.deployment.cache.get(
+        "burn", connection, lambda c: activity.burn_rates(c, time.time()), stale_ok=True
+    )
+    running, total = activity.running(connection, now, _MOST)
+    if total > _MOST:  # the dearest, and the newest, which have had no time to be dear
+        running = [*islice(burn, _MOST - _NEWEST), *running[:_NEWEST]]
+    listed = [
+        views.session(session, settings) | {"usd_per_hour": burn.get(session.id, 0)}
+        for session in activity.sessions_by_id(connection, running)
+    ]
+    waiting = approvals.waiting(connection)
+    # By doublings of the burn rate, so that rows do not trade places with every call.
+    listed.sort(key=lambda s: (-int(s["usd_per_hour"] * 100).bit_length(), s["id"]))
+    return {
+        "now": views.moment(now),
+        "agent_url": context.deployment.agent_url or f"http://127.0.0.1:{settings.port}",
+        "upstream": bool(settings.upstream),
+        "observe": settings.observe,
+        "empty": not running and not queries.sessions(connection, 1)[0],
+        "usd_per_hour": sum(burn.values()),
+        "running_count": total,
+        "running": listed,
+        "approval_count": len(waiting),
+        "approvals": [{"id": name, "session": owner} for name, owner in waiting[:_MOST]],
+        "attention": _attention(connection, now, listed),
+    }
 
-    def _overview(self, connection: sa.Connection, burn: dict[str, float]) -> View:
-        now, settings = time.time(), self._services.settings
-        running, total = activity.running(connection, now, _MOST)
-        if total > _MOST:  # the dearest, and the newest, which have had no time to be dear
-            running = [*islice(burn, _MOST - _NEWEST), *running[:_NEWEST]]
-        listed = [
-            views.session(session, settings) | {"usd_per_hour": burn.get(session.id, 0)}
-            for session in activity.sessions_by_id(connection, running)
-        ]
-        waiting = approvals.waiting(connection)
-        # By doublings of the burn rate, so that rows do not trade places with every call.
-        listed.sort(key=lambda s: (-int(s["usd_per_hour"] * 100).bit_length(), s["id"]))
-        return {
-            "now": views.moment(now),
-            "agent_url": self._agent_url,
-            "upstream": bool(settings.upstream),
-            "observe": settings.observe,
-            "empty": not running and not queries.sessions(connection, 1)[0],
-            "usd_per_hour": sum(burn.values()),
-            "running_count": total,
-            "running": listed,
-            "approval_count": len(waiting),
-            "approvals": [{"id": name, "session": owner} for name, owner in waiting[:_MOST]],
-            "attention": self._attention(connection, now, listed),
-        }
 
-    def _attention(self, connection: sa.Connection, now: float, running: list[View]) -> list[View]:
-        """Sessions that a person should look at, the most pressing first."""
-        found: dict[str, View] = {}
+def _attention(connection: sa.Connection, now: float, running: list[View]) -> list[View]:
+    """Sessions that a person should look at, the most pressing first."""
+    found: dict[str, View] = {}
 
-        def add(concern: str, session: Session | View, text: str) -> None:
-            view = session if isinstance(session, dict) else views.session(session)
-            found.setdefault(view["id"], view | {"concern": concern, "concern_text": text})
+    def add(concern: str, session: Session | View, text: str) -> None:
+        view = session if isinstance(session, dict) else views.session(session)
+        found.setdefault(view["id"], view | {"concern": concern, "concern_text": text})
 
-        for session in queries.sessions(connection, _MOST, state="paused", since=now - 7 * _DAY)[0]:
-            add("paused", session, session.message)
-        loops = {event.session_id: event for event in activity.open_loops(connection, now, _MOST)}
-        for session in sorted(activity.sessions_by_id(connection, list(loops)), key=lambda s: s.id):
-            if session.state == "active":
-                add("looping", session, loops[session.id].text)
-        for view in running:
-            if view["reason"] and view["reason"] != "denied":
-                add("refused", view, view["message"])
-            elif cap := _near_cap(view):
-                add("near_cap", view, cap)
-        for session in queries.sessions(connection, _MOST, state="stopped", since=now - _DAY)[0]:
-            if session.reason != "operator":
-                add("stopped", session, session.message)
-        return list(found.values())
+    for session in queries.sessions(connection, _MOST, state="paused", since=now - 7 * _DAY)[0]:
+        add("paused", session, session.message)
+    loops = {event.session_id: event for event in activity.open_loops(connection, now, _MOST)}
+    for session in sorted(activity.sessions_by_id(connection, list(loops)), key=lambda s: s.id):
+        if session.state == "active":
+            add("looping", session, loops[session.id].text)
+    for view in running:
+        if view["reason"] and view["reason"] != "denied":
+            add("refused", view, view["message"])
+        elif cap := _near_cap(view):
+            add("near_cap", view, cap)
+    for session in queries.sessions(connection, _MOST, state="stopped", since=now - _DAY)[0]:
+        if session.reason != "operator":
+            add("stopped", session, session.message)
+    return list(found.values())
 
 
 def _near_cap(session: View) -> str:

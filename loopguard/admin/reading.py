@@ -1,24 +1,32 @@
-"""Reads for the admin port. They have connections and threads of their own."""
+"""Reads for the admin port, which use connections and threads of their own."""
 
 import asyncio
-import math
+import contextlib
+import threading
 import time
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import sqlalchemy as sa
+from cachetools import LRUCache
 
-from loopguard.guard.services import Services
+from loopguard.store.database import Database, DatabaseError
+
+if TYPE_CHECKING:
+    from loopguard.guard.services import Services
 
 T = TypeVar("T")
-# An answer that was not quick is reused for this many times as long as it took.
-_REUSE_FACTOR = 20
+Query = Callable[[sa.Connection], T]
 _QUICK_SECONDS = 0.03
-_HURRIED_SECONDS = 0.05
-_RECENT_SECONDS = 10
+# A slower result is reused for this many times as long as it took.
+_REUSE_FACTOR = 20
+# After that it is served for this long more, while a thread computes the next.
+_GRACE_SECONDS = 5
+_MAX_RESULTS = 4_096
 
 
-async def read(services: Services, query: Callable[[sa.Connection], T]) -> T:
+async def read(services: "Services", query: Query[T]) -> T:
     def run() -> T:
         with services.database.read() as connection:
             return query(connection)
@@ -26,33 +34,46 @@ async def read(services: Services, query: Callable[[sa.Connection], T]) -> T:
     return await asyncio.to_thread(run)
 
 
-class Sums(Generic[T]):
-    """Sums over many calls: fresh on a small ledger, and never a burden on a large one."""
+@dataclass
+class _Result:
+    value: Any = None
+    reuse_until: float = float("-inf")
+    computing: threading.Lock = field(default_factory=threading.Lock)
 
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._kept: dict[Hashable, tuple[float, T]] = {}  # each with when it goes stale
-        self._working: dict[Hashable, asyncio.Task[None]] = {}
-
-    async def read(
-        self, key: Hashable, query: Callable[[sa.Connection], T], *, hurried: bool = False
-    ) -> T:
-        """`hurried`: take the last answer, if it is a recent one, rather than wait long."""
-        stale_for = time.monotonic() - self._kept[key][0] if key in self._kept else math.inf
-        if stale_for > 0:
-            work = self._working.get(key)
-            if work is None or work.done():
-                work = self._working[key] = asyncio.create_task(self._work_out(key, query))
-                # Fetch its error, or asyncio logs it when a hurried reader has left.
-                work.add_done_callback(lambda done: done.cancelled() or done.exception())
-            patience = _HURRIED_SECONDS if hurried and stale_for < _RECENT_SECONDS else None
-            finished, _ = await asyncio.wait([work], timeout=patience)
-            if finished:
-                work.result()  # raises if the query did
-        return self._kept[key][1]
-
-    async def _work_out(self, key: Hashable, query: Callable[[sa.Connection], T]) -> None:
+    def refresh(self, connection: sa.Connection, query: Query[Any]) -> None:
         began = time.monotonic()
-        value = await read(self._services, query)
+        self.value = query(connection)
         took = time.monotonic() - began
-        self._kept[key] = (began + (took * _REUSE_FACTOR if took > _QUICK_SECONDS else 0), value)
+        self.reuse_until = began + took * _REUSE_FACTOR if took > _QUICK_SECONDS else float("-inf")
+
+
+class SlowQueryCache:
+    """Keeps only the results that were slow to compute, so a small ledger is always read afresh."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._results: LRUCache[Hashable, _Result] = LRUCache(_MAX_RESULTS)
+        self._lock = threading.Lock()
+
+    def get(
+        self, key: Hashable, connection: sa.Connection, query: Query[T], *, stale_ok: bool = False
+    ) -> T:
+        """With `stale_ok`, return a result that has just expired rather than wait for the next."""
+        with self._lock:
+            result = self._results.setdefault(key, _Result())
+        if stale_ok and time.monotonic() < result.reuse_until + _GRACE_SECONDS:
+            if time.monotonic() > result.reuse_until and result.computing.acquire(blocking=False):
+                threading.Thread(target=self._refresh, args=(result, query), daemon=True).start()
+        else:
+            with result.computing:
+                if time.monotonic() > result.reuse_until:
+                    result.refresh(connection, query)
+        value: T = result.value
+        return value
+
+    def _refresh(self, result: _Result, query: Query[Any]) -> None:
+        try:
+            with contextlib.suppress(DatabaseError), self._database.read() as connection:
+                result.refresh(connection, query)
+        finally:
+            result.computing.release()

@@ -130,7 +130,11 @@ def event(event: EventRow) -> View:
 
 
 def timeline(
-    connection: sa.Connection, of: Session, settings: Settings, most: int | None = None
+    connection: sa.Connection,
+    of: Session,
+    settings: Settings,
+    most: int | None = None,
+    thread: str | None = None,
 ) -> View:
     """A session with its latest calls and events, oldest first."""
     return session(of, settings) | {
@@ -140,8 +144,8 @@ def timeline(
             {"id": row.thread, "turns": row.turns, "usd": row.usd / NANO, "tokens": row.tokens}
             for row in queries.threads(connection, of.id)
         ],
-        "calls": [call(each) for each in queries.calls(connection, of.id, most)],
-        "events": [event(each) for each in queries.events(connection, of.id, most)],
+        "calls": [call(each) for each in queries.calls(connection, of.id, most, thread)],
+        "events": [event(each) for each in queries.events(connection, of.id, most, thread)],
     }
 
 

@@ -1,5 +1,6 @@
 """Reads sessions, their calls and their events. Nothing here takes a lock."""
 
+from decimal import Decimal
 from typing import Any
 
 import sqlalchemy as sa
@@ -25,20 +26,25 @@ def sessions(
     most: int,
     after: str = "",
     *,
+    by_spend: bool = False,
     state: str = "",
     team: str = "",
     prefix: str = "",
     containing: str = "",
     since: float = 0,
+    until: float | None = None,
 ) -> tuple[list[Session], str | None]:
-    """The latest first, and the cursor of the next page. Raises `ValueError` for a bad cursor."""
+    """A page of sessions, the latest or dearest first, and the cursor of the next page.
+
+    Raises `ValueError` for a bad cursor.
+    """
     column = tables.sessions.c
-    query = sa.select(column.body).order_by(column.updated_at.desc(), column.id.desc())
+    rank = column.usd if by_spend else column.updated_at
+    query = sa.select(column.body, rank).order_by(rank.desc(), column.id.desc())
     if after:
-        moment, _, last_id = after.partition("_")
-        query = query.where(
-            sa.tuple_(column.updated_at, column.id) < (float(moment), clean(last_id))
-        )
+        last_rank, _, last_id = after.partition("_")
+        number = int(Decimal(last_rank)) if by_spend else float(last_rank)
+        query = query.where(sa.tuple_(rank, column.id) < (number, clean(last_id)))
     for name, wanted in (("state", state), ("team", team)):
         query = query.where(column[name] == clean(wanted)) if wanted else query
     if state in ("paused", "stopped"):
@@ -51,18 +57,23 @@ def sessions(
         query = query.where(sa.or_(*(text.icontains(part, autoescape=True) for text in texts)))
     if since:
         query = query.where(column.updated_at >= since)
-    found = [decode_session(body) for body in connection.scalars(query.limit(most + 1))]
-    page = found[:most]
-    return page, f"{page[-1].updated_at!r}_{page[-1].id}" if len(found) > most else None
+    if until is not None:
+        query = query.where(column.updated_at < until)
+    rows = connection.execute(query.limit(most + 1)).all()
+    page = [decode_session(body) for body, _ in rows[:most]]
+    return page, f"{rows[most - 1][1]!r}_{page[-1].id}" if len(rows) > most else None
 
 
-def calls(connection: sa.Connection, session_id: str, most: int | None = None) -> list[Call]:
-    """The latest `most`, oldest first."""
+def calls(
+    connection: sa.Connection, session_id: str, most: int | None = None, thread: str | None = None
+) -> list[Call]:
+    """The latest `most` of a session or of one of its threads, oldest first."""
     column = tables.calls.c
-    query = (
-        sa.select(tables.calls).where(column.session_id == session_id).order_by(column.id.desc())
-    )
-    return [Call(*row) for row in connection.execute(query.limit(most))][::-1]
+    query = sa.select(tables.calls).where(column.session_id == session_id)
+    if thread is not None:
+        query = query.where(column.thread == clean(thread))
+    rows = connection.execute(query.order_by(column.id.desc()).limit(most))
+    return [Call(*row) for row in rows][::-1]
 
 
 def threads(connection: sa.Connection, session_id: str) -> list[sa.Row[Any]]:
@@ -78,12 +89,16 @@ def threads(connection: sa.Connection, session_id: str) -> list[sa.Row[Any]]:
     return list(connection.execute(query.group_by(column.thread).order_by(sa.func.min(column.id))))
 
 
-def events(connection: sa.Connection, session_id: str, most: int | None = None) -> list[EventRow]:
+def events(
+    connection: sa.Connection, session_id: str, most: int | None = None, thread: str | None = None
+) -> list[EventRow]:
+    """The latest `most`, oldest first. With a thread: its own, and those of the whole session."""
     column = tables.events.c
-    query = (
-        sa.select(tables.events).where(column.session_id == session_id).order_by(column.id.desc())
-    )
-    return [EventRow(*row) for row in connection.execute(query.limit(most))][::-1]
+    query = sa.select(tables.events).where(column.session_id == session_id)
+    if thread is not None:
+        query = query.where(column.thread.in_((clean(thread), "")))
+    rows = connection.execute(query.order_by(column.id.desc()).limit(most))
+    return [EventRow(*row) for row in rows][::-1]
 
 
 def ordered_since(connection: sa.Connection, moment: float) -> list[str]:
@@ -95,13 +110,24 @@ def ordered_since(connection: sa.Connection, moment: float) -> list[str]:
     return sorted(set(connection.scalars(recent)))
 
 
+def key_names(connection: sa.Connection) -> dict[str, str]:
+    """Each key's name, by its id."""
+    return {key.id: key.name for key in connection.execute(sa.select(*tables.keys.c["id", "name"]))}
+
+
+def enforced_budgets(
+    connection: sa.Connection, configured: tuple[Budget, ...]
+) -> tuple[Budget, ...]:
+    """These budgets, and those that running servers enforce, which win where names are equal."""
+    texts = connection.scalars(sa.select(tables.replicas.c.budgets).order_by(tables.replicas.c.id))
+    budgets = [*configured, *(budget for text in texts for budget in published(text))]
+    return tuple({budget.name.casefold(): budget for budget in budgets}.values())
+
+
 def spans(
     connection: sa.Connection, configured: tuple[Budget, ...], now: float
 ) -> list[BudgetPeriod]:
-    """The current periods of these budgets, and of those that running servers enforce."""
-    texts = connection.scalars(sa.select(tables.replicas.c.budgets).order_by(tables.replicas.c.id))
-    budgets = [*configured, *(b for text in texts for b in published(text))]
-    return [budget.span(now) for budget in {b.name.casefold(): b for b in budgets}.values()]
+    return [budget.span(now) for budget in enforced_budgets(connection, configured)]
 
 
 def period(connection: sa.Connection, span: BudgetPeriod) -> PeriodTally:

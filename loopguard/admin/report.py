@@ -1,0 +1,79 @@
+"""Spend summed by team, key, model, session, day or month, for the API and `loopguard report`."""
+
+import csv
+import io
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from loopguard.admin.context import Context, TimeRange
+from loopguard.sessions.views import View
+from loopguard.store import queries, spending
+from loopguard.store.spending import MEASURES, Dimension
+from loopguard.units import NANO
+
+_DIMENSIONS: dict[str, Dimension] = {
+    "team": "team",
+    "key": "key_id",
+    "model": "model",
+    "session": "session_id",
+    "day": "at",
+    "month": "at",
+}
+_DATE_FORMATS = {"day": "%Y-%m-%d", "month": "%Y-%m"}
+_MONEY = ("usd", "estimated_usd")
+# A spreadsheet would run a cell that begins with one of these.
+_FORMULA_SIGNS = ("=", "+", "-", "@")
+
+
+def parse_groups(by: object) -> list[str]:
+    """Read "team" or "Teams, model". Raises `ValueError` for an unknown group."""
+    words = str(by).lower().replace(",", " ").split()
+    groups = list(dict.fromkeys(word.removesuffix("s") for word in words))
+    if not groups or set(groups) - _DIMENSIONS.keys():
+        raise ValueError(f"{by!r} is not one of {', '.join(_DIMENSIONS)}")
+    return groups
+
+
+class ReportQuery(TimeRange):
+    by: Annotated[list[str], BeforeValidator(parse_groups)] = Field(["team"])
+    format: Annotated[Literal["json", "csv"], BeforeValidator(lambda v: str(v).lower())] = "json"
+
+
+def report(context: Context, query: ReportQuery) -> list[View] | str:
+    """One row for each group: by date if the groups have one, and then the dearest first."""
+    zone = query.zone(context.settings)
+    dimensions = tuple(dict.fromkeys(_DIMENSIONS[group] for group in query.by))
+    totals = spending.totals(context.connection, dimensions, *query.bounds(context.settings))
+    key_names = queries.key_names(context.connection)
+
+    def label(group: str, value: Any) -> str:
+        if group in _DATE_FORMATS:
+            return datetime.fromtimestamp(value, zone).strftime(_DATE_FORMATS[group])
+        if group == "key" and key_names.get(value):
+            return f"{key_names[value]} ({value})"
+        return str(value)
+
+    # The ledger sums by the quarter hour, so that any zone's days can be made of its rows.
+    merged: dict[tuple[str, ...], View] = {}
+    for total in totals:
+        labels = tuple(label(group, getattr(total, _DIMENSIONS[group])) for group in query.by)
+        sums = merged.setdefault(labels, dict(zip(query.by, labels, strict=True)))
+        for name in MEASURES:
+            sums[name] = sums.get(name, 0) + getattr(total, name)
+    rows = [row | {name: row[name] / NANO for name in _MONEY} for row in merged.values()]
+    rows.sort(key=lambda row: (row.get("month", ""), row.get("day", ""), -row["usd"]))
+    return to_csv(query.by, rows) if query.format == "csv" else rows
+
+
+def to_csv(groups: list[str], rows: list[View]) -> str:
+    output = io.StringIO()
+    writer = csv.DictWriter(output, [*groups, *MEASURES], lineterminator="\n")
+    writer.writeheader()
+    for row in rows:
+        quoted = {g: "'" + row[g] for g in groups if row[g].lstrip().startswith(_FORMULA_SIGNS)}
+        money = {name: f"{Decimal(round(row[name] * NANO)) / NANO:f}" for name in _MONEY}
+        writer.writerow(row | quoted | money)
+    return output.getvalue()
