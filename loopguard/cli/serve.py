@@ -1,5 +1,6 @@
 """`loopguard serve`."""
 
+import contextlib
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -67,6 +68,7 @@ async def _serve(settings: "Settings", source: "Source") -> None:
     import asyncio
     import signal
 
+    from loopguard.desk import running
     from loopguard.server import Server, memory
     from loopguard.server.banner import banner, describe_caps, sign_in_link
     from loopguard.sinks.log import EventLog, log
@@ -79,7 +81,9 @@ async def _serve(settings: "Settings", source: "Source") -> None:
         stopping.set()
 
     _raise_file_limit()
-    async with Server(settings, source, [EventLog()]) as server:
+    async with contextlib.AsyncExitStack() as stack:
+        server = await stack.enter_async_context(Server(settings, source, [EventLog()]))
+        stack.enter_context(running.recorded(server))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(on_signal))
         memory.calm_collector()
@@ -98,8 +102,6 @@ async def _serve(settings: "Settings", source: "Source") -> None:
 
 def _raise_file_limit() -> None:
     """Each stream takes two sockets, and the usual soft limit is 1,024 or less."""
-    import contextlib
-
     with contextlib.suppress(ImportError, ValueError, OSError):
         import resource
 

@@ -7,8 +7,11 @@ import os
 import secrets
 import sys
 from collections.abc import Coroutine, Sequence
+from hmac import compare_digest
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import urlsplit
+
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from loopguard.admin.app import admin_app
 from loopguard.config import ConfigError, Settings, Source
@@ -50,8 +53,11 @@ class Server:
         self, settings: Settings, source: Source | None = None, observers: Sequence[Observer] = ()
     ) -> None:
         self._settings, self._source, self._observers = settings, source, observers
+        self.config_path = source.path.absolute() if source and source.path else None
         given = os.environ.get(TOKEN_VARIABLE, "").strip()
         self.token, self.token_is_given = given or secrets.token_urlsafe(24), bool(given)
+        # For commands on this machine. Unlike the admin token, it is worthless after we exit.
+        self.local_token = secrets.token_urlsafe(24)
         self.interceptor: Interceptor | None = None
         self._listeners: list[Listener] = []
 
@@ -78,9 +84,7 @@ class Server:
             self._client = AiohttpClient(settings.upstream_timeout)
             stack.push_async_callback(self._client.close)
             # The people's port closes last, so that probes see the drain.
-            admin = Listener(
-                admin_app(self.services, self.token, self.url), people, 1, admin_secure
-            )
+            admin = Listener(self._admin_app(), people, 1, admin_secure)
             stack.push_async_callback(admin.stop)
             # The interceptor starts last, but must outlast the drain of the calls that it carries.
             after_drain = await stack.enter_async_context(contextlib.AsyncExitStack())
@@ -93,6 +97,24 @@ class Server:
                 stack.callback(asyncio.create_task(follow(self._source, self.services)).cancel)
             self._stack = stack.pop_all()
         return self
+
+    def _admin_app(self) -> ASGIApp:
+        """Build the admin port's app, which takes the local token as the admin token."""
+        app = admin_app(self.services, self.token, self.url)
+        local = f"Bearer {self.local_token}".encode()
+        admin = f"Bearer {self.token}".encode(errors="replace")
+
+        async def with_local_token(scope: Scope, receive: Receive, send: Send) -> None:
+            scope["headers"] = [
+                (
+                    name,
+                    admin if name == b"authorization" and compare_digest(value, local) else value,
+                )
+                for name, value in scope["headers"]
+            ]
+            await app(scope, receive, send)
+
+        return with_local_token
 
     def open_origin_port(self) -> int:
         """Listen on loopback for the requests that mitmproxy has decrypted."""

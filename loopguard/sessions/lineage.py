@@ -14,7 +14,8 @@ class Lineage:
     scope: int  # of its links
     owner: int  # the scope of links that hold across sessions
     attempt: str = ""
-    alone: bool = False
+    alone: bool = False  # the request has neither tools nor history
+    project: str = ""  # the name of the folder that the agent works in, if it is known
     parent: Turn | None = None
     start: int = 0  # the first item that the parent did not have
     extends: bool = False  # what comes before `start` is the parent's request, unchanged

@@ -1,0 +1,29 @@
+"""Where LoopGuard keeps what it knows about this machine, and how it replaces a file safely."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+PRIVATE = 0o600
+
+
+def state_folder(name: str) -> Path:
+    return platformdirs.user_state_path("loopguard") / name
+
+
+def write(path: Path, data: bytes, mode: int | None = None) -> None:
+    """Replace a file in one step. A symlink stays one, and the mode stays unless one is given."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if mode is None:
+        mode = path.stat().st_mode & 0o777 if path.exists() else PRIVATE
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+        os.chmod(name, mode)
+        os.replace(name, path)
+    finally:
+        Path(name).unlink(missing_ok=True)
