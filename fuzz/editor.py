@@ -18,7 +18,7 @@ def edited(
 ) -> tuple[bytes, list]:
     """What the agent gets, and the calls that were held."""
     api, frames = exchange.api, framing(exchange)
-    editor = StreamRewriter(api, frames, hide, api.ending()) if frames else PlainRewriter(api)
+    editor = StreamRewriter(api, frames, hide, True) if frames else PlainRewriter(api)
     flowed = b"".join(map(editor.feed, pieces))
     calls = editor.calls()
     editor.keep_alive()

@@ -30,7 +30,7 @@ def reply(choices: Choices, exchange: Exchange) -> bytes:
     data = b"".join(chunks)
     if frames.content_type == "text/event-stream":
         data = data.replace(b"\n", choices.pick([b"\n", b"\r\n", b"\r"]))
-    return choices.damaged(data) if frames.textual else data
+    return choices.damaged(data) if frames.delimited else data
 
 
 def metered(exchange: Exchange, pieces: list[bytes], wants_text: bool = False) -> tuple:

@@ -45,7 +45,7 @@ def check(data: bytes) -> None:
             api.disable_tools(body)
         if request.stateful:
             api.answer_calls(body, [ToolCall("id", "bash", "{}", "function_call")], "Denied.")
-        api.say("Stopped.", "id", request.body, path)
+        api.build_reply("Stopped.", "id", request.body, path)
     api.ask_usage(body, "")
     api.count_request(counted, path)
     _read(body.encode()), _read(counted.encode())

@@ -22,10 +22,13 @@ class ClientInfo(NamedTuple):
     side: bool = False
     codex: bool = False  # it retries a 402, and counts only data as a sign of life
     attempt: str = ""  # a fresh start of the agent, which continues no earlier thread
+    project: str = ""  # our header's value, as it was sent
 
 
 def identify(headers: Mapping[str, str], request: Request | None) -> ClientInfo:
     client = _known(headers, request)
+    if project := headers.get("x-loopguard-project"):
+        client = client._replace(project=project)
     if "x-loopguard-side" in headers or "x-loopguard-attempt" in headers:
         side = client.side or "x-loopguard-side" in headers
         return client._replace(side=side, attempt=headers.get("x-loopguard-attempt", ""))

@@ -5,12 +5,13 @@ and a CRC32 of it all. Checking the last one is left to the client, which gets t
 """
 
 import binascii
+import re
 import struct
 from collections.abc import Iterator
 from zlib import crc32
 
 from loopguard.wire.body import Json, encode, loads, obj, string
-from loopguard.wire.framing import Framing
+from loopguard.wire.framing import Framing, cut_at
 
 _PRELUDE = struct.Struct(">III")
 _OVERHEAD = _PRELUDE.size + 4
@@ -66,6 +67,13 @@ def _event(name: str, value: Json) -> bytes:
     return _pack(headers, encode(value))
 
 
+def _from_base64(data: str | bytes) -> bytes:
+    try:
+        return binascii.a2b_base64(data)
+    except ValueError:
+        return b""
+
+
 class EventStream(Framing):
     """An event is `{its name: its payload}`, as the AWS SDKs show it.
 
@@ -74,14 +82,13 @@ class EventStream(Framing):
     """
 
     content_type = "application/vnd.amazon.eventstream"
-    textual = False
+    delimited = False
 
     def whole(self, data: bytes) -> int:
         return max(_ends(data), default=0)
 
     def split(self, data: bytes) -> list[bytes]:
-        ends = [*_ends(data), len(data)]
-        return [data[a:b] for a, b in zip([0, *ends], ends, strict=False) if a < b]
+        return cut_at(data, _ends(data))
 
     def payload(self, frame: bytes) -> bytes:
         headers, payload = _unpack(frame)
@@ -107,11 +114,13 @@ class EventStream(Framing):
 class ChunkStream(EventStream):
     """InvokeModel's stream, whose events each hold one of the model's own, in base64."""
 
+    _BYTES = re.compile(rb'"bytes"\s*:\s*"([^"]*)"')
+
+    def searchable(self, frames: bytes) -> bytes:
+        return b"\n".join(map(_from_base64, self._BYTES.findall(frames)))
+
     def _unwrap(self, name: str, payload: bytes) -> bytes:
-        try:
-            return binascii.a2b_base64(string(obj(loads(payload)).get("bytes")))
-        except ValueError:
-            return b""
+        return _from_base64(string(obj(loads(payload)).get("bytes")))
 
     def _wrap(self, event: Json) -> bytes:
         return _event("chunk", {"bytes": encode(event)})  # bytes are written in base64

@@ -2,14 +2,17 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
-from loopguard.wire.body import Json, encode
+from loopguard.wire.body import Json, encode, loads
 
 
 class Framing(ABC):
     content_type: str
-    # Whether an event's JSON can be searched for in the stream's bytes.
-    textual = True
+    # Whether a frame's end can be found without having seen its start.
+    delimited = True
+    terminator = b""  # follows the last event
 
     def carries(self, content_type: str, streamed: bool) -> bool:
         """Whether a reply is framed so. Some hosts send a stream under no or the wrong type."""
@@ -17,7 +20,7 @@ class Framing(ABC):
 
     @abstractmethod
     def whole(self, data: bytes) -> int:
-        """How many leading bytes are complete frames."""
+        """Return how many leading bytes are complete frames."""
 
     @abstractmethod
     def split(self, data: bytes) -> list[bytes]:
@@ -25,10 +28,28 @@ class Framing(ABC):
 
     @abstractmethod
     def payload(self, frame: bytes) -> bytes:
-        """The JSON in a frame; empty if it has none."""
+        """Return the JSON in a frame, or nothing if it has none."""
 
     @abstractmethod
     def frame(self, event: Json) -> bytes: ...
+
+    def event(self, frame: bytes) -> Json | None:
+        payload = self.payload(frame)
+        return loads(payload) if payload.lstrip().startswith(b"{") else None
+
+    def searchable(self, frames: bytes) -> bytes:
+        """Return bytes in which a pattern can find the events' JSON."""
+        return frames
+
+    def is_terminator(self, frame: bytes) -> bool:
+        return False
+
+    def join(self, events: list[Json], first: bool = False) -> bytes:
+        """Frame several events. With `first`, they begin the stream."""
+        return b"".join(map(self.frame, events))
+
+    def keep_alive(self, event: Json) -> bytes:
+        return self.frame(event)
 
 
 class ServerSentEvents(Framing):
@@ -36,8 +57,9 @@ class ServerSentEvents(Framing):
     _END = re.compile(rb"\n\r?\n|\r\r")
     _DATA = re.compile(rb"(?:^|[\r\n]|^\xef\xbb\xbf)data: ?([^\r\n]*)")
 
-    def __init__(self, named: bool = False) -> None:
-        self._named = named
+    def __init__(self, name_field: str = "", terminator: bytes = b"") -> None:
+        self._name_field = name_field  # the field of an event that its `event:` line repeats
+        self.terminator = terminator
 
     def whole(self, data: bytes) -> int:
         if data.endswith((b"\n\n", b"\n\r\n")):
@@ -46,18 +68,17 @@ class ServerSentEvents(Framing):
         return max((at + size for at, size in ends if at >= 0), default=0)
 
     def split(self, data: bytes) -> list[bytes]:
-        frames, start = [], 0
-        for end in self._END.finditer(data):
-            frames.append(data[start : end.end()])
-            start = end.end()
-        return [*frames, data[start:]] if start < len(data) else frames
+        return cut_at(data, [end.end() for end in self._END.finditer(data)])
 
     def payload(self, frame: bytes) -> bytes:
         return b"\n".join(self._DATA.findall(frame))
 
     def frame(self, event: Json) -> bytes:
-        name = f"event: {event.get('type')}\n".encode() if self._named else b""
+        name = f"event: {event.get(self._name_field)}\n".encode() if self._name_field else b""
         return name + b"data: " + encode(event) + b"\n\n"
+
+    def is_terminator(self, frame: bytes) -> bool:
+        return len(frame) < 64 and self.payload(frame).startswith(b"[DONE]")
 
 
 class JsonLines(Framing):
@@ -79,6 +100,66 @@ class JsonLines(Framing):
         return encode(event) + b"\n"
 
 
+class JsonArray(Framing):
+    """Gemini's stream without `alt=sse`. A frame is an object with the `[` or `,` before it."""
+
+    content_type = "application/json"
+    delimited = False
+    terminator = b"]"
+    _TOKEN = re.compile(rb'[]"{}]')
+
+    def _ends(self, data: bytes) -> Iterator[int]:
+        at = depth = 0
+        while token := self._TOKEN.search(data, at):
+            at = token.end()
+            if token[0] == b'"':
+                at = _string_end(data, at)
+            elif token[0] == b"{":
+                depth += 1
+            elif token[0] == b"}" or not depth:
+                depth = max(depth - 1, 0)
+                if not depth:
+                    yield at
+
+    def whole(self, data: bytes) -> int:
+        return max(self._ends(data), default=0)
+
+    def split(self, data: bytes) -> list[bytes]:
+        return cut_at(data, self._ends(data))
+
+    def payload(self, frame: bytes) -> bytes:
+        return frame.lstrip(b"[, \t\r\n")
+
+    def frame(self, event: Json) -> bytes:
+        return b",\r\n" + encode(event)
+
+    def is_terminator(self, frame: bytes) -> bool:
+        return frame.strip() == self.terminator
+
+    def join(self, events: list[Json], first: bool = False) -> bytes:
+        frames = super().join(events)
+        return b"[" + frames[1:] if first else frames
+
+    def keep_alive(self, event: Json) -> bytes:
+        return b" "
+
+
+def _string_end(data: bytes, start: int) -> int:
+    """Return the position after a JSON string's closing quote, or the end of `data`."""
+    while (quote := data.find(b'"', start)) >= 0:
+        before = data[start:quote]
+        start = quote + 1
+        if (len(before) - len(before.rstrip(b"\\"))) % 2 == 0:
+            return start
+    return len(data)
+
+
+def cut_at(data: bytes, ends: Iterable[int]) -> list[bytes]:
+    return [data[a:b] for a, b in pairwise([0, *ends, len(data)]) if a < b]
+
+
 JSON_LINES = JsonLines()
+JSON_ARRAY = JsonArray()
 SSE = ServerSentEvents()
-NAMED_SSE = ServerSentEvents(named=True)
+SSE_WITH_DONE = ServerSentEvents(terminator=b"data: [DONE]\n\n")
+NAMED_SSE = ServerSentEvents("type")

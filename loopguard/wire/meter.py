@@ -8,12 +8,13 @@ from typing import Any
 from loopguard.wire import compression
 from loopguard.wire.apis.base import Api
 from loopguard.wire.body import Json, loads, number, obj, objects
-from loopguard.wire.framing import Framing
+from loopguard.wire.framing import JSON_ARRAY, Framing
+from loopguard.wire.output import Output
 from loopguard.wire.response import TEXT_KEPT, ResponseSummary
 
 # A plain reply or single event beyond this is skimmed for its usage instead of decoded.
 _MAX_KEPT = 2**20
-# A binary frame cannot be skimmed. One that claims to be longer than this is garbage.
+# Only a delimited frame can be skimmed. Any other that is longer than this is taken for garbage.
 _MAX_FRAME = 2**25
 _COUNT = re.compile(r"(?!max).*(?:[Tt]okens|TokenCount|eval_count)$")
 
@@ -26,15 +27,36 @@ def begins_events(data: bytes) -> bool:
     return data.lstrip().startswith((b"data:", b"event:", b":"))
 
 
+def sniff_framing(api: Api, first_chunk: bytes) -> Framing | None:
+    """Return the framing of a stream whose content type does not tell, from its first bytes."""
+    if api.streams_arrays and first_chunk.lstrip().startswith(b"["):
+        return JSON_ARRAY
+    return api.framing if begins_events(first_chunk) else None
+
+
 class Meter:
+    """Reads a reply's usage as it passes.
+
+    `wants_text` also keeps the start of its text, and
+    `wants_text_end` its end too, for which every event is decoded.
+    """
+
     def __init__(
-        self, api: Api, framing: Framing | None, encoding: str = "", wants_text: bool = False
+        self,
+        api: Api,
+        framing: Framing | None,
+        encoding: str = "",
+        wants_text: bool = False,
+        tracks_output: bool = False,
+        wants_text_end: bool = False,
     ) -> None:
         self.reading = ResponseSummary()
         self.size = 0
         self._api = api
         self._framing = framing
-        self._wants_text = wants_text
+        self._wants_text, self._wants_text_end = wants_text, wants_text_end
+        self._find_output = api.output_pattern.find if tracks_output else None
+        self._output: Output = []
         self._kept = b""
         self._skimmer: _Skimmer | None = None
         self._readable = True
@@ -52,19 +74,26 @@ class Meter:
         return self._decode is not None
 
     def feed(self, chunk: bytes) -> None:
-        # Most chunks of a stream are whole events that say nothing of the bill.
-        dull = (
+        if not self._readable:
+            self.size += len(chunk)
+        elif (
             self._between_events
             and chunk.endswith(b"\n\n")
             and not self._api.usage_pattern.search(chunk)
-        )
-        if dull or not self._readable:
+        ):  # most chunks of a stream are whole events that say nothing of the bill
             self.size += len(chunk)
+            if self._find_output:
+                self._output += self._find_output(chunk)
         elif self._decode is None:
             self._take(chunk)
         else:
             for _ in self.feed_in_steps(chunk):
                 pass
+
+    def take_output(self) -> Output:
+        """Return what the model has streamed since the last call. Needs `tracks_output`."""
+        output, self._output = self._output, []
+        return output
 
     def feed_in_steps(self, chunk: bytes) -> Iterator[None]:
         """Pauses after each full piece, since one encoded chunk can hold gigabytes."""
@@ -127,7 +156,7 @@ class Meter:
                 self._end_skimming(first)
                 frames = frames[len(first) :]
             self._read_frames(framing, frames)
-        if len(data) > (16 if self._skimmer else _MAX_KEPT) and (not framing or framing.textual):
+        if len(data) > (16 if self._skimmer else _MAX_KEPT) and (not framing or framing.delimited):
             self._skimmer = self._skimmer or _Skimmer()
             # A frame's end may straddle two chunks.
             self._skimmer.feed(data[:-4])
@@ -135,21 +164,22 @@ class Meter:
         elif len(data) > _MAX_FRAME:
             data, self._readable = b"", False
         self._kept = data
-        plain = (
-            framing is not None and self._decode is None and not self._reads_every_event(framing)
-        )
-        self._between_events = plain and not data
+        as_sent = framing is not None and framing.delimited and self._decode is None
+        self._between_events = as_sent and not data and not self._reads_every_event()
 
-    def _reads_every_event(self, framing: Framing) -> bool:
-        wants_text = self._wants_text and len(self.reading.text) < TEXT_KEPT
-        return self._opening or wants_text or not framing.textual
+    def _reads_every_event(self) -> bool:
+        wants_start = self._wants_text and len(self.reading.text) < TEXT_KEPT
+        return self._opening or wants_start or self._wants_text_end
 
     def _read_frames(self, framing: Framing, frames: bytes) -> None:
-        reading, usage_pattern = self.reading, self._api.usage_pattern.search
-        if not (self._reads_every_event(framing) or usage_pattern(frames)):
+        reading, has_usage = self.reading, self._api.usage_pattern.search
+        searchable = framing.searchable(frames)
+        if self._find_output:
+            self._output += self._find_output(searchable)
+        if not (self._reads_every_event() or has_usage(searchable)):
             return
         for frame in framing.split(frames):
-            if self._reads_every_event(framing) or usage_pattern(frame):
+            if self._reads_every_event() or has_usage(framing.searchable(frame)):
                 payload = framing.payload(frame)
                 if payload.startswith(b"[DONE]"):
                     reading.ended, reading.final = True, reading.usage is not None

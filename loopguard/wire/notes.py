@@ -3,6 +3,7 @@
 from typing import Literal
 
 import msgspec
+from msgspec import Raw
 from xxhash import xxh3_64_intdigest
 
 from loopguard.wire.apis.base import ConversationApi
@@ -127,19 +128,21 @@ def was_answered(request: Request, index: int) -> bool:
 
 
 def insert(request: Request, body: Body, placed: list[tuple[int, Note]]) -> None:
-    """Write notes, oldest first, into the body's history after their items."""
-    api = request.api
-    if not placed:
-        return
-    by_item: dict[int, list[Note]] = {}
-    for index, note in placed:
-        by_item.setdefault(index, []).append(note)
-    items = list(request.items)
-    for index in sorted(by_item, reverse=True):
-        # Each goes directly after the item, so the newest is written first.
-        for note in reversed(by_item[index]):
-            written = api.with_note(
-                items[index], note.anchor.place, note.text, request.options.model
-            )
-            items[index : index + 1] = written
-    api.set_history(body, items)
+    """Write notes, oldest first, into the body's history, and repair replies that we edited."""
+    api, model = request.api, request.options.model
+    changed: dict[int, list[Raw]] = {}
+    for index, extras in request.extras:
+        if extras.edited:
+            repaired = api.repair(request.items, index)
+            changed |= {at: [] if item is None else [item] for at, item in repaired.items()}
+    # Each goes directly after its item, so the newest is written first.
+    for index, note in reversed(placed):
+        written = changed.get(index) or [request.items[index]]
+        changed[index] = (
+            api.with_note(written[0], note.anchor.place, note.text, model) + written[1:]
+        )
+    if changed:
+        items = list(request.items)
+        for index in sorted(changed, reverse=True):
+            items[index : index + 1] = changed[index]
+        api.set_history(body, items)

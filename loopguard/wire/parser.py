@@ -9,6 +9,7 @@ from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from loopguard.wire.apis.base import Api, Entry, Offer, is_unique
 from loopguard.wire.body import MAX_DEPTH, Body, TooMany, loads_within_depth, obj, raw_items
+from loopguard.wire.media import measure
 from loopguard.wire.request import (
     LARGE_BYTES,
     LARGE_ITEMS,
@@ -151,7 +152,15 @@ def _mark(api: Api, data: Raw) -> tuple[ItemDigest, Entry]:
     caching = _strip_caching(value)
     _simplify(obj(value))
     ids = [result.id for result in entry.results if result.id]
-    extras = (entry.offers_tools, entry.unbounded, entry.media, tuple(entry.images), caching)
+    extras = Extras(
+        entry.offers_tools,
+        entry.unbounded,
+        entry.media,
+        caching,
+        tuple(map(measure, entry.attachments)),
+        entry.loads_tools,
+        entry.edited,
+    )
     mark = ItemDigest(
         key=xxh3_64_digest(_canonical(value)),
         role=entry.role,
@@ -159,6 +168,6 @@ def _mark(api: Api, data: Raw) -> tuple[ItemDigest, Entry]:
         answers=xxh3_64_digest(_canonical(ids)) if ids else b"",
         is_result=bool(entry.results),
         unique=bool(ids) and is_unique(ids[0]),
-        extras=Extras(*extras) if any(extras) else None,
+        extras=extras if any(extras) else None,
     )
     return mark, entry

@@ -8,12 +8,13 @@ from msgspec import Raw
 from xxhash import xxh3_64_intdigest
 
 from loopguard.steps import ThreadItem
-from loopguard.wire.apis.base import Api, Entry, Offer, Role
+from loopguard.wire.apis.base import Api, ConversationApi, Entry, Offer, Role
 from loopguard.wire.body import Body, TooMany, loads, obj
+from loopguard.wire.media import Media
 from loopguard.wire.pairing import thread_items
 from loopguard.wire.response import ToolCall
 
-NO_CACHE, SHORT_CACHE, LONG_CACHE = 0, 1, 2
+NO_CACHE, SHORT_CACHE, LONG_CACHE, HALF_DAY_CACHE = range(4)
 # No model writes this much, whatever its limit. With both, a hold fits the ledger's columns.
 _MAX_OUTPUT, _MAX_CHOICES = 10**7, 10_000
 # Beyond either, a request is worked on in a thread, so that other agents' streams go on.
@@ -26,8 +27,14 @@ class Extras(NamedTuple):
     offers_tools: bool
     unbounded: str
     media: bool
-    images: tuple[int, ...]
     caching: int
+    attachments: tuple[Media, ...]
+    loads_tools: bool
+    edited: bool
+
+    @property
+    def images(self) -> list[int]:
+        return [media.size for media in self.attachments if media.kind == "image"]
 
 
 class ItemDigest(msgspec.Struct, frozen=True, gc=False):
@@ -89,6 +96,15 @@ class Request:
     @property
     def large(self) -> bool:
         return self.size > LARGE_BYTES or len(self.marks) > LARGE_ITEMS
+
+    @property
+    def limitable(self) -> bool:
+        """Whether an output limit can be set on this request."""
+        return self.api.limitable and self.options.limitable
+
+    @property
+    def can_disable_tools(self) -> bool:
+        return isinstance(self.api, ConversationApi) and self.api.can_disable_tools
 
     @property
     def has_media(self) -> bool:

@@ -8,6 +8,7 @@ from xxhash import xxh3_64_hexdigest
 
 # Enough of a reply to tell whether the next one restates it.
 TEXT_KEPT = 4096
+_END_KEPT = 1024
 
 
 class ToolCall(NamedTuple):
@@ -45,6 +46,11 @@ class Usage(msgspec.Struct):
     web_searches: int = 0
     file_searches: int = 0
     model: str = ""  # when it is not the model that answered
+    cache_write_12h: int = 0  # part of cache_write
+    image_searches: int = 0
+    maps_searches: int = 0
+    audio_seconds: int = 0  # of a transcription that is billed by duration
+    images: int = 0  # pictures made by a model that reports no tokens
 
 
 class ResponseSummary(msgspec.Struct):
@@ -53,6 +59,7 @@ class ResponseSummary(msgspec.Struct):
     model: str = ""
     id: str = ""
     tier: str = ""
+    region: str = ""  # where the model ran, if that changes the price
     usage: Usage | None = None
     extra: list[Usage] = []  # advisors, compaction and the like, billed beside `usage`
     fees: list[Usage] = []  # tools billed by their own tokens, which are not the model's
@@ -60,10 +67,15 @@ class ResponseSummary(msgspec.Struct):
     final: bool = False  # `usage` is the whole bill, not a figure from mid-stream
     ended: bool = False  # a client may act on what it has, and hang up
     refused: bool = False  # an error came before any output, though the status was a success
+    unbilled: bool = False  # the provider does not charge for `usage`
+    hit_limit: bool = False  # the reply ended at its output limit
     calls: list[ToolCall] = []  # in a stream, maybe only the first, and without arguments
-    text: str = ""
+    text: str = ""  # the start of it
+    text_end: str = ""  # the end, if `text` is not all of it and every event was read
     scratch: dict[str, Any] = {}  # what an API's module carries from event to event
 
     def add_text(self, text: str) -> None:
+        if len(self.text) + len(text) > TEXT_KEPT:
+            self.text_end = ((self.text_end or self.text) + text[-_END_KEPT:])[-_END_KEPT:]
         if len(self.text) < TEXT_KEPT:
             self.text += text[: TEXT_KEPT - len(self.text)]

@@ -46,7 +46,7 @@ def test_gzip_may_have_many_members_but_not_without_end():
 
 @pytest.mark.parametrize(
     "exchange",
-    [e for e in EXCHANGES[1::3] if not framing(e) or framing(e).textual],
+    [e for e in EXCHANGES[1::3] if not framing(e) or framing(e).delimited],
     ids=lambda e: f"{e.agent.api}-{e.agent.stream}",
 )
 def test_a_reply_too_large_to_keep_is_still_metered(exchange):

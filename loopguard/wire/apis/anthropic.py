@@ -6,16 +6,14 @@ from typing import Any
 from msgspec import Raw
 
 from loopguard.wire.apis.base import (
+    OWN_PREFIX,
     SERVER_TOOLS,
     ConversationApi,
     Entry,
-    EventKind,
     Offer,
     Options,
     OwnReply,
-    StreamTail,
     ToolResult,
-    paragraph,
 )
 from loopguard.wire.body import (
     Body,
@@ -33,7 +31,9 @@ from loopguard.wire.body import (
     string,
 )
 from loopguard.wire.framing import NAMED_SSE, Framing
+from loopguard.wire.output import OutputPattern
 from loopguard.wire.response import ResponseSummary, ToolCall, Usage
+from loopguard.wire.tail import CUT_SIGNATURE, EventKind, StreamTail, paragraph
 
 _BUILT_IN_TOOLS = ("bash_", "text_editor_", "computer_", "memory_")
 COUNTED_FIELDS = (
@@ -52,6 +52,8 @@ _ERROR_TYPES = {
     404: "not_found_error",
     413: "request_too_large",
 }
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+_DELTA = r'"delta": \{\s*(?:"type": "\w+"\s*,\s*)?'
 _OLD_SESSION = re.compile(r"_session_([\w-]+)$")
 
 
@@ -102,9 +104,15 @@ def _texts(content: Any, entry: Entry) -> list[str]:
 class Messages(ConversationApi):
     name = "anthropic-messages"
     history_field = "messages"
+    caches_unasked = False
     prompt_fields = ("system", "tools", "output_config", "cache_control")
     framing: Framing = NAMED_SSE
     usage_pattern = re.compile(rb'message_(?:start|delta|stop)|"tool_use"')
+    output_pattern = OutputPattern(
+        text=(_DELTA + '"text": <string>',),
+        thinking=(_DELTA + '"(?:thinking|content)": <string>',),
+        arguments=(_DELTA + '"partial_json": <string>', r'"input": (?=\{\s*")<object>'),
+    )
     opening_events = ("message_start", "ping")
 
     def options(self, body: Body, path: str) -> Options:
@@ -135,7 +143,26 @@ class Messages(ConversationApi):
             return Entry("system")
         entry = Entry("assistant" if role == "assistant" else "user")
         entry.texts = _texts(item.get("content"), entry)
+        if role == "assistant" and entry.texts and OWN_PREFIX in entry.texts[-1]:
+            entry.edited = any(b.get("type") != "text" for b in objects(item.get("content")))
         return entry
+
+    def repair(self, items: list[Raw], index: int) -> dict[int, Raw | None]:
+        """Remove thinking that we cut, and calls that never got a result."""
+        message = obj(loads(items[index]))
+        blocks = objects(message.get("content"))
+        later = (objects(obj(loads(item)).get("content")) for item in items[index : index + 4])
+        answered = {string(block.get("tool_use_id")) for content in later for block in content}
+        # The provider's own calls may wait for their results while the client runs one.
+        waits = any(b.get("type") == "tool_use" and _call(b).id in answered for b in blocks)
+        calls = ("tool_use",) if waits else ("tool_use", *_SERVER_CALLS)
+        kept = [
+            block
+            for block in blocks
+            if block.get("signature") != CUT_SIGNATURE
+            and (block.get("type") not in calls or _call(block).id in answered)
+        ]
+        return {index: raw({**message, "content": kept})} if len(kept) < len(blocks) else {}
 
     def offer(self, tools: Any) -> Offer:
         kinds = [string(tool.get("type")) for tool in objects(tools)]
@@ -148,6 +175,7 @@ class Messages(ConversationApi):
         reading.model = string(reply.get("model")) or reading.model
         self._read_usage(obj(reply.get("usage")), reading)
         reading.final = reading.usage is not None
+        reading.hit_limit = reply.get("stop_reason") == "max_tokens"
         for block in objects(reply.get("content")):
             self._read_block(block, reading)
 
@@ -181,6 +209,7 @@ class Messages(ConversationApi):
         elif kind == "message_delta":
             self._read_usage(obj(event.get("usage")), reading)
             reading.final = "output_tokens" in obj(event.get("usage"))
+            reading.hit_limit = obj(event.get("delta")).get("stop_reason") == "max_tokens"
         elif kind == "message_stop":
             reading.ended = True
 
@@ -222,20 +251,11 @@ class Messages(ConversationApi):
 
     def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
         options = self.options(body, path)
-        usage = {"input_tokens": 0, "output_tokens": 0}
-        head = {"id": reply_id, "type": "message", "role": "assistant", "model": options.model}
-        stop = {"stop_reason": "end_turn", "stop_sequence": None}
-        if not options.stream:
-            whole = {**head, "content": [{"type": "text", "text": text}], **stop, "usage": usage}
-            return OwnReply("application/json", encode(whole))
-        opened: Json = {**head, "content": [], **dict.fromkeys(stop), "usage": usage}
-        events = [
-            {"type": "message_start", "message": opened},
-            *_text_block(0, text),
-            {"type": "message_delta", "delta": stop, "usage": {"output_tokens": 0}},
-            {"type": "message_stop"},
-        ]
-        return OwnReply(self.framing.content_type, b"".join(map(self.framing.frame, events)))
+        if options.stream:
+            events = self.new_tail(options.model).end_early(text, None, reply_id)
+            return OwnReply(self.framing.content_type, self.framing.join(events))
+        said = {"content": [{"type": "text", "text": text}], "stop_reason": "end_turn"}
+        return OwnReply("application/json", encode(_empty_message(reply_id, options.model) | said))
 
     def add_line(self, reply: Json, line: str) -> None:
         blocks = objects(reply.get("content"))
@@ -245,15 +265,37 @@ class Messages(ConversationApi):
         else:
             reply["content"] = [*blocks, {"type": "text", "text": line}]
 
-    def drop_calls(self, reply: Json) -> None:
-        reply["content"] = [b for b in objects(reply.get("content")) if b.get("type") != "tool_use"]
+    def drop_calls(self, reply: Json, only_cut: bool = False) -> None:
+        blocks = objects(reply.get("content"))
+        if only_cut:
+            cut = bool(blocks) and blocks[-1].get("type") == "tool_use"
+            reply["content"] = blocks[:-1] if cut else blocks
+            return
+        answered = {string(block.get("tool_use_id")) for block in blocks}
+        calls = ("tool_use", *_SERVER_CALLS)
+        reply["content"] = [
+            b for b in blocks if b.get("type") not in calls or _call(b).id in answered
+        ]
         reply["stop_reason"] = "end_turn"
 
     def keep_alive_bytes(self, path: str, codex: bool) -> bytes:
-        return self.framing.frame(self.ending().keep_alive())
+        return self.framing.frame(self.new_tail("").keep_alive())
 
-    def ending(self) -> StreamTail:
-        return _MessagesEnding()
+    def new_tail(self, model: str) -> StreamTail:
+        return _MessagesTail(model)
+
+
+def _empty_message(reply_id: str, model: str) -> Json:
+    return {
+        "id": reply_id,
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": [],
+        "stop_reason": None,
+        "stop_sequence": None,
+        "usage": {"input_tokens": 0, "output_tokens": 0},
+    }
 
 
 def _text_delta(index: int, text: str) -> Json:
@@ -274,17 +316,71 @@ def _starts_call(event: Json) -> bool:
     return obj(event.get("content_block")).get("type") == "tool_use"
 
 
-class _MessagesEnding(StreamTail):
-    def __init__(self) -> None:
-        self._blocks: list[Any] = []  # the type of each
+class _MessagesTail(StreamTail):
+    structure_pattern = re.compile(rb'message_|_block_st|signature_delta|"ping"')
+    wants_text = False
 
-    def see(self, event: Json) -> EventKind:
+    def __init__(self, model: str) -> None:
+        super().__init__(model)
+        self._seen: set[str] = set()  # the types of event
+        self._blocks = 0
+        self._last_type = ""  # of the last block
+        self._open = False  # the last block has not stopped
+        self._signed = False
+        self._has_calls = False
+
+    def see(self, event: Json) -> None:
+        kind = string(event.get("type"))
+        if kind.startswith("message_"):
+            self._seen.add(kind)
+        elif kind == "content_block_start":
+            self._last_type = string(obj(event.get("content_block")).get("type"))
+            self._blocks += 1
+            self._open, self._signed = True, False
+        elif kind == "content_block_stop":
+            self._open = False
+            self._has_calls = self._has_calls or self._last_type == "tool_use"
+        elif obj(event.get("delta")).get("signature"):
+            self._signed = True
+
+    def kind(self, event: Json) -> EventKind:
         kind = event.get("type")
         if kind == "content_block_start":
-            self._blocks.append(obj(event.get("content_block")).get("type"))
             return EventKind.CALL if _starts_call(event) else EventKind.CONTENT
         closing = kind in ("content_block_stop", "message_delta", "message_stop")
         return EventKind.CLOSING if closing else EventKind.OTHER
+
+    def end_early(self, text: str, usage: Usage | None, reply_id: str) -> list[Json]:
+        if "message_stop" in self._seen:
+            return []
+        if "message_delta" in self._seen:
+            return [{"type": "message_stop"}]
+        start = {"type": "message_start", "message": _empty_message(reply_id, self.model)}
+        # Clients run a call when its block stops, or when the reply's stop reason is "tool_use".
+        in_call = self._open and self._last_type == "tool_use"
+        reason = "tool_use" if self._has_calls and not in_call else "end_turn"
+        return [
+            *([] if self._seen else [start]),
+            *self._closed_with(text),
+            {
+                "type": "message_delta",
+                "delta": {"stop_reason": reason, "stop_sequence": None},
+                "usage": {"output_tokens": usage.output if usage else 0},
+            },
+            {"type": "message_stop"},
+        ]
+
+    def _closed_with(self, text: str) -> list[Json]:
+        index, block = self._blocks - 1, _text_block(self._blocks, text)
+        stop = {"type": "content_block_stop", "index": index}
+        if not self._open or self._last_type.endswith("tool_use"):
+            return block
+        if self._last_type == "text":
+            return [_text_delta(index, paragraph(True, text)), stop]
+        if self._last_type == "thinking" and not self._signed:
+            delta = {"type": "signature_delta", "signature": CUT_SIGNATURE}
+            return [{"type": "content_block_delta", "index": index, "delta": delta}, stop, *block]
+        return [stop, *block]
 
     def calls(self, held: list[Json]) -> list[ToolCall]:
         blocks = {count(e.get("index")): e["content_block"] for e in held if _starts_call(e)}
@@ -297,24 +393,24 @@ class _MessagesEnding(StreamTail):
             for index, block in blocks.items()
         ]
 
-    def without_calls(self, held: list[Json]) -> list[Json]:
-        first = next((at for at, event in enumerate(held) if _starts_call(event)), len(held))
-        if "tool_use" in self._blocks:
-            del self._blocks[self._blocks.index("tool_use") :]
+    def without_calls(self, held: list[Json], only_cut: bool) -> list[Json]:
+        starts = [at for at, e in enumerate(held) if e.get("type") == "content_block_start"]
+        candidates = starts[-1:] if only_cut else starts
+        first = next((at for at in candidates if _starts_call(held[at])), len(held))
         last = [e for e in held[first:] if not string(e.get("type")).startswith("content_block")]
         for event in last:
-            if event.get("type") == "message_delta":
+            if event.get("type") == "message_delta" and not only_cut:
                 event["delta"] = {**obj(event.get("delta")), "stop_reason": "end_turn"}
         return held[:first] + last
 
     def with_line(self, held: list[Json], line: str) -> list[Json]:
         stops = [at for at, event in enumerate(held) if event.get("type") == "content_block_stop"]
-        if stops and self._blocks[-1:] == ["text"]:
+        if stops and self._last_type == "text":
             at = stops[-1]
             delta = _text_delta(count(held[at].get("index")), paragraph(True, line))
             return [*held[:at], delta, *held[at:]]
         at = stops[-1] + 1 if stops else 0
-        return [*held[:at], *_text_block(len(self._blocks), line), *held[at:]]
+        return [*held[:at], *_text_block(self._blocks, line), *held[at:]]
 
     def keep_alive(self) -> Json:
         return {"type": "ping"}

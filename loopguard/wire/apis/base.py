@@ -3,7 +3,6 @@
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from typing import Any, Literal, NamedTuple
 
 import xxhash
@@ -11,11 +10,17 @@ from msgspec import Raw
 
 from loopguard.wire.body import Body, Json, count, obj, raw_items
 from loopguard.wire.framing import SSE, Framing
+from loopguard.wire.media import Attachment, Media
+from loopguard.wire.output import OutputPattern
 from loopguard.wire.response import ResponseSummary, ToolCall
+from loopguard.wire.tail import StreamTail
 
 Role = Literal["user", "assistant", "system"]
 # Reasons that a call has no bound, where the bound treats them apart from the rest.
 SERVER_TOOLS, STORED_ITEMS = "server tools", "stored items"
+MEDIA_BY_REFERENCE, UNLIMITED_REASONING = "media by reference", "unlimited reasoning"
+# Begins every text that LoopGuard adds to a request or a reply.
+OWN_PREFIX = "[LoopGuard]"
 
 _RUNS = re.compile(r"[A-Za-z0-9]{9,}")
 
@@ -25,6 +30,14 @@ class ToolResult(NamedTuple):
     name: str
     text: str
     failed: bool = False
+
+
+class Fallback(NamedTuple):
+    """A model that the provider tries if the one before it declines."""
+
+    model: str
+    limit: int | None
+    tier: str
 
 
 @dataclass(slots=True)
@@ -38,15 +51,17 @@ class Entry:
     offers_tools: bool = False
     unbounded: str = ""  # why its bytes do not bound its tokens
     media: bool = False
-    images: list[int] = field(default_factory=list)  # the sizes of inline ones
+    attachments: list[Attachment] = field(default_factory=list)
+    loads_tools: bool = False  # it refers to deferred tools, whose definitions then count
+    edited: bool = False  # a reply that we cut or extended, which may need `Api.repair`
 
-    def add_media(self, source: str, *, inline: bool, image: bool) -> str:
+    def add_media(self, source: str, *, inline: bool, image: bool, detail: str = "") -> str:
         """Note a picture, sound or file, and give the text that stands for it."""
         self.media = True
         if not inline:
-            self.unbounded = "media by reference"
-        elif image:
-            self.images.append(len(source))
+            self.unbounded = MEDIA_BY_REFERENCE
+        if inline or image:
+            self.attachments.append(Attachment(source if inline else "", image, detail.lower()))
         return f"[media {xxhash.xxh3_64_hexdigest(source.encode(errors='replace'))}]"
 
 
@@ -56,6 +71,9 @@ class Offer(NamedTuple):
     tools: bool = False
     hosted: bool = False  # the provider runs some itself, so their cost has no bound
     built_in: int = 0  # how many the provider describes to the model in words of its own
+    deferred_bytes: int = 0  # of definitions that cost nothing until they are loaded
+    searches_tools: bool = False  # the provider can load deferred tools during the call
+    hosted_without_tools: bool = False  # its own tools still run after `disable_tools`
 
 
 @dataclass(slots=True)
@@ -75,40 +93,16 @@ class Options:
     background: bool = False
     unbounded: str = ""
     session: str = ""  # the client's own id, where the body has one
+    limitable: bool = True  # false if the provider would refuse an output limit on this request
+    fallbacks: tuple[Fallback, ...] = ()
+    region: str = ""  # where the model is to run, if that changes the price
+    media_detail: str = ""  # the resolution for attachments that name none
+    uploads: tuple[Media, ...] = ()  # the files of a multipart request
 
 
 class OwnReply(NamedTuple):
     content_type: str
     body: bytes
-
-
-class EventKind(Enum):
-    """How an event bears on editing the end of a stream."""
-
-    CONTENT = auto()  # nothing before it will need to change
-    CLOSING = auto()  # may be the end of the text
-    CALL = auto()  # begins a tool call
-    OTHER = auto()
-
-
-class StreamTail(ABC):
-    """Edits the end of one stream. It sees every event, and is handed the ones held back."""
-
-    @abstractmethod
-    def see(self, event: Json) -> EventKind: ...
-
-    @abstractmethod
-    def calls(self, held: list[Json]) -> list[ToolCall]: ...
-
-    @abstractmethod
-    def without_calls(self, held: list[Json]) -> list[Json]: ...
-
-    @abstractmethod
-    def with_line(self, held: list[Json], line: str) -> list[Json]: ...
-
-    @abstractmethod
-    def keep_alive(self) -> Json:
-        """An event that this API's clients take as a sign of life, and otherwise ignore."""
 
 
 class Api(ABC):
@@ -122,9 +116,12 @@ class Api(ABC):
     generates = False  # whether it bills output
     splits_replies = False  # whether one reply becomes several items of the history
     calls_lack_ids = False
+    caches_unasked = True  # the provider caches prompts that carry no marker
     framing: Framing = SSE
     # Events are decoded only if they match, unless their text is wanted.
     usage_pattern = re.compile(rb"")
+    output_pattern = OutputPattern()
+    streams_arrays = False  # whether a stream can also come as one JSON array
     opening_events: tuple[str, ...] = ()  # the types that come before any output
 
     @abstractmethod
@@ -181,6 +178,24 @@ class Api(ABC):
         """Whether this is the event that `ask_usage` added."""
         return False
 
+    def new_tail(self, model: str) -> StreamTail:
+        """Return the state for rewriting one stream. Called only if `can_end_early`."""
+        raise NotImplementedError
+
+    @property
+    def can_end_early(self) -> bool:
+        return type(self).new_tail is not Api.new_tail
+
+    def new_reply_id(self, token: str) -> str:
+        return f"loopguard_{token}"
+
+    def repair(self, items: list[Raw], index: int) -> dict[int, Raw | None]:
+        """Undo what a provider would refuse in a reply that we edited (`Entry.edited`).
+
+        Returns replacements for items of the history, by index. None removes an item.
+        """
+        return {}
+
     def count_request(self, body: Body, path: str) -> str | None:
         """Turn `body` into a request for the free token count, and give that route's path."""
         return None
@@ -225,9 +240,6 @@ class ConversationApi(Api):
     def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
         """A reply of our own to this request, streamed if it asked for a stream."""
 
-    def new_reply_id(self, token: str) -> str:
-        return f"loopguard_{token}"
-
     @abstractmethod
     def add_line(self, reply: Json, line: str) -> None:
         """Add to the end of a whole reply's text."""
@@ -239,14 +251,15 @@ class ConversationApi(Api):
         return reading.calls
 
     @abstractmethod
-    def drop_calls(self, reply: Json) -> None: ...
+    def drop_calls(self, reply: Json, only_cut: bool = False) -> None:
+        """Remove every tool call, or with `only_cut` the one that an output limit cut off."""
 
     def keep_alive_bytes(self, path: str, codex: bool) -> bytes:
         """What a stream may begin with, again and again, before it has any event."""
         return b": waiting\n\n"
 
-    @abstractmethod
-    def ending(self) -> StreamTail: ...
+    def ending(self) -> bool:
+        return True
 
 
 def is_unique(call_id: str) -> bool:
@@ -255,8 +268,3 @@ def is_unique(call_id: str) -> bool:
         if len(set(run)) >= 6 and not (run.isalpha() and run.islower()):
             return True
     return False
-
-
-def paragraph(before: object, line: str) -> str:
-    """A line as it is appended: set apart if there is text before it."""
-    return f"\n\n{line}" if before else line

@@ -7,15 +7,13 @@ from msgspec import Raw
 
 from loopguard.wire.apis import bedrock
 from loopguard.wire.apis.base import (
+    OWN_PREFIX,
     ConversationApi,
     Entry,
-    EventKind,
     Offer,
     Options,
     OwnReply,
-    StreamTail,
     ToolResult,
-    paragraph,
 )
 from loopguard.wire.body import (
     Body,
@@ -23,6 +21,7 @@ from loopguard.wire.body import (
     as_text,
     count,
     encode,
+    loads,
     number,
     obj,
     objects,
@@ -32,7 +31,9 @@ from loopguard.wire.body import (
     string,
 )
 from loopguard.wire.eventstream import EVENT_STREAM
+from loopguard.wire.output import OutputPattern
 from loopguard.wire.response import ResponseSummary, ToolCall, Usage
+from loopguard.wire.tail import CUT_ARGUMENTS, CUT_SIGNATURE, EventKind, StreamTail, paragraph
 
 _OWN_FIELDS = "additionalModelRequestFields"  # handed to the model as they are
 _COUNTED = ("messages", "system", "toolConfig", _OWN_FIELDS)
@@ -86,8 +87,18 @@ def _real_blocks(blocks: list[Raw]) -> list[int]:
     return [at for at, block in enumerate(blocks) if "cachePoint" not in raw_fields(block)]
 
 
+def _metadata(usage: Usage) -> Json:
+    counts = {"inputTokens": usage.input, "outputTokens": usage.output}
+    total = usage.input + usage.output
+    return {"usage": {**counts, "totalTokens": total}, "metrics": {"latencyMs": 0}}
+
+
+def _block_delta(index: int, delta: Json) -> Json:
+    return {"contentBlockDelta": {"contentBlockIndex": index, "delta": delta}}
+
+
 def _text_delta(index: int, text: str) -> Json:
-    return {"contentBlockDelta": {"contentBlockIndex": index, "delta": {"text": text}}}
+    return _block_delta(index, {"text": text})
 
 
 def _text_block(index: int, text: str) -> list[Json]:
@@ -110,9 +121,16 @@ def _index(event: Json) -> int | None:
 class Converse(bedrock.Bedrock, ConversationApi):
     name = "bedrock-converse"
     history_field = "messages"
+    caches_unasked = False
     prompt_fields = ("system", "toolConfig", "outputConfig")
     tools_fields = ("toolConfig",)
     framing = EVENT_STREAM
+    usage_pattern = re.compile(rb"metadata|contentBlockStart|messageStop")
+    output_pattern = OutputPattern(
+        text=(r'"delta": \{\s*"text": <string>',),
+        thinking=(r'"reasoningContent": \{\s*"text": <string>',),
+        arguments=(r'"toolUse": \{\s*"input": <string>',),
+    )
     # toolChoice has no "none", and a history with tool calls is refused without toolConfig.
     can_disable_tools = False
 
@@ -137,7 +155,24 @@ class Converse(bedrock.Bedrock, ConversationApi):
         entry.texts = _texts(item.get("content"), entry)
         if entry.role == "assistant":
             entry.results.clear()  # of tools that Bedrock ran
+            if entry.texts and OWN_PREFIX in entry.texts[-1]:
+                entry.edited = any("text" not in block for block in objects(item.get("content")))
         return entry
+
+    def repair(self, items: list[Raw], index: int) -> dict[int, Raw | None]:
+        """Remove reasoning that we cut, and calls that never got a result."""
+        message = obj(loads(items[index]))
+        blocks = objects(message.get("content"))
+        later = (self.entry(obj(loads(item))) for item in items[index + 1 : index + 2])
+        answered = {result.id for entry in later for result in entry.results}
+
+        def is_valid(block: Json) -> bool:
+            reasoning = obj(obj(block.get("reasoningContent")).get("reasoningText"))
+            call = _call(block)
+            return call.id in answered if call else reasoning.get("signature") != CUT_SIGNATURE
+
+        kept = list(filter(is_valid, blocks))
+        return {index: raw({**message, "content": kept})} if len(kept) < len(blocks) else {}
 
     def offer(self, tools: Any) -> Offer:
         listed = objects(obj(tools).get("tools"))
@@ -148,6 +183,7 @@ class Converse(bedrock.Bedrock, ConversationApi):
             reading.add_text(string(block.get("text")))
             if call := _call(block):
                 reading.calls.append(call)
+        reading.hit_limit |= reply.get("stopReason") == "max_tokens"
         router = obj(obj(reply.get("trace")).get("promptRouter"))
         reading.model = string(router.get("invokedModelId"))
         reading.tier = string(obj(reply.get("serviceTier")).get("type"))
@@ -171,6 +207,8 @@ class Converse(bedrock.Bedrock, ConversationApi):
             reading.add_text(string(_delta(event).get("text")))
         elif call := _started_call(event):
             reading.calls.append(call)
+        elif "messageStop" in event:
+            reading.hit_limit = obj(event["messageStop"]).get("stopReason") == "max_tokens"
         elif "metadata" in event:
             self.read(obj(event["metadata"]), reading)
             reading.ended = reading.final
@@ -214,18 +252,12 @@ class Converse(bedrock.Bedrock, ConversationApi):
         raise NotImplementedError("Converse cannot disable tools")
 
     def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
-        usage = dict.fromkeys(("inputTokens", "outputTokens", "totalTokens"), 0)
-        stop, metadata = {"stopReason": "end_turn"}, {"usage": usage, "metrics": {"latencyMs": 0}}
-        if not self.options(body, path).stream:
-            output = {"message": {"role": "assistant", "content": [{"text": text}]}}
-            return OwnReply("application/json", encode({"output": output, **stop, **metadata}))
-        events: list[Json] = [
-            {"messageStart": {"role": "assistant"}},
-            *_text_block(0, text),
-            {"messageStop": stop},
-            {"metadata": metadata},
-        ]
-        return OwnReply(self.framing.content_type, b"".join(map(self.framing.frame, events)))
+        if self.options(body, path).stream:
+            events = self.new_tail("").end_early(text, None, reply_id)
+            return OwnReply(self.framing.content_type, self.framing.join(events))
+        output = {"message": {"role": "assistant", "content": [{"text": text}]}}
+        whole = {"output": output, "stopReason": "end_turn", **_metadata(Usage())}
+        return OwnReply("application/json", encode(whole))
 
     def add_line(self, reply: Json, line: str) -> None:
         message = _message(reply)
@@ -235,16 +267,19 @@ class Converse(bedrock.Bedrock, ConversationApi):
         else:
             message["content"] = [*blocks, {"text": line}]
 
-    def drop_calls(self, reply: Json) -> None:
+    def drop_calls(self, reply: Json, only_cut: bool = False) -> None:
         message = _message(reply)
-        message["content"] = [b for b in objects(message.get("content")) if not _call(b)]
-        reply["stopReason"] = "end_turn"
+        blocks = objects(message.get("content"))
+        whole = blocks[:-1] if only_cut else []
+        message["content"] = whole + [b for b in blocks[len(whole) :] if not _call(b)]
+        if not only_cut:
+            reply["stopReason"] = "end_turn"
 
     def keep_alive_bytes(self, path: str, codex: bool) -> bytes:
-        return self.framing.frame(self.ending().keep_alive())
+        return self.framing.frame(self.new_tail("").keep_alive())
 
-    def ending(self) -> StreamTail:
-        return _ConverseEnding()
+    def new_tail(self, model: str) -> StreamTail:
+        return _ConverseTail(model)
 
 
 class ConverseCount(Converse):
@@ -258,17 +293,64 @@ class ConverseCount(Converse):
         body.set("input", "converse", self.history_field, to=items)
 
 
-class _ConverseEnding(StreamTail):
-    def __init__(self) -> None:
-        self._is_text: dict[int, bool] = {}  # of each block, by its index
+class _ConverseTail(StreamTail):
+    structure_pattern = re.compile(rb'BlockSt|messageSt|metadata|"signature"')
+    wants_text = False
 
-    def see(self, event: Json) -> EventKind:
+    def __init__(self, model: str) -> None:
+        super().__init__(model)
+        self._seen: set[str] = set()  # the names of the events that belong to no block
+        self._last = -1  # the index of the last block
+        self._last_type = ""  # the field of its deltas; "signed" for reasoning that is whole
+        self._open = False
+        self._has_calls = False
+
+    def see(self, event: Json) -> None:
+        if (index := _index(event)) is None:
+            self._seen |= event.keys() & {"messageStart", "messageStop", "metadata"}
+            return
+        self._open = "contentBlockStop" not in event
+        if index != self._last:
+            self._last, self._last_type = index, ""
+        if _started_call(event):
+            self._last_type, self._has_calls = "toolUse", True
+        elif obj(_delta(event).get("reasoningContent")).keys() - {"text"}:
+            self._last_type = "signed"
+        elif _delta(event):
+            self._last_type = next(iter(_delta(event)))
+
+    def kind(self, event: Json) -> EventKind:
         if "contentBlockStop" in event or "messageStop" in event:
             return EventKind.CLOSING
-        if (index := _index(event)) is None:
+        if _index(event) is None:
             return EventKind.OTHER
-        self._is_text[index] = self._is_text.get(index) or "text" in _delta(event)
         return EventKind.CALL if _started_call(event) else EventKind.CONTENT
+
+    def end_early(self, text: str, usage: Usage | None, reply_id: str) -> list[Json]:
+        events = [] if self._seen else [{"messageStart": {"role": "assistant"}}]
+        if "messageStop" not in self._seen:
+            reason = "tool_use" if self._has_calls else "end_turn"
+            if self._open and self._last_type == "toolUse":
+                reason = "max_tokens"  # clients know that the last call is then not whole
+            events += [*self._closed_with(text), {"messageStop": {"stopReason": reason}}]
+        if "metadata" not in self._seen:
+            events.append({"metadata": _metadata(usage or Usage())})
+        return events
+
+    def _closed_with(self, text: str) -> list[Json]:
+        block = _text_block(self._last + 1, text)
+        if not self._open:
+            return block
+        if self._last_type == "text":
+            return _text_block(self._last, paragraph(True, text))
+        stop = {"contentBlockStop": {"contentBlockIndex": self._last}}
+        marks = {
+            "toolUse": {"input": CUT_ARGUMENTS},
+            "reasoningContent": {"signature": CUT_SIGNATURE},
+        }
+        if mark := marks.get(self._last_type):
+            return [_block_delta(self._last, {self._last_type: mark}), stop, *block]
+        return [stop, *block]
 
     def calls(self, held: list[Json]) -> list[ToolCall]:
         started = {_index(event): call for event in held if (call := _started_call(event))}
@@ -278,19 +360,20 @@ class _ConverseEnding(StreamTail):
                 pieces.get(_index(event), []).append(piece)
         return [call._replace(arguments="".join(pieces[at])) for at, call in started.items()]
 
-    def without_calls(self, held: list[Json]) -> list[Json]:
-        first = min((_index(event) or 0 for event in held if _started_call(event)), default=None)
+    def without_calls(self, held: list[Json], only_cut: bool) -> list[Json]:
+        lowest = max((_index(event) or 0 for event in held), default=0) if only_cut else 0
+        starts = (_index(event) or 0 for event in held if _started_call(event))
+        first = min((index for index in starts if index >= lowest), default=None)
         if first is None:
             return held
-        self._is_text = {at: text for at, text in self._is_text.items() if at < first}
-        for event in held:
+        for event in [] if only_cut else held:
             obj(event.get("messageStop"))["stopReason"] = "end_turn"
         return [event for event in held if (at := _index(event)) is None or at < first]
 
     def with_line(self, held: list[Json], line: str) -> list[Json]:
-        last = max(self._is_text, default=-1)
+        last = self._last
         stops = [at for at, event in enumerate(held) if "contentBlockStop" in event]
-        if stops and self._is_text.get(last):
+        if stops and self._last_type == "text":
             return [
                 *held[: stops[-1]],
                 _text_delta(last, paragraph(True, line)),

@@ -10,13 +10,10 @@ from loopguard.wire.apis.base import (
     Api,
     ConversationApi,
     Entry,
-    EventKind,
     Offer,
     Options,
     OwnReply,
-    StreamTail,
     ToolResult,
-    paragraph,
 )
 from loopguard.wire.body import (
     Body,
@@ -32,7 +29,9 @@ from loopguard.wire.body import (
     raw_items,
     string,
 )
+from loopguard.wire.output import FLAT_OBJECT, STRING, OutputPattern
 from loopguard.wire.response import ResponseSummary, ToolCall, Usage
+from loopguard.wire.tail import EventKind, StreamTail, paragraph
 
 _MODEL = re.compile(r"/(?:models|tunedModels|endpoints)/([^/]+):\w+")
 _STATUSES = {
@@ -175,6 +174,16 @@ class Gemini(GeminiEmbeddings, ConversationApi):
     history_field = "contents"
     calls_lack_ids = True
     prompt_fields = ("systemInstruction", "tools", "system_instruction")
+    streams_arrays = True
+    output_pattern = OutputPattern(
+        skip=(f'"(?:segment|retrievedContext|maps)": {FLAT_OBJECT}',),  # citations repeat text
+        thinking=(
+            r'"thought": true\s*,\s*"text": <string>',
+            rf'"text": (?={STRING}\s*,\s*"thought": true)<string>',
+        ),
+        text=('"text": <string>',),
+        arguments=('"args": <object>', '"(?:stringValue|code)": <string>'),
+    )
 
     def options(self, body: Body, path: str) -> Options:
         config = obj(_field(body, "generationConfig"))
@@ -220,6 +229,7 @@ class Gemini(GeminiEmbeddings, ConversationApi):
     def read(self, reply: Json, reading: ResponseSummary) -> None:
         super().read(reply, reading)
         for candidate in objects(reply.get("candidates"))[:1]:
+            reading.hit_limit |= candidate.get("finishReason") == "MAX_TOKENS"
             for part in _parts(candidate):
                 if call := _call(part):
                     reading.calls.append(call)
@@ -271,14 +281,7 @@ class Gemini(GeminiEmbeddings, ConversationApi):
 
     def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
         options = self.options(body, path)
-        content = {"role": "model", "parts": [{"text": text}]}
-        counts = ("promptTokenCount", "candidatesTokenCount", "totalTokenCount")
-        whole = {
-            "candidates": [{"index": 0, "content": content, "finishReason": "STOP"}],
-            "usageMetadata": dict.fromkeys(counts, 0),
-            "modelVersion": options.model,
-            "responseId": reply_id,
-        }
+        (whole,) = self.new_tail(options.model).end_early(text, None, reply_id)
         if options.stream and "alt=sse" in path:
             return OwnReply(self.framing.content_type, self.framing.frame(whole))
         return OwnReply("application/json", encode([whole] if options.stream else whole))
@@ -289,19 +292,27 @@ class Gemini(GeminiEmbeddings, ConversationApi):
             spoke = any(part.get("text") and not part.get("thought") for part in parts)
             _set_parts(candidate, [*parts, {"text": paragraph(spoke, line)}])
 
-    def drop_calls(self, reply: Json) -> None:
-        for candidate in objects(reply.get("candidates")):
-            _set_parts(candidate, [part for part in _parts(candidate) if not _is_a_call(part)])
+    def drop_calls(self, reply: Json, only_cut: bool = False) -> None:
+        if not only_cut:  # Gemini gives a call whole or not at all
+            _drop_calls(reply)
 
     def all_calls(self, reply: Json) -> list[ToolCall]:
-        parts = (part for c in objects(reply.get("candidates")) for part in _parts(c))
-        return [call for call in map(_call, parts) if call]
+        return [call for call in map(_call, _all_parts(reply)) if call]
 
     def keep_alive_bytes(self, path: str, codex: bool) -> bytes:
-        return self.framing.frame(self.ending().keep_alive()) if "alt=sse" in path else b""
+        return self.framing.frame(self.new_tail("").keep_alive()) if "alt=sse" in path else b""
 
-    def ending(self) -> StreamTail:
-        return _GeminiEnding(self)
+    def new_tail(self, model: str) -> StreamTail:
+        return GeminiTail(model)
+
+
+def _drop_calls(reply: Json) -> None:
+    for candidate in objects(reply.get("candidates")):
+        _set_parts(candidate, [part for part in _parts(candidate) if not _is_a_call(part)])
+
+
+def _all_parts(event: Json) -> list[Json]:
+    return [part for candidate in objects(event.get("candidates")) for part in _parts(candidate)]
 
 
 def _set_parts(candidate: Json, parts: list[Json]) -> None:
@@ -313,34 +324,57 @@ def _is_emptied(event: Json) -> bool:
     return bool(candidates) and not any(_parts(c) or c.get("finishReason") for c in candidates)
 
 
-class _GeminiEnding(StreamTail):
-    def __init__(self, api: Gemini) -> None:
-        self._api = api
-        self._spoke = False
+class GeminiTail(StreamTail):
+    structure_pattern = re.compile(rb"finishReason")
 
-    def see(self, event: Json) -> EventKind:
-        candidates = objects(event.get("candidates"))
-        parts = [part for candidate in candidates for part in _parts(candidate)]
-        self._spoke = self._spoke or any(p.get("text") and not p.get("thought") for p in parts)
+    def __init__(self, model: str) -> None:
+        super().__init__(model)
+        self._id = ""
+        self._ended = False
+
+    def see(self, event: Json) -> None:
+        self._id = string(event.get("responseId")) or self._id
+        self._ended |= any(c.get("finishReason") for c in objects(event.get("candidates")))
+        self.has_text |= any(p.get("text") and not p.get("thought") for p in _all_parts(event))
+
+    def kind(self, event: Json) -> EventKind:
+        parts = _all_parts(event)
         if any(map(_call, parts)):
             return EventKind.CALL
-        if any(candidate.get("finishReason") for candidate in candidates):
+        if any(candidate.get("finishReason") for candidate in objects(event.get("candidates"))):
             return EventKind.CLOSING
         return EventKind.CONTENT if parts else EventKind.OTHER
 
-    def calls(self, held: list[Json]) -> list[ToolCall]:
-        candidates = (c for event in held for c in objects(event.get("candidates")))
-        return _whole_calls([part for candidate in candidates for part in _parts(candidate)])
+    def end_early(self, text: str, usage: Usage | None, reply_id: str) -> list[Json]:
+        usage = usage or Usage()
+        content = {"role": "model", "parts": [{"text": paragraph(self.has_text, text)}]}
+        last = {
+            "candidates": [{"index": 0, "content": content, "finishReason": "STOP"}],
+            "usageMetadata": {
+                "promptTokenCount": usage.input,
+                "candidatesTokenCount": usage.output,
+                "totalTokenCount": usage.input + usage.output,
+            },
+            "modelVersion": self.model,
+            "responseId": self._id or reply_id,
+        }
+        return [] if self._ended else [last]
 
-    def without_calls(self, held: list[Json]) -> list[Json]:
+    def calls(self, held: list[Json]) -> list[ToolCall]:
+        return _whole_calls([part for event in held for part in _all_parts(event)])
+
+    def without_calls(self, held: list[Json], only_cut: bool) -> list[Json]:
+        pieces = [part for event in held for part in _all_parts(event) if _is_a_call(part)]
+        if only_cut and not (pieces and obj(_get(pieces[-1], "functionCall")).get("willContinue")):
+            return held
         last = next((event for event in reversed(held) if event.get("candidates")), None)
         for event in held:
-            self._api.drop_calls(event)
+            _drop_calls(event)
         # An emptied chunk would cost the client its whole turn. The last gets our line.
         return [event for event in held if event is last or not _is_emptied(event)]
 
     def with_line(self, held: list[Json], line: str) -> list[Json]:
-        part = {"text": paragraph(self._spoke, line)}
+        part = {"text": paragraph(self.has_text, line)}
         for event in reversed(held):
             for candidate in objects(event.get("candidates")):
                 _set_parts(candidate, [*_parts(candidate), part])

@@ -9,16 +9,15 @@ from loopguard.wire.apis.base import (
     Api,
     ConversationApi,
     Entry,
-    EventKind,
     Options,
     OwnReply,
-    StreamTail,
     ToolResult,
-    paragraph,
 )
 from loopguard.wire.body import Body, Json, as_text, count, encode, obj, objects, raw, string
 from loopguard.wire.framing import JSON_LINES
+from loopguard.wire.output import OutputPattern
 from loopguard.wire.response import ResponseSummary, ToolCall, Usage
+from loopguard.wire.tail import EventKind, StreamTail, paragraph
 
 
 def _message(reply: Json) -> Json:
@@ -33,12 +32,6 @@ def _calls(message: Json) -> list[ToolCall]:
     ]
 
 
-def _chunk(model: str, text: str) -> Json:
-    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
-    message = {"role": "assistant", "content": text}
-    return {"model": model, "created_at": now, "message": message, "done": False}
-
-
 class OllamaEmbeddings(Api):
     name = "ollama-embeddings"
     framing = JSON_LINES
@@ -48,6 +41,7 @@ class OllamaEmbeddings(Api):
 
     def read(self, reply: Json, reading: ResponseSummary) -> None:
         reading.model = string(reply.get("model")) or reading.model
+        reading.hit_limit = reply.get("done_reason") == "length"
         # A count of zero is left out, and a call that only loads a model has neither.
         counted = reply.keys() & {"prompt_eval_count", "eval_count"}
         if counted or reply.get("done_reason") in ("load", "unload"):
@@ -62,6 +56,11 @@ class OllamaGenerate(OllamaEmbeddings):
     name = "ollama-generate"
     generates = True
     usage_pattern = re.compile(rb'"done"\s*:\s*true|"tool_calls"')
+    output_pattern = OutputPattern(
+        text=('"(?:content|response)": <string>',),
+        thinking=('"thinking": <string>',),
+        arguments=('"arguments": <object>',),
+    )
 
     def options(self, body: Body, path: str) -> Options:
         options = super().options(body, path)
@@ -77,6 +76,9 @@ class OllamaGenerate(OllamaEmbeddings):
 
     def set_limit(self, body: Body, limit: int, provider: str) -> None:
         body.set("options", "num_predict", to=limit)
+
+    def new_tail(self, model: str) -> StreamTail:
+        return _GenerateTail(model)
 
 
 class OllamaChat(OllamaGenerate, ConversationApi):
@@ -113,43 +115,54 @@ class OllamaChat(OllamaGenerate, ConversationApi):
 
     def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
         options = self.options(body, path)
-        end = {"done": True, "done_reason": "stop", "prompt_eval_count": 0, "eval_count": 0}
-        if not options.stream:
-            return OwnReply("application/json", encode(_chunk(options.model, text) | end))
-        events = (_chunk(options.model, text), _chunk(options.model, "") | end)
-        return OwnReply(self.framing.content_type, b"".join(map(self.framing.frame, events)))
+        first, last = self.new_tail(options.model).end_early(text, None, reply_id)
+        if options.stream:
+            return OwnReply(self.framing.content_type, self.framing.join([first, last]))
+        return OwnReply("application/json", encode(last | {"message": first["message"]}))
 
     def add_line(self, reply: Json, line: str) -> None:
         text = string(_message(reply).get("content"))
         _message(reply)["content"] = text + paragraph(text, line)
 
-    def drop_calls(self, reply: Json) -> None:
-        _message(reply).pop("tool_calls", None)
+    def drop_calls(self, reply: Json, only_cut: bool = False) -> None:
+        if not only_cut:  # Ollama gives a call whole or not at all
+            _message(reply).pop("tool_calls", None)
 
     def keep_alive_bytes(self, path: str, codex: bool) -> bytes:
-        return self.framing.frame(self.ending().keep_alive())
+        return self.framing.frame(self.new_tail("").keep_alive())
 
-    def ending(self) -> StreamTail:
-        return _OllamaEnding()
+    def new_tail(self, model: str) -> StreamTail:
+        return _OllamaTail(model)
 
 
-class _OllamaEnding(StreamTail):
-    def __init__(self) -> None:
-        self._model = ""
-        self._spoke = False
+class _OllamaTail(StreamTail):
+    structure_pattern = re.compile(rb'"done"\s*:\s*true')
 
-    def see(self, event: Json) -> EventKind:
-        self._model = string(event.get("model")) or self._model
-        self._spoke = self._spoke or bool(_message(event).get("content"))
+    def __init__(self, model: str) -> None:
+        super().__init__(model)
+        self._ended = False
+
+    def see(self, event: Json) -> None:
+        self.model = string(event.get("model")) or self.model
+        self.has_text |= bool(_message(event).get("content") or event.get("response"))
+        self._ended |= bool(event.get("done"))
+
+    def kind(self, event: Json) -> EventKind:
         if _message(event).get("tool_calls"):
             return EventKind.CALL
         return EventKind.CLOSING if event.get("done") else EventKind.CONTENT
 
+    def end_early(self, text: str, usage: Usage | None, reply_id: str) -> list[Json]:
+        usage = usage or Usage()
+        counts = {"prompt_eval_count": usage.input, "eval_count": usage.output}
+        last = self._chunk("") | {"done": True, "done_reason": "stop", **counts}
+        return [] if self._ended else [self._chunk(paragraph(self.has_text, text)), last]
+
     def calls(self, held: list[Json]) -> list[ToolCall]:
         return [call for event in held for call in _calls(_message(event))]
 
-    def without_calls(self, held: list[Json]) -> list[Json]:
-        for event in held:
+    def without_calls(self, held: list[Json], only_cut: bool) -> list[Json]:
+        for event in [] if only_cut else held:
             _message(event).pop("tool_calls", None)
         return held
 
@@ -158,10 +171,22 @@ class _OllamaEnding(StreamTail):
         at = next((at for at, event in enumerate(held) if event.get("done")), len(held))
         last = _message(held[at]) if at < len(held) else {}
         text, last["content"] = string(last.get("content")), ""
-        return [*held[:at], _chunk(self._model, text + paragraph(self._spoke, line)), *held[at:]]
+        return [*held[:at], self._chunk(text + paragraph(self.has_text, line)), *held[at:]]
 
     def keep_alive(self) -> Json:
-        return _chunk(self._model, "")  # the Python client fails on a blank line
+        return self._chunk("")  # the Python client fails on a blank line
+
+    def _chunk(self, text: str) -> Json:
+        now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+        return {"model": self.model, "created_at": now, **self._text_field(text), "done": False}
+
+    def _text_field(self, text: str) -> Json:
+        return {"message": {"role": "assistant", "content": text}}
+
+
+class _GenerateTail(_OllamaTail):
+    def _text_field(self, text: str) -> Json:
+        return {"response": text}
 
 
 OLLAMA_EMBEDDINGS = OllamaEmbeddings()

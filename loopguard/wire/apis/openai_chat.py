@@ -12,13 +12,10 @@ from loopguard.wire.apis.base import (
     Api,
     ConversationApi,
     Entry,
-    EventKind,
     Offer,
     Options,
     OwnReply,
-    StreamTail,
     ToolResult,
-    paragraph,
 )
 from loopguard.wire.body import (
     Body,
@@ -33,8 +30,12 @@ from loopguard.wire.body import (
     raw,
     string,
 )
-from loopguard.wire.response import ResponseSummary, ToolCall
+from loopguard.wire.framing import SSE_WITH_DONE
+from loopguard.wire.output import FLAT_OBJECT, STRING, OutputPattern
+from loopguard.wire.response import ResponseSummary, ToolCall, Usage
+from loopguard.wire.tail import CUT_ARGUMENTS, EventKind, StreamTail, paragraph
 
+_REASONING = '"reasoning(?:_content|_text)?": '
 _LIMITS = ("max_completion_tokens", "max_tokens")
 # These refuse a user message straight after a tool result, on any host.
 _MISTRAL = re.compile(r"mistral|mixtral|codestral|devstral|magistral|ministral|pixtral", re.I)
@@ -72,8 +73,10 @@ class Completions(Api):
 
     name = "openai-completions"
     generates = True
-    # "usage", "tool_calls" and [DONE], from a rare letter on: every chunk is searched for them.
-    usage_pattern = re.compile(rb'ge"\s*:\s*\{|_calls"\s*:\s*\[|DONE\]')
+    framing = SSE_WITH_DONE
+    # "usage", "tool_calls", "length" and [DONE], from a rare letter on: every chunk is searched.
+    usage_pattern = re.compile(rb'ge"\s*:\s*\{|_calls"\s*:\s*\[|gth"|DONE\]')
+    output_pattern = OutputPattern(text=('"text": <string>',))
 
     def options(self, body: Body, path: str) -> Options:
         limits = [limit for name in _LIMITS if (limit := number(body.get(name))) is not None]
@@ -104,6 +107,7 @@ class Completions(Api):
         message = obj(choice.get("message") or choice.get("delta"))
         reading.add_text(string(message.get("content")))
         reading.calls = reading.calls or _calls(message)
+        reading.hit_limit |= any(each.get("finish_reason") == "length" for each in choices)
 
     def read_event(self, event: Json, reading: ResponseSummary) -> None:
         self.read(event, reading)
@@ -133,12 +137,27 @@ class Completions(Api):
     def only_usage(self, event: Json) -> bool:
         return bool(event.get("usage")) and not event.get("choices")
 
+    def new_tail(self, model: str) -> StreamTail:
+        return _CompletionsTail(model)
+
 
 class Chat(Completions, ConversationApi):
     name = "openai-chat"
     history_field = "messages"
     prompt_fields = ("system", "tools", "functions", "response_format", "cache_control")
     tools_fields = ("tools", "functions")
+    output_pattern = OutputPattern(
+        # Perplexity repeats the whole message in every chunk, a citation quotes its page, and
+        # Groq shows the results of its own tools.
+        skip=(f'"(?:message|url_citation)": {FLAT_OBJECT}', r'"executed_tools": \[.*'),
+        text=('"(?:content|refusal)": <string>',),
+        thinking=(
+            # vLLM sends the same thinking under both names.
+            rf"{_REASONING}<string>(?:\s*,\s*{_REASONING}{STRING})?",
+            r'"thinking": \[\s*\{\s*(?:"type": "text"\s*,\s*)?"text": <string>',  # Mistral
+        ),
+        arguments=('"(?:arguments|input)": <string>',),
+    )
 
     def options(self, body: Body, path: str) -> Options:
         options = super().options(body, path)
@@ -156,7 +175,21 @@ class Chat(Completions, ConversationApi):
             entry.results.append(ToolResult(call_id, name, "\n".join(texts)))
         else:
             entry.texts, entry.calls = texts, _calls(item)
+            entry.edited = any(call.arguments.endswith(CUT_ARGUMENTS) for call in entry.calls)
         return entry
+
+    def repair(self, items: list[Raw], index: int) -> dict[int, Raw | None]:
+        """Give a call that we cut valid arguments if the client answered it, or else remove it."""
+        message = obj(loads(items[index]))
+        calls = objects(message.pop("tool_calls", None))
+        later = items[index + 1 : index + 1 + len(calls)]
+        answered = {string(obj(loads(item)).get("tool_call_id")) for item in later}
+        for function in (obj(call.get("function")) for call in calls):
+            if string(function.get("arguments")).endswith(CUT_ARGUMENTS):
+                function["arguments"] = "{}"
+        if kept := [call for call in calls if string(call.get("id")) in answered]:
+            message["tool_calls"] = kept
+        return {index: raw(message)}
 
     def offer(self, tools: Any) -> Offer:
         kinds = [tool.get("type", "function") for tool in objects(tools)]
@@ -186,22 +219,20 @@ class Chat(Completions, ConversationApi):
         return f"chatcmpl-loopguard{token}"
 
     def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
-        head = {"id": reply_id, "created": int(time.time()), "model": openai.model_of(body, path)}
+        model = openai.model_of(body, path)
+        if body.get("stream"):
+            asked = obj(body.get("stream_options")).get("include_usage")
+            events = self.new_tail(model).end_early(text, None, reply_id)
+            if asked:
+                events.append({**events[-1], "choices": [], "usage": _usage_object(Usage())})
+            frames = self.framing.join(events) + self.framing.terminator
+            return OwnReply(self.framing.content_type, frames)
         message = {"role": "assistant", "content": text}
-        usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
-        if not body.get("stream"):
-            choice = {"index": 0, "message": message, "finish_reason": "stop"}
-            whole = {**head, "object": "chat.completion", "choices": [choice], "usage": usage}
-            return OwnReply("application/json", encode(whole))
-        head["object"] = "chat.completion.chunk"
-        events: list[Json] = [
-            {**head, "choices": [{"index": 0, "delta": message, "finish_reason": None}]},
-            {**head, "choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]},
-        ]
-        if obj(body.get("stream_options")).get("include_usage"):
-            events.append({**head, "choices": [], "usage": usage})
-        frames = b"".join(map(self.framing.frame, events))
-        return OwnReply(self.framing.content_type, frames + b"data: [DONE]\n\n")
+        whole = _head(reply_id, "chat.completion", model) | {
+            "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
+            "usage": _usage_object(Usage()),
+        }
+        return OwnReply("application/json", encode(whole))
 
     def add_line(self, reply: Json, line: str) -> None:
         for choice in objects(reply.get("choices")):
@@ -212,34 +243,89 @@ class Chat(Completions, ConversationApi):
             else:
                 message["content"] = string(content) + paragraph(content, line)
 
-    def drop_calls(self, reply: Json) -> None:
+    def drop_calls(self, reply: Json, only_cut: bool = False) -> None:
         for choice in objects(reply.get("choices")):
-            _drop_calls(choice, obj(choice.get("message")))
+            message = obj(choice.get("message"))
+            if only_cut and choice.get("finish_reason") != "length":
+                continue
+            whole = objects(message.get("tool_calls"))[:-1] if only_cut else []
+            _drop_calls(choice, message)
+            if whole:
+                message["tool_calls"] = whole
 
     def all_calls(self, reply: Json) -> list[ToolCall]:
         return [
             call for c in objects(reply.get("choices")) for call in _calls(obj(c.get("message")))
         ]
 
-    def ending(self) -> StreamTail:
-        return _ChatEnding()
+    def new_tail(self, model: str) -> StreamTail:
+        return _ChatTail(model)
 
 
-class _ChatEnding(StreamTail):
-    def __init__(self) -> None:
+def _head(reply_id: str, kind: str, model: str) -> Json:
+    return {"id": reply_id, "object": kind, "created": int(time.time()), "model": model}
+
+
+def _usage_object(usage: Usage) -> Json:
+    counts = {"prompt_tokens": usage.input, "completion_tokens": usage.output}
+    return {**counts, "total_tokens": usage.input + usage.output}
+
+
+def _call_pieces(event: Json) -> list[Json]:
+    deltas = (obj(choice.get("delta")) for choice in objects(event.get("choices")))
+    return [piece for delta in deltas for piece in objects(delta.get("tool_calls"))]
+
+
+class _ChatTail(StreamTail):
+    # A finish reason, a piece of a call, or a choice other than the first.
+    structure_pattern = re.compile(rb'_reason"\s*:\s*"|_calls?"\s*:\s*[\[{]|dex"\s*:\s*[1-9]')
+    chunk_type = "chat.completion.chunk"
+
+    def __init__(self, model: str) -> None:
+        super().__init__(model)
         self._head: Json = {}
-        self._spoke = False
+        self._finished: dict[int, bool] = {}  # by the index of each choice
+        self._last_call: dict[int, Json] = {}  # the delta that spoils each choice's last call
 
-    def see(self, event: Json) -> EventKind:
-        self._head = {k: event[k] for k in ("id", "object", "created", "model") if k in event}
-        flow = EventKind.OTHER
+    def see(self, event: Json) -> None:
+        if event.get("id"):
+            self._head = {k: event[k] for k in ("id", "object", "created", "model") if k in event}
+        for choice in objects(event.get("choices")):
+            index, delta = count(choice.get("index")), obj(choice.get("delta"))
+            self._finished[index] = self._finished.get(index) or bool(choice.get("finish_reason"))
+            self.has_text = self.has_text or bool(delta.get("content") or choice.get("text"))
+            spoiled = {"arguments": CUT_ARGUMENTS}
+            for piece in objects(delta.get("tool_calls")):
+                call = {"index": count(piece.get("index")), "function": spoiled}
+                self._last_call[index] = {"tool_calls": [call]}
+            if delta.get("function_call"):
+                self._last_call[index] = {"function_call": spoiled}
+
+    def kind(self, event: Json) -> EventKind:
+        kind = EventKind.OTHER
         for choice in objects(event.get("choices")):
             delta = obj(choice.get("delta"))
-            self._spoke = self._spoke or bool(delta.get("content"))
             if delta.get("tool_calls") or delta.get("function_call"):
                 return EventKind.CALL
-            flow = EventKind.CLOSING if choice.get("finish_reason") else EventKind.CONTENT
-        return flow
+            kind = EventKind.CLOSING if choice.get("finish_reason") else EventKind.CONTENT
+        return kind
+
+    def end_early(self, text: str, usage: Usage | None, reply_id: str) -> list[Json]:
+        self._head = self._head or _head(reply_id, self.chunk_type, self.model)
+        events = []
+        for index, finished in ({0: False} | self._finished).items():
+            if finished:
+                continue
+            # Nothing says that a call is whole until its choice finishes.
+            spoiler = self._last_call.get(index)
+            if spoiler:
+                events.append(self._chunk(index, spoiler))
+            role = {} if self._finished else {"role": "assistant"}
+            events.append(self._chunk(index, {**role, "content": paragraph(self.has_text, text)}))
+            events.append(self._chunk(index, {}, "length" if spoiler else "stop"))
+        if events and usage is not None:
+            events[-1]["usage"] = _usage_object(usage)
+        return events
 
     def calls(self, held: list[Json]) -> list[ToolCall]:
         joined: dict[tuple[int, int], ToolCall] = {}
@@ -261,13 +347,22 @@ class _ChatEnding(StreamTail):
                 )
         return [*whole, *joined.values()]
 
-    def without_calls(self, held: list[Json]) -> list[Json]:
-        for choice in (choice for event in held for choice in objects(event.get("choices"))):
+    def without_calls(self, held: list[Json], only_cut: bool) -> list[Json]:
+        start = 0
+        last: tuple[Any, Any] = (None, None)  # the index and id of the latest call
+        for at, event in enumerate(held if only_cut else []):
+            for piece in _call_pieces(event):
+                named = obj(piece.get("function")).get("name") and piece.get("id")
+                if piece.get("index") != last[0] or (named and named != last[1]):
+                    start, last = at, (piece.get("index"), piece.get("id"))
+        for choice in (
+            choice for event in held[start:] for choice in objects(event.get("choices"))
+        ):
             _drop_calls(choice, obj(choice.get("delta")))
         return held
 
     def with_line(self, held: list[Json], line: str) -> list[Json]:
-        text = paragraph(self._spoke, line)
+        text = paragraph(self.has_text, line)
         for at, event in enumerate(held):
             for choice in objects(event.get("choices")):
                 if not choice.get("finish_reason"):
@@ -275,16 +370,25 @@ class _ChatEnding(StreamTail):
                 if content := string(obj(choice.get("delta")).get("content")):
                     choice["delta"]["content"] = content + text
                     return held
-                return [*held[:at], self._chunk(text, count(choice.get("index"))), *held[at:]]
-        return [self._chunk(text, 0), *held]
-
-    def _chunk(self, text: str, index: int) -> Json:
-        choice = {"index": index, "delta": {"content": text}, "finish_reason": None}
-        return {**self._head, "choices": [choice]}
+                chunk = self._chunk(count(choice.get("index")), {"content": text})
+                return [*held[:at], chunk, *held[at:]]
+        return [self._chunk(0, {"content": text}), *held]
 
     def keep_alive(self) -> Json:
         # An empty delta, not an empty list of choices: many clients index choices[0].
-        return {**self._head, "choices": [{"index": 0, "delta": {}, "finish_reason": None}]}
+        return self._chunk(0, {})
+
+    def _chunk(self, index: int, delta: Json, finish_reason: str | None = None) -> Json:
+        choice = {"index": index, "delta": delta, "finish_reason": finish_reason}
+        return {**self._head, "choices": [choice]}
+
+
+class _CompletionsTail(_ChatTail):
+    chunk_type = "text_completion"
+
+    def _chunk(self, index: int, delta: Json, finish_reason: str | None = None) -> Json:
+        choice = {"index": index, "text": delta.get("content", ""), "finish_reason": finish_reason}
+        return {**self._head, "choices": [choice]}
 
 
 COMPLETIONS = Completions()

@@ -14,13 +14,10 @@ from loopguard.wire.apis.base import (
     Api,
     ConversationApi,
     Entry,
-    EventKind,
     Offer,
     Options,
     OwnReply,
-    StreamTail,
     ToolResult,
-    paragraph,
 )
 from loopguard.wire.body import (
     Body,
@@ -28,6 +25,7 @@ from loopguard.wire.body import (
     as_text,
     count,
     encode,
+    loads,
     number,
     obj,
     objects,
@@ -36,11 +34,16 @@ from loopguard.wire.body import (
     string,
 )
 from loopguard.wire.framing import NAMED_SSE
+from loopguard.wire.output import STRING, OutputPattern
 from loopguard.wire.response import ResponseSummary, ToolCall, Usage
+from loopguard.wire.tail import EventKind, StreamTail, paragraph
 
 _CLIENT_TOOLS = ("function", "custom", "namespace")
 _BUILT_IN_TOOLS = ("local_shell", "shell", "apply_patch", "computer", "computer_use_preview")
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_ARGUMENT_FIELDS = ("arguments", "input", "action", "actions", "operation")
+_OWN_MESSAGE = "msg_loopguard"  # begins the id of a message that we made up
+_MAX_TEXT = 2**20  # of an unfinished message, kept so that the message can be closed
 _COUNTED = ("model", "input", "instructions", "tools", "tool_choice", "text", "reasoning")
 
 
@@ -49,8 +52,7 @@ def _call(item: Json) -> ToolCall | None:
     kind = string(item.get("type"))
     if not (kind.endswith("_call") and item.get("call_id")) or item.get("execution") == "server":
         return None
-    fields = ("arguments", "input", "action", "actions", "operation")
-    arguments = next((item[name] for name in fields if name in item), None)
+    arguments = next((item[name] for name in _ARGUMENT_FIELDS if name in item), None)
     return ToolCall(
         string(item["call_id"]), string(item.get("name")) or kind, as_text(arguments), kind
     )
@@ -68,15 +70,14 @@ def _offer(tools: Any) -> Offer:
     return Offer(bool(tools), hosted, built_in)
 
 
-def _message(item_id: str, text: str) -> Json:
-    part = {"type": "output_text", "text": text, "annotations": []}
-    done = {"id": item_id, "type": "message", "role": "assistant", "status": "completed"}
-    return {**done, "content": [part]}
+def _text_part(text: str) -> Json:
+    return {"type": "output_text", "text": text, "annotations": []}
 
 
 def _message_events(item: Json, index: int) -> list[Json]:
-    part = item["content"][0]
-    at = {"item_id": item["id"], "output_index": index, "content_index": 0}
+    """Return the six events that stream a message's last part."""
+    part, last = item["content"][-1], len(item["content"]) - 1
+    at = {"item_id": item.get("id"), "output_index": index, "content_index": last}
     opened = {**item, "status": "in_progress", "content": []}
     return [
         {"type": "response.output_item.added", "output_index": index, "item": opened},
@@ -89,7 +90,8 @@ def _message_events(item: Json, index: int) -> list[Json]:
 
 
 def _new_message(text: str) -> Json:
-    return _message(f"msg_loopguard{secrets.token_hex(12)}", text)
+    head = {"id": _OWN_MESSAGE + secrets.token_hex(12), "type": "message", "role": "assistant"}
+    return {**head, "status": "completed", "content": [_text_part(text)]}
 
 
 def _extend(item: Json, line: str) -> bool:
@@ -99,6 +101,51 @@ def _extend(item: Json, line: str) -> bool:
         return False
     parts[-1]["text"] = string(parts[-1].get("text")) + paragraph(True, line)
     return True
+
+
+def _deltas(events: str) -> tuple[str, str]:
+    """Return patterns for the output in some `*.delta` events, with its type before or after it."""
+    kind = rf'"response\.{events}\.delta"'
+    return rf'{kind}[^\n]*?"delta": <string>', rf'"delta": (?={STRING}[^\n]*?{kind})<string>'
+
+
+def _empty_response(reply_id: str, model: str) -> Json:
+    return {
+        "id": reply_id,
+        "object": "response",
+        "created_at": int(time.time()),
+        "model": model,
+        "status": "in_progress",
+        "output": [],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": None,
+    }
+
+
+def _completed(response: Json, output: list[Json], usage: Usage) -> Json:
+    cache = {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write}
+    counts = {
+        "input_tokens": usage.input,
+        "input_tokens_details": cache,
+        "output_tokens": usage.output,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning},
+        "total_tokens": usage.input + usage.output,
+    }
+    return {**response, "status": "completed", "output": output, "usage": counts}
+
+
+def _without_calls(output: list[Json], only_cut: bool) -> list[Json]:
+    """Return the items before the first call, or before a last item that is a call."""
+    start = max(len(output) - 1, 0) if only_cut else 0
+    end = next((at for at in range(start, len(output)) if _call(output[at])), None)
+    if end is None:
+        return output
+    # A reasoning item is refused without the item that it led to.
+    while end and output[end - 1].get("type") == "reasoning":
+        end -= 1
+    return output[:end]
 
 
 class Compaction(Api):
@@ -112,6 +159,11 @@ class Compaction(Api):
     framing = NAMED_SSE
     usage_pattern = re.compile(
         rb"response\.(?:created|completed|incomplete|failed|output_item\.done)"
+    )
+    output_pattern = OutputPattern(
+        text=_deltas("(?:output_text|refusal)"),
+        thinking=_deltas(r"reasoning\w*"),
+        arguments=_deltas(r"\w+_(?:arguments|input|code|command|diff)"),
     )
     opening_events = ("response.created", "response.queued", "response.in_progress")
 
@@ -150,11 +202,13 @@ class Compaction(Api):
             return Entry("system", offers_tools=True, unbounded=hosted)
         if role in ("system", "developer"):
             return Entry("system")
+        edited = string(item.get("id")).startswith(_OWN_MESSAGE)
         if kind == "item_reference" or (kind == "message" and not role):
-            return Entry("assistant", unbounded=STORED_ITEMS)
+            return Entry("assistant", unbounded=STORED_ITEMS, edited=edited)
         if kind in ("message", "agent_message"):
             entry = Entry("assistant" if role == "assistant" and kind == "message" else "user")
             entry.texts = openai.content_texts(item.get("content"), entry)
+            entry.edited = edited
             return entry
         if kind.endswith("_output") and item.get("call_id"):
             entry, output = Entry("user"), item.get("output", item.get("tools"))
@@ -172,6 +226,28 @@ class Compaction(Api):
             "assistant", [], [call] if call else [], unbounded=STORED_ITEMS if stored else ""
         )
 
+    def repair(self, items: list[Raw], index: int) -> dict[int, Raw | None]:
+        """Leave no id in a reply that ends in our message: the provider may have stored none.
+
+        Reasoning cannot be sent without its id, nor without the item that it led to.
+        """
+        repaired: dict[int, Raw | None] = {}
+        for at in range(index, -1, -1):
+            item = obj(loads(items[at]))
+            if self.entry(item).role != "assistant":
+                break
+            item_id = string(item.pop("id", ""))
+            if item.get("type") == "reasoning" or item_id.startswith("rs_"):
+                repaired[at] = None
+            elif item.get("role") or item.get("type") in ("function_call", "custom_tool_call"):
+                repaired[at] = raw(item)
+            elif item_id.startswith("msg_"):  # only a reference to a message
+                repaired[at] = None
+        return repaired
+
+    def new_tail(self, model: str) -> StreamTail:
+        return _ResponsesTail(model)
+
     def offer(self, tools: Any) -> Offer:
         return _offer(tools)
 
@@ -183,9 +259,11 @@ class Compaction(Api):
         openai.read_identity(reply, reading)
         if reply.get("status") not in ("queued", "in_progress"):
             openai.read_usage(obj(reply.get("usage")), reading)
+        reason = obj(reply.get("incomplete_details")).get("reason")
+        reading.hit_limit = reason == "max_output_tokens"
         output = objects(reply.get("output"))
         if output:  # a stream's last event may leave out what came before it
-            reading.calls, reading.text = [], ""
+            reading.calls, reading.text, reading.text_end = [], "", ""
             for item in output:
                 self._read_item(item, reading)
         if reading.usage:
@@ -261,66 +339,82 @@ class Responses(Compaction, ConversationApi):
         return f"resp_loopguard{token}"
 
     def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
-        item = _new_message(text)
-        whole = {
-            "id": reply_id,
-            "object": "response",
-            "created_at": int(time.time()),
-            "model": openai.model_of(body, path),
-            "status": "completed",
-            "output": [item],
-            "parallel_tool_calls": True,
-            "tool_choice": "auto",
-            "tools": [],
-            "usage": {
-                "input_tokens": 0,
-                "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
-                "output_tokens": 0,
-                "output_tokens_details": {"reasoning_tokens": 0},
-                "total_tokens": 0,
-            },
-        }
-        if not body.get("stream"):
-            return OwnReply("application/json", encode(whole))
-        opened = {**whole, "status": "in_progress", "output": [], "usage": None}
-        events = [
-            {"type": "response.created", "response": opened},
-            *_message_events(item, 0),
-            {"type": "response.completed", "response": whole},
-        ]
-        numbered = ({**event, "sequence_number": n} for n, event in enumerate(events))
-        return OwnReply(self.framing.content_type, b"".join(map(self.framing.frame, numbered)))
+        model = openai.model_of(body, path)
+        if body.get("stream"):
+            events = self.new_tail(model).end_early(text, None, reply_id)
+            return OwnReply(self.framing.content_type, self.framing.join(events))
+        whole = _completed(_empty_response(reply_id, model), [_new_message(text)], Usage())
+        return OwnReply("application/json", encode(whole))
 
     def add_line(self, reply: Json, line: str) -> None:
         output = objects(reply.get("output"))
         if not (output and _extend(output[-1], line)):
             reply["output"] = [*output, _new_message(line)]
 
-    def drop_calls(self, reply: Json) -> None:
-        output = objects(reply.get("output"))
-        first = next((at for at, item in enumerate(output) if _call(item)), len(output))
-        reply["output"] = output[:first]
+    def drop_calls(self, reply: Json, only_cut: bool = False) -> None:
+        reply["output"] = _without_calls(objects(reply.get("output")), only_cut)
 
     def keep_alive_bytes(self, path: str, codex: bool) -> bytes:
         # OpenAI's SDK refuses any event before response.created.
-        event = self.framing.frame(self.ending().keep_alive())
+        event = self.framing.frame(self.new_tail("").keep_alive())
         return event if codex else super().keep_alive_bytes(path, codex)
 
-    def ending(self) -> StreamTail:
-        return _ResponsesEnding(self)
 
+class _ResponsesTail(StreamTail):
+    structure_pattern = re.compile(
+        rb'\.(?:created|added|done|completed|incomplete|failed)"|"keepalive"'
+    )
 
-class _ResponsesEnding(StreamTail):
-    def __init__(self, api: Responses) -> None:
-        self._api = api
-        self._items = 0
+    def __init__(self, model: str) -> None:
+        super().__init__(model)
+        self._response: Json = {}
+        self._sequence = -1
+        self._items = 0  # how many have begun
+        self._done: list[Json] = []
+        self._open: dict[int, Json] = {}  # the unfinished items, by their index
+        self._parts: list[Json] = []  # the finished parts of an unfinished message
+        self._text: bytearray | None = None  # JSON-escaped, of its unfinished text part
+        self._ended = False
 
-    def see(self, event: Json) -> EventKind:
+    @property
+    def wants_text(self) -> bool:
+        return self._text is not None and len(self._text) < _MAX_TEXT
+
+    def add_text(self, escaped: bytes) -> None:
+        self.has_text = True
+        if self._text is not None and self.wants_text:
+            self._text += escaped
+
+    def see(self, event: Json) -> None:
+        kind, item = string(event.get("type")).removeprefix("response."), obj(event.get("item"))
+        self._sequence = max(self._sequence, count(event.get("sequence_number")))
+        if kind.startswith("output_item."):
+            index = count(event.get("output_index"))
+            self._items = max(self._items, index + 1)
+            if item.get("type") == "message":
+                self._parts, self._text = [], None
+            if kind.endswith(".done"):
+                self._open.pop(index, None)
+                self._done.append(item)
+            else:
+                self._open[index] = item
+        elif kind == "created":
+            # The instructions and tools are repeated there, and are too large to keep.
+            self._response = obj(event.get("response")) | {"instructions": None, "tools": []}
+        elif kind == "content_part.added" and obj(event.get("part")).get("type") == "output_text":
+            self._text = bytearray()
+        elif kind == "content_part.done":
+            self._parts.append(obj(event.get("part")))
+            self._text = None
+        elif kind == "output_text.delta":
+            self.add_text(encode(string(event.get("delta")))[1:-1])
+        elif event.get("type") in _LAST_EVENTS:
+            self._ended = True
+
+    def kind(self, event: Json) -> EventKind:
         kind = string(event.get("type"))
-        if kind.startswith("response.output_item."):
-            self._items = max(self._items, count(event.get("output_index")) + 1)
-            if _call(obj(event.get("item"))):
-                return EventKind.CALL
+        if kind.startswith("response.output_item.") and _call(obj(event.get("item"))):
+            return EventKind.CALL
         if kind in _LAST_EVENTS:
             output = objects(obj(event.get("response")).get("output"))
             return EventKind.CALL if any(map(_call, output)) else EventKind.CLOSING
@@ -328,19 +422,50 @@ class _ResponsesEnding(StreamTail):
             return EventKind.CLOSING
         return EventKind.CONTENT if kind.endswith((".added", ".delta")) else EventKind.OTHER
 
+    def end_early(self, text: str, usage: Usage | None, reply_id: str) -> list[Json]:
+        if self._ended:
+            return []
+        response = self._response or _empty_response(reply_id, self.model)
+        events = [] if self._response else [{"type": "response.created", "response": response}]
+        output = list(self._done)
+        for index, item in self._open.items():
+            events += self._close(item, index)
+            if item.get("type") == "message":
+                output.append(events[-1]["item"])
+        ours = _new_message(paragraph(self.has_text, text))
+        whole = _completed(response, [*output, ours], usage or Usage())
+        events += _message_events(ours, self._items)
+        events.append({"type": "response.completed", "response": whole})
+        return [{**e, "sequence_number": n} for n, e in enumerate(events, self._sequence + 1)]
+
+    def _close(self, item: Json, index: int) -> list[Json]:
+        """Return the events that finish an item. OpenAI's SDK fails if one is left open."""
+        if item.get("type") != "message":
+            # Clients run a call on this event, and pass over one that has no arguments at all.
+            item = {name: value for name, value in item.items() if name not in _ARGUMENT_FIELDS}
+            item["status"] = "incomplete"
+        elif self._text is None:
+            item = item | {"status": "completed", "content": self._parts}
+        else:
+            last = _text_part(string(loads(b'"%b"' % bytes(self._text))))
+            item = item | {"status": "completed", "content": [*self._parts, last]}
+            return _message_events(item, index)[-3:]
+        return [{"type": "response.output_item.done", "output_index": index, "item": item}]
+
     def calls(self, held: list[Json]) -> list[ToolCall]:
         items = [obj(e.get("item")) for e in held if e.get("type") == "response.output_item.done"]
         items += [item for e in held for item in objects(obj(e.get("response")).get("output"))]
         return list({call.id: call for call in map(_call, items) if call}.values())
 
-    def without_calls(self, held: list[Json]) -> list[Json]:
-        first = next((at for at, e in enumerate(held) if _call(obj(e.get("item")))), None)
-        if first is not None:
-            self._items = count(held[first].get("output_index"))
-            held = held[:first] + [e for e in held[first:] if e.get("type") in _LAST_EVENTS]
-        for event in held:
-            if event.get("type") in _LAST_EVENTS:
-                self._api.drop_calls(obj(event.get("response")))
+    def without_calls(self, held: list[Json], only_cut: bool) -> list[Json]:
+        begun = [count(event.get("output_index")) for event in held if "item" in event]
+        lowest = max(begun, default=0) if only_cut else 0
+        for at, event in enumerate(held):
+            if _call(obj(event.get("item"))) and count(event.get("output_index")) >= lowest:
+                held = held[:at] + [e for e in held[at:] if e.get("type") in _LAST_EVENTS]
+                break
+        for response in (obj(e.get("response")) for e in held if e.get("type") in _LAST_EVENTS):
+            response["output"] = _without_calls(objects(response.get("output")), only_cut)
         return held
 
     def with_line(self, held: list[Json], line: str) -> list[Json]:
@@ -379,7 +504,7 @@ class _ResponsesEnding(StreamTail):
         ]
 
     def keep_alive(self) -> Json:
-        return {"type": "keepalive"}
+        return {"type": "keepalive", "sequence_number": max(self._sequence, 0)}
 
 
 COMPACTION = Compaction()

@@ -31,7 +31,7 @@ CACHE_POINT = {"cachePoint": {"type": "default"}}
 
 def through(api, pieces):
     meter = Meter(api, api.framing, wants_text=True)
-    editor = StreamRewriter(api, api.framing, False, api.ending())
+    editor = StreamRewriter(api, api.framing, False, True)
     out = b""
     for piece in pieces:
         meter.feed(piece)
