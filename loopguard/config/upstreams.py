@@ -1,6 +1,7 @@
 """The hosts that calls can go to: the built-in ones, the config's, and `--upstream`."""
 
 import difflib
+import functools
 import importlib.util
 import os
 import re
@@ -9,28 +10,14 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from loopguard import providers
 from loopguard.config.settings import AWS_REGION, Settings, UpstreamSettings
 from loopguard.spend import prices
 from loopguard.wire.body import BadRequest
 
 FALLBACK = "upstream"
-BUILT_IN = {
-    "openai": ("https://api.openai.com", "openai"),
-    "anthropic": ("https://api.anthropic.com", "anthropic"),
-    "gemini": ("https://generativelanguage.googleapis.com", "google"),
-    "openrouter": ("https://openrouter.ai", "openrouter"),
-    "groq": ("https://api.groq.com", "groq"),
-    "mistral": ("https://api.mistral.ai", "mistral"),
-    "deepseek": ("https://api.deepseek.com", "deepseek"),
-    "xai": ("https://api.x.ai", "x-ai"),
-    "cerebras": ("https://api.cerebras.ai", "cerebras"),
-    "ollama": ("http://127.0.0.1:11434", "free"),
-    "vllm": ("http://127.0.0.1:8000", "free"),
-    "llamacpp": ("http://127.0.0.1:8080", "free"),
-}
-# These have a host for each region or customer, so their `url` is empty unless it is configured.
-CLOUDS = {"azure": "azure", "vertex": "google", "bedrock": "aws"}
-_PROVIDER_NAMES = {"gemini": "google", "xai": "x-ai", **CLOUDS}
+BUILT_IN = {name: (row.url, row.price_list) for name, row in providers.BUILT_IN.items() if row.url}
+CLOUDS = {name: row.price_list for name, row in providers.BUILT_IN.items() if not row.url}
 _REGION_IN_HOST = re.compile(rf"\.({AWS_REGION})\.")
 _LOCATION_IN_PATH = re.compile(r"/locations/([a-z][a-z0-9-]{1,39})(?:/|$)")
 
@@ -49,6 +36,14 @@ class Upstream:
     signing: Signing | None = None  # set if calls are signed with our own AWS credentials
     region: str = ""
 
+    @functools.cached_property
+    def host_info(self) -> providers.Provider:
+        """The provider table's row for this host: by its address, its name or its price list."""
+        for row in (providers.at(self.url), providers.PROVIDERS.get(self.name)):
+            if row is not None and row.price_list in (self.provider, providers.FREE):
+                return row
+        return providers.for_price_list(self.provider)
+
     def needs_key(self, headers: Mapping[str, str]) -> bool:
         """Whether a caller has to show a LoopGuard key, because we would lend it a credential."""
         if self.signing is None:
@@ -57,7 +52,7 @@ class Upstream:
         return not self.signing.solo or "origin" in headers or "sec-fetch-site" in headers
 
     def located(self, path: str, signed_for: str) -> "Upstream":
-        """With the host and the AWS region of one call. `signed_for` is its client's region."""
+        """Return this with one call's host and AWS region. `signed_for` is the client's region."""
         if self.url and self.signing is None:
             return self
         if self.name == "vertex" and not self.url:
@@ -84,7 +79,7 @@ class Upstream:
         )
 
     def address(self, path: str) -> str:
-        """People paste base URLs that end in /v1, and clients then add /v1 again."""
+        """Return a path's URL. People paste base URLs that end in /v1, and clients add it again."""
         last = self.url.rpartition("/")[2]
         repeated = last in ("v1", "v1beta") and path.startswith(f"/{last}/")
         return self.url + (path[len(last) + 1 :] if repeated else path)
@@ -103,29 +98,33 @@ def _vertex_host(path: str) -> str:
 
 
 def resolve(settings: Settings) -> dict[str, Upstream]:
-    """By name. The one for bare paths, if there is one, is under the empty name."""
-    table = {name: Upstream(name, url, provider) for name, (url, provider) in BUILT_IN.items()}
-    table |= {name: Upstream(name, "", provider) for name, provider in CLOUDS.items()}
+    """Return every upstream by name. The one for bare paths, if any, has the empty name."""
+    table = {n: Upstream(n, row.url, row.price_list) for n, row in providers.BUILT_IN.items()}
     for name, given in settings.upstreams.items():
         table[name] = _configured(name, given, settings.solo)
     if settings.upstream:
         # If the config describes that address, its prices and its key apply.
         configured = (upstream for name, upstream in table.items() if name in settings.upstreams)
         same = (upstream for upstream in configured if upstream.url == settings.upstream)
-        provider = prices.provider_at(settings.upstream)
+        provider = _price_list_at(settings.upstream)
         table[""] = next(same, Upstream(FALLBACK, settings.upstream, provider))
     return table
 
 
+def _price_list_at(url: str) -> str:
+    return providers.price_list_at(url) or prices.provider_at(url)
+
+
 def _configured(name: str, given: UpstreamSettings, solo: bool) -> Upstream:
-    built_in_url, built_in_provider = BUILT_IN.get(name, ("", CLOUDS.get(name, "")))
-    built_in_provider = "aws" if given.aws_sign or given.aws_region else built_in_provider
-    url = given.url or built_in_url
-    if not url and name != "vertex" and built_in_provider != "aws":
+    row = providers.BUILT_IN.get(name, providers.UNKNOWN)
+    usual_list = "aws" if given.aws_sign or given.aws_region else row.price_list
+    url = given.url or row.url
+    if not url and name != "vertex" and usual_list != "aws":
         raise ValueError(f"upstreams.{name}.url: is missing")
-    provider = given.provider or prices.provider_at(url) or built_in_provider
-    provider = _PROVIDER_NAMES.get(provider, provider)
-    known = [*prices.provider_ids(), "free"]
+    provider = given.provider or _price_list_at(url) or usual_list
+    if given.provider in providers.PROVIDERS:  # a host's name stands for its price list
+        provider = providers.PROVIDERS[provider].price_list
+    known = sorted({*prices.provider_ids(), *(r.price_list for r in providers.PROVIDERS.values())})
     if provider and provider not in known:
         near = difflib.get_close_matches(provider, known, 1, 0.5)
         hint = f"did you mean {near[0]!r}?" if near else f"use one of {', '.join(known)}"
