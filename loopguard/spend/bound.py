@@ -1,4 +1,12 @@
-"""The most that a call can cost, before it is sent."""
+"""The most that a call can cost, and what it is likely to cost, before it is sent.
+
+Text is bounded at one token a byte, since no tokenizer gives more, and media by the provider's
+formula. If a request extends a turn that the provider has counted, only the new part is bounded
+in that way. What a request cannot show, such as a server tool's results, is named in `unbounded`
+and held for with an allowance.
+
+For example, 4,000 new bytes after a turn of 50,000 tokens give at most 50,000 + 4,000 + 512.
+"""
 
 import functools
 from array import array
@@ -8,191 +16,379 @@ import msgspec
 from msgspec.structs import replace
 
 from loopguard.spend import families
+from loopguard.spend.media_tokens import MediaTokens, longest_seconds, media_tokens
 from loopguard.spend.rates import MILLION, Price, Rates, round_up
 from loopguard.wire.apis.base import SERVER_TOOLS, STORED_ITEMS
-from loopguard.wire.request import LONG_CACHE, NO_CACHE, Request
+from loopguard.wire.request import HALF_DAY_CACHE, LONG_CACHE, NO_CACHE, SHORT_CACHE, Request
+from loopguard.wire.response import Usage
 
-# No tokenizer gives more tokens than bytes. These cover the prompts that providers add.
+# These cover the prompts that providers add.
 HIDDEN_TOKENS = 600
 HIDDEN_TOKENS_FOR_TOOLS = 1_400
 HIDDEN_TOKENS_PER_BUILT_IN_TOOL = 2_000
 HIDDEN_TOKENS_PER_TURN = 512
-# The dearest picture known: gpt-4o-mini counts up to 48,169 tokens for one.
-IMAGE_TOKENS = 50_000
+_HIDDEN_TOKENS_WITHOUT_OUTPUT = 16
 SEARCHES_ALLOWED_FOR = 5
-# The least that a tool result and our closing note are expected to add before a final answer.
-_GROWTH_TOKENS = 1_000
 # The lowest output limit with which an agent can still act.
 MIN_OUTPUT = 1_024
-# Only for planning ahead, never for a hold.
-_TYPICAL_BYTES_PER_TOKEN = 3
+# The least that a tool result and our closing note are expected to add before a final answer.
+_MIN_GROWTH = 1_000
+# For estimates, never for a hold. Code and prose take 3 to 5 bytes a token.
+_TYPICAL_BYTES_PER_TOKEN, _MAX_BYTES_PER_TOKEN = 3, 8
+# Output costs about five times input, so a fifth of the allowance holds about the same money.
+_ALLOWANCE_PER_OUTPUT_TOKEN = 5
+# A little under each cache's lifetime, in seconds.
+_CACHE_SECONDS = {NO_CACHE: 270, SHORT_CACHE: 270, LONG_CACHE: 3_500, HALF_DAY_CACHE: 43_000}
+# Providers that cache unasked do so in blocks, and only for prompts of some length.
+_CACHE_BLOCK, _MIN_CACHED = 128, 1_024
+
 _NO_LIMIT = "no output limit"
+_UNLIMITED_REASONING = "reasoning outside the output limit"
+_STORED_HISTORY = "stored history"
+_UNCOUNTED_FILE = "a file of unknown length"
+_NO_MEDIA = MediaTokens()
 
 _output_range = functools.lru_cache(maxsize=256)(families.output_range)
 
 
-class Earlier(NamedTuple):
-    """A turn whose usage is known, and which a request extends unchanged."""
+class EarlierTurn(NamedTuple):
+    """A turn that a request extends unchanged."""
 
     tokens: int  # its input plus its output
     items: int  # how many of the request's items it had
-    pieces: bytes
-    cached: bool  # its prompt is likely still in the provider's cache
-    exact: bool = True  # counted by the provider, for this same model
+    pieces: bytes  # hashes of its instructions and tools
+    exact: bool  # the provider counted it, for this same model
+    usage: Usage  # its input and cache counts, as counted or as estimated
+    age: float  # seconds since it began; infinite if another model served it
+    first: bool = False  # no turn came before it, so it had no cache to read
+
+
+def Earlier(tokens: int, items: int, pieces: bytes, cached: bool, exact: bool) -> EarlierTurn:
+    return EarlierTurn(tokens, items, pieces, exact, Usage(tokens, 0, tokens * cached), 0)
 
 
 class CostBound(msgspec.Struct, frozen=True):
-    """A call's input, at worst and as expected, and the room that its output needs."""
+    """A call's input and output in tokens, at most and as expected, and their price."""
 
     price: Price | None
-    tokens: int
-    expected: int
-    known: int  # the part of `tokens` that a provider has counted
-    first_new: int  # the first item that `known` does not cover
-    cached: int  # expected to be read from the cache
-    growth: int  # what the next request is expected to hold for its new part
-    allowance: int  # held on top, for what has no bound
-    unbounded: str
-    image_excess: int  # how far inline pictures' bytes are above what pictures can cost
-    caching: int
-    media: bool
-    tools: bool
-    choices: int
-    asked: int | None  # the request's own output limit
-    most: int  # the output that it can have if we leave it alone
-    addable: int  # the highest limit that we may set
+    max_input: int
+    expected_input: int
+    min_input: int  # the lowest that the provider's count could be
+    counted_input: int  # the part of `max_input` that the provider has counted
+    first_new_item: int  # the first item that `counted_input` does not cover
+    expected_cached: int
+    expected_growth: int  # what the next request is expected to add to its hold
+    unbounded: str  # why the call could cost more than its hold; empty if it cannot
+    allowance: int  # input tokens held on top for that reason
+    output_allowance: int  # output tokens held on top, for reasoning outside the limit
+    allowance_needs_tools: bool  # turning tools off removes the need for `allowance`
+    searchable_tools: int  # bytes of tools that the provider may load, which a count leaves out
+    audio_seconds: int  # of an upload, for models that bill by duration
+    caching: int  # the longest cache lifetime asked for
+    has_media: bool
+    has_tools: bool
+    attempts: int  # 1, plus the fallback models; each reads the whole input
+    choices: int  # how many outputs there can be, over all attempts
+    max_output: int  # the most that one output can be if we leave the request alone
+    highest_limit: int  # the highest output limit that we may set
     limitable: bool
 
     def rates(self) -> Rates:
-        return self.price.at(self.tokens + self.allowance) if self.price else Rates()
+        return self.price.at(self.max_input + self.allowance) if self.price else Rates()
 
     def input_rate(self, rates: Rates) -> int:
-        rate = max(rates.input, rates.highest_media if self.media else 0)
-        if self.caching != NO_CACHE or (self.price and self.price.writes_unasked):
+        """Return the highest rate that an input token of this call can have."""
+        rate = max(rates.input, rates.highest_media if self.has_media else 0)
+        if self._writes_cache():
             rate = max(rate, rates.cache_write or 0)
-        return max(rate, rates.cache_write_1h or 0) if self.caching == LONG_CACHE else rate
+        if self.caching == LONG_CACHE:
+            return max(rate, rates.cache_write_1h or 0)
+        if self.caching == HALF_DAY_CACHE:
+            return max(rate, rates.cache_write_12h or 0)
+        return rate
 
     def input_usd(self, tools: bool = True) -> int:
-        """With `tools` disabled, the provider runs none of its own."""
+        """Return the nanodollars held whatever the output limit, with `tools` on or off."""
         rates = self.rates()
-        searches = SEARCHES_ALLOWED_FOR if tools and self.unbounded == SERVER_TOOLS else 0
-        fees = searches * (rates.web_search or 0) + (rates.request or 0)
-        return round_up(self.input_tokens(tools) * self.input_rate(rates) + fees)
+        fees = (rates.request or 0) + self.audio_seconds * (rates.audio_second or 0)
+        fees += self.choices * (rates.image or 0)
+        if self.unbounded == SERVER_TOOLS and (tools or not self.allowance_needs_tools):
+            fees += SEARCHES_ALLOWED_FOR * (rates.web_search or 0)
+        reasoning = self.output_allowance * self.choices * rates.highest_output
+        return round_up(self._held_input(tools) * self.input_rate(rates) + reasoning + fees)
 
     def input_tokens(self, tools: bool = True) -> int:
-        return self.tokens + (self.allowance if tools or self.unbounded != SERVER_TOOLS else 0)
+        """Return the tokens held whatever the output limit."""
+        return self._held_input(tools) + self.output_allowance * self.choices
 
     def output_rate(self) -> int:
-        """Per million tokens of output limit."""
+        """Return the nanodollars held for a million tokens of output limit."""
         return self.rates().highest_output * self.choices
 
     def hold(self, limit: int, tools: bool = True) -> tuple[int, int]:
-        """Nanodollars and tokens."""
+        """Return the nanodollars and the tokens to hold at this output limit."""
         usd = self.input_usd(tools) + round_up(limit * self.output_rate(), MILLION)
         return usd, self.input_tokens(tools) + limit * self.choices
 
-    def for_final_answer(self) -> tuple[int, int]:
-        """Nanodollars and tokens that a final answer after this call is expected to hold."""
-        rates, output = self.rates(), min(self.addable, MIN_OUTPUT)
-        tokens = self.expected + self.growth + HIDDEN_TOKENS_PER_TURN
+    def final_answer_hold(self) -> tuple[int, int]:
+        """Return the nanodollars and tokens that a final answer after this call should need."""
+        rates, output = self.rates(), min(self.highest_limit, MIN_OUTPUT)
+        tokens = self.expected_input + self.expected_growth + HIDDEN_TOKENS_PER_TURN
         return round_up(tokens * self.input_rate(rates) + output * rates.output), tokens + output
 
-    def plus(self, tokens: int) -> "CostBound":
-        return replace(
-            self,
-            tokens=self.tokens + tokens,
-            expected=self.expected + tokens // _TYPICAL_BYTES_PER_TOKEN,
+    def likely_usage(self) -> Usage:
+        """Return the input to charge for if the provider reports none."""
+        tokens = max(self.expected_input, 1)
+        written = tokens - self.expected_cached if self._writes_cache() else 0
+        return Usage(
+            input=tokens,
+            cache_read=self.expected_cached,
+            cache_write=written,
+            cache_write_1h=written if self.caching == LONG_CACHE else 0,
+            cache_write_12h=written if self.caching == HALF_DAY_CACHE else 0,
+            audio_seconds=self.audio_seconds,
         )
 
-    def recounted(self, tokens: int) -> "CostBound":
-        """With the provider's own count of the request, which it calls an estimate."""
-        most = tokens + tokens // 100 + 32
-        if most >= self.tokens:
-            return self
-        cached = min(self.cached, tokens)
-        return replace(self, tokens=most, expected=tokens, cached=cached, first_new=0)
+    def plus_tokens(self, tokens: int) -> "CostBound":
+        """Return the bound with text of ours added, of at most this many tokens."""
+        return replace(
+            self,
+            max_input=self.max_input + tokens,
+            expected_input=self.expected_input + tokens // _TYPICAL_BYTES_PER_TOKEN,
+            min_input=self.min_input + tokens,
+        )
+
+    def with_count(self, tokens: int) -> "CostBound":
+        """Return the bound given the provider's own count, which it calls an estimate."""
+        counted = self._with_input(tokens + tokens // 100 + 32 + self.searchable_tools, tokens)
+        if tokens <= self.max_input <= counted.max_input:
+            return replace(counted, max_input=self.max_input)
+        return replace(counted, first_new_item=0)  # the count has none of our notes
+
+    def lowest(self) -> "CostBound":
+        """Return the bound as it would be after the lowest count that is plausible."""
+        return self._with_input(self.min_input, min(self.expected_input, self.min_input))
+
+    def _with_input(self, most: int, expected: int) -> "CostBound":
+        return replace(
+            self,
+            max_input=most,
+            expected_input=expected,
+            min_input=min(most, expected),
+            expected_cached=min(self.expected_cached, expected),
+            unbounded="" if self.unbounded == _UNCOUNTED_FILE else self.unbounded,
+        )
+
+    def _held_input(self, tools: bool) -> int:
+        allowance = self.allowance if tools or not self.allowance_needs_tools else 0
+        return (self.max_input + allowance) * self.attempts
+
+    def _writes_cache(self) -> bool:
+        return self.caching != NO_CACHE or (self.price is not None and self.price.writes_unasked)
+
+    # The released names, until their callers have switched.
+    tokens = property(lambda self: self.max_input)
+    expected = property(lambda self: self.expected_input)
+    cached = property(lambda self: self.expected_cached)
+    growth = property(lambda self: self.expected_growth)
+    first_new = property(lambda self: self.first_new_item)
+    most = property(lambda self: self.max_output)
+    addable = property(lambda self: self.highest_limit)
+    tools = property(lambda self: self.has_tools)
+    plus, hoped, recounted, for_final_answer = plus_tokens, lowest, with_count, final_answer_hold
 
     def uncounted(self) -> "CostBound":
-        """With no count to be had, large pictures are held at the most that one can cost."""
-        tokens = self.tokens - self.image_excess
-        return replace(self, tokens=tokens, expected=min(self.expected, tokens))
-
-    def hoped(self) -> "CostBound":
-        """The best that a recount could show."""
-        tokens = self.known + (self.tokens - self.image_excess - self.known) // 8
-        return replace(self, tokens=tokens, expected=min(self.expected, tokens))
+        return self
 
 
-def _growth(request: Request) -> int:
-    """The smaller of the last two steps, so that one large file is not taken for a habit."""
+class _Input(NamedTuple):
+    """One way to bound a request's input: from the whole of it, or from an earlier turn."""
+
+    highest: int
+    expected: int
+    lowest: int
+    unbounded: str
+    certain: bool  # False if one of its files could cost more than it is held for
+    counted: int = 0
+    first_new_item: int = 0
+
+
+def bound(
+    request: Request, price: Price | None, earlier: EarlierTurn | None, allowance: int
+) -> CostBound:
+    """Bound a request. `allowance` is the tokens to hold for what has no bound."""
+    options, offer = request.options, request.offer
+    # A deployment's name says nothing of the model behind it, but its price does.
+    behind = price.like if price is not None and price.source != "family" else ""
+    model = (behind or options.model)[:200]
+    markers = [piece.caching for piece in request.pieces]
+    markers += [extra.caching for _, extra in request.extras]
+    caching = max(markers, default=NO_CACHE)
+
+    size = _whole_input(request, model, allowance)
+    expected, cached = size.expected, 0
+    if earlier is not None:
+        known_pieces = set(array("Q", earlier.pieces))
+        new_tools = any(p.offer.tools and p.key not in known_pieces for p in request.pieces)
+        extended = _extended_input(request, earlier, known_pieces, new_tools, model, allowance)
+        # A stored history is not in the request, so even a rough size of it is the best there is.
+        better = size.unbounded or not size.certain or extended.highest < size.highest
+        if request.stateful or (earlier.exact and better):
+            size = extended
+        expected = min(extended.expected, size.highest)
+        if not new_tools:  # tools come first in a prompt, so new ones lose the whole cache
+            cached = min(_expected_cached(request, price, earlier, caching), expected)
+
+    unbounded = size.unbounded or options.unbounded or (SERVER_TOOLS if offer.hosted else "")
+    input_allowance = allowance if unbounded else 0
+    output_allowance = 0
+    if request.api.generates and families.reasons_beyond_limit(model):
+        output_allowance = allowance // _ALLOWANCE_PER_OUTPUT_TOKEN
+        unbounded = unbounded or _UNLIMITED_REASONING
+    highest_limit, max_output = _output_limits(request, price, model, expected)
+    if max_output and not request.limitable and options.limit is None:
+        unbounded = unbounded or _NO_LIMIT
+    attempts = 1 + len(options.fallbacks)
+    return CostBound(
+        price=price,
+        max_input=size.highest,
+        expected_input=expected,
+        min_input=size.lowest,
+        counted_input=size.counted,
+        first_new_item=size.first_new_item,
+        expected_cached=cached,
+        expected_growth=_expected_growth(request),
+        unbounded=unbounded or ("" if size.certain else _UNCOUNTED_FILE),
+        allowance=input_allowance,
+        output_allowance=output_allowance,
+        allowance_needs_tools=unbounded == SERVER_TOOLS and not offer.hosted_without_tools,
+        searchable_tools=offer.deferred_bytes if offer.searches_tools else 0,
+        audio_seconds=sum(longest_seconds(u) for u in options.uploads if u.kind != "image"),
+        caching=caching,
+        has_media=request.has_media or bool(options.uploads),
+        has_tools=request.has_tools,
+        attempts=attempts,
+        choices=options.choices * attempts,
+        max_output=max_output,
+        highest_limit=highest_limit,
+        limitable=request.limitable,
+    )
+
+
+def _media_from(request: Request, first_item: int, model: str, allowance: int) -> MediaTokens:
+    files = [file for at, extra in request.extras if at >= first_item for file in extra.attachments]
+    files += request.options.uploads
+    if not files:
+        return _NO_MEDIA
+    return media_tokens(model, files, request.options.media_detail, allowance)
+
+
+def _tool_prompts(request: Request) -> int:
+    return HIDDEN_TOKENS_FOR_TOOLS + HIDDEN_TOKENS_PER_BUILT_IN_TOOL * request.offer.built_in
+
+
+def _whole_input(request: Request, model: str, allowance: int) -> _Input:
+    media = _media_from(request, 0, model, allowance)
+    text = max(request.size - media.size, 0)
+    hidden = HIDDEN_TOKENS if request.api.generates else _HIDDEN_TOKENS_WITHOUT_OUTPUT
+    if request.has_tools:
+        hidden += _tool_prompts(request)
+    loaded = max(text - request.offer.deferred_bytes, 0)
+    reasons = (extra.unbounded for _, extra in request.extras if extra.unbounded)
+    return _Input(
+        highest=text + hidden + media.highest,
+        expected=loaded // _TYPICAL_BYTES_PER_TOKEN + media.expected,
+        lowest=loaded // _MAX_BYTES_PER_TOKEN + media.lowest,
+        unbounded=next(reasons, _STORED_HISTORY if request.stateful else ""),
+        certain=media.certain,
+    )
+
+
+def _extended_input(
+    request: Request,
+    earlier: EarlierTurn,
+    known_pieces: set[int],
+    new_tools: bool,
+    model: str,
+    allowance: int,
+) -> _Input:
+    offer = request.offer
+    media = _media_from(request, earlier.items, model, allowance)
+    old = sum(piece.size for piece in request.pieces if piece.key in known_pieces)
+    old += sum(map(len, request.items[request.start : earlier.items]))
+    text = max(request.size - old - media.size, 0)
+    new_extras = [extra for at, extra in request.extras if at >= earlier.items]
+
+    hidden = HIDDEN_TOKENS_PER_TURN
+    if new_tools:
+        hidden += _tool_prompts(request)
+    elif offer.searches_tools or any(extra.loads_tools for extra in new_extras):
+        hidden += offer.deferred_bytes  # the earlier count left out the tools not yet loaded
+
+    # The earlier count covers whatever that turn referred to, but not the tools on offer.
+    open_ended = new_extras + [extra for _, extra in request.extras if extra.offers_tools]
+    reasons = (extra.unbounded for extra in open_ended if extra.unbounded not in ("", STORED_ITEMS))
+    # The earlier reply is among the new bytes, unless the provider keeps it.
+    before = earlier.tokens if request.stateful else min(earlier.usage.input, earlier.tokens)
+    if new_tools and not request.stateful:  # the earlier count has the old tools, too
+        expected = _whole_input(request, model, allowance).expected
+    else:
+        expected = before + text // _TYPICAL_BYTES_PER_TOKEN + media.expected
+    return _Input(
+        highest=earlier.tokens + text + hidden + media.highest,
+        expected=expected,
+        lowest=before + text // _MAX_BYTES_PER_TOKEN + media.lowest,
+        unbounded=next(reasons, "" if earlier.exact else _STORED_HISTORY),
+        certain=media.certain,
+        counted=earlier.tokens,
+        first_new_item=earlier.items,
+    )
+
+
+def _expected_cached(
+    request: Request, price: Price | None, earlier: EarlierTurn, caching: int
+) -> int:
+    """Return how much of the earlier turn's input is likely to be in the provider's cache."""
+    usage = earlier.usage
+    if earlier.age > _CACHE_SECONDS[caching]:
+        return 0
+    if usage.cache_write or not request.api.caches_unasked:
+        return usage.cache_read + usage.cache_write
+    # These providers report no writes. A miss shows that a host has no cache only if the turn
+    # could have read one, and the price list does not say otherwise.
+    listed = price is not None and price.source == "list" and price.base.cache_read is not None
+    if usage.cache_read or (usage.input >= _MIN_CACHED and (earlier.first or listed)):
+        return usage.input // _CACHE_BLOCK * _CACHE_BLOCK
+    return 0
+
+
+def _expected_growth(request: Request) -> int:
+    """Use the smaller of the last two steps, since one large file is unlikely to recur."""
     starts = request.reply_starts(2)
     ends = [len(request.items), *starts]
     sizes = [sum(map(len, request.items[a:b])) for a, b in zip(starts, ends, strict=False)]
     size = min(sizes) if len(sizes) == 2 and not request.has_media else 0
     # With no route that counts them, new bytes are held as a token each.
-    return max(size // _TYPICAL_BYTES_PER_TOKEN if request.api.countable else size, _GROWTH_TOKENS)
+    return max(size // _TYPICAL_BYTES_PER_TOKEN if request.api.countable else size, _MIN_GROWTH)
 
 
-def bound(
-    request: Request, price: Price | None, earlier: Earlier | None, allowance: int
-) -> CostBound:
-    options, offer = request.options, request.offer
-    tokens = request.size + HIDDEN_TOKENS + HIDDEN_TOKENS_FOR_TOOLS * request.has_tools
-    tokens += HIDDEN_TOKENS_PER_BUILT_IN_TOOL * offer.built_in
-    if not request.api.generates:
-        tokens = request.size + 16
-    expected, cached = request.size // _TYPICAL_BYTES_PER_TOKEN, 0
-    unbounded = "stored history" if request.stateful else ""
-    unbounded = next((extra.unbounded for _, extra in request.extras if extra.unbounded), unbounded)
-    first_new, extends = 0, False
-    if earlier is not None:
-        known = set(array("Q", earlier.pieces))
-        old = sum(piece.size for piece in request.pieces if piece.key in known)
-        old += sum(map(len, request.items[request.start : earlier.items]))
-        new = request.size - old
-        extended = earlier.tokens + new + HIDDEN_TOKENS_PER_TURN
-        if any(piece.offer.tools and piece.key not in known for piece in request.pieces):
-            extended += HIDDEN_TOKENS_FOR_TOOLS + HIDDEN_TOKENS_PER_BUILT_IN_TOOL * offer.built_in
-        if unbounded or extended < tokens:
-            tokens, first_new, extends = extended, earlier.items, True
-            # The earlier turn's usage covers whatever it referred to, but not tools on offer.
-            reasons = (
-                extra.unbounded
-                for at, extra in request.extras
-                if extra.unbounded and (at >= first_new or extra.offers_tools)
-            )
-            unbounded = next((why for why in reasons if why != STORED_ITEMS), "")
-            unbounded = unbounded or ("" if earlier.exact else "stored history")
-        expected = min(earlier.tokens + new // _TYPICAL_BYTES_PER_TOKEN, tokens)
-        cached = min(earlier.tokens, expected) if earlier.cached else 0
-    unbounded = unbounded or options.unbounded or (SERVER_TOOLS if offer.hosted else "")
-    images = [size for at, extra in request.extras if at >= first_new for size in extra.images]
-    behind = price.like if price is not None and price.source != "family" else ""
-    addable, most = _output_range((behind or options.model)[:200])
+def _output_limits(
+    request: Request, price: Price | None, model: str, expected_input: int
+) -> tuple[int, int]:
+    """Return the highest limit that we may set, and the most that the call can write as it is."""
+    options = request.options
+    if options.limit is not None:
+        limit = max([options.limit, *(fallback.limit or 0 for fallback in options.fallbacks)])
+        return limit, limit
+    highest, most = _output_range(model)
     if price is not None and price.max_output:
-        addable = most = price.max_output
-    if not request.api.limitable:
-        addable = most = min(addable, families.UNKNOWN_OUTPUT[0]) * request.api.generates
-        unbounded = unbounded or (_NO_LIMIT if most else "")
-    markers = [piece.caching for piece in request.pieces]
-    markers += [extra.caching for _, extra in request.extras]
-    return CostBound(
-        price=price,
-        tokens=tokens,
-        expected=expected,
-        known=earlier.tokens if earlier and extends else 0,
-        first_new=first_new,
-        cached=cached,
-        growth=_growth(request),
-        allowance=allowance if unbounded and unbounded != _NO_LIMIT else 0,
-        unbounded=unbounded,
-        image_excess=sum(max(size - IMAGE_TOKENS, 0) for size in images),
-        caching=max(markers, default=NO_CACHE),
-        media=request.has_media,
-        tools=request.has_tools,
-        choices=options.choices,
-        asked=options.limit,
-        most=most if options.limit is None else options.limit,
-        addable=addable if options.limit is None else options.limit,
-        limitable=request.api.limitable,
-    )
+        highest = most = price.max_output
+    if not request.limitable:
+        held = min(highest, families.UNKNOWN_OUTPUT[0]) if request.api.generates else 0
+        return held, held
+    if price is not None and price.context_window:
+        # Many hosts refuse a limit that does not fit in the context beside the prompt.
+        room = price.context_window - expected_input - HIDDEN_TOKENS
+        if MIN_OUTPUT <= room < highest:
+            highest = room
+    return highest, most

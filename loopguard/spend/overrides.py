@@ -2,11 +2,12 @@
 
 import dataclasses
 from decimal import Decimal
+from fractions import Fraction
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from loopguard.spend.rates import Price, Rates
+from loopguard.spend.rates import MILLION, Price, Rates
 from loopguard.units import Count, Dollars, nanodollars
 
 
@@ -22,23 +23,22 @@ class TokenPrices(BaseModel):
     cache_write_1h: Dollars | None = None
 
     def rates(self, usual: Rates) -> Rates:
-        """Cache prices that are left out keep the ratio to input that they have in `usual`."""
-        base = usual.input if self.input is None else nanodollars(self.input)
-
-        def cache(given: Decimal | None, known: int | None, percent: int) -> int:
-            if given is not None:
-                return nanodollars(given)
-            return base * known // usual.input if known and usual.input else base * percent // 100
-
-        return Rates(
-            input=base,
-            output=usual.output if self.output is None else nanodollars(self.output),
-            cache_read=cache(self.cache_read, usual.cache_read, 100),
-            cache_write=cache(self.cache_write, usual.cache_write, 125),
-            cache_write_1h=cache(self.cache_write_1h, usual.cache_write_1h, 200),
-            web_search=usual.web_search if base else None,
-            file_search=usual.file_search if base else None,
+        """Return these prices. Those left out keep the ratios that they have in `usual`."""
+        input_rate = _rate(self.input, usual.input)
+        output_rate = _rate(self.output, usual.output)
+        scaled = usual.scaled_like(usual, Rates(input_rate, output_rate))
+        return dataclasses.replace(
+            scaled if input_rate else Rates(),
+            input=input_rate,
+            output=output_rate,
+            cache_read=_rate(self.cache_read, scaled.cache_read or input_rate),
+            cache_write=_rate(self.cache_write, scaled.cache_write or input_rate * 5 // 4),
+            cache_write_1h=_rate(self.cache_write_1h, scaled.cache_write_1h or input_rate * 2),
         )
+
+
+def _rate(dollars: Decimal | None, otherwise: int) -> int:
+    return otherwise if dollars is None else nanodollars(dollars)
 
 
 class LongContext(TokenPrices):
@@ -47,6 +47,9 @@ class LongContext(TokenPrices):
 
 class PriceOverride(TokenPrices):
     web_search: Dollars | None = None  # per thousand
+    per_image: Dollars | None = None  # each picture made
+    per_minute: Dollars | None = None  # of sound transcribed
+    multiplier: Decimal | None = Field(None, gt=0, le=1000)
     max_output: Count | None = Field(None, gt=0)
     long_context: LongContext | None = None
     like: str | None = None  # a listed model whose prices apply
@@ -58,21 +61,64 @@ class PriceOverride(TokenPrices):
             raise ValueError("give both input and output, in dollars per million tokens")
         return self
 
-    def price(self, listed: Price | None) -> Price | None:
-        """This table's price. `listed` is what the list says of the same model."""
-        if listed is None and (self.input is None or self.output is None):
+    @property
+    def sets_price(self) -> bool:
+        """Whether the table says anything about money."""
+        return bool(self.model_fields_set - {"max_output", "aliases"})
+
+    def price(self, name: str, standard: Price | None, at_tier: Price | None) -> Price | None:
+        """Return this table's price, or None if it needs a listed price and there is none.
+
+        `standard` and `at_tier` are the listed model's prices at the standard service tier and at
+        the call's. The table's rates follow the list's tiers and steps in proportion.
+        """
+        table = f'[prices."{name}"] in the config'
+        if self.model_fields_set <= {"max_output", "like", "aliases", "multiplier"}:
+            price = at_tier
+        elif standard or self.input is not None or self.per_image or self.per_minute:
+            price = self._own_price(table, standard or _UNLISTED, at_tier or _UNLISTED)
+        else:
+            price = None
+        if price is None:
             return None
-        if listed and not self.model_fields_set - {"max_output", "like", "aliases"}:
-            return dataclasses.replace(listed, max_output=self.max_output)
-        base = self.rates(listed.base if listed else Rates())
+        if self.like:
+            origin = (f"Priced like {self.like}, by {table}.", *price.origin)
+            like = price.like if price.source == "family" else self.like
+            price = dataclasses.replace(price, like=like, origin=origin)
+        if self.multiplier:
+            price = price.scaled(Fraction(self.multiplier), f"Times {self.multiplier}, by {table}.")
+            price = dataclasses.replace(price, source="config")
+        return dataclasses.replace(price, max_output=self.max_output)
+
+    def _own_price(self, table: str, standard: Price, at_tier: Price) -> Price:
+        base = self.rates(standard.base)
+        if self.input is None and self.output is None and not base.input:
+            base = standard.base  # billed by other units than tokens
         if self.web_search is not None:
             base = dataclasses.replace(base, web_search=nanodollars(self.web_search * 1000))
-        step = self.long_context
-        steps = listed.steps if listed and self.input is None else ()
+        if self.per_image is not None:
+            base = dataclasses.replace(base, image=nanodollars(self.per_image * MILLION))
+        if self.per_minute is not None:
+            per_second = nanodollars(self.per_minute * MILLION / 60)
+            base = dataclasses.replace(base, audio_second=per_second)
+
+        if step := self.long_context:
+            steps = [(step.above, step.rates(base).scaled_like(standard.base, at_tier.base))]
+        elif base.input:
+            steps = [(size, base.scaled_like(standard.base, own)) for size, own in at_tier.steps]
+        else:
+            steps = []
+        origin = [f"Set by {table}."]
+        if at_tier.base != standard.base or (steps and not step):
+            origin.append("Service tiers and long prompts scale it as they do the listed price.")
         return Price(
             "config",
-            base,
-            ((step.above, step.rates(base)),) if step else steps,
-            writes_unasked=listed.writes_unasked if listed else False,
-            max_output=self.max_output,
+            base.scaled_like(standard.base, at_tier.base),
+            tuple(steps),
+            writes_unasked=standard.writes_unasked,
+            estimated=at_tier.estimated and not standard.estimated,
+            origin=tuple(origin),
         )
+
+
+_UNLISTED = Price("config", Rates())

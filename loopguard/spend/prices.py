@@ -1,53 +1,32 @@
-"""Finds a model's price: the config's, else the bundled list's, else its family's highest."""
+"""Chooses the price for a call's hold, and works out its bill."""
 
 import dataclasses
 import functools
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from genai_prices import data_snapshot
-from genai_prices.types import ModelInfo, ModelPrice, Provider, TieredPrices
+from genai_prices.data_snapshot import DataSnapshot
 
-from loopguard.spend import families
+from loopguard import providers
+from loopguard.spend import additions
 from loopguard.spend.overrides import PriceOverride
-from loopguard.spend.rates import FREE, Price, Rates
+from loopguard.spend.price_list import BEDROCK_ID, PriceList
+from loopguard.spend.rates import FREE, Price
 from loopguard.units import nanodollars
+from loopguard.wire.apis.base import Options
 from loopguard.wire.response import ResponseSummary
 
 # Listed prices change by the date, and for some providers at half hours of the day.
 _PRICE_SECONDS = 1800
-_LIST_KEYS = {
-    "input": "input_mtok",
-    "output": "output_mtok",
-    "cache_read": "cache_read_mtok",
-    "cache_write": "cache_write_mtok",
-    "cache_write_1h": "cache_write_1h_mtok",
-    "reasoning": "output_reasoning_mtok",
-    "input_audio": "input_audio_mtok",
-    "input_image": "input_image_mtok",
-    "input_video": "input_video_mtok",
-    "cache_audio_read": "cache_audio_read_mtok",
-    "cache_image_read": "cache_image_read_mtok",
-    "output_audio": "output_audio_mtok",
-    "output_image": "output_image_mtok",
-    "web_search": "web_searches_kcount",
-    "file_search": "storage_searches_kcount",
-    "request": "requests_kcount",
-}
 _SNAPSHOT_SUFFIX = re.compile(r"([-@]20\d\d-?\d\d-?\d\d|[-:]latest)$")
-# Bedrock's ids name the maker first: us.anthropic.claude-..., or that at the end of an ARN.
-_BEDROCK_ID = re.compile(r"arn:aws|[a-z-]+\d*\.[a-z]")
-_BEDROCK_PREFIX = re.compile(r"^([a-z-]+\d*\.(?=[a-z]))+")
-_HOSTS_NOT_LISTED = {
-    "aws": re.compile(
-        r"https://([\w-]+\.)?bedrock-(runtime|mantle)[\w.-]*\.(amazonaws\.com|aws)\b"
-    ),
-    "azure": re.compile(r"https://[\w.-]+\.(openai|cognitive\w*|ai)\.azure\.(com|us|cn)\b"),
-}
-_MAX_DEPLOYMENTS = 1_000
+_MAX_REMEMBERED = 1_000
+_MAX_NAME, _MAX_TIER = 200, 20
+# The names that providers give to their ordinary service.
+_ORDINARY = ("", "default", "standard", "on_demand", "global", "not_available")
+_T = TypeVar("_T")
 
 
 class Bill(NamedTuple):
@@ -56,203 +35,205 @@ class Bill(NamedTuple):
     unpriced: bool
 
 
+@functools.cache
+def _bundled() -> DataSnapshot:
+    from genai_prices.data import providers as listed
+
+    return DataSnapshot(listed, from_auto_update=False)
+
+
 def provider_ids() -> list[str]:
-    return [provider.id for provider in data_snapshot.get_snapshot().providers]
+    """Return the names of the price lists."""
+    return [*(provider.id for provider in _bundled().providers), *additions.DERIVED_LISTS]
 
 
 def provider_at(url: str) -> str:
-    """Whose price list applies at an address, if the list knows the host."""
-    providers = data_snapshot.get_snapshot().providers
-    patterns = {provider.id: provider.api_pattern for provider in providers}
-    hosts = (*patterns.items(), *((name, own.pattern) for name, own in _HOSTS_NOT_LISTED.items()))
-    return next((name for name, pattern in hosts if re.match(pattern, url)), "")
+    """Return the price list that applies at an address, or "" if the host is unknown."""
+    if known := providers.price_list_at(url):
+        return known
+    return next((each.id for each in _bundled().providers if re.match(each.api_pattern, url)), "")
 
 
 @dataclasses.dataclass
-class Deployments:
-    """The models seen to answer, by provider and the name asked for. It outlasts a reload."""
+class SeenModels:
+    """What replies have shown, by price list and the name asked for. It outlasts a reload."""
 
     latest: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict)
     # An Azure deployment's name may suggest a cheaper model than the one that answers.
     dearer: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict)
+    # An account's settings can choose a service tier and a region that no request names.
+    service: dict[tuple[str, str], tuple[str, str]] = dataclasses.field(default_factory=dict)
+
+
+Deployments = SeenModels
 
 
 class PriceCatalog:
+    """Prices from the config, else from the list, else from the model's family.
+
+    `provider` is always the name of an upstream's price list. `date` fixes the day of the prices.
+    """
+
     def __init__(
         self,
         overrides: Mapping[str, PriceOverride],
         date: datetime | None = None,
-        deployments: Deployments | None = None,
+        seen: SeenModels | None = None,
     ) -> None:
-        self._providers = data_snapshot.get_snapshot().providers
         self._date = date
         self._overrides = {
             name.lower(): (model, override)
             for model, override in overrides.items()
             for name in (*override.aliases, model)
         }
-        self._find = functools.lru_cache(maxsize=2048)(self._look_up)
-        seen = deployments or Deployments()
-        self._answered, self._dearer = seen.latest, seen.dearer
+        self._seen = seen or SeenModels()
+        self._snapshot = data_snapshot.get_snapshot()
+        self._cached = functools.lru_cache(maxsize=2048)(self._look_up)
 
     def behind(self, provider: str, model: str) -> list[str]:
-        """The models that a deployment's or profile's name is known to stand for."""
-        found = self._override(model[:200].lower())
-        seen = (self._answered.get((provider, model)), self._dearer.get((provider, model)))
-        return [name for name in (found[1].like if found else None, *seen) if name]
+        """Return the models that a deployment's or profile's name is known to stand for."""
+        found, key = self._override(model), _key(provider, model)
+        like = found[1].like if found else None
+        names = (like, self._seen.latest.get(key), self._seen.dearer.get(key))
+        return [name for name in names if name]
 
-    def ceiling(self, provider: str, model: str, tier: str, now: float) -> Price | None:
-        """The price at which to hold a call: that of the dearest model seen under this name."""
-        if answered := self._dearer.get((provider, model)):
-            price = self.price(provider, answered, tier, now)
+    def price(
+        self, provider: str, model: str, tier: str, now: float, region: str = ""
+    ) -> Price | None:
+        """Return a model's price, or None if there is nothing to go by."""
+        if (snapshot := data_snapshot.get_snapshot()) is not self._snapshot:
+            self._snapshot = snapshot
+            self._cached.cache_clear()
+        period = int(self._date.timestamp() if self._date else now) // _PRICE_SECONDS
+        name = model[:_MAX_NAME].lower()
+        return self._cached(provider, name, _special(tier), _special(region), period)
+
+    def ceiling(
+        self, provider: str, model: str, tier: str, now: float, region: str = ""
+    ) -> Price | None:
+        """Return the price of the dearest model that has answered under this name."""
+        if answered := self._seen.dearer.get(_key(provider, model)):
+            price = self.price(provider, answered, tier, now, region)
             return price and dataclasses.replace(price, like=answered)
-        return self.price(provider, model, tier, now)
+        return self.price(provider, model, tier, now, region)
 
-    def price(self, provider: str, model: str, tier: str, now: float) -> Price | None:
-        moment = int(self._date.timestamp() if self._date else now) // _PRICE_SECONDS
-        return self._find(provider, model[:200].lower(), tier[:20], moment)
+    def for_request(self, provider: str, options: Options, now: float) -> Price | None:
+        """Return the price at which to hold a call, whichever model and service answers it."""
+        model, tier, region = options.model, options.tier, options.region
+        price = self.ceiling(provider, model, tier, now, region)
+        others = [
+            self.price(provider, fallback.model, fallback.tier or tier, now, region)
+            for fallback in options.fallbacks
+        ]
+        if usual := self._seen.service.get(_key(provider, model)):
+            tier = usual[0] if tier in ("", "auto") else tier
+            others.append(self.ceiling(provider, model, tier, now, region or usual[1]))
+        different = [other for other in others if other is not None and other is not price]
+        return price.held_for(different) if price and different else price
 
-    def bill(self, provider: str, asked: str, reading: ResponseSummary, now: float) -> Bill:
-        """What a reply with usage cost. The model that answered is billed, where it is known."""
-        assert reading.usage is not None
-        if reading.reported_usd is not None:
-            return Bill(nanodollars(reading.reported_usd), estimated=False, unpriced=False)
-        price = self.price(provider, asked, reading.tier, now)
-        configured = price is not None and price.source in ("config", "free")
-        if (price is None or price.source != "list") and len(self._answered) < _MAX_DEPLOYMENTS:
-            self._answered[provider, asked[:200]] = reading.model[:200]
-        # Claude's reply on Bedrock leaves out the id's prefix, which says which rate applies.
-        vaguer = (
-            price is not None
-            and price.source == "list"
-            and _BEDROCK_ID.match(asked)
-            and not _BEDROCK_ID.match(reading.model)
-        )
-        if not (configured or vaguer) and reading.model and reading.model != asked:
-            answered = self.price(provider, reading.model, reading.tier, now)
-            if answered is not None and (price is None or answered.source != "family"):
-                self._remember(provider, asked, reading, answered, now)
-                price = answered
+    def bill(self, provider: str, asked: str, reply: ResponseSummary, now: float) -> Bill:
+        """Return what a reply with usage cost."""
+        assert reply.usage is not None
+        if reply.reported_usd is not None and self._trusts_stated_cost(provider, asked, reply):
+            return Bill(nanodollars(reply.reported_usd), estimated=False, unpriced=False)
+        self._remember_service(provider, asked, reply)
+        if reply.usage.model:  # a fallback answered, which says nothing of the name asked for
+            price = self.price(provider, reply.usage.model, reply.tier, now, reply.region)
+        else:
+            price = self._answering_price(provider, asked, reply, now)
         if price is None:
             return Bill(0, estimated=False, unpriced=True)
-        usd = price.cost(reading.usage)
-        for usage in (*reading.extra, *reading.fees):
-            own = self.price(provider, usage.model, "", now) if usage.model else None
+        usd = 0 if reply.unbilled else price.cost(reply.usage)
+        estimated = price.estimated
+        for usage in (*reply.extra, *reply.fees):
+            own = self.price(provider, usage.model, "", now, reply.region) if usage.model else None
             usd += (own or price).cost(usage)
-        return Bill(usd, estimated=price.source == "family", unpriced=False)
+            estimated = estimated or (own or price).estimated
+        return Bill(usd, estimated, unpriced=False)
 
-    def _remember(
-        self, provider: str, asked: str, reading: ResponseSummary, answered: Price, now: float
-    ) -> None:
-        held = self.ceiling(provider, asked, reading.tier, now)
-        if held is not None and len(self._dearer) < _MAX_DEPLOYMENTS:
+    def _trusts_stated_cost(self, provider: str, asked: str, reply: ResponseSummary) -> bool:
+        """Other hosts put zero or their own units in that field, and the config always wins."""
+        if not providers.for_price_list(provider).states_cost:
+            return False
+        tables = filter(None, map(self._override, (asked, reply.model)))
+        return not any(override.sets_price for _, override in tables)
+
+    def _answering_price(
+        self, provider: str, asked: str, reply: ResponseSummary, now: float
+    ) -> Price | None:
+        """Return the price of the model that answered, unless the name asked for says more."""
+        key = _key(provider, asked)
+        price = self.price(provider, asked, reply.tier, now, reply.region)
+        source = price.source if price else None
+        if source != "list":
+            _remember(self._seen.latest, key, reply.model[:_MAX_NAME])
+        # Claude's reply on Bedrock leaves out the id's prefix, which says which rate applies.
+        lost_prefix = BEDROCK_ID.match(asked) and not BEDROCK_ID.match(reply.model)
+        if source in ("config", "free") or (source == "list" and lost_prefix):
+            return price
+        if reply.model in ("", asked):
+            return price
+        answered = self.price(provider, reply.model, reply.tier, now, reply.region)
+        if answered is None or (price is not None and answered.source == "family"):
+            return price
+        if held := self.ceiling(provider, asked, reply.tier, now, reply.region):
             old, new = held.base, answered.base
             if new.input + new.output > old.input + old.output:
-                self._dearer[provider, asked] = reading.model
+                _remember(self._seen.dearer, key, reply.model[:_MAX_NAME])
+        return answered
+
+    def _remember_service(self, provider: str, asked: str, reply: ResponseSummary) -> None:
+        key, service = _key(provider, asked), (_special(reply.tier), _special(reply.region))
+        if any(service):
+            _remember(self._seen.service, key, service)
+        else:
+            self._seen.service.pop(key, None)
 
     def _override(self, model: str) -> tuple[str, PriceOverride] | None:
+        model = model[:_MAX_NAME].lower()
         bare = model.rpartition("/")[2]
         names = (model, bare, _SNAPSHOT_SUFFIX.sub("", model), _SNAPSHOT_SUFFIX.sub("", bare))
         return next(filter(None, map(self._overrides.get, names)), None)
 
-    def _look_up(self, provider_id: str, model: str, tier: str, moment: int) -> Price | None:
-        at = datetime.fromtimestamp(moment * _PRICE_SECONDS, UTC)
-        if found := self._override(model):
-            named, override = found
-            listed = self._listed(provider_id, (override.like or named).lower(), tier, at)
-            price = override.price(listed)
-            if price is not None and price.source != "family" and override.like:
-                return dataclasses.replace(price, like=override.like)
-            return price
-        if provider_id == "free" or (provider_id == "openrouter" and model.endswith(":free")):
-            return FREE
-        return self._listed(provider_id, model, tier, at) or self._by_family(model, tier, at)
+    def _look_up(
+        self, provider: str, model: str, tier: str, region: str, period: int
+    ) -> Price | None:
+        at = datetime.fromtimestamp(period * _PRICE_SECONDS, UTC)
+        free = provider == "free" or (provider == "openrouter" and model.endswith(":free"))
+        # A refreshed list may have dropped a model that the bundled one has.
+        snapshots = [self._snapshot, *([_bundled()] if self._snapshot.from_auto_update else [])]
 
-    def _provider(self, provider_id: str) -> Provider | None:
-        return data_snapshot.find_provider_by_id(self._providers, provider_id)
+        def listed(name: str, tier: str) -> Price | None:
+            found = (PriceList(each, at, tier, region).listed(provider, name) for each in snapshots)
+            return next(filter(None, found), None)
 
-    def _listed(self, provider_id: str, model: str, tier: str, at: datetime) -> Price | None:
-        model = model.removeprefix("models/")
-        bare = model.rpartition("/")[2]
-        if provider_id in ("", "aws") and _BEDROCK_ID.match(model):
-            provider_id, model = "aws", bare
-        host = self._provider(provider_id) if provider_id else None
-        makers = [p for p in self._providers if p.model_match and p.model_match.is_match(bare)]
-        for provider, name in [*([(host, model)] if host else []), *((p, bare) for p in makers)]:
-            info = provider.find_model(name, all_providers=self._providers)
-            price = _from_list(info, tier, at) if info else None
-            # Another host's bill is not the maker's, and a model listed without a price
-            # is free only at the host that lists it.
-            if price is not None and provider is host:
-                return price
-            if price is not None and not price.free:
-                foreign = host is not None and host.id not in ("openai", "anthropic", "google")
-                return dataclasses.replace(price, source="family", like=name) if foreign else price
-        return None
+        def without_config(name: str, tier: str) -> Price | None:
+            if free:
+                return FREE
+            lists = (PriceList(each, at, tier, region) for each in snapshots)
+            estimates = (each.by_family(provider, name) for each in lists)
+            return listed(name, tier) or next(filter(None, estimates), None)
 
-    def _by_family(self, model: str, tier: str, at: datetime) -> Price | None:
-        brand = families.brand_of(model)
-        maker = self._provider(brand[1]) if brand else None
-        if brand is None or maker is None:
-            return None
-        name = _BEDROCK_PREFIX.sub("", model.rpartition("/")[2])
-        prices = _kin(name, brand[0], maker.models, tier, at)
-        if _BEDROCK_ID.match(model) and (aws := self._provider("aws")):
-            # Outside its global profiles, Bedrock charges more than the maker does.
-            regional = [info for info in aws.models if not info.id.startswith("global.")]
-            prices |= _kin(name, brand[0], regional, tier, at)
-        if not any(not price.free for price in prices.values()):
-            return None
-        like = max(prices, key=lambda name: (prices[name].base.output, prices[name].base.input))
-        sizes = sorted({above for price in prices.values() for above, _ in price.steps})
-        highest = [_highest([p.at(size + 1) for p in prices.values()]) for size in (-1, *sizes)]
-        return Price(
-            "family",
-            highest[0],
-            tuple(zip(sizes, highest[1:], strict=True)),
-            writes_unasked=any(price.writes_unasked for price in prices.values()),
-            like=like,
-        )
+        found = self._override(model)
+        if found is None:
+            return without_config(model, tier)
+        named, override = found
+        name = (override.like or named).lower()
+        # A table without rates or `like` only adjusts the price that would apply without it.
+        find = listed if override.like or override.input is not None else without_config
+        return override.price(named, find(name, ""), find(name, tier))
 
 
-def _kin(
-    model: str, brand: str, models: list[ModelInfo], tier: str, at: datetime
-) -> dict[str, Price]:
-    listed = {_BEDROCK_PREFIX.sub("", m.id.lower()): m for m in models if not m.deprecated}
-    kin = (listed[name] for name in families.current_kin(model, brand, listed))
-    return {info.id.lower(): price for info in kin if (price := _from_list(info, tier, at))}
+def _key(provider: str, model: str) -> tuple[str, str]:
+    return provider, model[:_MAX_NAME]
 
 
-def _highest(rates: list[Rates]) -> Rates:
-    fields: dict[str, Any] = {
-        name: max(known)
-        for name in _LIST_KEYS
-        if (known := [rate for each in rates if (rate := getattr(each, name)) is not None])
-    }
-    return Rates(**fields)
+def _special(name: str) -> str:
+    """Return a service tier's or a region's name, or "" for the ordinary one."""
+    name = name[:_MAX_TIER].lower()
+    return "" if name in _ORDINARY else name
 
 
-def _from_list(info: ModelInfo, tier: str, at: datetime) -> Price | None:
-    listed = info.get_prices(at, {"service_tier": tier, "speed": tier} if tier else None)
-    values = [value for value in vars(listed).values() if value is not None]
-    if values and listed.input_mtok is None and listed.requests_kcount is None:
-        return None  # billed by the second, the page or the character
-    sizes = sorted({t.start for v in values if isinstance(v, TieredPrices) for t in v.tiers})
-    return Price(
-        "list",
-        _rates(listed, 0),
-        tuple((size, _rates(listed, size + 1)) for size in sizes),
-        writes_unasked=listed.cache_write_mtok is not None and "claude" not in info.id,
-    )
-
-
-def _rates(listed: ModelPrice, input_tokens: int) -> Rates:
-    fields: dict[str, Any] = {}
-    for name, key in _LIST_KEYS.items():
-        value: Decimal | TieredPrices | None = getattr(listed, key)
-        if isinstance(value, TieredPrices):
-            reached = [tier.price for tier in value.tiers if input_tokens > tier.start]
-            value = reached[-1] if reached else value.base
-        if value is not None:
-            fields[name] = nanodollars(value * (1000 if key.endswith("kcount") else 1))
-    return Rates(**fields)
+def _remember(seen: dict[tuple[str, str], _T], key: tuple[str, str], value: _T) -> None:
+    if key in seen or len(seen) < _MAX_REMEMBERED:
+        seen[key] = value

@@ -1,12 +1,19 @@
 """The one pricing function, for holds and for bills, streamed or not."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from fractions import Fraction
+from typing import Any, Literal
 
 from loopguard.wire.response import Usage
 
 MILLION = 10**6
 Source = Literal["config", "list", "family", "free"]
+INPUT_RATES = (
+    *("input", "cache_read", "cache_write", "cache_write_1h", "cache_write_12h"),
+    *("input_audio", "input_image", "input_video", "cache_audio_read", "cache_image_read"),
+)
+OUTPUT_RATES = ("output", "reasoning", "output_audio", "output_image")
 
 
 def round_up(numerator: int, denominator: int = MILLION) -> int:
@@ -15,13 +22,14 @@ def round_up(numerator: int, denominator: int = MILLION) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Rates:
-    """Nanodollars per million tokens, searches or requests. None: no price of its own."""
+    """Nanodollars per million tokens or other units. None means no separate rate."""
 
     input: int = 0
     output: int = 0
     cache_read: int | None = None
     cache_write: int | None = None
     cache_write_1h: int | None = None
+    cache_write_12h: int | None = None
     reasoning: int | None = None
     input_audio: int | None = None
     input_image: int | None = None
@@ -33,9 +41,11 @@ class Rates:
     web_search: int | None = None
     file_search: int | None = None
     request: int | None = None
+    audio_second: int | None = None
+    image: int | None = None  # a picture that the model makes
 
     def cost(self, usage: Usage) -> int:
-        """Each token is charged once, at its most specific rate, even if the counts clash."""
+        """Return nanodollars. Each token is charged once, even if the counts contradict."""
         read = min(usage.cache_read, usage.input)
         audio_read = min(usage.cache_audio_read, read)
         image_read = min(usage.cache_image_read, read - audio_read)
@@ -45,12 +55,14 @@ class Rates:
             (audio_read, self.cache_audio_read),
             (image_read, self.cache_image_read),
         )
-        long = min(usage.cache_write_1h, usage.cache_write)
+        for_12h = min(usage.cache_write_12h, usage.cache_write)
+        for_1h = min(usage.cache_write_1h, usage.cache_write - for_12h)
         fresh = _split(
             usage.input - read,
             self.input,
-            (long, self.cache_write_1h or self.cache_write),
-            (usage.cache_write - long, self.cache_write),
+            (for_12h, self.cache_write_12h or self.cache_write),
+            (for_1h, self.cache_write_1h or self.cache_write),
+            (usage.cache_write - for_12h - for_1h, self.cache_write),
             (usage.input_audio - audio_read, self.input_audio),
             (usage.input_image - image_read, self.input_image),
             (usage.input_video, self.input_video),
@@ -62,10 +74,32 @@ class Rates:
             (usage.output_image, self.output_image),
             (usage.reasoning, self.reasoning),
         )
-        fees = usage.web_searches * (self.web_search or 0) + (self.request or 0)
-        return round_up(
-            cached + fresh + output + fees + usage.file_searches * (self.file_search or 0)
+        searches = usage.web_searches + usage.image_searches + usage.maps_searches
+        fees = (
+            searches * (self.web_search or 0)
+            + usage.file_searches * (self.file_search or 0)
+            + usage.audio_seconds * (self.audio_second or 0)
+            + usage.images * (self.image or 0)
+            + (self.request or 0)
         )
+        return round_up(cached + fresh + output + fees)
+
+    def scaled(self, inputs: Fraction, outputs: Fraction) -> "Rates":
+        """Multiply the input and the output rates. Fees stay as they are."""
+        factors = dict.fromkeys((*INPUT_RATES, "audio_second"), inputs)
+        factors |= dict.fromkeys((*OUTPUT_RATES, "image"), outputs)
+        changed: dict[str, Any] = {
+            name: round(rate * factor)
+            for name, factor in factors.items()
+            if (rate := getattr(self, name))
+        }
+        return replace(self, **changed)
+
+    def scaled_like(self, before: "Rates", after: "Rates") -> "Rates":
+        """Change these rates in the proportions by which `before` became `after`."""
+        inputs = Fraction(after.input, before.input) if before.input else Fraction(1)
+        outputs = Fraction(after.output, before.output) if before.output else Fraction(1)
+        return self.scaled(inputs, outputs)
 
     @property
     def highest_output(self) -> int:
@@ -77,6 +111,7 @@ class Rates:
 
 
 def _split(total: int, rate: int, *parts: tuple[int, int | None]) -> int:
+    """Price `total` tokens at `rate`, except the parts that have a rate of their own."""
     cost = 0
     for tokens, own_rate in parts:
         if tokens > 0 and own_rate is not None:
@@ -95,21 +130,59 @@ class Price:
     steps: tuple[tuple[int, Rates], ...] = ()  # in rising order
     writes_unasked: bool = False  # the provider may bill cache writes that no marker asked for
     max_output: int | None = None
+    context_window: int | None = None
     like: str = ""  # the model that it was taken from, if that is another
+    charged_at: "Price | None" = None  # set if these rates are only an upper limit, for holds
+    estimated: bool = False
+    origin: tuple[str, ...] = ()  # where the rates came from, for a person to read
 
     def at(self, input_tokens: int) -> Rates:
+        """Return the rates at which to hold a prompt of this size."""
         for above, rates in reversed(self.steps):
             if input_tokens > above:
                 return rates
         return self.base
 
     def cost(self, usage: Usage) -> int:
-        return self.at(usage.input).cost(usage)
+        """Return the nanodollars to charge."""
+        return (self.charged_at or self).at(usage.input).cost(usage)
+
+    def scaled(self, factor: Fraction, reason: str) -> "Price":
+        """Multiply every rate but the fees, and add the reason to `origin`."""
+        return replace(
+            self,
+            base=self.base.scaled(factor, factor),
+            steps=tuple((above, rates.scaled(factor, factor)) for above, rates in self.steps),
+            charged_at=self.charged_at and self.charged_at.scaled(factor, reason),
+            origin=(*self.origin, reason),
+        )
+
+    def held_for(self, others: Sequence["Price"]) -> "Price":
+        """Return a price that charges like this one, and holds at the highest of all the rates."""
+        prices = [self, *others]
+        sizes = sorted({above for price in prices for above, _ in price.steps})
+        steps = [(size, _highest([price.at(size + 1) for price in prices])) for size in sizes]
+        return replace(
+            self,
+            base=_highest([price.base for price in prices]),
+            steps=tuple(steps),
+            writes_unasked=any(price.writes_unasked for price in prices),
+            charged_at=self.charged_at or self,
+        )
 
     @property
     def free(self) -> bool:
         base = self.base
-        return not (base.input or base.highest_output or base.request or self.steps)
+        fees = base.request or base.audio_second or base.image
+        return not (base.input or base.highest_output or fees or self.steps)
 
 
-FREE = Price("free", Rates())
+def _highest(rates: list[Rates]) -> Rates:
+    highest: dict[str, Any] = {}
+    for field in fields(Rates):
+        known = [rate for each in rates if (rate := getattr(each, field.name)) is not None]
+        highest[field.name] = max(known, default=None)
+    return Rates(**highest)
+
+
+FREE = Price("free", Rates(), origin=("Free: the upstream or the model's name says so.",))

@@ -2,19 +2,19 @@
 
 import binascii
 import logging
-import struct
+import math
 from io import BytesIO
 from typing import Literal, NamedTuple
 
-import imagesize
+import imagesize  # type: ignore[import-untyped]
 
 Kind = Literal["image", "pdf", "audio", "video", "text", "other"]
 
 # A JPEG states its size after its metadata, which can take a few hundred kilobytes.
 _HEADER_CHARACTERS = 400_000
-# Opus at its lowest setting. No common format packs more sound into a byte.
-_MIN_AUDIO_BYTES_PER_SECOND = 750
-_AUDIO_MARKS = (b"ID3", b"OggS", b"fLaC", b"FORM", b"#!AMR", b"\xff")
+# Tagged MP3, Ogg, FLAC, AIFF and AMR; then the frame headers of bare MP3 and AAC.
+_AUDIO_MARKS = (b"ID3", b"OggS", b"fLaC", b"FORM", b"#!AMR")
+_AUDIO_FRAMES = (b"\xff\xfb", b"\xff\xfa", b"\xff\xf3", b"\xff\xf2", b"\xff\xe3", b"\xff\xf1")
 _WEBM_MARK = b"\x1a\x45\xdf\xa3"
 
 
@@ -35,7 +35,7 @@ class Media(NamedTuple):
     height: int = 0
     detail: str = ""
     pages: int = 0
-    seconds: int = 0  # the longest that a recording can be
+    seconds: int = 0
 
 
 def measure(attachment: Attachment) -> Media:
@@ -45,7 +45,8 @@ def measure(attachment: Attachment) -> Media:
     if attachment.image:
         width, height = _picture_size(_decode(source[start : start + _HEADER_CHARACTERS]))
         return Media("image", len(source), width, height, attachment.detail)
-    return measure_file(_decode(source[start:]))._replace(size=len(source))
+    measured = measure_file(_decode(source[start:]))
+    return measured._replace(size=len(source), detail=attachment.detail)
 
 
 def measure_file(data: bytes) -> Media:
@@ -53,10 +54,11 @@ def measure_file(data: bytes) -> Media:
     head = data[:1024]
     if b"%PDF-" in head:
         return Media("pdf", len(data), pages=_page_count(data))
-    if head[8:12] == b"WAVE" or head.startswith(_AUDIO_MARKS) or head[4:11] == b"ftypM4A":
-        return Media("audio", len(data), seconds=_longest_seconds(data))
+    marked = head.startswith(_AUDIO_MARKS + _AUDIO_FRAMES)
+    if marked or head[8:12] == b"WAVE" or head[4:11] == b"ftypM4A":
+        return Media("audio", len(data), seconds=_seconds(data))
     if head[4:8] == b"ftyp" or head.startswith(_WEBM_MARK):
-        return Media("video", len(data), seconds=_longest_seconds(data))
+        return Media("video", len(data), seconds=_seconds(data))
     width, height = _picture_size(data)
     if width:
         return Media("image", len(data), width, height)
@@ -66,17 +68,16 @@ def measure_file(data: bytes) -> Media:
 def _decode(text: str) -> bytes:
     """Base64 in either alphabet, cut anywhere. Empty if the text is not base64."""
     text = text.replace("-", "+").replace("_", "/").replace("\n", "").replace("\r", "").rstrip("=")
+    if len(text) % 4 == 1:
+        text = text[:-1]
     try:
-        return binascii.a2b_base64(text[: len(text) // 4 * 4], strict_mode=True)
+        return binascii.a2b_base64(text + "=" * (-len(text) % 4), strict_mode=True)
     except ValueError:
         return b""
 
 
 def _picture_size(data: bytes) -> tuple[int, int]:
-    try:
-        width, height = imagesize.get(BytesIO(data))
-    except Exception:  # a damaged file can raise nearly anything
-        return 0, 0
+    width, height = imagesize.get(BytesIO(data))  # -1 for what it cannot read
     return (int(width), int(height)) if width >= 1 and height >= 1 else (0, 0)
 
 
@@ -90,8 +91,10 @@ def _page_count(data: bytes) -> int:
         return 0
 
 
-def _longest_seconds(data: bytes) -> int:
-    bytes_per_second = _MIN_AUDIO_BYTES_PER_SECOND
-    if data[8:16] == b"WAVEfmt " and len(data) >= 32:
-        bytes_per_second = max(struct.unpack_from("<I", data, 28)[0], bytes_per_second)
-    return len(data) // bytes_per_second + 1
+def _seconds(data: bytes) -> int:
+    from tinytag import TinyTag
+
+    try:
+        return math.ceil(TinyTag.get(file_obj=BytesIO(data), tags=False).duration or 0)
+    except Exception:  # a damaged file can raise nearly anything
+        return 0

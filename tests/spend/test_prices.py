@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.spend.samples import b64, pdf
 from tests.support import (
     CHAT,
     MESSAGES,
@@ -20,6 +21,7 @@ from tests.support import (
 )
 from tests.support.checks import assert_noted_then_stopped, assert_rejected, dollars
 
+CAPS = "x-loopguard-caps"
 CONFIG = f"""
 price_date = "2026-08-22T12:00:00Z"
 [session]
@@ -112,13 +114,37 @@ def test_web_searches_add_their_fee(priced, provider, api, report):
     assert cost(priced, provider, api, "searcher", reply)["usd"] == dollars(0.0245)
 
 
-def test_a_new_model_of_a_known_family_is_estimated_high_with_one_warning(priced, provider):
+def test_a_new_model_of_a_known_family_is_estimated_with_one_warning(priced, provider):
     reply = Reply("Hi.", usage=Usage(1000, 100))
-    known = cost(priced, provider, MESSAGES, "claude-opus-4-5", reply)
+    known = cost(priced, provider, MESSAGES, "claude-opus-5-5", reply)
     new = cost(priced, provider, MESSAGES, "claude-opus-99", reply)
     assert new["usd"] == new["estimated_usd"] >= known["usd"] > 0
     cost(priced, provider, MESSAGES, "claude-opus-99", reply)
     assert len([line for line in priced.output.splitlines() if "claude-opus-99" in line]) == 1
+
+
+def test_a_stated_cost_of_zero_does_not_get_round_a_cap(priced, provider):
+    usage = {"prompt_tokens": 10, "completion_tokens": 1000, "cost": 0}
+    provider.always(Raw(json.dumps({"model": "gpt-4o", "usage": usage}).encode()))
+    agent = Agent(priced, CHAT, model="gpt-4o", limit=1000, headers={CAPS: "max_usd=0.5"})
+    assert 402 in [agent.post().status for _ in range(4)]
+    assert 0.2 < priced.session(agent.session)["usd"] <= 0.5
+
+
+@pytest.mark.parametrize("api", [MESSAGES, CHAT], ids=repr)
+def test_a_large_pdf_of_four_pages_passes_under_a_dollar(priced, provider, api):
+    data = b64(pdf(4, padding=2_600_000))
+    if api is MESSAGES:
+        source = {"type": "base64", "media_type": "application/pdf", "data": data}
+        part = {"type": "document", "source": source}
+    else:
+        file = {"filename": "a.pdf", "file_data": f"data:application/pdf;base64,{data}"}
+        part = {"type": "file", "file": file}
+    provider.script(Reply("Read.", usage=Usage(9000, 100)))
+    extra = {"messages": [{"role": "user", "content": [part]}]}
+    options = {"model": "claude-opus-5", "limit": 4000, "headers": {CAPS: "max_usd=1"}}
+    assert Agent(priced, api, extra=extra, **options).ask().status == 200
+    assert provider.last.limit == 4000
 
 
 def test_an_unknown_model_is_refused_under_a_dollar_cap_with_the_fix(priced, provider, api):
