@@ -235,7 +235,10 @@ def bound(
         better = size.unbounded or not size.certain or extended.highest < size.highest
         if request.stateful or (earlier.exact and better):
             size = extended
-        expected = min(extended.expected, size.highest)
+        if request.stateful or earlier.exact:
+            expected = min(extended.expected, size.highest)
+        elif earlier.usage.input:  # only an estimate, which may have been its whole hold
+            expected = min(extended.expected, expected)
         if not new_tools:  # tools come first in a prompt, so new ones lose the whole cache
             cached = min(_expected_cached(request, price, earlier, caching), expected)
 

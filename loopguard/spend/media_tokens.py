@@ -83,7 +83,7 @@ _FORMULAS: list[tuple[str, _Formula]] = [
     (r"claude", _claude(4_784)),
     (r"gpt-4o-mini", _openai_tiles(2_833, 5_667)),
     (r"gpt-(4\.1|5)-nano", _openai_patches(2.46, 2_500)),
-    (r"gpt-(4\.1|5)-mini", _openai_patches(1.62, 2_500)),
+    (r"gpt-(4\.1|5|5\.1-codex)-mini", _openai_patches(1.62, 2_500)),
     (r"(^|/)o4-mini", _openai_patches(1.72, 2_500)),
     (r"gpt-4|gpt-5(\.1)?(-|$)|(^|/)o[13]|computer-use", _openai_tiles(85, 170)),
     (r"gpt-\d", _openai_patches(1.2, 30_000)),
@@ -126,7 +126,8 @@ def media_tokens(model: str, files: Iterable[Media], detail: str, allowance: int
 def _file_tokens(model: str, file: Media, detail: str, allowance: int) -> MediaTokens:
     if file.kind == "image":
         tokens = picture_tokens(model, file, detail)
-        return MediaTokens(file.size, tokens // 8, tokens, tokens)
+        expected = tokens if file.width else min(tokens, picture_tokens(model, _PAGE))
+        return MediaTokens(file.size, expected // 8, expected, tokens)
     if file.kind == "audio" or file.seconds:
         rate = _AUDIO_TOKENS_PER_SECOND if file.kind == "audio" else _VIDEO_TOKENS_PER_SECOND
         highest = longest_seconds(file) * rate

@@ -91,6 +91,8 @@ class PriceOverride(TokenPrices):
         return dataclasses.replace(price, max_output=self.max_output)
 
     def _own_price(self, table: str, standard: Price, at_tier: Price) -> Price:
+        estimated = at_tier.estimated and (self.input is None or not standard.estimated)
+        standard, at_tier = standard.charged_at or standard, at_tier.charged_at or at_tier
         base = self.rates(standard.base)
         if self.input is None and self.output is None and not base.input:
             base = standard.base  # billed by other units than tokens
@@ -116,7 +118,7 @@ class PriceOverride(TokenPrices):
             base.scaled_like(standard.base, at_tier.base),
             tuple(steps),
             writes_unasked=standard.writes_unasked,
-            estimated=at_tier.estimated and not standard.estimated,
+            estimated=estimated,
             origin=tuple(origin),
         )
 

@@ -25,7 +25,7 @@ _SNAPSHOT_SUFFIX = re.compile(r"([-@]20\d\d-?\d\d-?\d\d|[-:]latest)$")
 _MAX_REMEMBERED = 1_000
 _MAX_NAME, _MAX_TIER = 200, 20
 # The names that providers give to their ordinary service.
-_ORDINARY = ("", "default", "standard", "on_demand", "global", "not_available")
+_ORDINARY = ("", "auto", "default", "standard", "on_demand", "global", "not_available")
 _T = TypeVar("_T")
 
 

@@ -240,3 +240,10 @@ def test_an_estimated_turn_never_lowers_a_hold():
     earlier = after(to_claude(LARGE), Usage(1_000, 9), exact=False)
     request = to_claude(LARGE, {"role": "assistant", "content": "Done."}, user("Next."))
     assert bound_of(request, earlier).max_input > 300_000
+
+
+@pytest.mark.parametrize("recorded", [0, 302_000], ids=["never sent", "charged its hold"])
+def test_a_turn_with_no_usable_count_leaves_the_estimate_to_the_bytes(recorded):
+    earlier = after(to_claude(LARGE), Usage(recorded), exact=False)
+    request = to_claude(LARGE, {"role": "assistant", "content": "Done."}, user("Next."))
+    assert 100_000 <= bound_of(request, earlier).expected_input < 101_000

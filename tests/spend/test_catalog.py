@@ -119,6 +119,11 @@ def test_a_config_price_keeps_the_listed_tiers_and_steps(table, usage, tier, usd
     assert billed("openai", "gpt-5.4", usage, {"gpt-5.4": table}, tier=tier) == (usd, False)
 
 
+def test_a_partial_table_for_an_unlisted_model_stays_an_estimate():
+    tables = {"claude-opus-5-9": {"web_search": 5}}
+    assert billed("", "claude-opus-5-9", tables=tables) == (0.6, True)
+
+
 def test_a_table_with_only_an_output_maximum_leaves_a_local_model_free():
     price = catalog({"qwen": {"max_output": 2_000}}).price("free", "qwen", "", 0)
     assert (price.free, price.max_output) == (True, 2_000)
