@@ -12,6 +12,7 @@ import random
 import statistics
 import tempfile
 import time
+from functools import partial
 from typing import NamedTuple
 
 import psycopg
@@ -19,11 +20,10 @@ import uvloop
 from msgspec.structs import replace
 
 from loopguard.config import Settings
-from loopguard.guard.admission import admit
-from loopguard.guard.routing import NO_WISHES
-from loopguard.guard.ruling import Ask
 from loopguard.guard.services import Services
+from loopguard.guard.writer import decide_and_apply
 from loopguard.loops import LoopTracker
+from loopguard.policy.call import PreparedCall
 from loopguard.server.memory import calm_collector
 from loopguard.sessions.lineage import Lineage
 from loopguard.sessions.loop_state import Judgement
@@ -32,6 +32,7 @@ from loopguard.store import queries
 from loopguard.store.accounting import Settlement
 from loopguard.store.database import Database
 from loopguard.store.records import Call, Caller, Link, new_id
+from loopguard.store.unit_of_work import Prefetch
 from loopguard.wire.apis.openai_chat import CHAT
 from loopguard.wire.clients import ClientInfo
 from tests.support.postgres import Cluster
@@ -47,7 +48,7 @@ _OLD_CALLS = """
         lpad(to_hex(1700000000000000 + n), 14, '0') || left(md5(n::text), 10), 'old-' || n / 50,
         thread, phase, team, key_id, replica, upstream, api, periods, model, state, action, reason,
         unbounded, started_at, ended_at, usd, input_tokens, cache_read_tokens, cache_write_tokens,
-        output_tokens, status, estimated, unpriced, memo
+        output_tokens, status, estimated, unpriced, memo, margin_usd, margin_tokens
     FROM (SELECT * FROM calls LIMIT 1) AS one, generate_series(1, 1000000) AS n;
     INSERT INTO links SELECT hashtextextended((n / 150)::text, 0), hashtextextended(n::text, 1), ''
     FROM generate_series(1, 3000000) AS n
@@ -64,7 +65,7 @@ class Run(NamedTuple):
 
 async def _replica(url: str, agents: int, seconds: float, begin_at: float) -> Run:
     services = Services(SETTINGS, Database(url))
-    request = services.reader.read(CHAT, "/v1/chat/completions", json.dumps(_BODY).encode())
+    request = services.parser.read(CHAT, "/v1/chat/completions", json.dumps(_BODY).encode())
     worst = bound(request, services.prices.price("openai", "gpt-4.1", "", time.time()), None, 0)
     judgement, admissions = Judgement(LoopTracker(SETTINGS.loops)), list[float]()
 
@@ -75,12 +76,22 @@ async def _replica(url: str, agents: int, seconds: float, begin_at: float) -> Ru
             call = Call(
                 new_id(), team="a", replica=services.replica, model="gpt-4.1", started_at=now
             )
-            who = (CALLER, ClientInfo("bench"), NO_WISHES, lineage)
-            ask = Ask(call, SETTINGS, *who, judgement, spans, "", request, worst)
-            ruling = await services.ledger.run(lambda work, ask=ask: admit(work, ask), ask.prefetch)
+            prepared = PreparedCall(
+                row=call,
+                settings=SETTINGS,
+                caller=CALLER,
+                client=ClientInfo("bench"),
+                lineage=lineage,
+                judgement=judgement,
+                periods=spans,
+                request=request,
+                bound=worst,
+            )
+            rows = Prefetch((lineage.session,), (), (spans[0].id,))
+            admission = await services.ledger.run(partial(decide_and_apply, call=prepared), rows)
             admissions.append(time.time() - now)
-            assert ruling.action == "allow", ruling.message
-            settled = replace(ruling.call, state="settled", usd=COST, output_tokens=100)
+            assert admission.row.action == "allow", admission.decision.stop
+            settled = replace(admission.row, state="settled", usd=COST, output_tokens=100)
             links = [Link(lineage.scope, random.getrandbits(62), call.id) for _ in range(3)]
             await services.settle(Settlement(settled, lineage.session, CALLER, links), spans)
 

@@ -8,7 +8,18 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "loopguard"
 # Each may import only those before it.
 LAYERS = (
-    *("units", "text", "steps", "masking", "providers", "wire", "loops", "spend", "config"),
+    *(
+        "units",
+        "text",
+        "steps",
+        "masking",
+        "outbound",
+        "providers",
+        "wire",
+        "loops",
+        "spend",
+        "config",
+    ),
     *("events", "store", "sessions", "policy", "sinks", "guard", "frontends", "admin", "server"),
     *("desk", "runner", "scan", "demo", "cli", "__main__", "__init__"),
 )
@@ -39,7 +50,11 @@ def test_imports_run_one_way():
 
 
 def test_the_lowest_packages_do_no_io():
-    pure = [path for path in PACKAGE.rglob("*.py") if layer(path) in ("wire", "loops", "spend")]
+    pure = [
+        path
+        for path in PACKAGE.rglob("*.py")
+        if layer(path) in ("wire", "loops", "spend", "policy")
+    ]
     assert not {name.split(".")[0] for path in pure for name in imports(path)} & IO_MODULES
 
 

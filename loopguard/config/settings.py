@@ -62,6 +62,10 @@ def _aws_region(name: str) -> str:
     return name
 
 
+def _as_list(value: object) -> object:
+    return value.split() if isinstance(value, str) else value
+
+
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Variable = Annotated[str, AfterValidator(_variable_name)]
@@ -129,6 +133,7 @@ class JudgeSettings(_Strict):
 class AlertSettings(_Strict):
     webhook: Annotated[str, AfterValidator(_web_address)] | None = None
     secret_env: Variable = "LOOPGUARD_WEBHOOK_SECRET"
+    notify: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = Field(default=(), repr=False)
 
 
 class Settings(_Strict):
@@ -138,6 +143,8 @@ class Settings(_Strict):
     admin_port: Port = 4748
     database: str | None = None
     upstream: BaseUrl | None = None
+    public_url: BaseUrl | None = None  # of the admin port, for links in notices
+    contact: str = ""  # whom the holder of a key asks for more
     tls_cert: Path | None = None
     tls_key: Path | None = None
     intercept: bool = False
@@ -151,6 +158,7 @@ class Settings(_Strict):
     drain_timeout: Duration = 600.0
     upstream_timeout: PositiveDuration = 1800.0
     price_date: Moment | None = None
+    price_refresh: bool | Annotated[str, AfterValidator(_web_address)] = False
     log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
 
     session: SessionSettings = SessionSettings()

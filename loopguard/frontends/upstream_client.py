@@ -10,7 +10,7 @@ from yarl import URL
 
 from loopguard.config.settings import is_loopback
 from loopguard.guard.interfaces import Headers, UpstreamError
-from loopguard.guard.outbound import tls_context
+from loopguard.outbound import tls_context
 
 _CONNECT_SECONDS = 10
 _SWEEP_SECONDS = 0.5

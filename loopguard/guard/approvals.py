@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from loopguard.guard import routing
-from loopguard.guard.channel import Channel
+from loopguard.guard import approval_requests, routing
+from loopguard.guard.approval_requests import ApprovalOutcome
+from loopguard.guard.flow import Flow
 from loopguard.guard.interfaces import ClientConnection, Headers
 from loopguard.guard.responses import Refusal, restarting
-from loopguard.guard.ruling import Ask
 from loopguard.guard.services import Services
 from loopguard.policy import call_display, tool_calls
-from loopguard.policy.tool_calls import Decision, Match
+from loopguard.policy.call import PreparedCall
+from loopguard.policy.tool_calls import Match
 from loopguard.sessions import controls
 from loopguard.sessions.messages import operator_stopped
 from loopguard.sessions.turn_cache import Turn, encode_memo
@@ -33,7 +34,7 @@ _POLL_SECONDS = 0.2
 _RETRY_SECONDS = 120
 
 
-class _Ending(NamedTuple):
+class _Remainder(NamedTuple):
     data: bytes
     denied: bool = False
 
@@ -42,29 +43,29 @@ class _Ending(NamedTuple):
 class HeldResponse:
     """A reply whose end has not gone to the agent yet."""
 
-    ask: Ask
+    call: PreparedCall
     turn: Turn
     status: int
     headers: Headers
-    flowed: list[bytes]
-    editor: Rewriter
+    sent: list[bytes]
+    rewriter: Rewriter
     line: str
     gated: bool
-    ending: "asyncio.Future[_Ending] | None" = None
+    remainder: "asyncio.Future[_Remainder] | None" = None
     listener: ClientConnection | None = None  # the latest try of its request
 
     @property
     def plain(self) -> bool:
-        return isinstance(self.editor, PlainRewriter)
+        return isinstance(self.rewriter, PlainRewriter)
 
 
-def _key(ask: Ask) -> tuple[object, ...]:
+def _key(call: PreparedCall) -> tuple[object, ...]:
     """What every try of one request has in common. Its session may be a new guess each time."""
-    if ask.request is None:
+    if call.request is None:
         return ()
-    options, lineage = ask.request.options, ask.lineage
-    form = (ask.call.upstream, ask.path, options.model, options.stream)
-    return (lineage.scope, lineage.thread, ask.request.chain(), options.previous, *form)
+    options, lineage = call.request.options, call.lineage
+    form = (call.row.upstream, call.path, options.model, options.stream)
+    return (lineage.scope, lineage.thread, call.request.chain(), options.previous, *form)
 
 
 class Approvals:
@@ -72,43 +73,53 @@ class Approvals:
         self._services = services
         self._held: dict[tuple[object, ...], list[HeldResponse]] = {}
 
-    def retried(self, ask: Ask) -> HeldResponse | None:
-        """The reply that an earlier try of this request is still waiting for."""
-        for held in self._held.get(_key(ask), ()) if self._held else ():
+    def retried(self, call: PreparedCall) -> HeldResponse | None:
+        """The reply that an earlier try of this request is still waiting for.
+
+        Raises `Refusal` for a request whose tool calls would get past the rules.
+        """
+        gated, request = call.settings.approvals and not call.settings.observe, call.request
+        if gated and request and request.options.background and request.has_tools:
+            text = "A background call's tool calls cannot be held for approval. Send it without."
+            raise Refusal(400, "approval", text, call.lineage.session)
+        for held in self._held.get(_key(call), ()) if self._held else ():
             # A first turn that names no session looks like a new run of the same prompt, so it
             # counts as a retry only if the earlier one has hung up.
             abandoned = held.listener is not None and held.listener.gone
-            if held.ask.lineage.session == ask.lineage.session or (
-                abandoned and ask.lineage.parent is None
+            if held.call.lineage.session == call.lineage.session or (
+                abandoned and call.lineage.parent is None
             ):
                 held.listener = None
                 return held
         return None
 
-    async def release(self, held: HeldResponse, channel: Channel, again: bool = False) -> None:
+    async def release(self, held: HeldResponse, flow: Flow, again: bool = False) -> None:
         """Finish a reply. `again`: for a retry, which has had none of it yet."""
-        agent = held.listener = channel.agent
+        agent = held.listener = flow.client
         if again:
             if not await self._obey_orders(held, agent):
                 return
             if not held.plain:
                 await agent.start(held.status, held.headers)
-                await agent.write(b"".join(held.flowed))
+                await agent.write(b"".join(held.sent))
         else:
-            calls = held.editor.calls() if held.gated else []
-            if matched := tool_calls.matches(held.ask.settings.approvals, calls):
-                held.ending = asyncio.ensure_future(self._decide(held, calls, matched))
-                self._held.setdefault(_key(held.ask), []).append(held)
-        ending = await self._until_decided(held, agent)
-        if ending is None:
+            calls = held.rewriter.calls() if held.gated else []
+            if matched := tool_calls.matches(held.call.settings.approvals, calls):
+                held.remainder = asyncio.ensure_future(self._decide(held, calls, matched))
+                self._held.setdefault(_key(held.call), []).append(held)
+        remainder = await self._until_decided(held, agent)
+        if remainder is None:
             return
-        if held.plain and not channel.opened:
+        flow.result.denied = remainder.denied
+        if held.remainder is not None:
+            held.turn.released_at = time.time()
+        if held.plain and not flow.opened:
             headers = held.headers
-            if ending.denied:
+            if remainder.denied:
                 headers = routing.without(headers, "x-loopguard-action", "x-loopguard-reason")
                 headers += [("x-loopguard-action", "reply"), ("x-loopguard-reason", "denied")]
-            await agent.start(held.status, [*headers, ("content-length", str(len(ending.data)))])
-        await agent.write(ending.data, last=True)
+            await agent.start(held.status, [*headers, ("content-length", str(len(remainder.data)))])
+        await agent.write(remainder.data, last=True)
 
     async def _obey_orders(self, held: HeldResponse, agent: ClientConnection) -> bool:
         """Refuse a retry in a stopped session, and wait in a paused one. False if it hangs up."""
@@ -128,51 +139,53 @@ class Approvals:
             await asyncio.sleep(_POLL_SECONDS)
         return False
 
-    async def _until_decided(self, held: HeldResponse, agent: ClientConnection) -> _Ending | None:
+    async def _until_decided(
+        self, held: HeldResponse, agent: ClientConnection
+    ) -> _Remainder | None:
         """None if the agent is not to be answered."""
-        if held.ending is None:
-            return _Ending(held.editor.finish(held.line))
+        if held.remainder is None:
+            return _Remainder(held.rewriter.finish(held.line))
         while True:
-            done, _ = await asyncio.wait([held.ending], timeout=KEEP_ALIVE_SECONDS)
+            done, _ = await asyncio.wait([held.remainder], timeout=KEEP_ALIVE_SECONDS)
             if agent.gone:
-                held.ending.add_done_callback(lambda _: self._forget_later(held))
+                held.remainder.add_done_callback(lambda _: self._forget_later(held))
                 return None
             if done:
                 self._forget(held)
-                return held.ending.result()
+                return held.remainder.result()
             if self._services.draining and held.plain:
                 raise restarting()
             if self._services.draining:
                 agent.abort()
                 return None
-            if not (held.plain or held.ask.settings.observe):
-                await agent.write(held.editor.keep_alive())
+            if not (held.plain or held.call.settings.observe):
+                await agent.write(held.rewriter.keep_alive())
 
     def _forget_later(self, held: HeldResponse) -> None:
         asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._forget, held)
 
     def _forget(self, held: HeldResponse) -> None:
-        key = _key(held.ask)
+        key = _key(held.call)
         if others := [other for other in self._held.pop(key, ()) if other is not held]:
             self._held[key] = others
 
     async def _decide(
         self, held: HeldResponse, calls: list[ToolCall], matched: list[Match]
-    ) -> _Ending:
-        ledger, ask, turn = self._services.ledger, held.ask, held.turn
+    ) -> _Remainder:
+        ledger, call, turn = self._services.ledger, held.call, held.turn
         # Masking a whole file takes a while, which neither the loop nor the ledger can spare.
-        shown = await asyncio.to_thread(lambda: [(call, call_display.show(call)) for call in calls])
+        shown = await asyncio.to_thread(lambda: [(c, call_display.show(c)) for c in calls])
         try:
             decision = await ledger.run(
-                lambda work: tool_calls.decide(work, ask, turn.call, shown, matched),
+                lambda work: approval_requests.decide(work, call, turn.call, shown, matched),
                 Prefetch((turn.call.session_id,)),
             )
         except LedgerDown:
             down = "nobody can be asked while LoopGuard's database is down"
-            decision = Decision(None if ask.settings.observe else down)
+            decision = ApprovalOutcome(None if call.settings.observe else down)
         denial = await self._wait(decision.pending) if decision.pending else decision.denial
         if denial is None:
-            return _Ending(held.editor.finish(held.line))
+            return _Remainder(held.rewriter.finish(held.line))
         if turn.memo.calls:  # the provider remembers the calls, and will want their results
             turn.memo.denied = True
             with contextlib.suppress(LedgerDown):
@@ -180,7 +193,7 @@ class Approvals:
                     lambda work: _save_memo(work, turn), Prefetch(calls=(turn.call.id,))
                 )
         text = "\n\n".join(filter(None, (_denial_text(calls, denial), held.line)))
-        return _Ending(held.editor.finish(text, drop_calls=True), denied=True)
+        return _Remainder(held.rewriter.finish(text, drop_calls=True), denied=True)
 
     async def _wait(self, approval: Approval) -> str | None:
         """Gives the reason for a denial, or None for an approval."""

@@ -71,6 +71,16 @@ def for_provider(
     return headers, query
 
 
+def require_key(caller: Caller, required: bool) -> None:
+    if required and not caller.key_id:
+        raise Refusal(
+            401,
+            "key",
+            "A LoopGuard key is needed. Send it as the API key, or in x-loopguard-key beside "
+            "your own login. An admin makes one with: loopguard keys create --team TEAM",
+        )
+
+
 class Keyring:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -79,6 +89,9 @@ class Keyring:
         self._asking: dict[str, asyncio.Future[Key | None]] = {}
 
     async def caller(self, secret: str) -> Caller:
+        """Who holds this LoopGuard key. Raises `Refusal` unless it is valid or empty."""
+        if not secret:
+            return ANONYMOUS
         key = await self._key(keys.digest(secret)) if secret.startswith(keys.PREFIX) else None
         return self._holder(key)
 

@@ -4,19 +4,23 @@ import asyncio
 import time
 
 from loopguard.config import Settings
-from loopguard.guard import asking, auth, fetching, replay, routing, session_api
+from loopguard.events import CallFinished
+from loopguard.guard import auth, free_routes, own_reply, routing, session_api
+from loopguard.guard.admission import HungUp, admit
 from loopguard.guard.approvals import Approvals
-from loopguard.guard.channel import Channel
-from loopguard.guard.interfaces import ClientConnection, HttpRequest, UpstreamClient, UpstreamError
+from loopguard.guard.flow import CallResult, Flow
+from loopguard.guard.interfaces import ClientConnection, HttpRequest, UpstreamClient
 from loopguard.guard.maintenance import Maintenance
-from loopguard.guard.model_call import ModelCall
+from loopguard.guard.prepare import parse, prepare
+from loopguard.guard.relay import Relay
 from loopguard.guard.responses import Refusal, refuse, respond_json
-from loopguard.guard.routing import Target
 from loopguard.guard.services import Services
+from loopguard.guard.settlement import OpenCall
+from loopguard.guard.writer import Admission
+from loopguard.policy.call import PreparedCall
+from loopguard.policy.decision import Forward, Reject, Respond
 from loopguard.store.database import Database
-from loopguard.store.records import Caller
-from loopguard.wire import clients, compression, notes, routes
-from loopguard.wire.apis.base import Api
+from loopguard.wire import clients, compression, routes
 from loopguard.wire.body import BadRequest
 from loopguard.wire.request import Request
 from loopguard.wire.routes import Route, RouteKind
@@ -28,137 +32,138 @@ class Guard:
     def __init__(self, settings: Settings, database: Database) -> None:
         self.services = Services(settings, database)
         self._approvals = Approvals(self.services)
-        self._upkeep = Maintenance(self.services)
+        self._maintenance = Maintenance(self.services)
 
     async def start(self) -> None:
-        await self._upkeep.start()
+        await self._maintenance.start()
 
     async def close(self) -> None:
-        await self._upkeep.close()
+        """Deliver the alerts that are due, and finish writing to the ledger."""
+        await self._maintenance.close()
 
     async def handle(
-        self, incoming: HttpRequest, agent: ClientConnection, provider: UpstreamClient
+        self, http: HttpRequest, client: ClientConnection, upstream: UpstreamClient
     ) -> None:
-        began = time.monotonic()
-        route = None
+        """Route a request, check its key, and forward it as a paid or a free call."""
+        services, result, route = self.services, CallResult(), None
         try:
-            target = routing.find(incoming, self.services.upstreams)
-            route = routes.classify(incoming.method, target.path, incoming.body)
-            await self._dispatch(incoming, agent, provider, target, route, began)
+            target = routing.find(http, services.upstreams)
+            route = routes.classify(http.method, target.path, http.body)
+            if "websocket" in http.named.get("upgrade", "").lower():
+                raise Refusal(426, "websocket", "WebSockets cannot be guarded. Use HTTP.")
+            credentials = auth.credentials(http)
+            caller = await services.keyring.caller(credentials.ours)
+            if _is_for_session_api(http, target, route):
+                auth.require_key(caller, services.keys_for_all or services.keys_for_spending)
+                view = await session_api.answer(
+                    services, caller, target.session, http.method, route.path, http.body
+                )
+                return await respond_json(client, 200, [], view)
+            auth.require_key(caller, services.keys_for_all or target.upstream.needs_key(http.named))
+            flow = Flow(http, client, upstream, target, route, caller, credentials, result)
+            request, model = await self._parse(flow)
+            if model is None:
+                return await free_routes.forward(services, flow)
+            auth.require_key(caller, services.keys_for_spending)
+            await self._paid_call(flow, request, model)
         except BadRequest as error:
-            await self.refuse(
-                incoming, agent, Refusal(error.status, "bad_request", str(error)), route
-            )
+            await self.refuse(http, client, Refusal(error.status, "bad_request", str(error)), route)
         except Refusal as refusal:
-            await self.refuse(incoming, agent, refusal, route)
+            await self.refuse(http, client, refusal, route)
+        return None
+
+    async def _paid_call(self, flow: Flow, request: Request | None, model: str) -> None:
+        """The life of a paid call. `request` is None on a route that cannot be metered."""
+        services = self.services
+        call = await prepare(services, flow, request, model)  # session, loop state, cost bound
+        if held := self._approvals.retried(call):  # its first try still waits for approval
+            return await self._approvals.release(held, flow, again=True)
+        admission, refusal = None, None
+        try:
+            admission = await admit(services, flow, call)  # the policies decide; money is held
+            match admission.decision:
+                case Reject() | Respond() as decision:
+                    await own_reply.answer(services, flow, admission, decision)
+                case Forward() as decision:
+                    async with OpenCall(services, flow, admission) as open_call:  # settles once
+                        held = await Relay(services, flow, open_call, decision).run()
+                    if held is not None:  # its tool calls or its last line are still to be sent
+                        await self._approvals.release(held, flow)
+        except HungUp:
+            pass
+        except Refusal as error:
+            refusal = error
+            if not flow.opened or request is None:
+                raise
+            await own_reply.refuse_in_stream(flow, request, refusal)
+        finally:
+            services.emit(self._finished(flow, call, admission, refusal))
+        return None
 
     async def refuse(
         self,
-        incoming: HttpRequest,
-        agent: ClientConnection,
+        http: HttpRequest,
+        client: ClientConnection,
         refusal: Refusal,
         route: Route | None = None,
     ) -> None:
-        api = routes.envelope_api(route, incoming.path, incoming.named)
-        await refuse(agent, api, refusal, clients.identify(incoming.named, None).codex)
+        api = routes.envelope_api(route, http.path, http.named)
+        await refuse(client, api, refusal, clients.identify(http.named, None).codex)
 
-    async def _dispatch(
-        self,
-        incoming: HttpRequest,
-        agent: ClientConnection,
-        provider: UpstreamClient,
-        target: Target,
-        route: Route,
-        began: float,
-    ) -> None:
-        services, named = self.services, incoming.named
-        if "websocket" in named.get("upgrade", "").lower():
-            raise Refusal(426, "websocket", "WebSockets cannot be guarded. Use HTTP.")
-        given = auth.credentials(incoming)
-        caller = await services.keyring.caller(given.ours) if given.ours else auth.ANONYMOUS
-        own = target.in_url and incoming.path.count("/") == target.path.count("/") + 2
-        if own and route.path in session_api.PATHS:
-            self._require_key(caller, services.keys_for_all or services.keys_for_spending)
-            state = await session_api.answer(
-                services, caller, target.session, incoming.method, route.path, incoming.body
-            )
-            return await respond_json(agent, 200, [], state)
-        self._require_key(caller, services.keys_for_all or target.upstream.needs_key(named))
-        slot = routes.key_header(route, target.upstream.provider, named) if given.ours else ""
-        headers, query = auth.for_provider(
-            routing.request_headers(incoming), incoming.query, given, target.upstream, slot
+    async def _parse(self, flow: Flow) -> tuple[Request | None, str | None]:
+        """Return the request if it can be metered, and its model's name unless it is free."""
+        kind, api = flow.route.kind, flow.route.api
+        if kind is RouteKind.MODEL and api is not None:
+            request = await parse(self.services, flow, api)
+            return request, request.options.model
+        if kind in (RouteKind.UNMETERED, RouteKind.UNKNOWN) and flow.upstream.provider != "free":
+            model = await asyncio.to_thread(_named_model, flow.http)
+            if model or kind is RouteKind.UNMETERED:
+                return None, model
+        return None, None
+
+    def _finished(
+        self, flow: Flow, call: PreparedCall, admission: Admission | None, refusal: Refusal | None
+    ) -> CallFinished:
+        result, row = flow.result, admission.row if admission else call.row
+        action, reason = (row.action, row.reason) if admission else ("reject", "gone")
+        if refusal is not None:
+            action, reason, result.status = "reject", refusal.reason, refusal.status
+        return CallFinished(
+            call_id=row.id,
+            session=row.session_id or call.lineage.session,
+            thread=row.thread,
+            client=call.client,
+            side=admission.side if admission else call.client.side,
+            upstream=row.upstream,
+            model=row.model,
+            team=row.team,
+            action=action,
+            reason=reason,
+            status=result.status,
+            started_at=row.started_at,
+            ended_at=time.time(),
+            traceparent=flow.http.named.get("traceparent", ""),
+            overhead=result.overhead,
+            waited=result.waited,
+            first_chunk=result.first_chunk,
+            latency=result.latency,
+            usd=result.usd,
+            headers=result.headers,
+            error=result.error,
+            broke_off=result.broke_off,
+            denied=result.denied,
+            summary=result.summary,
+            request=call.request if self.services.wants_content else None,
         )
-        channel = Channel(
-            agent,
-            provider,
-            target.upstream,
-            incoming.method,
-            target.path,
-            query,
-            headers,
-            incoming.body,
-        )
-        channel.locate(incoming)
-
-        request, model, spends = None, "", route.kind is RouteKind.MODEL
-        if route.kind is RouteKind.MODEL and route.api is not None:
-            request = await self._read(route.api, route.path, incoming)
-            model = request.options.model
-        elif (
-            route.kind in (RouteKind.UNMETERED, RouteKind.UNKNOWN)
-            and target.upstream.provider != "free"
-        ):
-            model = await asyncio.to_thread(_named_model, incoming)
-            spends = route.kind is RouteKind.UNMETERED or bool(model)
-        if not spends:
-            return await self._forward_free(incoming, channel, target, route, caller)
-        self._require_key(caller, services.keys_for_spending)
-        client, wishes = clients.identify(named, request), routing.wishes(named)
-        lineage = await services.linker.link(request, client, target.session, caller, given.digest)
-        incoming.body = b""  # the channel has it, and lets go of it once it is sent
-        ask = asking.new_ask(services, channel, caller, client, wishes, lineage, model)
-        if request is not None:
-            await asking.add_request(services, ask, request, channel.upstream.provider)
-        return await ModelCall(services, self._approvals, channel, ask).run(began)
-
-    def _require_key(self, caller: Caller, required: bool) -> None:
-        if required and not caller.key_id:
-            raise Refusal(
-                401,
-                "key",
-                "A LoopGuard key is needed. Send it as the API key, or in x-loopguard-key beside "
-                "your own login. An admin makes one with: loopguard keys create --team TEAM",
-            )
-
-    async def _read(self, api: Api, path: str, incoming: HttpRequest) -> Request:
-        data, encoding = incoming.body, incoming.named.get("content-encoding", "")
-        if encoding:
-            data = await asyncio.to_thread(compression.decode_request, data, encoding)
-        reader = self.services.reader
-        request = reader.read_if_small(api, path, data)
-        return request or await asyncio.to_thread(reader.read, api, path, data)
-
-    async def _forward_free(
-        self, incoming: HttpRequest, channel: Channel, target: Target, route: Route, caller: Caller
-    ) -> None:
-        try:
-            if route.kind is RouteKind.FETCH and route.api is not None:
-                return await fetching.fetch(self.services, channel, route.api, caller, route.path)
-            body = None
-            if route.kind is RouteKind.COUNT and route.api is not None:
-                request = await self._read(route.api, route.path, incoming)
-                session = target.session or clients.identify(incoming.named, request).session
-                body = request.body
-                notes.insert(
-                    request, body, await replay.for_count(self.services, request, caller, session)
-                )
-            await channel.pass_through(body)
-        except UpstreamError as error:
-            raise channel.unreachable(error) from None
-        return None
 
 
-def _named_model(incoming: HttpRequest) -> str:
-    return routes.named_model(
-        compression.decode_request(incoming.body, incoming.named.get("content-encoding", ""))
-    )
+def _is_for_session_api(http: HttpRequest, target: routing.Target, route: Route) -> bool:
+    """Whether the path is /s/ID/loopguard, with no upstream's name in between."""
+    directly_below = target.in_url and http.path.count("/") == target.path.count("/") + 2
+    return directly_below and route.path in session_api.PATHS
+
+
+def _named_model(http: HttpRequest) -> str:
+    body = compression.decode_request(http.body, http.named.get("content-encoding", ""))
+    return routes.named_model(body)

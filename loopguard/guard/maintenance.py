@@ -13,9 +13,9 @@ from xxhash import xxh3_64_hexdigest
 
 from loopguard.guard.services import Services
 from loopguard.sessions import controls
-from loopguard.sinks.webhook import Alerts
+from loopguard.sinks.webhook import Webhook
 from loopguard.spend.budgets import BUDGETS, Budget, published
-from loopguard.store import accounting, approvals, keys, pruning, queries, replicas
+from loopguard.store import accounting, approvals, backfill, keys, pruning, queries, replicas
 from loopguard.store.accounting import Settlement
 from loopguard.store.database import DatabaseError
 from loopguard.store.records import Call, Session
@@ -33,8 +33,8 @@ _SHUTDOWN_PATIENCE_SECONDS = 5
 class Maintenance:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._census = replicas.Liveness(services.replica)
-        self._alerts = Alerts(services)
+        self._liveness = replicas.Liveness(services.replica)
+        self._alerts = Webhook(services.ledger, lambda: services.settings)
         self._tasks: list[asyncio.Task[None]] = []
         self._in_force: set[str] = set()
         # Settlements that the database could not take before we had to exit.
@@ -52,7 +52,7 @@ class Maintenance:
             (self._beat, _BEAT_SECONDS),
             (self._catch_up, 0.25),
             (self._expire_approvals, _BEAT_SECONDS),
-            (self._hear_orders, _BEAT_SECONDS),
+            (self._follow_orders, _BEAT_SECONDS),
             (self._watch_ledger, _BEAT_SECONDS),
             (self._alerts.deliver, 0.5),
             (self._prune, min(self._services.settings.retention, _PRUNE_SECONDS)),
@@ -111,7 +111,7 @@ class Maintenance:
     async def _watch_ledger(self) -> None:
         self._services.ledger.check_stall()
         if self._services.ledger.down:
-            self._census.forget()  # the others could not beat either
+            self._liveness.forget()  # the others could not beat either
 
     async def _beat(self) -> list[replicas.Replica]:
         services = self._services
@@ -119,7 +119,7 @@ class Maintenance:
         seen = await services.ledger.run(
             lambda work: replicas.beat(work.connection, services.replica, budgets)
         )
-        dead = self._census.dead(seen)
+        dead = self._liveness.dead(seen)
         abandoned = await services.ledger.run(
             lambda work: replicas.remove_dead(work.connection, dead)
         )
@@ -134,11 +134,11 @@ class Maintenance:
         await asyncio.gather(*map(charge, abandoned))
         return seen
 
-    async def _hear_orders(self) -> None:
+    async def _follow_orders(self) -> None:
         """So that a stop, pause or cap from elsewhere still holds if the database goes down."""
 
         def read(work: UnitOfWork) -> list[tuple[Session, list[Note]]]:
-            ids = queries.ordered_since(work.connection, work.now - _ORDERS_SECONDS)
+            ids = replicas.sessions_changed_since(work.connection, work.now - _ORDERS_SECONDS)
             # Without locks, which would be taken out of the batch's order.
             sessions = (queries.session(work.connection, session_id) for session_id in ids)
             return [(found, work.notes(found)) for found in sessions if found]
@@ -162,7 +162,7 @@ class Maintenance:
             if span.id not in self._in_force:
                 await self._warn_if_for_nobody(span.budget)
                 await services.ledger.run(functools.partial(UnitOfWork.adopt_calls, span=span))
-                await asyncio.to_thread(accounting.catch_up, services.database, span)
+                await asyncio.to_thread(backfill.catch_up, services.database, span)
         self._in_force = {span.id for span in spans}
 
     async def _warn_if_for_nobody(self, budget: Budget) -> None:
@@ -188,5 +188,5 @@ async def _repeat(chore: Callable[[], Awaitable[object]], seconds: float) -> Non
         except DatabaseError:
             pass  # the ledger has said so, and the chore comes round again
         except Exception:
-            log.exception("Upkeep failed, and will be tried again")
+            log.exception("Maintenance failed, and will be tried again")
         await asyncio.sleep(seconds)

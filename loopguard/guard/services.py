@@ -1,12 +1,14 @@
 """What every request shares: the settings in force, the ledger and what is kept in memory."""
 
 import logging
-from collections import OrderedDict
 
+from cachetools import LRUCache
+
+from loopguard import sinks
 from loopguard.config import Settings, upstreams
+from loopguard.events import CallCharged, Event, Sink
 from loopguard.guard.auth import Keyring
-from loopguard.guard.observers import Observer, Timing
-from loopguard.guard.wait_queue import Lines
+from loopguard.guard.wait_queue import WaitQueues
 from loopguard.sessions.resolver import SessionResolver
 from loopguard.sessions.turn_cache import TurnCache
 from loopguard.spend.budgets import Budget, BudgetPeriod
@@ -29,14 +31,18 @@ class Services:
     def __init__(self, settings: Settings, database: Database) -> None:
         self.database = database
         self.replica = new_id()
-        self.observers: list[Observer] = []
+        self.sinks = sinks.from_settings(settings)
+        self.observers: list[Sink] = []  # deprecated
+        self.admin_url = ""  # once a server has an admin port
         self.draining = False
         self.ledger = Ledger(database, self._committed)
-        self.reader = RequestParser()
+        self.parser = RequestParser()
         self.keyring = Keyring(self.ledger)
-        self.lines = Lines()
-        self.linker = SessionResolver(self.ledger, TurnCache(self.ledger, settings.loops))
-        self._last_seen: OrderedDict[tuple[str, str], tuple[Session, list[Note]]] = OrderedDict()
+        self.queues = WaitQueues()
+        self.resolver = SessionResolver(self.ledger, TurnCache(self.ledger, settings.loops))
+        self._last_seen: LRUCache[tuple[str, str], tuple[Session, list[Note]]] = LRUCache(
+            _MAX_SESSIONS_KEPT
+        )
         self._warned: set[str] = set()
         self._deployments = Deployments()
         self.configure(settings)
@@ -46,9 +52,11 @@ class Services:
         self.upstreams = upstreams.resolve(settings)
         self.prices = PriceCatalog(settings.prices, settings.price_date, self._deployments)
         self.settings = settings
-        self.ledger.announces = settings.alerts.webhook is not None
-        if settings.loops != self.linker.turns.rules:
-            self.linker.turns = TurnCache(self.ledger, settings.loops)
+        self.ledger.announces = bool(settings.alerts.webhook or settings.alerts.notify)
+        for sink in self.sinks:
+            sink.configure(settings)
+        if settings.loops != self.resolver.turns.rules:
+            self.resolver.turns = TurnCache(self.ledger, settings.loops)
         # Keyless calls would belong to no team, and so slip past its budgets.
         by_team = any(budget.team or budget.key for budget in settings.budgets)
         self.keys_for_spending = by_team or bool(settings.teams)
@@ -73,11 +81,7 @@ class Services:
 
     def keep(self, session: Session, notes: list[Note]) -> None:
         """Keep what is needed to go on serving an uncapped session while the database is down."""
-        key = (session.name, session.caller.key_id)
-        self._last_seen[key] = (session, notes)
-        self._last_seen.move_to_end(key)
-        if len(self._last_seen) > _MAX_SESSIONS_KEPT:
-            self._last_seen.popitem(last=False)
+        self._last_seen[session.name, session.caller.key_id] = (session, notes)
 
     def last_seen(self, name: str, key_id: str) -> tuple[Session, list[Note]] | None:
         return self._last_seen.get((name, key_id))
@@ -87,15 +91,23 @@ class Services:
             self._warned.add(text)
             log.warning("%s", text)
 
-    def timed(self, timing: Timing) -> None:
-        for observer in self.observers:
-            observer.timed(timing)
+    @property
+    def wants_content(self) -> bool:
+        return any(sink.wants_content for sink in self.sinks)
+
+    def add_sink(self, sink: Sink) -> None:
+        sink.configure(self.settings)
+        self.sinks.append(sink)
+
+    def emit(self, event: Event) -> None:
+        for sink in self.sinks:
+            try:
+                sink.emit(event)
+            except Exception:  # no sink's fault reaches a call, or another sink
+                log.exception("%s failed on an event", type(sink).__name__)
 
     def _committed(self, work: UnitOfWork) -> None:
-        if work.charges:
-            self.lines.settled()
-        for observer in self.observers:
-            for event in work.events:
-                observer.event(event)
-            for charge in work.charges:
-                observer.charged(charge)
+        for event in work.events:
+            if isinstance(event, CallCharged):
+                self.queues.freed()
+            self.emit(event)

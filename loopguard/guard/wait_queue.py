@@ -16,7 +16,7 @@ class _Line:
     waiting: int = 0
 
 
-class Lines:
+class WaitQueues:
     """One line for each session or budget that is short of room. Only its head asks the ledger."""
 
     def __init__(self) -> None:
@@ -43,7 +43,7 @@ class Lines:
             if not line.waiting:
                 del self._lines[name]
 
-    def settled(self) -> None:
+    def freed(self) -> None:
         if self._lines:
             self._freed.set()
 

@@ -12,7 +12,7 @@ from loopguard.config import ConfigError, Source
 from loopguard.frontends.intercept.addon import Interception
 from loopguard.server.banner import describe_caps, sign_in_link
 from loopguard.server.server import Server, leave_own_proxy
-from loopguard.sinks.log import EventLog, log
+from loopguard.sinks.log import log
 from loopguard.store.database import DatabaseError
 
 
@@ -46,7 +46,7 @@ class LoopGuardAddon:
         given = ctx.options.loopguard_config
         source = Source.find(Path(given) if given else None, intercept=False)
         settings = source.read(serving=True)
-        server = await self._stack.enter_async_context(Server(settings, source, [EventLog()]))
+        server = await self._stack.enter_async_context(Server(settings, source))
         self.addons.append(Interception(server.services, server.open_origin_port()))
         if not ctx.options.has_changed("tcp_timeout"):
             ctx.options.update(tcp_timeout=max(round(settings.upstream_timeout), 600))

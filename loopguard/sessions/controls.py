@@ -1,13 +1,14 @@
 """What a person can do. Each is a ledger operation: recorded, and seen by every replica."""
 
-from loopguard.sessions import messages
+from loopguard import events
+from loopguard.sessions import messages, state
+from loopguard.sessions.state import Trigger
 from loopguard.spend.budgets import BudgetPeriod
-from loopguard.spend.caps import Caps, show
+from loopguard.spend.caps import Caps, CapUsage, show
 from loopguard.store import approvals
 from loopguard.store.records import Approval, Call, Session
 from loopguard.store.unit_of_work import UnitOfWork
 from loopguard.text import clean
-from loopguard.units import NANO
 
 SILENCE = "nobody approved it in time"
 STOPPED = "a person stopped the session"
@@ -32,58 +33,21 @@ def _session(work: UnitOfWork, session_id: str) -> Session:
     return session
 
 
-def _stop_waiting(work: UnitOfWork, session: Session) -> None:
-    """Time spent waiting for a person does not count toward a timeout."""
-    if (
-        session.waiting_since
-        and session.state != "paused"
-        and session.ordered == "active"
-        and not approvals.pending(work.connection, session.id)
-    ):
-        for account in (session.account, *session.phases.values()):
-            if account.started_at:
-                account.waited += max(work.now - max(session.waiting_since, account.started_at), 0)
-        session.waiting_since = 0
-
-
-def _is_paused_by_a_loop(session: Session) -> bool:
-    return session.state == "paused" and session.ordered == "active"
-
-
-def end_loop_pause(work: UnitOfWork, session: Session) -> None:
-    """A loop's pause waits for a person, and their message clears the loop."""
-    if _is_paused_by_a_loop(session):
-        session.state, session.reason, session.message = "active", "", ""
-        _stop_waiting(work, session)
-
-
 def pause(work: UnitOfWork, session_id: str) -> Session:
     session = _session(work, session_id)
-    session.ordered = session.state = "paused"
-    session.reason = "operator"
-    session.message = (
-        f"A person paused this session. To go on: {messages.resume_command(session.id)}"
-    )
-    session.waiting_since = session.waiting_since or work.now
-    work.record("pause", session.id, session.message, "operator")
+    text = f"A person paused this session. To go on: {messages.resume_command(session.id)}"
+    state.transition(work, session, Trigger.PAUSE, "operator", text)
+    work.emit(events.SessionPaused(text=text, session=session.id, reason="operator"))
     return session
 
 
 def stop(work: UnitOfWork, session_id: str) -> Session:
     session = _session(work, session_id)
-    already = session.ordered == "stopped"
     for approval in approvals.pending(work.connection, session.id):
         deny(work, approval.id, STOPPED)
-    session.ordered = session.state = "stopped"
-    session.reason, session.message = "operator", messages.operator_stopped(session.id)
-    session.waiting_since = session.waiting_since or work.now
-    work.record("stop", session.id, session.message, "operator")
-    if not already:
-        text, team = f"Session {session.id}: {session.message}", session.caller.team
-        usd = session.account.usd / NANO
-        work.announce(
-            "session_stopped", text, session=session.id, team=team, reason="operator", usd=usd
-        )
+    text = messages.operator_stopped(session.id)
+    state.transition(work, session, Trigger.STOP, "operator", text, alert=True)
+    work.emit(events.SessionStopped(text=text, session=session.id, reason="operator"))
     return session
 
 
@@ -92,28 +56,32 @@ def resume(work: UnitOfWork, session_id: str, caps: Caps | None = None, phase: s
     session = _session(work, session_id)
     if phase and phase not in session.phases:
         raise NotFound(f"Session {session.id} has no phase {clean(phase)!r}.")
-    (session.phases[phase] if phase else session.account).raise_caps(caps or {})
-    if caps:
-        session.thinking = 0
+    _raise_caps(session, caps or {}, phase, session.waiting_since or work.now)
     session.resumes += 1
-    session.ordered = "active"
-    ended = session.account.ended_by
-    cap = session.account.caps(session.caps).get(ended) if ended else None
-    if ended and cap is not None and cap <= session.account.ended_at_cap:
-        reached = messages.Reached(ended, cap, session.account.used(ended, work.now))
-        session.state, session.reason = "stopped", ended
-        session.message = messages.cap_reached(session.id, reached)
+    state.transition(work, session, Trigger.RESUME)
+    account = session.account
+    cap = account.caps(session.caps).get(account.ended_by) if account.ended_by else None
+    if account.ended_by and cap is not None and cap <= account.ended_at_cap:
+        reached = CapUsage(account.ended_by, cap, account.used(account.ended_by, work.now))
+        message = messages.cap_reached(session, reached)
+        state.transition(work, session, Trigger.POLICY_STOPPED, reached.name, message)
     else:
-        session.state, session.reason, session.message, session.reported = "active", "", "", ""
-    _stop_waiting(work, session)
+        session.reported = ""
     raised = ", ".join(f"{name} {show(name, cap)}" for name, cap in (caps or {}).items())
-    work.record(
-        "resume",
-        session.id,
-        f"A person resumed it{', with ' + raised if raised else ''}.",
-        "operator",
-    )
+    text = f"A person resumed it, with {raised}." if raised else "A person resumed it."
+    work.emit(events.SessionResumed(text=text, session=session.id, reason="operator"))
     return session
+
+
+def _raise_caps(session: Session, caps: Caps, phase: str, now: float) -> None:
+    account = session.account_of(phase)
+    for name, cap in caps.items():
+        if cap < (used := account.used(name, now)):
+            raise NotPossible(
+                f"{show(name, used)} has been used already, so {name} of {show(name, cap)} would "
+                "not let it go on. Give the new total, not the amount to add. Nothing was changed."
+            )
+    account.raise_caps(caps)
 
 
 def steer(work: UnitOfWork, session_id: str, text: str) -> Session:
@@ -125,10 +93,19 @@ def steer(work: UnitOfWork, session_id: str, text: str) -> Session:
     if len(session.steers) >= _MAX_STEERS:
         raise NotPossible(f"{_MAX_STEERS} messages are waiting for the agent's next turn already.")
     session.steers = [*session.steers, text]
-    if _is_paused_by_a_loop(session):
+    if state.transition(work, session, Trigger.LOOP_CLEARED):
         session.steers_kept_until = work.now + _KEPT_FOR_PAUSED_SECONDS
-    end_loop_pause(work, session)
-    work.record("steer", session.id, "A person sent a message for the next turn.", "operator")
+    report = "A person sent a message for the next turn."
+    work.emit(events.MessageQueued(text=report, session=session.id, reason="operator"))
+    return session
+
+
+def rename(work: UnitOfWork, session_id: str, title: str) -> Session:
+    """Give a session a name for people. An empty one takes it away."""
+    session = _session(work, session_id)
+    session.title = clean(title.strip(), 80)
+    text = f"A person named it {session.title}." if session.title else "A person removed its name."
+    work.emit(events.SessionRenamed(text=text, session=session.id, reason="operator"))
     return session
 
 
@@ -154,9 +131,10 @@ def approve(work: UnitOfWork, approval_id: str, following: int = 0) -> Approval:
         session.asked_at_turn[rule] = session.account.turns
         if following:
             session.passes[rule] = following
-    _stop_waiting(work, session)
+    state.update_clock(work, session)
     more = f", and the next {following}" if following else ""
-    work.record("approve", session.id, f"A person approved {approval.preview}{more}.", "operator")
+    text = f"A person approved {approval.preview}{more}."
+    work.emit(events.ToolCallApproved(text=text, session=session.id, reason="operator"))
     return approval
 
 
@@ -164,7 +142,7 @@ def deny(work: UnitOfWork, approval_id: str, reason: str = "", by: str = "operat
     approval, session = _pending(work, approval_id)
     approval.state, approval.reason = "denied", clean(reason.strip(), 1_000)
     approvals.close(work.connection, approval, work.now)
-    _stop_waiting(work, session)
+    state.update_clock(work, session)
     record_denial(work, session, approval.preview, approval.reason, by)
     return approval
 
@@ -182,8 +160,19 @@ def record_denial(
 ) -> None:
     text = f"Denied {preview}" + (f": {reason}" if reason else ".")
     if session.state == "active":
-        session.reason, session.message = "denied", text
-    work.record("deny", session.id, text, by, call, denied=preview, why=reason)
+        state.explain(session, "denied", text)
+    thread, call_id = (call.thread, call.id) if call else ("", "")
+    work.emit(
+        events.ToolCallDenied(
+            text=text,
+            session=session.id,
+            reason=by,
+            thread=thread,
+            call_id=call_id,
+            denied=preview,
+            why=reason,
+        )
+    )
 
 
 def named_period(spans: list[BudgetPeriod], name: str) -> BudgetPeriod:
@@ -205,6 +194,7 @@ def grant(work: UnitOfWork, span: BudgetPeriod, usd: int = 0, tokens: int = 0) -
     period = work.open_period(span)
     period.granted_usd += usd
     period.granted_tokens += tokens
-    amounts = [show("max_usd", usd)] * bool(usd) + [show("max_tokens", tokens)] * bool(tokens)
+    granted: Caps = {"max_usd": usd, "max_tokens": tokens}
+    amounts = [show(name, amount) for name, amount in granted.items() if amount]
     text = f"A person granted the budget {budget.name} {' and '.join(amounts)} more."
-    work.record("grant", "", text, "operator", budget=budget.name)
+    work.emit(events.BudgetGranted(text=text, reason="operator", budget=budget.name))

@@ -2,38 +2,21 @@
 
 import shlex
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from loopguard.spend.budgets import BudgetPeriod, zone
-from loopguard.spend.caps import Account, CapName, show
+from loopguard.spend.caps import CapName, CapUsage, show
 from loopguard.store.records import Session
 from loopguard.units import NANO, format_duration
 
-_SUBJECTS = {"max_usd": "spending", "max_tokens": "token", "max_turns": "turn", "timeout": "time"}
+_RUN_DECIDES = "`loopguard run` decides what comes next."
 
 
-class Reached(NamedTuple):
-    """A cap of a session or phase, and how far it has been used."""
-
-    name: CapName
-    cap: int
-    used: int
-    phase: str = ""
-
-    def account(self, session: Session) -> Account:
-        return session.phases[self.phase] if self.phase else session.account
-
-    @property
-    def figures(self) -> str:
-        return f"{show(self.name, self.used)} of {show(self.name, self.cap)}"
-
-    @property
-    def title(self) -> str:
-        whose = f"phase {self.phase}'s" if self.phase else "session's"
-        return f"{whose} {_SUBJECTS[self.name]} cap ({self.name})"
+def _is_running(session: Session) -> bool:
+    """Whether `loopguard run` is in charge, and retries without a person."""
+    return session.run is not None and session.run.outcome is None
 
 
-def resume_command(session: str, reached: Reached | None = None, needs: int = 0) -> str:
+def resume_command(session: str, reached: CapUsage | None = None, needs: int = 0) -> str:
     words = ["loopguard", "resume"]
     options = []
     if reached is not None:
@@ -48,17 +31,17 @@ def resume_command(session: str, reached: Reached | None = None, needs: int = 0)
     return shlex.join([*words, *ordered])
 
 
-def wrap_up_note(reached: Reached) -> str:
+def wrap_up_note(reached: CapUsage) -> str:
     return (
         f"[LoopGuard] At this point the run has used {reached.figures} and is close to its "
-        f"{_SUBJECTS[reached.name]} cap. Wrap up: finish the step in hand, start nothing new, "
+        f"{reached.subject} cap. Wrap up: finish the step in hand, start nothing new, "
         "leave the work in a consistent state, and give your final answer soon."
     )
 
 
-def last_call_note(reached: Reached) -> str:
+def last_call_note(reached: CapUsage) -> str:
     return (
-        f"[LoopGuard] The run has reached its {_SUBJECTS[reached.name]} cap, so this turn is the "
+        f"[LoopGuard] The run has reached its {reached.subject} cap, so this turn is the "
         "last and has no tools. Give your final answer now: what was done, what remains, and "
         "what blocks it. Do not claim work that is unfinished."
     )
@@ -68,20 +51,24 @@ def steer_note(text: str) -> str:
     return f"[LoopGuard] A message from the person who oversees this run: {text}"
 
 
-def cap_reached(session: str, reached: Reached, needs: int = 0, last: bool = False) -> str:
+def cap_reached(session: Session, reached: CapUsage, needs: int = 0, last: bool = False) -> str:
     need = f", and this call could need {show(reached.name, needs)}" if needs else ""
     if last and reached.name in ("max_usd", "max_tokens"):
         need = ", which left room only for a final answer"
+    remedy = f"To go on: {resume_command(session.id, reached, needs)}"
+    if reached.phase and _is_running(session):
+        remedy = _RUN_DECIDES
     return (
-        f"Stopped by the {reached.title}: {reached.figures} used{need}. It does not reset. "
-        f"To go on: {resume_command(session, reached, needs)}"
+        f"Stopped by the {reached.title}: {reached.figures} used{need}. It does not reset. {remedy}"
     )
 
 
-def loop_stopped(session: str, summary: str, verb: str = "Stopped") -> str:
+def loop_stopped(session: Session, summary: str, verb: str = "Stopped") -> str:
+    if verb == "Stopped" and _is_running(session):
+        return f"Stopped a loop: {summary}. {_RUN_DECIDES}"
     return (
         f"{verb} a loop: {summary}. Give it new instructions, or if that was "
-        f"no loop: {resume_command(session)}"
+        f"no loop: {resume_command(session.id)}"
     )
 
 

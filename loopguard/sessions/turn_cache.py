@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from xxhash import xxh3_64_intdigest
 
 from loopguard.loops import Fingerprint, LoopRules, LoopTracker
-from loopguard.store import tables
+from loopguard.store import turns
 from loopguard.store.ledger import Ledger
 from loopguard.store.records import Call
 from loopguard.store.unit_of_work import Prefetch
@@ -59,6 +59,7 @@ class Turn:
     stops: int = 0  # how often this very request has been answered with the stop
     twin: str = ""  # another run's turn, which looked the same
     extended: bool = False
+    released_at: float = 0  # when its reply reached the agent, if it waited for approval
 
     @property
     def history_tokens(self) -> int:
@@ -121,9 +122,8 @@ class TurnCache:
 
     def _ancestry(self, connection: sa.Connection, call_id: str) -> list[tuple[Call, TurnRecord]]:
         """A turn and its ancestors, back to one in memory or as far as the detectors look."""
-        column = tables.calls.c
-        rows = connection.execute(sa.select(tables.calls).where(column.id == call_id)).all()
-        calls = {row.id: Call(*row) for row in rows}
+        first = turns.find(connection, call_id)
+        calls = {call_id: first} if first else {}
         ancestry: list[tuple[Call, TurnRecord]] = []
         prints, batch = 0, 8
         while (call := calls.get(call_id)) and call.memo and prints < self.rules.memory:
@@ -133,12 +133,6 @@ class TurnCache:
             if not call_id or self.recall(call_id):
                 break
             if call_id not in calls:
-                earlier = sa.select(tables.calls).where(
-                    column.session_id == call.session_id,
-                    column.thread == call.thread,
-                    column.id <= call_id,
-                )
-                rows = connection.execute(earlier.order_by(column.id.desc()).limit(batch)).all()
-                calls |= {row.id: Call(*row) for row in rows}
+                calls |= {c.id: c for c in turns.in_thread_of(connection, call, call_id, batch)}
                 batch = self.rules.memory
         return ancestry

@@ -6,8 +6,7 @@ import sys
 import time
 from datetime import UTC, datetime
 
-from loopguard.guard.observers import Observer
-from loopguard.store.records import EventRow
+from loopguard.events import Event, Sink, TimelineEvent
 from loopguard.text import clean
 
 log = logging.getLogger("loopguard")
@@ -15,12 +14,12 @@ log = logging.getLogger("loopguard")
 _DETAILS = ("detector", "count", "budget", "percent", "gate", "passed", "phase", "approval")
 
 
-class EventLog(Observer):
-    def event(self, event: EventRow) -> None:
-        fields = {"event": event.kind, "session": event.session_id, "reason": event.reason}
-        data = event.data  # decoded on each use
-        fields |= {name: data[name] for name in _DETAILS if name in data}
-        log.info("%s", event.text, extra={"fields": fields})
+class LogSink(Sink):
+    def emit(self, event: Event) -> None:
+        if isinstance(event, TimelineEvent):
+            fields = {"event": event.kind, "session": event.session, "reason": event.reason}
+            fields |= {name: value for name, value in event.details().items() if name in _DETAILS}
+            log.info("%s", clean(event.text, 2000), extra={"fields": fields})
 
 
 class _Text(logging.Formatter):
@@ -51,8 +50,12 @@ class _Json(logging.Formatter):
 
 
 def set_up(log_format: str, handler: logging.Handler | None = None) -> None:
+    """Log to standard output. A command that brings its own `handler` gets only warnings."""
+    log.setLevel(logging.WARNING if handler else logging.INFO)
     handler = handler or logging.StreamHandler(sys.stdout)
     handler.setFormatter(_Json() if log_format == "json" else _Text())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)  # or they would be the only lines that are not JSON
-    log.setLevel(logging.INFO)
+
+
+EventLog = Sink  # deprecated

@@ -1,6 +1,6 @@
 """A session's or phase's caps, and the account that is held against them."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 from pydantic import BaseModel, ConfigDict
@@ -19,6 +19,7 @@ from loopguard.units import (
 
 CapName = Literal["max_usd", "max_tokens", "max_turns", "timeout"]
 CAP_NAMES: tuple[CapName, ...] = ("max_usd", "max_tokens", "max_turns", "timeout")
+_SUBJECTS = {"max_usd": "spending", "max_tokens": "token", "max_turns": "turn", "timeout": "time"}
 
 # Nanodollars, tokens, turns and milliseconds. A cap that is not set is absent.
 Caps = dict[CapName, int]
@@ -76,11 +77,45 @@ def show(name: CapName, amount: int) -> str:
     return f"{amount:,} {unit[:-1] if amount == 1 else unit}"
 
 
+class RequestedCaps(NamedTuple):
+    """The caps and the phase that an agent's own headers ask for. They can only tighten."""
+
+    caps: Caps
+    phase: str
+    phase_caps: Caps
+
+
+NO_REQUESTED_CAPS = RequestedCaps({}, "", {})
+
+
+class CapUsage(NamedTuple):
+    """A cap of a session or phase, and how much of it has been used."""
+
+    name: CapName
+    cap: int
+    used: int
+    phase: str = ""
+
+    @property
+    def figures(self) -> str:
+        return f"{show(self.name, self.used)} of {show(self.name, self.cap)}"
+
+    @property
+    def subject(self) -> str:
+        return _SUBJECTS[self.name]
+
+    @property
+    def title(self) -> str:
+        whose = f"phase {self.phase}'s" if self.phase else "session's"
+        return f"{whose} {self.subject} cap ({self.name})"
+
+
 class Account(msgspec.Struct, omit_defaults=True):
     """What a session or one of its phases has used, and what calls in flight hold."""
 
     started_at: float = 0
     waited: float = 0  # seconds spent waiting for a person, which `timeout` does not count
+    worked: int = 0  # milliseconds on the `timeout` clock when its latest call ended
     usd: int = 0
     tokens: int = 0
     turns: int = 0

@@ -8,12 +8,11 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec.structs import replace
 
+from loopguard.events import BudgetReached, CallCharged, HoldCharged, LoopRecovered
 from loopguard.spend.budgets import BudgetPeriod
 from loopguard.spend.caps import Account
-from loopguard.store import spending, tables
-from loopguard.store.database import Database
 from loopguard.store.records import Call, Caller, Link, PeriodTally, Session
-from loopguard.store.unit_of_work import Charge, Prefetch, UnitOfWork
+from loopguard.store.unit_of_work import Prefetch, UnitOfWork
 from loopguard.units import NANO, format_usd
 from loopguard.wire.notes import Note
 
@@ -29,6 +28,8 @@ class Settlement(msgspec.Struct):
     links: list[Link] = []
     notes: list[Note] = []  # that could not be stored before the call
     failed: bool = False  # its reply began well, and held only an error
+    provider_failed: bool = False  # with an error, or with no whole answer
+    answered: bool = False  # the model had tools, and called none
 
     @property
     def prefetch(self) -> Prefetch:
@@ -95,16 +96,73 @@ def settle(work: UnitOfWork, settlement: Settlement, spans: list[BudgetPeriod]) 
         call = replace(call, session_id=session.id)
         session.account.started_at = session.account.started_at or call.started_at
     _enter(work, session, call, +1)
-    session.updated_at = work.now
+    _update_health(work, session, settlement)
     for note in settlement.notes:
         if note not in work.notes(session):
             work.add_note(session, note)
     work.put_call(call)
     work.add_links(settlement.links)
-    work.charges.append(Charge(call, before if before and before.state != "held" else None))
+    work.emit(charge_event(call, before if before and before.state != "held" else None))
     for span in spans:
         if span.id in call.period_ids:
             announce_use(work, span)
+
+
+def charge_event(call: Call, estimate: Call | None) -> CallCharged:
+    """The event for a call's cost. `estimate` is the earlier charge that it replaces."""
+    tokens, cause = {}, ""
+    if call.state == "settled":
+        cached = call.cache_read_tokens + call.cache_write_tokens
+        tokens = {
+            "input": max(call.input_tokens - cached, 0),
+            "cache_read": call.cache_read_tokens,
+            "cache_write": call.cache_write_tokens,
+            "output": call.output_tokens,
+        }
+    first = estimate is None and call.state != "void"
+    if first and call.estimated:
+        cause = "family_price" if call.state == "settled" else "no_usage"
+    return CallCharged(
+        call_id=call.id,
+        team=call.team,
+        model=call.model,
+        usd=call.usd - (estimate.usd if estimate else 0),
+        tokens=tokens,
+        estimated=cause,
+        unpriced=first and bool(call.unpriced),
+    )
+
+
+def _update_health(work: UnitOfWork, session: Session, settlement: Settlement) -> None:
+    """Keep what a call's end shows of the provider, and of its thread's loop."""
+    call = settlement.call
+    session.updated_at = session.last_call_at = work.now
+    for account in accounts(session, call.phase):
+        account.worked = account.used("timeout", work.now)
+    if settlement.provider_failed:
+        session.provider_errors += 1
+        session.provider_status = call.status
+    elif call.state == "settled":
+        session.provider_errors = session.provider_status = 0
+    if settlement.answered and session.loops:
+        close_loop(work, session, call)
+
+
+def close_loop(work: UnitOfWork, session: Session, call: Call) -> None:
+    """Record that a call's thread has left the loop that it was noted for, if it was."""
+    loop = session.loops.get(call.thread)
+    if loop is not None and not loop.stopped:
+        del session.loops[call.thread]
+        work.emit(
+            LoopRecovered(
+                text="The agent left the loop.",
+                session=session.id,
+                reason="loop",
+                thread=call.thread,
+                call_id=call.id,
+                detector=loop.detector,
+            )
+        )
 
 
 def _reopen(session: Session, call: Call) -> None:
@@ -125,21 +183,12 @@ def charge_abandoned(work: UnitOfWork, call_id: str, spans: list[BudgetPeriod]) 
     text = (
         f"A call was in flight when its LoopGuard ended; charged as up to {format_usd(call.usd)}."
     )
-    work.record("estimate", session.id, text, "crash", call)
-    return True
-
-
-def catch_up(database: Database, span: BudgetPeriod) -> None:
-    """Raise a period's tally to the sum of its calls, for those made while it was not in force."""
-    with database.read() as connection:  # a long sum, which holds no lock
-        sums = zip(
-            tables.periods.c["usd", "tokens"], spending.in_period(connection, span), strict=True
+    work.emit(
+        HoldCharged(
+            text=text, session=session.id, reason="crash", thread=call.thread, call_id=call.id
         )
-    for column, spent in sums:
-        if spent:
-            behind = tables.periods.update().where(tables.periods.c.id == span.id, column < spent)
-            with database.write() as connection:
-                connection.execute(behind.values({column: spent}))
+    )
+    return True
 
 
 def limits(span: BudgetPeriod, period: PeriodTally) -> tuple[int | None, int | None]:
@@ -172,18 +221,20 @@ def announce_use(work: UnitOfWork, span: BudgetPeriod, *, refusing: bool = False
         text = f"Budget {name} has reached {percent}%: {figures}."
         if share < percent:
             text = f"Budget {name} counts as 100% used, since it now refuses calls: {figures}."
-        work.record("budget", "", text, "budget", budget=name, percent=percent)
-        work.announce(
-            "budget",
-            text,
-            budget=name,
-            team=span.budget.team,
-            percent=percent,
-            usd=period.usd / NANO,
-            max_usd=None if usd is None else usd / NANO,
-            tokens=period.tokens,
-            max_tokens=tokens,
-            resets_at=span.end and datetime.fromtimestamp(span.end, UTC).isoformat(),
+        resets_at = datetime.fromtimestamp(span.end, UTC).isoformat() if span.end else None
+        work.emit(
+            BudgetReached(
+                text=text,
+                reason="budget",
+                budget=name,
+                team=span.budget.team,
+                percent=percent,
+                usd=period.usd / NANO,
+                max_usd=None if usd is None else usd / NANO,
+                tokens=period.tokens,
+                max_tokens=tokens,
+                resets_at=resets_at,
+            )
         )
 
 

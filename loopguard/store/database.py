@@ -16,7 +16,7 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 from loopguard.store import tables
 
 # The newest migration. Alembic is slow and large, so it is loaded only for an older database.
-SCHEMA = "0001"
+SCHEMA = "0002"
 VERSION_TABLE = "loopguard_version"
 _MIGRATION_LOCK = 0x4C4F4F50
 _BUSY_SECONDS = 3
@@ -126,6 +126,14 @@ class Database:
     @contextlib.contextmanager
     def read(self) -> Iterator[sa.Connection]:
         with self.explained(), self.engine.connect() as connection:
+            yield connection
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[sa.Connection]:
+        """A connection whose reads all see the same moment."""
+        with self.read() as connection:
+            repeatable = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+            connection.exec_driver_sql(repeatable if self.shared else "BEGIN")
             yield connection
 
     @contextlib.contextmanager

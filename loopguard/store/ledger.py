@@ -21,14 +21,14 @@ from typing import Any, TypeVar
 from loopguard.store import tables
 from loopguard.store.database import Database, DatabaseError, cause
 from loopguard.store.sql import Sql
-from loopguard.store.transaction import commit
+from loopguard.store.transaction import CommitUnknown, commit
 from loopguard.store.unit_of_work import NO_PREFETCH, Contended, Prefetch, UnitOfWork
 
 T = TypeVar("T")
 log = logging.getLogger("loopguard")
 
 _MAX_PER_BATCH = 256
-# Near a cap or an alert, hope is in vain.
+# Near a cap or an alert an optimistic commit would be rolled back, so lock first for this long.
 _LOCKING_SECONDS = 1
 _RETRY_SECONDS = 0.25
 _STALLED_SECONDS = 6
@@ -56,6 +56,7 @@ class _Job:
 class Ledger:
     def __init__(self, database: Database, on_commit: Callable[[UnitOfWork], None]) -> None:
         self.database = database
+        self._errors: tuple[type[Exception], ...] = (CommitUnknown, *database.errors)
         self.announces = False
         self.down = ""  # why, while the database cannot be used
         self._on_commit = on_commit
@@ -78,7 +79,7 @@ class Ledger:
     ) -> asyncio.Future[T]:
         """Fails with `LedgerDown`, at once if the database is known to be down.
 
-        An operation that says what it `wants` is taken to be brief.
+        An operation that names its rows in `prefetch` is taken to be brief.
         """
         future: asyncio.Future[T] = self._loop.create_future()
         if self.down:
@@ -125,7 +126,7 @@ class Ledger:
         try:
             sql.wait_for_locks(False)
             results, work = self._commit(sql, jobs)
-        except Exception:  # the thread tries again, with patience, and deals with what is wrong
+        except Exception:  # the thread tries again, waits for locks, and deals with what is wrong
             sql.abandon()
             return self._hand_over(jobs)
         if time.monotonic() - began > _SLOW_SECONDS:
@@ -154,7 +155,7 @@ class Ledger:
             self._went_down("it does not answer")
 
     async def close(self, patience: float) -> list[Any]:
-        """Finish the work in hand. Gives what `run_until_committed` could not commit."""
+        """Finish the work in hand. Returns what `run_until_committed` could not commit."""
         deadline = time.monotonic() + patience
         while self._kept and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
@@ -237,11 +238,13 @@ class Ledger:
                 sql.checkpoint()
                 self._checkpoint_at = self.commits + _COMMITS_PER_CHECKPOINT
             results, work = self._commit(sql, jobs)
-        except self.database.errors as error:
+        except self._errors as error:
             if self._sql is not None:
                 self._sql.close()
                 self._sql = None
-            if not fresh and self.database.shared and "lock" not in cause(error):
+            # A grant or a message that was committed after all must not be applied twice.
+            repeatable = not isinstance(error, CommitUnknown) and "lock" not in cause(error)
+            if repeatable and not fresh and self.database.shared:
                 return self._attempt(jobs)  # the server may only have dropped an idle connection
             self._backlog.extendleft(job for job in reversed(jobs) if job.keep is not None)
             self._tell(self._went_down, cause(error))

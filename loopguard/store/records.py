@@ -8,8 +8,10 @@ from typing import Any, Literal
 import msgspec
 
 from loopguard.spend.caps import Account, Caps
+from loopguard.store.runs import RunRecord
 
 NAME = re.compile(r"[A-Za-z0-9._:-]{1,128}")  # of a session or a phase
+MAX_PHASES = 100
 SessionState = Literal["active", "stopped", "paused"]
 # held: in flight; its amounts are the hold.    provisional: an estimate that usage may replace.
 # settled: final.                               void: it cost nothing and was no turn.
@@ -33,13 +35,26 @@ class Caller(msgspec.Struct, frozen=True):
     name: str = ""
 
 
+class OpenLoop(msgspec.Struct, frozen=True):
+    """A loop that a thread was noted or stopped for, and has not left."""
+
+    stopped: bool
+    detector: str
+    summary: str
+    at: float
+    exempt: str = ""  # the setting that would exempt it
+
+
 class Session(msgspec.Struct, omit_defaults=True):
     id: str
     name: str  # what the client calls it; the id differs only if another key had it first
     caller: Caller = Caller()
     client: str = ""
     model: str = ""
+    title: str = ""  # as a person named it
+    project: str = ""  # its folder's name, where the client states it
     updated_at: float = 0
+    last_call_at: float = 0
     account: Account = msgspec.field(default_factory=Account)
     caps: Caps = {}  # as configured at its latest call
     phase: str = ""
@@ -50,7 +65,7 @@ class Session(msgspec.Struct, omit_defaults=True):
     output_tokens: int = 0
     estimated_usd: int = 0
     unpriced_calls: int = 0
-    # What its latest call met. A loop stops only its thread, so another's call ends this.
+    # The next five fields are changed only by `sessions.state`.
     state: SessionState = "active"
     reason: str = ""
     message: str = ""
@@ -70,6 +85,15 @@ class Session(msgspec.Struct, omit_defaults=True):
     loop_notes: int = 0
     refused: int = 0
     reported: str = ""  # the last refusal on record, so that repeats are only counted
+    stops: int = 0  # how often it has been stopped, or paused by a loop
+    loops: dict[str, OpenLoop] = {}  # by thread
+    provider_errors: int = 0  # how many of its latest calls in a row the provider failed
+    provider_status: int = 0  # of the last of those; 0 if there was no answer
+    run: RunRecord | None = None
+
+    def account_of(self, phase: str) -> Account:
+        """A phase's account, or with an empty name the session's own."""
+        return self.phases[phase] if phase else self.account
 
 
 class Call(msgspec.Struct):
@@ -98,7 +122,10 @@ class Call(msgspec.Struct):
     status: int = 0
     estimated: int = 0
     unpriced: int = 0
-    memo: bytes = b""
+    memo: bytes = b""  # an encoded `TurnRecord`
+    # The part of a hold that is above the call's likely cost, and is not charged after a crash.
+    margin_usd: int = 0
+    margin_tokens: int = 0
 
     @property
     def tokens(self) -> int:
@@ -148,6 +175,10 @@ class PeriodTally(msgspec.Struct):
     granted_usd: int = 0
     granted_tokens: int = 0
     alerted: int = 0  # the highest percentage announced
+    # What the last call needed, if the budget refused it.
+    needed_usd: int = 0
+    needed_tokens: int = 0
+    backfills: int = 0  # how often earlier spend has been added
 
 
 class Key(msgspec.Struct):
@@ -165,6 +196,7 @@ class OutboxMessage(msgspec.Struct):
     payload: str
     attempts: int = 0
     due_at: float = 0
+    channel: str = ""  # empty for the webhook
 
 
 class Approval(msgspec.Struct):
@@ -179,3 +211,5 @@ class Approval(msgspec.Struct):
     reason: str
     created_at: float
     expires_at: float
+    replica: str = ""  # the one that holds the reply
+    hung_up_at: float = 0

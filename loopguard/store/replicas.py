@@ -10,7 +10,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from loopguard.store import tables
-from loopguard.store.records import Call
+from loopguard.store.records import Call, id_at
 from loopguard.store.spending import HELD
 
 DEAD_AFTER_SECONDS = 10
@@ -39,7 +39,7 @@ def _machine() -> str:
 
 
 def beat(connection: sa.Connection, replica: str, budgets: str) -> list[Replica]:
-    """Show a sign of life, and give everyone's."""
+    """Advance this replica's heartbeat, and return all replicas."""
     mine = (
         tables.replicas.update()
         .where(_COLUMN.id == replica)
@@ -66,8 +66,17 @@ def take_lease(connection: sa.Connection, replica: str) -> bool:
     return ours
 
 
+def sessions_changed_since(connection: sa.Connection, moment: float) -> list[str]:
+    """The ids of the sessions that a person has acted on, or whose caps have been tightened."""
+    event = tables.events.c
+    recent = sa.select(event.session_id).where(
+        event.id >= id_at(moment), (event.reason == "operator") | (event.kind == "caps")
+    )
+    return sorted(set(connection.scalars(recent)))
+
+
 def remove_dead(connection: sa.Connection, dead: list[str]) -> list[Call]:
-    """Strike these off. Gives the holds of every replica that is gone."""
+    """Remove these replicas, and return the holds of every replica that is gone."""
     for replica in dead:
         leave(connection, replica)
     call = tables.calls.c
@@ -77,7 +86,7 @@ def remove_dead(connection: sa.Connection, dead: list[str]) -> list[Call]:
 
 
 class Liveness:
-    """Watches counters on its own steady clock, so no machine's time of day matters."""
+    """Finds dead replicas by their heartbeats, on a monotonic clock, so clocks need not agree."""
 
     def __init__(self, own: str) -> None:
         self._own = own

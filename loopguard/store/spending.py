@@ -14,6 +14,7 @@ QUARTER_HOUR = 900
 HELD = sa.text("state = 'held'")
 # A call's id is made a moment after its start.
 _ID_LAG_SECONDS = 60
+_QUICK_ROWS = 10_000
 Dimension = Literal["at", "session_id", "model", "team", "key_id"]
 MEASURES = (
     "calls",
@@ -76,6 +77,14 @@ def totals(
     if until is not None:
         pruned = pruned.where(total.at < until)
     return list(connection.execute(summed(sa.union_all(recent, pruned).subquery(), by)))
+
+
+def is_quick_to_sum(connection: sa.Connection, span: BudgetPeriod) -> bool:
+    """Whether a period has few enough rows to be summed inside the ledger's transaction."""
+    recent = sa.select(tables.calls.c.id).where(tables.calls.c.id >= id_at(span.start))
+    pruned = sa.select(tables.totals.c.at).where(tables.totals.c.at >= span.start)
+    beyond = (query.offset(_QUICK_ROWS).limit(1) for query in (recent, pruned))
+    return not any(connection.execute(query).first() for query in beyond)
 
 
 def in_period(connection: sa.Connection, span: BudgetPeriod) -> tuple[int, int]:

@@ -23,6 +23,12 @@ def _columns(kind: Any, names: str, *, fixed: bool = False) -> list[Column[Any]]
     return [Column(name, kind, nullable=False, info={"fixed": fixed}) for name in names.split()]
 
 
+def _added(kind: Any, names: str) -> list[Column[Any]]:
+    """Columns that a migration added, which needed a default for the rows already there."""
+    default = "" if kind is Text else "0"
+    return [Column(name, kind, nullable=False, server_default=default) for name in names.split()]
+
+
 def _id(name: str = "id", kind: Any = Text) -> Column[Any]:
     return Column(name, kind, primary_key=True, autoincrement=False)
 
@@ -39,7 +45,16 @@ sessions = Table(
     *_columns(Double, "updated_at"),
     *_columns(BigInteger, "usd"),
     *_columns(Text, "body"),
+    *_added(Text, "client model title project run"),
+    *_added(Double, "started_at"),
+    *_added(Integer, "stops"),
     Index("sessions_by_update", "updated_at"),
+    Index(
+        "sessions_runs",
+        "updated_at",
+        sqlite_where=text("run != ''"),
+        postgresql_where=text("run != ''"),
+    ),
     Index(
         "sessions_halted",
         "state",
@@ -60,6 +75,7 @@ calls = Table(
     *_columns(BigInteger, _AMOUNTS),
     *_columns(Integer, "status estimated unpriced"),
     *_columns(LargeBinary, "memo"),
+    *_added(BigInteger, "margin_usd margin_tokens"),
     Index("calls_by_session", "session_id", "id"),
     Index(
         "calls_held",
@@ -116,6 +132,7 @@ periods = Table(
     _id(),
     *_columns(BigInteger, "usd tokens held_usd held_tokens granted_usd granted_tokens"),
     *_columns(Integer, "alerted"),
+    *_added(BigInteger, "needed_usd needed_tokens backfills"),
 )
 
 keys = Table(
@@ -143,6 +160,7 @@ outbox = Table(
     *_columns(Text, "payload"),
     *_columns(Integer, "attempts"),
     *_columns(Double, "due_at"),
+    *_added(Text, "channel"),
 )
 
 approvals = Table(
@@ -151,5 +169,10 @@ approvals = Table(
     _id(),
     *_columns(Text, "session_id digest rule tool preview calls state reason"),
     *_columns(Double, "created_at expires_at"),
+    *_added(Text, "replica"),
+    *_added(Double, "hung_up_at"),
     Index("approvals_by_state", "state", "session_id"),
 )
+
+# Browser tokens that were signed out before they expired.
+revoked_tokens = Table("revoked_tokens", metadata, _id(), *_columns(Double, "expires_at"))

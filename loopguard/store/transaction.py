@@ -1,4 +1,4 @@
-"""One transaction: some operations, run on one book and committed together."""
+"""One transaction: some operations, run on one unit of work and committed together."""
 
 import random
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from loopguard.store import accounting
-from loopguard.store.database import Database, cause
+from loopguard.store.database import Database, DatabaseError, cause
 from loopguard.store.sql import Sql
 from loopguard.store.unit_of_work import NO_PREFETCH, Contended, Prefetch, UnitOfWork
 
@@ -18,6 +18,10 @@ _CONFLICTS = ("23505", "40001", "40P01")
 _BAD_VALUE = "22"
 
 
+class CommitUnknown(Exception):
+    """The connection failed during the commit, so the transaction may have been applied."""
+
+
 def transact(
     database: Database, operation: Callable[[UnitOfWork], T], announces: bool = False
 ) -> T:
@@ -26,6 +30,8 @@ def transact(
         sql = Sql.open(database)
         try:
             results, _ = commit(database, sql, [operation], [NO_PREFETCH], announces)
+        except CommitUnknown as error:
+            raise DatabaseError(f"The change may not have been saved: {error}") from None
         finally:
             sql.close()
     result: T = results[0]
@@ -64,7 +70,10 @@ def commit(
                 raise
             time.sleep(random.random() * 0.002 * attempt)
         else:
-            sql.commit()
+            try:
+                sql.commit()
+            except database.errors as error:
+                raise CommitUnknown(cause(error)) from None
             return results, work
 
 

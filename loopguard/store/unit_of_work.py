@@ -9,8 +9,9 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import astuple, replace
 
+from loopguard.events import Event, TimelineEvent
 from loopguard.spend.budgets import BudgetPeriod
-from loopguard.store import spending, tables
+from loopguard.store import approvals, spending, tables
 from loopguard.store.records import (
     Call,
     Caller,
@@ -27,6 +28,7 @@ from loopguard.text import clean
 from loopguard.wire.notes import Note
 
 _AMOUNTS = ("usd", "tokens", "held_usd", "held_tokens")
+_BODY = tables.sessions.c.keys().index("body")
 _encode = msgspec.json.Encoder().encode
 decode_session = msgspec.json.Decoder(Session).decode
 decode_note = msgspec.msgpack.Decoder(Note).decode
@@ -44,28 +46,21 @@ NO_PREFETCH = Prefetch()
 
 
 class Contended(Exception):
-    """A hopeful transaction has to be run again, with its budgets locked from the start."""
-
-
-class Charge(NamedTuple):
-    """A call whose cost was entered, and the estimate that this replaces, if any."""
-
-    call: Call
-    replaced: Call | None
+    """An optimistic transaction has to be run again, with its budgets locked from the start."""
 
 
 class UnitOfWork:
-    """Without `sql` it starts empty and keeps nothing, which serves while the database is down.
+    """The rows of one transaction.
 
-    A `optimistic` book reads budgets without locking them, and must end with `add_to_periods`.
+    Without `sql` it starts empty and stores nothing, which serves while the database is down.
+    If `optimistic`, it reads budgets without locking them, and must end with `add_to_periods`.
     """
 
     def __init__(self, sql: Sql | None, announces: bool = False, optimistic: bool = False) -> None:
         self.spans: dict[str, BudgetPeriod] = {}  # of the periods that decisions rested on
         self._optimistic = optimistic
         self.now = time.time()
-        self.events: list[EventRow] = []
-        self.charges: list[Charge] = []
+        self.events: list[Event] = []
         self._sql = sql
         self._announces = announces
         # None: looked for, and not there.
@@ -107,8 +102,8 @@ class UnitOfWork:
 
     def _load_sessions(self, ids: set[str]) -> None:
         for row in self._fetch(tables.sessions, ids, self._sessions):
-            self._sessions[row[0]] = decode_session(row[-1])
-            self._as_read["session " + row[0]] = row[-1]
+            self._sessions[row[0]] = decode_session(row[_BODY])
+            self._as_read["session " + row[0]] = row[_BODY]
 
     def _load_calls(self, ids: set[str]) -> None:
         for row in self._fetch(tables.calls, ids, self._calls):
@@ -159,7 +154,10 @@ class UnitOfWork:
         return self._periods[period_id]
 
     def open_period(self, span: BudgetPeriod) -> PeriodTally:
-        """A budget that is new in mid-period starts from what has been spent in it already."""
+        """A budget's tally, which starts from what has been spent in its period already.
+
+        If summing that would stall other calls, it is left to `backfill.catch_up`.
+        """
         self.spans[span.id] = span
         period = self.period(span.id)
         if period is None:
@@ -168,8 +166,10 @@ class UnitOfWork:
             period = self._periods[span.id] = PeriodTally(span.id)
             if self._sql:
                 self.adopt_calls(span)  # first, as it locks them
-                usd, tokens = spending.in_period(self.connection, span)
-                period.usd, period.tokens = period.usd + usd, period.tokens + tokens
+                if spending.is_quick_to_sum(self.connection, span):
+                    usd, tokens = spending.in_period(self.connection, span)
+                    period.usd += usd
+                    period.tokens += tokens
         return period
 
     def adopt_calls(self, span: BudgetPeriod) -> None:
@@ -215,38 +215,22 @@ class UnitOfWork:
         for link in links:
             self._links[link.scope, link.key] = astuple(link)
 
-    def record(
-        self,
-        kind: str,
-        session_id: str,
-        text: str,
-        reason: str = "",
-        call: Call | None = None,
-        **data: Any,
-    ) -> None:
-        thread, call_id = (call.thread, call.id) if call else ("", "")
-        details = _encode(data).decode()
-        event = EventRow(
-            new_id(),
-            self.now,
-            session_id,
-            thread,
-            call_id,
-            kind,
-            reason,
-            clean(text, 2000),
-            details,
-        )
-        self.events.append(event)
-        self._writes[tables.events, False].append(astuple(event))
+    def has_pending_approvals(self, session: Session) -> bool:
+        return self._sql is not None and bool(approvals.waiting(self.connection, session.id))
 
-    def announce(self, event: str, text: str, **data: Any) -> None:
-        """Queue a message for the webhook, if there is one. It is sent only if we commit."""
-        if self._announces:
-            payload = {"id": new_id(), "event": event, "at": self.now, "text": text, **data}
-            self._writes[tables.outbox, False].append(
-                astuple(OutboxMessage(payload["id"], _encode(payload).decode()))
-            )
+    def emit(self, event: Event) -> None:
+        """Store an event and queue its alert. Sinks get it only if the transaction commits."""
+        self.events.append(event)
+        if isinstance(event, TimelineEvent):
+            place = (event.session, event.thread, event.call_id)
+            text, details = clean(event.text, 2000), _encode(event.details()).decode()
+            row = EventRow(new_id(), self.now, *place, event.kind, event.reason, text, details)
+            self._writes[tables.events, False].append(astuple(row))
+        if self._announces and (alert := event.alert()):
+            message_id = new_id()
+            payload = {"id": message_id, "event": alert.event, "at": self.now, "text": alert.text}
+            message = OutboxMessage(message_id, _encode(payload | alert.fields).decode())
+            self._writes[tables.outbox, False].append(astuple(message))
 
     def flush(self) -> None:
         assert self._sql is not None
@@ -256,13 +240,7 @@ class UnitOfWork:
         for key, session in self._sessions.items():
             before = as_read.get("session " + key)
             if session and (body := _encode(session).decode()) != before:
-                listed = (
-                    session.caller.team,
-                    session.state,
-                    session.updated_at,
-                    session.account.usd,
-                )
-                writes[tables.sessions, bool(before)].append((key, session.name, *listed, body))
+                writes[tables.sessions, bool(before)].append(_session_row(key, session, body))
         for key, period in self._periods.items():
             before = as_read.get("period " + key)
             if period and not self._optimistic and (row := astuple(period)) != before:
@@ -286,6 +264,25 @@ class UnitOfWork:
                     raise Contended  # an alert or a grant
                 if any(added.values()):
                     self._periods[key] = PeriodTally(*self._sql.add(tables.periods, key, added))
+
+
+def _session_row(session_id: str, session: Session, body: str) -> Row:
+    return (
+        session_id,
+        session.name,
+        session.caller.team,
+        session.state,
+        session.updated_at,
+        session.account.usd,
+        body,
+        session.client,
+        session.model,
+        session.title,
+        session.project,
+        (session.run.outcome or "open") if session.run else "",
+        session.account.started_at,
+        session.stops,
+    )
 
 
 def _qualified(name: str, caller: Caller) -> str:

@@ -1,13 +1,11 @@
-from types import SimpleNamespace
-
 import pytest
 from msgspec.structs import replace
 
-from loopguard.admin.metrics.tally import Tally
 from loopguard.config import Settings
-from loopguard.guard.observers import Timing
+from loopguard.events import CallFinished
+from loopguard.sinks.prometheus import PrometheusSink
+from loopguard.store.accounting import charge_event
 from loopguard.store.records import Call
-from loopguard.store.unit_of_work import Charge
 from tests.support import CHAT, Agent
 
 from .scraping import Scrape
@@ -17,16 +15,20 @@ PRICES = {"own": {"input": 1, "output": 1, "aliases": ["ours"]}}
 
 @pytest.fixture
 def tally():
-    return Tally(SimpleNamespace(settings=Settings(prices=PRICES)))
+    sink = PrometheusSink()
+    sink.configure(Settings(prices=PRICES))
+    return sink
 
 
 def samples(tally):
-    return [sample for family in tally.collect() for sample in family.samples]
+    return [sample for family in tally.registry.collect() for sample in family.samples]
 
 
 def call(tally, model, team="", session="s"):
-    tally.timed(Timing("openai", model, team, "allow", "", 200, 0.001, 0.2, 1.5))
-    tally.charged(Charge(Call("c", session, team=team, model=model, state="settled", usd=1), None))
+    labels = {"upstream": "openai", "model": model, "team": team, "action": "allow", "reason": ""}
+    tally.emit(CallFinished(**labels, status=200, overhead=0.001, first_chunk=0.2, latency=1.5))
+    row = Call("c", session, team=team, model=model, state="settled", usd=1)
+    tally.emit(charge_event(row, None))
 
 
 @pytest.mark.parametrize(
@@ -79,7 +81,7 @@ def test_teams_past_the_hundredth_share_a_label(tally):
 @pytest.mark.parametrize(("state", "usd"), [("settled", 2), ("settled", 9), ("void", 0)])
 def test_usage_that_replaces_an_estimate_leaves_the_true_sum(tally, state, usd):
     estimate = Call("c", state="provisional", usd=5 * 10**9, estimated=1)
-    tally.charged(Charge(estimate, None))
-    tally.charged(Charge(replace(estimate, state=state, usd=usd * 10**9, estimated=0), estimate))
+    tally.emit(charge_event(estimate, None))
+    tally.emit(charge_event(replace(estimate, state=state, usd=usd * 10**9, estimated=0), estimate))
     values = {sample.name: sample.value for sample in samples(tally)}
     assert values["loopguard_spend_usd_total"] - values["loopguard_spend_returned_usd_total"] == usd

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import random
 from collections import Counter
 
@@ -11,22 +10,19 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from loopguard.config import Settings
+from loopguard.events import CallCharged
 from loopguard.guard import billing
-from loopguard.guard.allowance import Allowance, Allowed
+from loopguard.guard.writer import decide_and_apply
 from loopguard.sessions import controls
-from loopguard.spend.bound import bound
-from loopguard.spend.prices import PriceCatalog
-from loopguard.store import accounting, pruning, queries, replicas, spending, tables
+from loopguard.store import accounting, backfill, pruning, queries, replicas, spending, tables
 from loopguard.store.accounting import Settlement
 from loopguard.store.ledger import Ledger
 from loopguard.store.records import Call, Caller, id_at, new_id
 from loopguard.store.unit_of_work import Prefetch
-from loopguard.wire import routes
-from loopguard.wire.parser import RequestParser
+from tests.policy.calls import prepared_call
 
 MIDNIGHT = 1_767_225_600
 CENT = 10**7
-PATH = "/v1/chat/completions"
 CALLERS = [Caller("k1", "red", "ann"), Caller("k2", "red", "bob"), Caller("k3", "blue", "cy")]
 SETTINGS = Settings(
     session={"max_usd": 0.25},
@@ -37,25 +33,16 @@ SETTINGS = Settings(
         {"name": "cy", "key": "k3", "models": ["large"], "max_usd": 0.1, "period": "total"},
     ],
 )
-PRICES = PriceCatalog(SETTINGS.prices)
 # A replica, a caller, a session's name, a model and an output limit.
 ASKS = ((0, 1), CALLERS, "abcdefgh", ("small", "large"), (100, 2_000, 8_000))
 MUST_HAPPEN = {
-    "Queue",
-    "Denied",
+    "Wait",
+    "Reject",
     "held to settled",
     "held to void",
     "provisional to settled",
     "pruned",
 }
-
-
-def bound_of(model, limit):
-    body = {"model": model, "max_tokens": limit, "messages": [{"role": "user", "content": "Hi"}]}
-    request = RequestParser().read(
-        routes.classify("POST", PATH).api, PATH, json.dumps(body).encode()
-    )
-    return bound(request, PRICES.price("", model, "", MIDNIGHT), None, 0)
 
 
 class Books:
@@ -87,20 +74,21 @@ class Books:
         call = Call(id_at(self.now), team=caller.team, key_id=caller.key_id, model=model)
         call.replica, call.started_at = self.replicas[replica], self.now
         call.periods = "\n".join(span.id for span in spans)
-        self.callers[call.id], worst = (name, caller), bound_of(model, limit)
+        self.callers[call.id] = (name, caller)
+        prepared = prepared_call(
+            SETTINGS,
+            name,
+            model=model,
+            limit=limit,
+            side=True,
+            row=call,
+            caller=caller,
+            periods=spans,
+        )
 
         def admit(work):
-            session = work.open_session(name, caller)
-            session.caps = SETTINGS.session_caps()
-            verdict = Allowance(work, SETTINGS, session, "", spans).for_call(
-                worst, model, thinking=0, may_end=False, last=False, recounted=True
-            )
-            if not isinstance(verdict, Allowed):
-                return verdict
-            usd, tokens = verdict.hold
-            held = replace(call, session_id=session.id, usd=usd, output_tokens=tokens)
-            accounting.hold(work, session, held)
-            return held
+            admission = decide_and_apply(work, prepared)
+            return admission.row if admission.stored else admission.decision
 
         return replica, admit, Prefetch((name,), (), tuple(call.period_ids))
 
@@ -128,7 +116,8 @@ class Books:
         for call in self.some_unsettled(4):
             tenths = self.random.choice((1, 5, 9, 10, 10))
             usd, tokens = call.usd * tenths // 10, call.tokens * tenths // 10
-            self.enter(replace(call, state="settled", usd=usd, output_tokens=tokens, estimated=0))
+            amounts = {"usd": usd, "input_tokens": 0, "output_tokens": tokens}
+            self.enter(replace(call, state="settled", estimated=0, **amounts))
 
     def fail(self):
         for call in self.some_unsettled(1):
@@ -161,7 +150,7 @@ class Books:
 
     def catch_up(self):
         for budget in SETTINGS.budgets:
-            accounting.catch_up(self.database, budget.span(self.now))
+            backfill.catch_up(self.database, budget.span(self.now))
 
     def prune(self):
         self.seen["pruned"] += pruning.prune_calls(self.database, self.now - 600)
@@ -196,7 +185,7 @@ class Books:
 
     def check_each_call_is_settled_once(self):
         final = [call.id for call in self.calls.values() if call.state in ("settled", "void")]
-        entered = [call.id for call, _ in self.charges if call.state != "provisional"]
+        entered = [charge.call_id for charge in self.charges if charge.estimated != "no_usage"]
         assert sorted(entered) == sorted(final)
 
 
@@ -209,7 +198,10 @@ def test_spent_and_held_stay_within_every_cap_and_each_call_settles_once(databas
     charges = []
 
     async def open_ledger():
-        return Ledger(database, lambda work: charges.extend(work.charges))
+        return Ledger(
+            database,
+            lambda work: charges.extend(e for e in work.events if isinstance(e, CallCharged)),
+        )
 
     with asyncio.Runner() as runner, contextlib.ExitStack() as stack:
         ledgers = [runner.run(open_ledger()) for _ in range(2)]

@@ -14,10 +14,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from loopguard.admin.metrics.series import gauge
-from loopguard.admin.metrics.shared import ledger_figures
-from loopguard.admin.metrics.tally import Tally
+from loopguard.admin.metrics.shared import gauge, ledger_figures
 from loopguard.guard.services import Services
+from loopguard.sinks.prometheus import PrometheusSink
 
 
 class _Snapshot(Collector):
@@ -29,8 +28,8 @@ class _Snapshot(Collector):
 
 
 def routes(services: Services) -> list[BaseRoute]:
-    tally = Tally(services)
-    services.observers.append(tally)
+    counters = PrometheusSink()
+    services.add_sink(counters)
 
     async def metrics(request: Request) -> Response:
         shared = await ledger_figures(services)
@@ -38,7 +37,7 @@ def routes(services: Services) -> list[BaseRoute]:
             "database_up", "Whether this replica can use the ledger.", not services.ledger.down
         )
         registry = CollectorRegistry()
-        registry.register(_Snapshot([*tally.collect(), up, *shared]))
+        registry.register(_Snapshot([*counters.registry.collect(), up, *shared]))
         ProcessCollector(namespace="loopguard", registry=registry)
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
         body = await asyncio.to_thread(encode, registry)

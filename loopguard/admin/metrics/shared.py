@@ -11,11 +11,10 @@ from prometheus_client.core import (
     Metric,
 )
 
-from loopguard.admin.metrics.series import gauge
 from loopguard.admin.reading import read
 from loopguard.guard.services import Services
 from loopguard.spend.budgets import BudgetPeriod
-from loopguard.store import accounting, queries, replicas, spending, tables
+from loopguard.store import accounting, counts, queries, replicas
 from loopguard.store.database import DatabaseError
 from loopguard.units import NANO
 
@@ -24,34 +23,24 @@ _PAUSED_SECONDS = 86_400
 _LEDGER_PATIENCE_SECONDS = 4
 
 
+def gauge(name: str, text: str, value: float) -> Metric:
+    return GaugeMetricFamily("loopguard_" + name, text, value)
+
+
 def _activity(connection: sa.Connection, now: float) -> Iterator[Metric]:
-    session, call = tables.sessions.c, tables.calls.c
-
-    def count(table: sa.Table, *terms: sa.ColumnElement[bool] | sa.TextClause) -> int:
-        return connection.scalar(sa.select(sa.func.count()).select_from(table).where(*terms)) or 0
-
-    lately = session.updated_at > now - _ACTIVE_SECONDS
-    active = sa.union(
-        sa.select(session.id).where(session.state == "active", lately),
-        sa.select(call.session_id).where(spending.HELD),
-    )
     yield gauge(
         "active_sessions",
         "Sessions with a call in flight, or one in the last five minutes.",
-        connection.scalar(sa.select(sa.func.count()).select_from(active.subquery())) or 0,
+        counts.active_sessions(connection, now - _ACTIVE_SECONDS),
     )
-    today = session.updated_at > now - _PAUSED_SECONDS
     yield gauge(
         "paused_sessions",
         "Sessions that were paused in the last day and still are.",
-        count(tables.sessions, session.state == "paused", today),
+        counts.paused_sessions(connection, now - _PAUSED_SECONDS),
     )
-    yield gauge("calls_in_flight", "Calls that have a hold.", count(tables.calls, spending.HELD))
-    yield gauge(
-        "pending_approvals",
-        "Tool calls that wait for a person.",
-        count(tables.approvals, tables.approvals.c.state == "pending"),
-    )
+    yield gauge("calls_in_flight", "Calls that have a hold.", counts.held_calls(connection))
+    pending = counts.pending_approvals(connection)
+    yield gauge("pending_approvals", "Tool calls that wait for a person.", pending)
 
 
 def _budgets(connection: sa.Connection, spans: list[BudgetPeriod]) -> Iterable[Metric]:

@@ -14,7 +14,6 @@ from loopguard.frontends.asgi import Hangup, Message, ProxyApp
 from loopguard.frontends.origins import ByOrigin
 from loopguard.frontends.upstream_client import AiohttpClient
 from loopguard.guard.guard import Guard
-from loopguard.sinks.log import EventLog
 from loopguard.store.database import Database
 
 P = ParamSpec("P")
@@ -170,7 +169,6 @@ class Engine:
     async def _serve(self, ready: "Future[None]") -> None:
         self._closing = asyncio.Event()
         guard = Guard(self._settings, Database(self._settings.database))
-        guard.services.observers.append(EventLog())
         client = AiohttpClient(self._settings.upstream_timeout)
         self._app = ProxyApp(ByOrigin(guard, any_host=True), client)
         try:

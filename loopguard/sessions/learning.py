@@ -2,7 +2,6 @@
 
 import contextlib
 
-from loopguard.guard.ruling import Ruling
 from loopguard.loops import fingerprint, mask_secrets
 from loopguard.sessions.lineage import Lineage
 from loopguard.sessions.turn_cache import LinkKey, Turn, TurnCache
@@ -21,8 +20,9 @@ def learn(
     turn: Turn,
     request: Request,
     lineage: Lineage,
-    ruling: Ruling,
     reading: ResponseSummary,
+    is_turn: bool,
+    reply_is_step: bool,
 ) -> list[LinkKey]:
     """Keep what the next request will lack, and give the links by which it will come."""
     if turn.memo.stopped:
@@ -31,8 +31,8 @@ def learn(
     turn.memo.called = keys[0][1] if reading.calls else 0
     if request.options.stored and (reading.calls or reading.text):
         learn_reply(turn, reading)
-    if turn.memo.alone and not ruling.side:
-        if ruling.reply_is_step and reading.text:
+    if turn.memo.alone and is_turn:
+        if reply_is_step and reading.text:
             with contextlib.suppress(Exception):  # a fault in a detector never fails a request
                 step = Step(reading.text, prompt=request.prompt(_PROMPT_KEPT))
                 _learn_step(turns, turn, lineage, step)

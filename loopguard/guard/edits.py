@@ -1,6 +1,7 @@
-"""Writes a ruling into the request: notes, a lower limit, disabled tools."""
+"""Writes a decision into the request: notes, a lower limit, disabled tools."""
 
-from loopguard.guard.ruling import Ask, Ruling
+from loopguard.policy.call import PreparedCall
+from loopguard.policy.decision import Forward
 from loopguard.wire import notes
 from loopguard.wire.apis.base import ConversationApi
 from loopguard.wire.body import Body
@@ -10,17 +11,17 @@ _DENIED = "[LoopGuard] This call was denied."
 _NOT_KEPT = "[LoopGuard] This call was run, but the work was stopped and its result was not kept."
 
 
-def edited_body(request: Request, ask: Ask, ruling: Ruling, provider: str) -> Body:
+def edited_body(request: Request, call: PreparedCall, decision: Forward, provider: str) -> Body:
     api, body = request.api, request.body.copy()
-    notes.insert(request, body, ruling.placed)
-    if ruling.limit is not None:
-        api.set_limit(body, ruling.limit, provider)
+    notes.insert(request, body, decision.placed)
+    if decision.limit is not None:
+        api.set_limit(body, decision.limit, provider)
     if isinstance(api, ConversationApi):
-        if ruling.thinking is not None:
-            api.set_thinking(body, ruling.thinking)
-        if ruling.action == "final_answer" and request.has_tools:
+        if decision.thinking is not None:
+            api.set_thinking(body, decision.thinking)
+        if decision.stop is not None and request.has_tools:
             api.disable_tools(body)
-        parent = ask.lineage.parent
+        parent = call.lineage.parent
         if parent and parent.memo.denied and request.stateful:
             ours = parent.call.action == "reply"
             api.answer_calls(body, list(parent.memo.calls), _NOT_KEPT if ours else _DENIED)

@@ -1,4 +1,4 @@
-"""Whom we trust on the way out, to providers and to the webhook."""
+"""The TLS settings for outgoing connections, to providers and to the webhook."""
 
 import functools
 import os

@@ -26,22 +26,21 @@ def _listed_models() -> frozenset[str]:
     return frozenset(bare_name(model.id) for provider in providers for model in provider.models)
 
 
-class ModelLabels(dict[str, str]):
+class ModelLabels:
     """From a model's name, which any client can make up, to a label that none can."""
 
     def __init__(self, settings: Settings, labels: Bounded) -> None:
-        self.settings, self._labels = settings, labels
+        self._labels = labels
         self._configured = {
             bare_name(name): model
             for model, price in settings.prices.items()
             for name in (*price.aliases, model)
         }
+        self.label = functools.lru_cache(_MAX_MODELS_REMEMBERED)(self._label)
 
-    def __missing__(self, model: str) -> str:
-        if len(self) >= _MAX_MODELS_REMEMBERED:
-            self.clear()
+    def _label(self, model: str) -> str:
         name = bare_name(model)
         if name not in self._configured and name not in _listed_models():
             brand = families.brand_of(name)
             name = f"{brand[0]}-unlisted" if brand else OTHER
-        return self.setdefault(model, self._labels[self._configured.get(name, name)])
+        return self._labels[self._configured.get(name, name)]

@@ -1,0 +1,147 @@
+"""One request: its two ends, where it goes, and what became of it."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from loopguard.config.upstreams import Upstream
+from loopguard.guard import auth, routing, sigv4
+from loopguard.guard.interfaces import (
+    ClientConnection,
+    Headers,
+    HttpRequest,
+    UpstreamClient,
+    UpstreamError,
+    UpstreamResponse,
+)
+from loopguard.guard.responses import Refusal
+from loopguard.store.records import Caller
+from loopguard.wire import routes
+from loopguard.wire.body import Body
+from loopguard.wire.response import ResponseSummary
+from loopguard.wire.routes import Route
+
+
+@dataclass(slots=True)
+class CallResult:
+    """What became of a paid call, for its `CallFinished` event."""
+
+    began: float = field(default_factory=time.monotonic)
+    status: int = 0
+    waited: float = 0  # seconds, for room under a cap
+    paused: float = 0  # seconds, for a person or a token count
+    decided: float = 0  # when admission ended
+    first_chunk: float | None = None
+    latency: float | None = None
+    usd: int = 0
+    headers: Mapping[str, str] = field(default_factory=dict)
+    error: bytes = b""
+    broke_off: bool = False
+    denied: bool = False
+    summary: ResponseSummary | None = None
+
+    @property
+    def overhead(self) -> float:
+        return (self.decided or time.monotonic()) - self.began - self.waited - self.paused
+
+
+class Flow:
+    """Raises `Refusal` or `BadRequest` if the request cannot reach its upstream."""
+
+    def __init__(
+        self,
+        http: HttpRequest,
+        client: ClientConnection,
+        upstream_client: UpstreamClient,
+        target: routing.Target,
+        route: Route,
+        caller: Caller,
+        credentials: auth.Credentials,
+        result: CallResult,
+    ) -> None:
+        self.http, self.client, self.route, self.caller = http, client, route, caller
+        self.upstream_client, self.credentials, self.result = upstream_client, credentials, result
+        self.path, self.session_name = target.path, target.session
+        self.opened = False  # the agent was sent a stream's headers while it waited
+        self.kept_alive_at = 0.0
+        slot = ""
+        if credentials.ours:
+            slot = routes.key_header(route, target.upstream.provider, http.named)
+        # As the provider is to get them.
+        self.headers, self.query = auth.for_provider(
+            routing.request_headers(http), http.query, credentials, target.upstream, slot
+        )
+        self.signed_by_client = False  # with its own AWS signature, which an edit would break
+        self._locate(target.upstream)
+
+    def _locate(self, upstream: Upstream) -> None:
+        """Work out a cloud's host, and refuse at once a signature that cannot hold there."""
+        named = self.http.named
+        signature = sigv4.signature_in(named.get("authorization", ""))
+        # The caller's own Bedrock API key, or the one that its LoopGuard key was swapped for.
+        bearer = dict(self.headers).get("authorization", "")[:7].lower() == "bearer "
+        if bearer and upstream.signing:
+            upstream = replace(upstream, signing=None)
+        self.upstream = upstream = upstream.located(
+            self.path, signature.region if signature else ""
+        )
+        if bearer or upstream.signing or not (signature and "bedrock" in signature.service):
+            return
+        signed = set(signature.headers.split(";")) - {"host", "content-length", "connection"}
+        if self.http.upstream is None and named.get("host") != upstream.host:
+            why = f"is for LoopGuard's address and not for {upstream.host}"
+        elif not signed | {"authorization"} <= dict(self.headers).keys():
+            why = "covers a header that is not forwarded"
+        else:
+            self.signed_by_client = True
+            return
+        raise self.unreachable(sigv4.broken(upstream, why))
+
+    @property
+    def path_and_query(self) -> str:
+        return f"{self.path}?{self.query}" if self.query else self.path
+
+    async def send(self, edited: Body | None = None, own_path: str = "") -> UpstreamResponse:
+        """Send the agent's bytes, unless `edited` differs. `own_path` makes it a call of ours."""
+        headers, body, query = self.headers, self.http.body, self.query
+        if edited is not None and (edited.edited or own_path):
+            if self.signed_by_client:
+                raise sigv4.broken(self.upstream, "covers a body that LoopGuard has to edit")
+            stale = ("content-encoding", "content-md5", "content-digest")
+            headers, body = routing.without(headers, *stale), edited.encode()
+        if own_path:
+            headers = routing.without(headers, "accept-encoding", "accept", "idempotency-key")
+            query = query.replace("alt=sse", "").strip("&")
+        url = self.upstream.address(own_path or self.path) + (f"?{query}" if query else "")
+        if self.upstream.signing:
+            headers = await sigv4.sign(self.upstream, self.http.method, url, headers, body)
+        return await self.upstream_client.send(self.http.method, url, headers, body)
+
+    def unreachable(self, error: UpstreamError, session: str = "") -> Refusal:
+        if isinstance(error, sigv4.Unsigned):
+            return Refusal(error.status, "signature", str(error), session)
+        what = "broke off before it answered" if error.sent else "cannot be reached"
+        text = f"The upstream {self.upstream.name} at {self.upstream.host} {what}: {error}"
+        return Refusal(502, "upstream", text, session)
+
+    @contextlib.contextmanager
+    def expire_on_hangup(self, timeout: asyncio.Timeout, grace: float) -> Iterator[None]:
+        """Make `timeout` expire `grace` seconds after the agent hangs up."""
+        loop = asyncio.get_running_loop()
+
+        def hung_up() -> None:
+            if timeout.when() is None:
+                timeout.reschedule(loop.time() + grace)
+
+        self.client.when_gone(hung_up)
+        try:
+            yield
+        finally:
+            self.client.when_gone(None)
+
+
+def response_headers(response: UpstreamResponse) -> Headers:
+    """The provider's headers that go on to the agent."""
+    return routing.reply_headers(response.headers, dict(response.headers).get("connection"))

@@ -1,0 +1,145 @@
+"""Gathers all that can be known of a call before the ledger is opened."""
+
+import asyncio
+import contextlib
+import time
+
+from loopguard.guard import routing
+from loopguard.guard.flow import Flow
+from loopguard.guard.services import Services
+from loopguard.loops import LoopTracker
+from loopguard.policy.call import PreparedCall
+from loopguard.sessions.lineage import Lineage
+from loopguard.sessions.loop_state import Judgement, judge
+from loopguard.spend.bound import CostBound, Earlier, bound
+from loopguard.spend.caps import RequestedCaps
+from loopguard.store.ledger import LedgerDown
+from loopguard.store.records import Call, Caller, NoteRow, new_id
+from loopguard.store.unit_of_work import UnitOfWork, decode_note
+from loopguard.text import clean
+from loopguard.wire import clients, compression, notes
+from loopguard.wire.apis.base import Api, ConversationApi
+from loopguard.wire.notes import Note
+from loopguard.wire.request import Request
+
+_CACHE_SECONDS = 270  # providers keep a prompt for five minutes
+
+
+async def parse(services: Services, flow: Flow, api: Api) -> Request:
+    """Parse the request's body. A large one is parsed in a thread, so that streams go on."""
+    data, encoding = flow.http.body, flow.http.named.get("content-encoding", "")
+    if encoding:
+        data = await asyncio.to_thread(compression.decode_request, data, encoding)
+    parser, path = services.parser, flow.route.path
+    request = parser.read_if_small(api, path, data)
+    return request or await asyncio.to_thread(parser.read, api, path, data)
+
+
+async def prepare(
+    services: Services, flow: Flow, request: Request | None, model: str
+) -> PreparedCall:
+    """Find a call's session and thread, judge its new steps, and bound its cost."""
+    headers, caller, provider = flow.http.named, flow.caller, flow.upstream.provider
+    client, requested = clients.identify(headers, request), RequestedCaps(*routing.wishes(headers))
+    lineage = await services.resolver.link(
+        request, client, flow.session_name, caller, flow.credentials.digest
+    )
+    now = time.time()
+    cost_bound, inherited = None, []
+    if request is not None:
+        cost_bound = _bound(services, provider, request, lineage, now)
+        if not (lineage.parent or lineage.same) and request.reply_starts(1):
+            inherited = await _inherited_notes(services, request, caller)
+    judgement = await _judge(services, request, lineage)
+    row = Call(
+        new_id(),
+        thread=lineage.thread,
+        team=caller.team,
+        key_id=caller.key_id,
+        replica=services.replica,
+        upstream=flow.upstream.name,
+        api=request.api.name if request else "unmetered",
+        model=clean(model),
+        started_at=now,
+        unpriced=0 if cost_bound and cost_bound.price else 1,
+        unbounded=cost_bound.unbounded if cost_bound else "",
+    )
+    return PreparedCall(
+        row=row,
+        settings=services.settings,
+        caller=caller,
+        client=client,
+        requested=requested,
+        lineage=lineage,
+        judgement=judgement,
+        periods=services.periods_covering(caller, provider, model, now),
+        path=clean(flow.path),
+        request=request,
+        bound=cost_bound,
+        inherited=inherited,
+    )
+
+
+async def _judge(services: Services, request: Request | None, lineage: Lineage) -> Judgement:
+    rules = services.resolver.turns.rules
+    if request is None or not isinstance(request.api, ConversationApi):
+        return Judgement(LoopTracker(rules))
+    if request.large:
+        return await asyncio.to_thread(judge, request, lineage, rules)
+    return judge(request, lineage, rules)
+
+
+def _bound(
+    services: Services, provider: str, request: Request, lineage: Lineage, now: float
+) -> CostBound:
+    options, parent = request.options, lineage.parent
+    price = services.prices.ceiling(provider, options.model, options.tier, now)
+    if price is None or price.source == "family":
+        priced = f"is priced like {price.like}, as an estimate" if price else "is marked unpriced"
+        services.warn_once(
+            f"The model {clean(options.model, 80)!r} is not in the price list, and {priced}."
+        )
+    earlier = None
+    if parent and lineage.extends:
+        call, memo = parent.call, parent.memo
+        exact = memo.counted and memo.model == clean(options.model)
+        cached = call.cache_read_tokens + call.cache_write_tokens > call.input_tokens // 2
+        fresh = exact and cached and now - call.started_at < _CACHE_SECONDS
+        if exact or request.stateful:  # a rough size is all that there is of a stored history
+            earlier = Earlier(parent.history_tokens, lineage.start, memo.pieces, fresh, exact)
+    return bound(request, price, earlier, services.settings.session.unbounded_tokens)
+
+
+async def _inherited_notes(
+    services: Services, request: Request, caller: Caller, answered_only: bool = True
+) -> list[Note]:
+    """The notes that the model saw in this history, from the one session that had the most."""
+    keys = notes.lookup_keys(request)
+    rows: list[NoteRow] = []
+    with contextlib.suppress(LedgerDown):
+        rows = await services.ledger.run(lambda work: work.notes_for(keys, caller.key_id))
+    by_session: dict[str, list[Note]] = {}
+    for row in sorted(rows, key=lambda row: row.number):
+        note = decode_note(row.body)
+        index = notes.locate_foreign(request, note)
+        if index is not None and (not answered_only or notes.was_answered(request, index)):
+            by_session.setdefault(row.session_id, []).append(note)
+    return max(by_session.values(), key=len, default=[])
+
+
+async def notes_for_count(
+    services: Services, flow: Flow, request: Request
+) -> list[tuple[int, Note]]:
+    """The notes that belong in an agent's own request for a token count."""
+    name = flow.session_name or clients.identify(flow.http.named, request).session
+
+    def own_notes(work: UnitOfWork) -> list[Note] | None:
+        session = work.find_session(name, flow.caller)
+        return work.notes(session) if session else None
+
+    known = None
+    with contextlib.suppress(LedgerDown):
+        known = await services.ledger.run(own_notes) if name else None
+    if known is None:
+        known = await _inherited_notes(services, request, flow.caller, answered_only=False)
+    return notes.place(request, known, thread="")

@@ -1,0 +1,63 @@
+"""What a policy decides on: the call, and the ledger as its transaction sees it."""
+
+import msgspec
+
+from loopguard.config import Settings
+from loopguard.sessions.lineage import Lineage
+from loopguard.sessions.loop_state import Judgement
+from loopguard.spend.bound import CostBound
+from loopguard.spend.budgets import BudgetPeriod
+from loopguard.spend.caps import NO_REQUESTED_CAPS, RequestedCaps
+from loopguard.store.records import Call, Caller, PeriodTally, Session
+from loopguard.wire.apis.base import ConversationApi
+from loopguard.wire.clients import ClientInfo
+from loopguard.wire.notes import Note
+from loopguard.wire.request import Request
+
+
+class PreparedCall(msgspec.Struct, frozen=True, kw_only=True):
+    """All that is known of a call before the ledger is opened."""
+
+    row: Call
+    settings: Settings
+    caller: Caller
+    client: ClientInfo
+    lineage: Lineage
+    judgement: Judgement
+    periods: list[BudgetPeriod]  # of the budgets that cover it
+    path: str = ""
+    requested: RequestedCaps = NO_REQUESTED_CAPS
+    request: Request | None = None  # None on a route that cannot be metered
+    bound: CostBound | None = None
+    inherited: list[Note] = []  # from the session that this one forks
+    counted: bool = False  # the provider has been asked for its token count
+
+    @property
+    def has_tools(self) -> bool:
+        return self.request is not None and self.request.has_tools
+
+    @property
+    def is_free(self) -> bool:
+        return self.bound is not None and self.bound.price is not None and self.bound.price.free
+
+    @property
+    def is_conversation(self) -> bool:
+        return self.request is not None and isinstance(self.request.api, ConversationApi)
+
+    @property
+    def can_give_final_answer(self) -> bool:
+        """Whether the model can be made to answer this request without calling a tool."""
+        if self.request is None or not self.is_conversation:
+            return False
+        return self.request.can_disable_tools or not self.has_tools
+
+
+class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
+    """The ledger's rows for one call. Policies only read them."""
+
+    now: float
+    session: Session
+    phase: str = ""
+    side: bool = False  # a title, a summary or an embedding, and not a turn of the agent's work
+    budgets: list[tuple[BudgetPeriod, PeriodTally]] = []
+    placed: list[tuple[int, Note]] = []  # the stored notes in this request, by their item's index
