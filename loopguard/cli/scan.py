@@ -11,8 +11,8 @@ Files = Annotated[
     list[Path],
     typer.Argument(
         metavar="FILE...",
-        help="Claude Code or Codex session logs, request bodies, JSON Lines of {id, messages}, "
-        "or folders of them.",
+        help="Agents' session logs (Claude Code, Codex, Gemini CLI, OpenCode and more), request "
+        "bodies, JSON Lines of {id, messages}, or folders of them.",
     ),
 ]
 

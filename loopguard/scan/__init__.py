@@ -1,5 +1,5 @@
-"""Judge saved transcripts with the code that the proxy runs.
+"""Find loops in saved transcripts, with the detectors that the proxy uses.
 
-`files` reads JSON records, `formats` makes transcripts of them, `verdict` judges one, and `report`
-words the outcome.
+`files` reads JSON records, `formats` picks one of the `readers` to make transcripts of them,
+`verdict` judges each transcript, and `report` prints the outcome.
 """

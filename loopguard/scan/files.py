@@ -1,109 +1,148 @@
-"""Find files and read their JSON records, however they were saved."""
+"""Read a file's JSON records: JSON Lines or JSON documents, plain or compressed."""
 
-import codecs
 import gzip
 import io
 import json
+import re
 import zlib
-from collections.abc import Iterator
-from itertools import chain, dropwhile, islice
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
+import zstandard
+
+from loopguard.text import decode_stream
 from loopguard.wire.body import loads
 
-SUFFIXES = (".json", ".jsonl", ".ndjson")
-_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_LINES_TO_TELL = 50
-_COMMENTS = ("//", "/*", "#")
-_NO_DATA = " \t\r\n\0\x1a\x1e\ufeff"
+_JSON_NAME = re.compile(r".*\.(json|jsonl|ndjson|traj)(\.gz|\.zst)?", re.IGNORECASE | re.DOTALL)
+_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_SPACE = re.compile(r"\s*")
 
 
-class Record(NamedTuple):
+class JsonRecord(NamedTuple):
     line: int
     value: Any
 
 
-class Damage(NamedTuple):
+class ReadProblem(NamedTuple):
+    """Something that was not read.
+
+    An "unrelated" problem is valid data that is no transcript, which is normal in a folder.
+    An "unfinished" one is a last line without its end, which is normal in a live log.
+    """
+
     line: int  # 0 for the file as a whole
-    problem: str
+    message: str
+    kind: Literal["error", "unrelated", "unfinished"] = "error"
 
 
-def files_in(folder: Path) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.name.lower().removesuffix(".gz").endswith(SUFFIXES) and path.is_file()
-    )
+def has_json_name(path: Path) -> bool:
+    return bool(_JSON_NAME.fullmatch(path.name))
 
 
-def read_records(path: Path) -> Iterator[Record | Damage]:
-    """JSON Lines, or JSON that spans lines. A pipe will do, since nothing is read twice."""
+def read_records(path: Path) -> Iterator[JsonRecord | ReadProblem]:
+    """Yield each JSON value in a file. The file is read once, so it can be a pipe."""
     try:
         with path.open("rb") as file:
-            yield from _records(_as_text(file))
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        yield Damage(0, "the gzip data is cut short or damaged")
+            yield from _records(decode_stream(_decompressed(file), "replace"))
+    except (EOFError, zlib.error, gzip.BadGzipFile, zstandard.ZstdError):
+        yield ReadProblem(0, "the compressed data is cut short or damaged")
     except OSError as error:
-        yield Damage(0, f"cannot be read: {error.strerror or error}")
+        yield ReadProblem(0, f"cannot be read: {error.strerror or error}")
 
 
-def _as_text(file: io.BufferedReader) -> IO[str]:
-    data = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-    start = data.peek(4)[:4]
-    encoding = next((name for mark, name in _ENCODINGS if start.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and start.count(0) == 2:  # two ASCII characters, and no mark
-        encoding = "utf-16-le" if start[0] else "utf-16-be"
-    # Each undecodable byte stays distinct, so results that differ still do.
-    errors = "surrogateescape" if encoding == "utf-8-sig" else "replace"
-    return io.TextIOWrapper(data, encoding, errors)
+def _decompressed(file: io.BufferedReader) -> io.BufferedReader:
+    start = file.peek(4)
+    stream: Any
+    if start.startswith(_GZIP):
+        stream = gzip.GzipFile(fileobj=file)
+    elif start.startswith(_ZSTD):
+        stream = _ZstdStream(file)
+    else:
+        return file
+    return io.BufferedReader(stream)
 
 
-def _records(text: IO[str]) -> Iterator[Record | Damage]:
-    lines: Iterator[tuple[int, str]] = dropwhile(
-        lambda numbered: not numbered[1].strip(_NO_DATA), enumerate(text, 1)
-    )
-    opening = list(islice(lines, _LINES_TO_TELL))
-    lines = chain(opening, lines)
-    if _spans_lines([line for _, line in opening]):
-        yield from _documents(opening[0][0], "".join(line for _, line in lines))
-        return
-    for number, raw in lines:
-        line = raw.strip(_NO_DATA)
-        if (value := _decode(line)) is not None:
-            yield Record(number, value)
-        elif line not in ("", "[", "]"):  # an array with an item to a line
-            yield from _documents(number, line.removesuffix(","))
+class _ZstdStream(io.RawIOBase):
+    """Raises EOFError if the data is cut short, which zstandard's own reader does not."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._chunks, self._chunk = self._decompress(file), memoryview(b"")
+
+    @staticmethod
+    def _decompress(file: IO[bytes]) -> Iterator[bytes]:
+        data = file.read(2**14)
+        while data:
+            frame = zstandard.ZstdDecompressor().decompressobj()
+            while not frame.eof:
+                if not data:
+                    raise EOFError
+                yield frame.decompress(data)
+                data = frame.unused_data or file.read(2**14)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._chunk = self._chunk or memoryview(next(filter(None, self._chunks), b""))
+        size = min(len(buffer), len(self._chunk))
+        buffer[:size], self._chunk = self._chunk[:size], self._chunk[size:]
+        return size
 
 
-def _spans_lines(opening: list[str]) -> bool:
-    """In JSON Lines, even after a damaged first line, whole objects begin at the margin."""
-    opening = list(dropwhile(lambda line: line.lstrip().startswith(_COMMENTS), opening))
-    if not opening or not opening[0].lstrip(_NO_DATA).startswith(("{", "[")):
-        return False
-    if _decode(opening[0].strip(_NO_DATA)) is not None:
-        return False
-    return not any(line.startswith("{") and _decode(line.strip()) for line in opening[1:])
+def _records(text: IO[str]) -> Iterator[JsonRecord | ReadProblem]:
+    number, first = next(((n, line) for n, line in enumerate(text, 1) if line.strip()), (1, ""))
+    if _parse(first) is not None:
+        return _json_lines(number, chain([first], text))
+    whole = first + text.read()
+    if (document := _parse(whole)) is not None:
+        return iter([JsonRecord(number, document)])
+    # Only in JSON Lines does a whole object start at the margin. Its first line is invalid.
+    if any(line.startswith("{") and _parse(line) for line in io.StringIO(whole)):
+        return _json_lines(number, io.StringIO(whole))
+    return _documents(number, whole)
 
 
-def _decode(line: str) -> Any:
-    if not line.startswith(("{", "[")):
-        return None
-    try:
-        return loads(line.encode())
-    except UnicodeEncodeError:  # not UTF-8, so most likely saved as Latin-1
-        return loads(line.encode(errors="surrogateescape").decode("latin-1").encode())
+def _json_lines(first_line: int, lines: Iterable[str]) -> Iterator[JsonRecord | ReadProblem]:
+    for number, line in enumerate(lines, first_line):
+        if (value := _parse(line)) is not None:
+            yield JsonRecord(number, value)
+            continue
+        for found in _documents(number, line.rstrip()):
+            unfinished = isinstance(found, ReadProblem) and not line.endswith("\n")
+            yield ReadProblem(number, found[1], "unfinished") if unfinished else found
 
 
-def _fault(error: json.JSONDecodeError) -> tuple[str, int]:
-    """What is wrong, and where. The decoder says only what it expected, and points past a comma."""
+def _documents(line: int, text: str) -> Iterator[JsonRecord | ReadProblem]:
+    """Yield one JSON value after another, up to the first error. `text` begins on `line`."""
+    decoder, first_line, end = json.JSONDecoder(), line, 0
+    while (space := _SPACE.match(text, end)) and (start := space.end()) < len(text):
+        line += text.count("\n", end, start)
+        try:
+            _, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            cause, at = _cause(error)
+            column = at - text.rfind("\n", 0, at)
+            line = first_line + text.count("\n", 0, at)
+            yield ReadProblem(line, f"not JSON: {cause} at column {column}")
+            return
+        except (RecursionError, ValueError):
+            yield ReadProblem(line, "JSON that is nested too deeply, or has too long a number")
+            return
+        yield JsonRecord(line, _parse(text[start:end]))
+        line += text.count("\n", start, end)
+
+
+def _parse(text: str) -> Any:
+    """Parse as the proxy does, which makes a lone surrogate safe. None if it is not JSON."""
+    return loads(text.encode())
+
+
+def _cause(error: json.JSONDecodeError) -> tuple[str, int]:
+    """Return what is wrong and its offset. The decoder says only what it expected."""
     text, at = error.doc, error.pos
-    if text.startswith(_COMMENTS, at):
+    if text.startswith(("//", "/*", "#"), at):
         return "a comment", at
     before = text[:at].rstrip()
     if text.startswith(("]", "}"), at) and before.endswith(","):
@@ -111,31 +150,3 @@ def _fault(error: json.JSONDecodeError) -> tuple[str, int]:
     if "trailing comma" in error.msg:  # as Python 3.13 and later say
         return "a trailing comma", at
     return error.msg.removesuffix(" at").removesuffix(" starting"), at
-
-
-def _documents(line: int, text: str) -> Iterator[Record | Damage]:
-    """One JSON value after another, up to the first fault. `text` begins on `line`."""
-    decoder, first_line, start = json.JSONDecoder(strict=False), line, 0
-    text = text.rstrip(_NO_DATA)
-    while True:
-        while start < len(text) and text[start] in _NO_DATA:
-            line += text[start] == "\n"
-            start += 1
-        if start == len(text):
-            return
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            cause, at = _fault(error)
-            column = at - text.rfind("\n", 0, at)
-            yield Damage(
-                first_line + text.count("\n", 0, at), f"not JSON: {cause} at column {column}"
-            )
-            return
-        except (RecursionError, ValueError):
-            yield Damage(line, "JSON that is nested too deeply, or has too long a number")
-            return
-        # As the proxy decodes it, which makes a lone surrogate safe to encode again.
-        yield Record(line, _decode(text[start:end]) or value)
-        line += text.count("\n", start, end)
-        start = end

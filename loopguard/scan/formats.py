@@ -1,57 +1,92 @@
-"""Tell what each record of a file is, and make transcripts of them."""
+"""Recognise the format of a file's records, and make transcripts of them."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
-from loopguard.scan.bodies import NoTranscript, from_body, from_messages, is_message
-from loopguard.scan.claude_code import ClaudeCodeLog
-from loopguard.scan.codex import CodexLog
-from loopguard.scan.files import Damage, Record, read_records
-from loopguard.scan.transcript import Transcript
+from loopguard.scan import opencode_storage
+from loopguard.scan.files import JsonRecord, ReadProblem, read_records
+from loopguard.scan.readers import LOG_FORMATS, LogFormat, bodies
+from loopguard.scan.transcript import LoggedThread, Threads, Transcript
+from loopguard.wire.body import Json, objects
 
-
-class Foreign(Damage):
-    """Good JSON of another kind, which is no surprise in a folder."""
+Found = Iterator[Transcript | ReadProblem]
 
 
-def read_transcripts(path: Path) -> Iterator[Transcript | Damage]:
-    logs = (ClaudeCodeLog(), CodexLog())
+def read_transcripts(path: Path) -> Found:
+    """Yield the transcripts in a file, and a problem for each part that was not read."""
+    stored = opencode_storage.is_storage(path)
+    records = opencode_storage.read_storage(path) if stored else read_records(path)
+    return _read(records, str(path), 0)
+
+
+def _read(records: Iterator[JsonRecord | ReadProblem], path: str, array_line: int) -> Found:
+    """Read the records of a file, or the elements of the array on `array_line`."""
+    name = f"{path}:{array_line}" if array_line else path
+    messages: list[Json] = []  # of one conversation, with a message in each record
+    problems: list[ReadProblem] = []
     in_log = False
-    messages: list[Any] = []  # of a file that is one conversation, a message to a line
-    for record in read_records(path):
-        if isinstance(record, Damage):
-            yield record
+    for index, record in enumerate(records):
+        if isinstance(record, ReadProblem):
+            problems.append(record)
             continue
-        is_array = isinstance(record.value, list)
-        if is_array and any(map(is_message, record.value)):
-            yield _read(from_messages, record.value, _name(path, record), record.line)
-            continue
-        for index, value in enumerate(record.value if is_array else [record.value]):
-            if not isinstance(value, dict):
-                yield Foreign(record.line, "not a transcript: it is no JSON object")
-            elif log := next((log for log in logs if log.owns(value)), None):
-                in_log = True
-                log.add(value)
-            elif is_message(value) and "messages" not in value:
-                messages.append(value)
-            elif not (in_log and "type" in value):  # clients keep adding kinds of record
-                name = _name(path, record) + (f"[{index}]" if is_array else "")
-                yield _read(from_body, value, name, record.line)
+        line, value = record
+        own_name = f"{name}[{index}]" if array_line else f"{path}:{line}"
+        if isinstance(value, list) and not array_line:
+            yield from _read((JsonRecord(line, each) for each in value), path, line)
+        elif not isinstance(value, dict):
+            problems.append(
+                ReadProblem(line, "not a transcript: it is no JSON object", "unrelated")
+            )
+        elif (log := _format_of([value])) and log.one_record:
+            yield from _read_log(log, [value], own_name, line)
+        elif log:
+            # The rest is this log too. What came before is its header, of kinds that we ignore.
+            problems = [problem for problem in problems if problem.kind == "error"]
+            yield from _read_log(log, chain([value], _objects(records, problems)), name, array_line)
+            in_log = True
+        elif log := _format_of(wrapped := objects(value.get("messages"))):
+            yield from _read_log(log, wrapped, bodies.id_of(value, own_name), line)
+        elif bodies.is_message(value) and "messages" not in value:
+            messages.append(value)
+        elif isinstance(found := bodies.from_body(value, own_name, line), ReadProblem):
+            problems.append(found)
+        else:
+            yield found
     if messages:
-        yield _read(from_messages, messages, str(path), 0)
-    for log in logs:
-        yield from log.transcripts(str(path))
+        yield bodies.from_messages(messages, name, array_line)
+    for problem in dict.fromkeys(problems):
+        # Only an agent's log is expected to be still growing.
+        cut_short = problem.kind == "unfinished" and not in_log
+        yield problem._replace(kind="error") if cut_short else problem
 
 
-def _read(
-    reader: Callable[[Any, str, int], Transcript], value: Any, name: str, line: int
-) -> Transcript | Damage:
-    try:
-        return reader(value, name, line)
-    except NoTranscript as error:
-        return Foreign(line, str(error))
+def _format_of(records: list[Json]) -> LogFormat | None:
+    return next((log for record in records[:3] for log in LOG_FORMATS if log.matches(record)), None)
 
 
-def _name(path: Path, record: Record) -> str:
-    return f"{path}:{record.line}"
+def _objects(
+    records: Iterator[JsonRecord | ReadProblem], problems: list[ReadProblem]
+) -> Iterator[Json]:
+    """Yield the records that are objects, and append a problem for each of the others."""
+    for record in records:
+        if isinstance(record, ReadProblem):
+            problems.append(record)
+        elif isinstance(record.value, dict):
+            yield record.value
+        else:
+            problems.append(ReadProblem(record.line, "skipped: it is no JSON object"))
+
+
+def _read_log(log: LogFormat, records: Iterable[Json], default_id: str | int, line: int) -> Found:
+    threads: Threads = defaultdict(LoggedThread)
+    log.read(records, threads)
+    transcripts = [
+        thread.transcript(f"{default_id}{name}" if name.startswith("/") else name or default_id)
+        for name, thread in threads.items()
+    ]
+    if not any(transcript.replies for transcript in transcripts):
+        yield ReadProblem(line, f"looks like {log.name}, but has no reply of a model", "unrelated")
+    yield from (replace(each, format=log.name, line=line) for each in transcripts if each.replies)

@@ -1,4 +1,4 @@
-"""Word a scan's outcome, for people and for programs."""
+"""Format a scan's outcome as text or JSON."""
 
 import json
 from dataclasses import dataclass, field
@@ -8,8 +8,8 @@ from loopguard.scan.verdict import Loop, Saving, Verdict
 from loopguard.units import NANO, format_usd
 
 
-def spelled_out(text: str) -> str:
-    """Text from a file must not steer the terminal."""
+def escaped(text: str) -> str:
+    """Escape control characters, so that text from a file cannot control the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -21,6 +21,9 @@ def as_json(transcript: Transcript, source: str, verdict: Verdict) -> str:
             "stop": verdict.stops,
             "source": source,
             "steps": verdict.steps,
+            "format": transcript.format,
+            "inherited_steps": verdict.inherited,
+            "unjudged_steps": verdict.unjudged,
             "loops": [_loop_json(loop) for loop in verdict.loops],
         }
     )
@@ -50,7 +53,14 @@ def as_text(transcript: Transcript, source: str, verdict: Verdict) -> str:
         distinct = dict.fromkeys(loop.finding.evidence)
         if len(distinct) > 1:
             lines += [f"    - {preview}" for preview in distinct]
-    return "\n".join(map(spelled_out, lines)) + "\n"
+    return "\n".join(map(escaped, lines)) + "\n"
+
+
+def unjudged_warning(transcript: Transcript, source: str, verdict: Verdict) -> str:
+    return escaped(
+        f"{source}: could not judge {verdict.unjudged:,} of {_count(verdict.steps, 'step')}, "
+        f"because this log ({transcript.format}) leaves out their tool calls or results"
+    )
 
 
 def _outcome(loop: Loop) -> str:
@@ -70,12 +80,16 @@ class Totals:
     steps: int = 0
     loops: int = 0
     stops: int = 0
+    inherited: int = 0
+    unjudged: int = 0
     other_files: int = 0
     saved: Saving = field(default_factory=Saving)
 
     def add(self, verdict: Verdict) -> None:
         self.transcripts += 1
-        self.steps += verdict.steps
+        self.steps += verdict.steps - verdict.inherited
+        self.inherited += verdict.inherited
+        self.unjudged += verdict.unjudged
         self.loops += len(verdict.loops)
         self.stops += len(verdict.stops)
         for loop in verdict.loops:
@@ -87,6 +101,10 @@ class Totals:
             f"{_count(self.loops, 'loop')}, {self.stops:,} stopped" if self.loops else "no loops"
         )
         text += f", saving {_saving(self.saved)}." if self.saved.steps else "."
+        if self.inherited:
+            text += f" Left out {_count(self.inherited, 'step')} copied from another log."
+        if self.unjudged:
+            text += f" Could not judge {_count(self.unjudged, 'step')}."
         if self.other_files:
             text += f" Skipped {_count(self.other_files, 'file')} with no transcript."
         return text

@@ -1,5 +1,6 @@
-"""Scan files, and print as they are read."""
+"""Scan files and folders, and print the results as they come."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -7,29 +8,30 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from loopguard.loops import LoopRules
-from loopguard.scan import report
-from loopguard.scan.files import Damage, files_in
-from loopguard.scan.formats import Foreign, read_transcripts
+from loopguard.scan import opencode_storage, report
+from loopguard.scan.files import ReadProblem, has_json_name
+from loopguard.scan.forks import SeenReplies
+from loopguard.scan.formats import read_transcripts
+from loopguard.scan.readers import LOG_FORMATS
+from loopguard.scan.transcript import Transcript
 from loopguard.scan.verdict import judge
 from loopguard.spend.prices import PriceCatalog
 
-_MAX_PROBLEMS = 20  # for one file
+_MAX_LISTED = 20  # problems in a file that has no transcript, and skipped files
 
 
 class Scan:
     def __init__(self, rules: LoopRules, prices: PriceCatalog, as_json: bool) -> None:
         self._rules, self._prices, self._as_json = rules, prices, as_json
         self._totals = report.Totals()
-        self._problems = 0
-        self._first_damage = ""
+        self._seen = SeenReplies()
+        self._skipped: list[str] = []  # files in a folder that hold no transcript, each with why
+        self._not_json: list[str] = []  # and those that were not opened
+        self._failed = False
+        self._first_error = ""
 
     def run(self, paths: list[Path]) -> int:
-        """The exit code: 0 if all was read, 1 if some was, 2 if there was no transcript."""
-        # By their real paths, so that no file counts twice.
-        files: dict[Path, tuple[Path, bool]] = {}  # each as given, and whether it was named
-        for path in paths:
-            for file in files_in(path) if path.is_dir() else [path]:
-                files.setdefault(file.resolve(), (file, file is path))
+        """Return the exit code: 0 if all was read, 1 if some was, 2 if no transcript was."""
         console = Console(stderr=True, soft_wrap=True)
         progress = Progress(
             "Scanning",
@@ -42,56 +44,96 @@ class Scan:
             redirect_stdout=sys.stdout.isatty(),
         )
         with progress:
-            for file, named in progress.track(files.values()):
+            for file, named in progress.track(self._find_files(paths)):
                 self._scan_file(file, named)
-        if not self._totals.transcripts and self._first_damage:
-            print(f"No transcript could be read. Begin with {self._first_damage}", file=sys.stderr)
-            return 2
+        self._print_skipped()
         if not self._totals.transcripts:
-            print(
-                "No transcript found. `loopguard scan` reads Claude Code and Codex session logs, "
-                'request bodies, and JSON Lines of {"id", "messages"}.',
-                file=sys.stderr,
-            )
+            print(self._why_nothing_was_read(), file=sys.stderr)
             return 2
         if not self._as_json:
             print(self._totals)
-        return 1 if self._problems else 0
+        return 1 if self._failed else 0
+
+    def _find_files(self, paths: list[Path]) -> list[tuple[Path, bool]]:
+        """List each file once, with whether it was named on the command line."""
+        found: dict[str, tuple[Path, bool]] = {}  # by real path
+        for path in paths:
+            if not path.is_dir():
+                file = opencode_storage.session_folder(path) or path
+                found[os.path.realpath(file)] = (file, True)
+                continue
+            for file in self._files_in(path):
+                if not opencode_storage.is_part(file):
+                    file = opencode_storage.session_folder(file) or file
+                    found.setdefault(os.path.realpath(file), (file, False))
+        return list(found.values())
+
+    def _files_in(self, folder: Path) -> list[Path]:
+        def report_error(error: OSError) -> None:
+            self._print_problem(error.filename, ReadProblem(0, f"cannot be read: {error.strerror}"))
+
+        walk = os.walk(folder, onerror=report_error)
+        files = (Path(parent, name) for parent, _, names in walk for name in names)
+        return sorted(filter(os.path.isfile, files))
 
     def _scan_file(self, file: Path, named: bool) -> None:
+        if not (named or has_json_name(file) or opencode_storage.is_storage(file)):
+            self._not_json.append(_describe(file, ReadProblem(0, "not named as a JSON file")))
+            return
         before, problems = self._totals.transcripts, []
         for found in read_transcripts(file):
-            if isinstance(found, Damage):
+            if isinstance(found, ReadProblem):
                 problems.append(found)
-                continue
-            verdict = judge(found, self._rules, self._prices)
-            self._totals.add(verdict)
-            source = _place(file, found.line)
-            if self._as_json:
-                print(report.as_json(found, source, verdict))
-            elif verdict.loops:
-                print(report.as_text(found, source, verdict))
+            else:
+                self._judge(found, f"{file}:{found.line}" if found.line else str(file))
 
-        damage = next((each for each in problems if not isinstance(each, Foreign)), None)
-        if damage and not self._first_damage:
-            self._first_damage = _described(file, damage)
         if self._totals.transcripts == before:
-            if not named and all(isinstance(problem, Foreign) for problem in problems):
-                self._totals.other_files += 1
+            problems = problems or [ReadProblem(0, "holds no transcript", "unrelated")]
+            if not named and all(problem.kind != "error" for problem in problems):
+                self._skipped.append(_describe(file, problems[0]))
                 return
-            problems = problems or [Damage(0, "holds no transcript")]
-            if len(problems) > _MAX_PROBLEMS:
-                more = f"and {len(problems) - _MAX_PROBLEMS:,} more lines: this is no transcript"
-                problems[_MAX_PROBLEMS:] = [Damage(0, more)]
-        self._problems += len(problems)
+            if len(problems) > _MAX_LISTED:
+                more = f"and {len(problems) - _MAX_LISTED:,} more lines: this is no transcript"
+                problems[_MAX_LISTED:] = [ReadProblem(0, more)]
         for problem in problems:
-            print(_described(file, problem), file=sys.stderr)
+            self._print_problem(file, problem)
+
+    def _judge(self, transcript: Transcript, source: str) -> None:
+        verdict = judge(transcript, self._seen.add(transcript), self._rules, self._prices)
+        self._totals.add(verdict)
+        if self._as_json:
+            print(report.as_json(transcript, source, verdict))
+        elif verdict.loops:
+            print(report.as_text(transcript, source, verdict))
+        if verdict.unjudged:
+            print(report.unjudged_warning(transcript, source, verdict), file=sys.stderr)
+
+    def _print_problem(self, file: Path, problem: ReadProblem) -> None:
+        if problem.kind == "unfinished":
+            problem = problem._replace(message="skipped: the last line is unfinished")
+        else:
+            self._failed = True
+        if problem.kind == "error":
+            self._first_error = self._first_error or _describe(file, problem)
+        print(_describe(file, problem), file=sys.stderr)
+
+    def _print_skipped(self) -> None:
+        lines = [f"Skipped {each}" for each in (*self._skipped, *self._not_json)]
+        self._totals.other_files = len(lines)
+        if len(lines) > _MAX_LISTED and not self._as_json:
+            lines[_MAX_LISTED:] = [f"and {len(lines) - _MAX_LISTED:,} more, which --json lists"]
+        for line in lines:
+            print(line, file=sys.stderr if self._as_json else sys.stdout)
+
+    def _why_nothing_was_read(self) -> str:
+        if self._first_error:
+            return f"No transcript could be read. Begin with {self._first_error}"
+        return (
+            "No transcript found. `loopguard scan` reads request bodies, JSON Lines of "
+            f'{{"id", "messages"}}, and these logs: {", ".join(log.name for log in LOG_FORMATS)}.'
+        )
 
 
-def _described(file: Path, damage: Damage) -> str:
-    where = f"{file}, line {damage.line}" if damage.line else file
-    return report.spelled_out(f"{where}: {damage.problem}")
-
-
-def _place(file: Path, line: int) -> str:
-    return f"{file}:{line}" if line else str(file)
+def _describe(file: Path, problem: ReadProblem) -> str:
+    where = f"{file}, line {problem.line}" if problem.line else file
+    return report.escaped(f"{where}: {problem.message}")

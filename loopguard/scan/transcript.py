@@ -1,78 +1,182 @@
-"""One thread from a file, and how a session log is gathered into one."""
+"""A transcript, and the builder with which readers make one from a log's records."""
 
+import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from loopguard.steps import Compacted, Step, ThreadItem
-from loopguard.wire.apis.base import Entry
+from loopguard.steps import Compacted, Step, ThreadItem, UserMessage
+from loopguard.wire.apis.base import Entry, ToolResult
+from loopguard.wire.body import as_text, objects, string
 from loopguard.wire.pairing import thread_items
-from loopguard.wire.response import ResponseSummary
+from loopguard.wire.response import ResponseSummary, ToolCall, Usage
+
+# How the shell tools of Codex, Gemini CLI, Qwen Code and Copilot CLI state an exit code.
+_EXIT_CODE = re.compile(
+    r'(?:"exit_code": ?|^Exit [Cc]ode: |^Process exited with code '
+    r"|^<.{0,80} with exit code )(-?\d+)",
+    re.MULTILINE,
+)
+_MILLISECONDS_FROM = 1e11  # as seconds, this would be the year 5138
+
+
+@dataclass
+class LoggedReply:
+    """One reply of the model, with what the log says about it and what followed it."""
+
+    id: str = ""
+    texts: list[str] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
+    results: dict[int, ToolResult] = field(default_factory=dict)  # by index in `calls`
+    following: list[UserMessage | Compacted] = field(default_factory=list)
+    summary: ResponseSummary = field(default_factory=ResponseSummary)  # model and usage
+    provider: str = ""
+    replied_at: float | None = None
+    answered_at: float | None = None
+    partial: bool = False  # the log leaves out part of what the model did or saw
+    gap_follows: bool = False  # something unknown came before the next reply, such as a prompt
+
+    @property
+    def can_be_judged(self) -> bool:
+        return not self.partial and len(self.results) == len(self.calls)
+
+    def set_usage(self, provider: Any, model: Any, usage: Usage) -> None:
+        if usage.input or usage.output:
+            self.provider = string(provider)
+            self.summary = ResponseSummary(model=string(model), usage=usage)
+
+    def step(self) -> Step:
+        calls = [call._replace(id=str(index)) for index, call in enumerate(self.calls)]
+        results = [ToolResult(str(i), "", r.text, r.failed) for i, r in self.results.items()]
+        entries = [Entry("assistant", self.texts, calls), Entry("user", results=results)]
+        (step,) = thread_items(entries)
+        assert isinstance(step, Step)
+        if self.replied_at is None or self.answered_at is None:
+            return step
+        return step._replace(seconds=max(0.0, self.answered_at - self.replied_at))
 
 
 @dataclass
 class Transcript:
+    """One thread of a conversation. `replies` has an element for each Step in `items`."""
+
     id: str | int
-    line: int  # where it is in its file; 0 if it is the whole file
-    thread_items: list[ThreadItem]
-    # Only from a session log: what each step's model call used, and whose prices apply.
-    readings: list[ResponseSummary] = field(default_factory=list)
-    provider: str = ""
-
-
-@dataclass
-class Turn:
-    """A reply, and what the client logged up to the next one."""
-
-    reply: Entry = field(default_factory=lambda: Entry("assistant"))
-    reading: ResponseSummary = field(default_factory=ResponseSummary)
-    following: list[Entry] = field(default_factory=list)
-    replied_at: float | None = None
-    answered_at: float | None = None
-    compacted: bool = False
+    items: list[ThreadItem]
+    replies: list[LoggedReply]
+    forked_from: str = ""
+    format: str = ""
+    line: int = 0  # where it is in its file; 0 if it is the whole file
 
 
 class LoggedThread:
-    """A log has a reply in several records, maybe with results in between."""
+    """Collects a thread from a log, where one reply and its results can span many records."""
 
     def __init__(self) -> None:
-        self.opening: list[Entry] = []
-        self.turns: list[Turn] = []
+        self.replies: list[LoggedReply] = []
+        self.forked_from = ""
+        self._opening: list[UserMessage | Compacted] = []
+        self._by_id: dict[str, LoggedReply] = {}
+        self._by_call_id: dict[str, LoggedReply] = {}
 
-    def begin_turn(self) -> Turn:
-        self.turns.append(Turn())
-        return self.turns[-1]
+    def reply(self, id: str = "") -> LoggedReply:
+        """Return the reply with this id. Without an id, or with a new one, start a reply."""
+        if not id or id not in self._by_id:
+            self._by_id[id] = LoggedReply(id)
+            self.replies.append(self._by_id[id])
+        return self._by_id[id]
 
-    def add_to_reply(self, turn: Turn, entry: Entry, timestamp: Any) -> None:
-        turn.reply.texts += entry.texts
-        turn.reply.calls += entry.calls
-        turn.replied_at = _seconds(timestamp)
+    def unanswered_reply(self) -> LoggedReply:
+        """Return the last reply if nothing has followed it yet, or else start one."""
+        last = self.replies[-1] if self.replies else None
+        if last is None or last.results or last.following or last.gap_follows:
+            return self.reply()
+        return last
 
-    def add_from_user(self, entry: Entry, timestamp: Any) -> None:
-        if not self.turns:
-            self.opening.append(entry)
+    def add_output(self, reply: LoggedReply, entry: Entry, timestamp: Any = None) -> None:
+        """Add the model's text and calls to a reply."""
+        reply.texts += filter(None, entry.texts)
+        reply.calls += entry.calls
+        reply.replied_at = epoch_seconds(timestamp) or reply.replied_at
+        self._by_call_id |= {call.id: reply for call in entry.calls if call.id}
+
+    def add_call(
+        self, reply: LoggedReply, id: Any, name: Any, arguments: Any, timestamp: Any = None
+    ) -> None:
+        call = ToolCall(string(id), string(name), as_text(arguments))
+        self.add_output(reply, Entry("assistant", calls=[call]), timestamp)
+
+    def has_call(self, id: Any) -> bool:
+        return string(id) in self._by_call_id
+
+    def add_input(self, entry: Entry, timestamp: Any = None) -> None:
+        """Add what the client sent to the model: tool results and the user's text."""
+        for result in entry.results:
+            self.add_result(result, timestamp)
+        for text in entry.texts:
+            self.add_user_text(text)
+
+    def add_user_text(self, text: str) -> None:
+        if text:
+            (self.replies[-1].following if self.replies else self._opening).append(
+                UserMessage(text)
+            )
+
+    def add_result(self, result: ToolResult, timestamp: Any = None) -> None:
+        """Pair a result with its call: by id, or else by name and order in the last reply."""
+        if not self.replies:
             return
-        self.turns[-1].following.append(entry)
-        if entry.results:
-            self.turns[-1].answered_at = _seconds(timestamp)
+        reply = self._by_call_id.get(result.id, self.replies[-1])
+        for index, call in enumerate(reply.calls):
+            by_id = call.id and result.id
+            matches = call.id == result.id if by_id else result.name in ("", call.name)
+            if matches and index not in reply.results:
+                reply.results[index] = result
+                reply.answered_at = epoch_seconds(timestamp) or reply.answered_at
+                return
 
-    def compact(self) -> None:
-        if self.turns:
-            self.turns[-1].compacted = True
+    def add_compaction(self) -> None:
+        if self.replies and Compacted() not in self.replies[-1].following:
+            self.replies[-1].following.append(Compacted())
 
-    def transcript(self, id: str, provider: str) -> Transcript:
-        found = thread_items(self.opening)
-        for turn in self.turns:
-            step, *said = thread_items([turn.reply, *turn.following])
-            assert isinstance(step, Step)
-            if turn.replied_at and turn.answered_at:
-                step = step._replace(seconds=turn.answered_at - turn.replied_at)
-            found += [step, *said, Compacted()] if turn.compacted else [step, *said]
-        return Transcript(id, 0, found, [turn.reading for turn in self.turns], provider)
+    def add_gap(self) -> None:
+        """Record that something unknown happened here, so that no loop is traced across it."""
+        if self.replies:
+            self.replies[-1].gap_follows = True
+
+    def transcript(self, id: str | int) -> Transcript:
+        transcript = Transcript(id, list(self._opening), [], self.forked_from)
+        for reply in self.replies:
+            # A client leaves an empty reply, such as an aborted one, out of its next request.
+            if reply.texts or reply.calls:
+                transcript.items.append(reply.step())
+                transcript.replies.append(reply)
+            transcript.items += reply.following
+        return transcript
 
 
-def _seconds(timestamp: Any) -> float | None:
+# A log's threads by name. The name "" stands for the file's own, and "/x" for its sub-agent x.
+Threads = defaultdict[str, LoggedThread]
+
+
+def epoch_seconds(timestamp: Any) -> float | None:
+    """Convert an ISO 8601 time, or a Unix time in seconds or milliseconds. None if neither."""
     try:
+        if isinstance(timestamp, int | float):
+            return timestamp / 1000 if timestamp > _MILLISECONDS_FROM else float(timestamp)
         return datetime.fromisoformat(timestamp).timestamp()
     except (TypeError, ValueError, OverflowError, OSError):
         return None
+
+
+def content_text(content: Any) -> str:
+    """Join a list of content blocks. A block that is not text, such as an image, stays JSON."""
+    if not isinstance(content, list) or len(objects(content)) < len(content):
+        return as_text(content)
+    return "\n".join(as_text(block.get("text", block)) for block in content)
+
+
+def with_exit_code(result: ToolResult) -> ToolResult:
+    """Mark a result as failed if its text states an exit code other than 0."""
+    stated = _EXIT_CODE.search(result.text)
+    return result._replace(failed=True) if stated and stated[1] != "0" else result

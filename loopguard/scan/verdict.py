@@ -1,13 +1,13 @@
-"""Play a transcript to a watch, and add up what a stop would have saved."""
+"""Find the loops in a transcript, and add up what a stop would have saved."""
 
 import time
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from loopguard.loops import Finding, LoopRules, LoopTracker, fingerprint
-from loopguard.scan.transcript import Transcript
+from loopguard.scan.transcript import LoggedReply, Transcript
 from loopguard.spend.prices import PriceCatalog
-from loopguard.steps import Step, ThreadItem
-from loopguard.wire.response import ResponseSummary
+from loopguard.steps import Step
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Saving:
 
 @dataclass
 class Loop:
-    """Steps count from 0."""
+    """One loop, and the steps of its note and its stop, counted from 0."""
 
     finding: Finding
     noted_at: int
@@ -40,22 +40,35 @@ class Loop:
 @dataclass
 class Verdict:
     steps: int = 0
+    inherited: int = 0  # steps that were counted in an earlier transcript
+    unjudged: int = 0  # steps whose results the log leaves out
     loops: list[Loop] = field(default_factory=list)
     notes: list[int] = field(default_factory=list)
     stops: list[int] = field(default_factory=list)
 
 
-def judge(transcript: Transcript, rules: LoopRules, prices: PriceCatalog) -> Verdict:
-    verdict, stopped = Verdict(), False
-    total = sum(isinstance(happening, Step) for happening in transcript.thread_items)
-    final_answer_due = False
-    for is_step, watch in _watched(transcript.thread_items, rules):
-        verdict.steps += is_step
-        step = verdict.steps - 1
-        finding, was_stopped = watch.finding, stopped
+class TrackerState(NamedTuple):
+    """The tracker after a step, or after a message or compaction that followed that step."""
+
+    step: int
+    is_step: bool
+    tracker: LoopTracker
+
+
+def judge(
+    transcript: Transcript, inherited: set[int], rules: LoopRules, prices: PriceCatalog
+) -> Verdict:
+    """Find a transcript's loops. Alarms and savings on `inherited` steps are left out."""
+    replies = transcript.replies
+    verdict = Verdict(len(replies), len(inherited))
+    # A log often ends before its last call's result.
+    verdict.unjudged = sum(not reply.can_be_judged for reply in replies[:-1])
+    stopped = final_answer_due = False
+    for step, is_step, tracker in replay(transcript, rules):
+        finding, was_stopped = tracker.finding, stopped
         stopped = finding is not None and finding.stop
 
-        if finding and watch.note_due and is_step:
+        if finding and tracker.note_due and is_step:
             verdict.notes.append(step)
             verdict.loops.append(Loop(finding, step))
         elif finding and stopped and not was_stopped:
@@ -68,37 +81,50 @@ def judge(transcript: Transcript, rules: LoopRules, prices: PriceCatalog) -> Ver
         elif was_stopped and is_step:
             if not stopped:
                 # A last step that differs is usually the run being interrupted.
-                verdict.loops[-1].recovered_at = step if verdict.steps < total else None
+                if step + 1 < len(replies) and replies[step].can_be_judged:
+                    verdict.loops[-1].recovered_at = step
             elif final_answer_due:  # that call would still have been paid for
                 final_answer_due = False
-            else:
-                reading = transcript.readings[step] if transcript.readings else None
-                verdict.loops[-1].saved.add(_cost(reading, transcript.provider, prices))
+            elif step not in inherited:
+                verdict.loops[-1].saved.add(_cost(replies[step], prices))
+    verdict.notes = [step for step in verdict.notes if step not in inherited]
+    verdict.stops = [step for step in verdict.stops if step not in inherited]
+    verdict.loops = [
+        loop for loop in verdict.loops if (loop.stopped_at or loop.noted_at) not in inherited
+    ]
     return verdict
 
 
-def _watched(thread_items: list[ThreadItem], rules: LoopRules) -> list[tuple[bool, LoopTracker]]:
-    """The watch after each happening, and whether that was a step.
+def replay(transcript: Transcript, rules: LoopRules) -> list[TrackerState]:
+    """Feed a transcript to a tracker, which starts afresh wherever the log has a gap.
 
-    A call that is written in a reply is judged with the messages that answer it, as the proxy
-    gets them in one request.
+    A call that is written in a reply's text is judged with the messages that answer it, because
+    the proxy gets them in one request.
     """
-    watched: list[tuple[bool, LoopTracker]] = []
-    watch = LoopTracker(rules)
-    for happening in thread_items:
-        is_step = isinstance(happening, Step)
-        answers_a_call = watch.exchange is not None and not is_step
-        watch = watch.after(fingerprint(happening, rules))
-        if answers_a_call:
-            watched[-1] = (True, watch)
+    states: list[TrackerState] = []
+    tracker, step = LoopTracker(rules), -1
+    for item in transcript.items:
+        is_step = isinstance(item, Step)
+        if is_step and step >= 0 and transcript.replies[step].gap_follows:
+            tracker = LoopTracker(rules)
+            states.append(TrackerState(step, False, tracker))
+        step += is_step
+        answers_a_call = tracker.exchange is not None and not is_step
+        if is_step and not transcript.replies[step].can_be_judged:
+            tracker = LoopTracker(rules)
         else:
-            watched.append((is_step, watch))
-    return watched
+            tracker = tracker.after(fingerprint(item, rules))
+        if answers_a_call:
+            states[-1] = TrackerState(step, True, tracker)
+        else:
+            states.append(TrackerState(step, is_step, tracker))
+    return states
 
 
-def _cost(reading: ResponseSummary | None, provider: str, prices: PriceCatalog) -> Saving:
-    if reading is None or reading.usage is None:
+def _cost(reply: LoggedReply, prices: PriceCatalog) -> Saving:
+    summary = reply.summary
+    if summary.usage is None:
         return Saving(steps=1)
-    bill = prices.bill(provider, reading.model, reading, time.time())
-    tokens = sum(usage.input + usage.output for usage in (reading.usage, *reading.extra))
+    bill = prices.bill(reply.provider, summary.model, summary, time.time())
+    tokens = sum(usage.input + usage.output for usage in (summary.usage, *summary.extra))
     return Saving(1, tokens, None if bill.unpriced else bill.usd, bill.estimated)

@@ -1,0 +1,70 @@
+"""Codex's session logs ("rollouts"). Early versions wrote each item without a wrapper."""
+
+from collections.abc import Iterable
+
+from loopguard.scan.transcript import LoggedThread, Threads, with_exit_code
+from loopguard.wire.apis.openai_responses import RESPONSES
+from loopguard.wire.body import Json, count, obj, string
+from loopguard.wire.response import Usage
+
+_WRAPPERS = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
+
+
+def matches(record: Json) -> bool:
+    wrapped = record.get("type") in _WRAPPERS and "payload" in record
+    return wrapped or record.get("record_type") == "state" or _is_early_header(record)
+
+
+def _is_early_header(record: Json) -> bool:
+    return {"id", "timestamp"} <= record.keys() <= {"id", "timestamp", "instructions", "git"}
+
+
+def read(records: Iterable[Json], threads: Threads) -> None:
+    thread, id, model = LoggedThread(), "", ""
+    for record in records:
+        payload = obj(record.get("payload"))
+        match record.get("type"):
+            case "session_meta" if not id:  # a fork's log goes on to repeat its parent's
+                id = string(payload.get("id"))
+                thread.forked_from = string(payload.get("forked_from_id"))
+            case "turn_context":
+                model = string(payload.get("model")) or model
+            case "compacted":
+                thread.add_compaction()
+            case "response_item":
+                _add_item(payload, record, thread)
+            case "token_usage_record":
+                _add_usage(obj(payload.get("usage")), payload.get("model") or model, thread)
+            case "event_msg" if payload.get("type") == "token_count":
+                _add_usage(obj(obj(payload.get("info")).get("last_token_usage")), model, thread)
+            case None if _is_early_header(record):
+                id = id or string(record["id"])
+            case str() if "payload" not in record:
+                _add_item(record, record, thread)
+    threads[id] = thread
+
+
+def _add_item(item: Json, record: Json, thread: LoggedThread) -> None:
+    entry = RESPONSES.entry(item)
+    if entry.role == "user":
+        entry.results = [with_exit_code(result) for result in entry.results]
+        thread.add_input(entry, record.get("timestamp"))
+    elif entry.role == "assistant":
+        reply = thread.unanswered_reply()
+        if reply.texts and entry.texts:
+            reply = thread.reply()
+        reply.id = reply.id or string(item.get("id"))
+        thread.add_output(reply, entry, record.get("timestamp"))
+
+
+def _add_usage(tokens: Json, model: object, thread: LoggedThread) -> None:
+    # The same figures come in more than one record.
+    if thread.replies and not thread.replies[-1].summary.usage:
+        usage = Usage(
+            input=count(tokens.get("input_tokens")),
+            output=count(tokens.get("output_tokens")),
+            cache_read=count(tokens.get("cached_input_tokens")),
+            cache_write=count(tokens.get("cache_write_input_tokens")),
+            reasoning=count(tokens.get("reasoning_output_tokens")),
+        )
+        thread.replies[-1].set_usage("openai", model, usage)
