@@ -10,11 +10,13 @@ The fixtures are in tests/conftest.py.
 
 from .agent import NO_MATCHES, Agent, Answer, at_once, fresh_result
 from .apis import APIS, CHAT, GEMINI, KEY, MESSAGES, RESPONSES
+from .pacing import filler
 from .provider import Provider
 from .proxy import ADMIN_TOKEN, Proxy, eventually, loopguard, price_table
 from .script import (
     GREP,
     MODEL,
+    OPUS_PRICES,
     Call,
     Gate,
     Raw,
@@ -29,7 +31,7 @@ from .script import (
 
 __all__ = [
     "ADMIN_TOKEN", "APIS", "CHAT", "GEMINI", "GREP", "KEY", "MESSAGES", "MODEL", "NO_MATCHES",
-    "RESPONSES", "Agent", "Answer", "Call", "Gate", "Provider", "Proxy", "Raw", "Reply", "Usage",
-    "at_once", "busy", "defiant", "eventually", "fresh_result", "loopguard", "new_id", "obedient",
-    "price_table", "stuck",
+    "OPUS_PRICES", "RESPONSES", "Agent", "Answer", "Call", "Gate", "Provider", "Proxy", "Raw",
+    "Reply", "Usage", "at_once", "busy", "defiant", "eventually", "filler", "fresh_result",
+    "loopguard", "new_id", "obedient", "price_table", "stuck",
 ]  # fmt: skip

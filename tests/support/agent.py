@@ -1,15 +1,17 @@
-"""Plays an agent in any of the four APIs."""
+"""Plays an agent in any of the APIs."""
 
 import copy
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from .apis import KEY
-from .codecs import COMPRESS, decompress, events
+from .apis import KEY, MESSAGES
+from .apis.messages import THREADS_BETA
+from .codecs import COMPRESS, decompress
 from .script import MODEL, new_id
 
 NO_MATCHES = "No matches found"
+NOT_COUNTED = ("max_tokens", "max_output_tokens", "stream")  # which a token count refuses
 
 
 def fresh_result(call):
@@ -51,8 +53,8 @@ class Agent:
     """One conversation through `server`, which is anything with a `url` and an `http` client.
 
     It names a fresh session in our header, unless `session` is given or is None. `prefix` goes
-    before the API's path, and `extra` is merged into every body. A `chained` agent (Responses
-    only) sends previous_response_id in place of its history.
+    before the API's path, and `extra` is merged into every body. A `chained` agent leaves its
+    history with the provider: by previous_response_id, previous_interaction_id or a thread.
     """
 
     def __init__(
@@ -79,16 +81,25 @@ class Agent:
         self.session = new_id("test-") if session == "" else session
         self.headers = {"content-type": "application/json", **api.headers(key), **(headers or {})}
         self.extra, self.encoding, self.chained = extra or {}, encoding, chained
+        if chained and api is MESSAGES:
+            self.headers["anthropic-beta"] = THREADS_BETA
+            self.extra = self.extra | api.chain_fields(None)
         self.history = [api.user(prompt)]
         self.sent = []  # every body, as it crossed the wire
 
     def body(self):
         parts = self.model, self.system, self.history, self.tools, self.limit, self.stream
-        return copy.deepcopy(self.api.request(*parts) | self.extra)
+        body = self.api.request(*parts) | self.extra
+        if "previous_message_id" in body.get("thread", {}):
+            body = {key: value for key, value in body.items() if key not in ("system", "tools")}
+        return copy.deepcopy(body)
 
     def open(self, body=None, path=None):
         """Post `body` (a dict or bytes; by default the history). Use it in a `with`."""
-        body = self.body() if body is None else body
+        if body is None:
+            body = self.body()
+            if path and path.endswith(("/count_tokens", "/input_tokens")):
+                body = {key: value for key, value in body.items() if key not in NOT_COUNTED}
         # Odd spacing, so that a proxy which decodes and encodes again is found out.
         raw = (
             body if isinstance(body, bytes) else json.dumps(body, separators=(" ,", ": ")).encode()
@@ -114,8 +125,8 @@ class Agent:
             answer.text, answer.calls, answer.items = self.api.read(answer.content, self.stream)
             self.history += answer.items
             if self.chained:
-                reply = events(answer.content)[-1]["response"] if self.stream else answer.json
-                self.history, self.extra = [], self.extra | {"previous_response_id": reply["id"]}
+                reply_id = self.api.reply_id(answer.content, self.stream)
+                self.history, self.extra = [], self.extra | self.api.chain_fields(reply_id)
         return answer
 
     def step(self, result=NO_MATCHES):

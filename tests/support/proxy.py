@@ -15,9 +15,9 @@ from .script import MODEL, PRICES
 ADMIN_TOKEN = "made-up-admin-token"
 
 
-def price_table(model=MODEL):
+def price_table(model=MODEL, prices=PRICES):
     """TOML that prices `model` as the scripted provider does. More keys may follow it."""
-    return f'\n[prices."{model}"]\n' + "".join(f"{k} = {v}\n" for k, v in PRICES.items())
+    return f'\n[prices."{model}"]\n' + "".join(f"{k} = {v}\n" for k, v in prices.items())
 
 
 def eventually(probe, what="the condition", seconds=30):

@@ -3,18 +3,11 @@
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
+from urllib.parse import unquote
 
-from .apis import CHAT, GEMINI, MESSAGES, RESPONSES
+from .apis import BY_ROUTE, CHATGPT, RESPONSES
 from .codecs import decompress
 from .script import Usage
-
-MODEL_ROUTES = {
-    "/chat/completions": CHAT,
-    "/responses": RESPONSES,
-    "/messages": MESSAGES,
-    ":generateContent": GEMINI,
-    ":streamGenerateContent": GEMINI,
-}
 
 
 def strings(value):
@@ -31,10 +24,13 @@ class Received:
     target: str  # path and query, still percent-encoded
     headers: dict  # case-insensitive
     raw: bytes = field(repr=False)
-    stored: list = field(default_factory=list, repr=False)  # behind previous_response_id
+    stored: list = field(default_factory=list, repr=False)  # the history that the provider holds
+    inherited: dict = field(default_factory=dict, repr=False)  # its thread's tools and system
     status: int | None = None
     sent: bytes = field(default=b"", repr=False)  # the body of the reply
-    usage: Usage | None = None  # what it was billed
+    usage: Usage | None = None  # what it has been billed so far
+    finished: bool = False  # the provider has stopped working on it
+    closed_early: bool = False  # the caller hung up before the reply ended
 
     @property
     def path(self):
@@ -45,18 +41,25 @@ class Received:
         return json.loads(decompress(self.raw, self.headers.get("content-encoding")))
 
     @property
+    def body(self):
+        """The JSON, with what it inherits from its thread."""
+        return self.inherited | self.json
+
+    @cached_property
     def api(self):
         """None unless this is a model call."""
-        matches = (api for end, api in MODEL_ROUTES.items() if self.path.endswith(end))
-        return next(matches, None) if self.method == "POST" else None
+        matches = (api for api in BY_ROUTE if api.match(unquote(self.path)))
+        api = next(matches, None) if self.method == "POST" else None
+        return CHATGPT if api is RESPONSES and "chatgpt-account-id" in self.headers else api
 
     @property
     def model(self):
-        return self.json.get("model") or self.path.rpartition("/")[2].partition(":")[0]
+        in_path = self.api.match(unquote(self.path)).groups() if self.api else ()
+        return in_path[0] if in_path else self.json.get("model") or ""
 
     @property
     def stream(self):
-        return bool(self.json.get("stream")) or self.path.endswith(":streamGenerateContent")
+        return self.api.is_stream(self) if self.api else bool(self.json.get("stream"))
 
     @property
     def items(self):
@@ -73,7 +76,7 @@ class Received:
 
     @property
     def may_call_tools(self):
-        return bool(self.json.get("tools")) and not self.tools_off
+        return bool(self.api.tools(self.body)) and not self.tools_off
 
     @property
     def notes(self):
@@ -83,5 +86,5 @@ class Received:
 
     def extends(self, earlier):
         """Whether this repeats all that the model saw in `earlier`, unchanged."""
-        same_start = self.api.preamble(self.json) == self.api.preamble(earlier.json)
+        same_start = self.api.preamble(self.body) == self.api.preamble(earlier.body)
         return same_start and self.items[: len(earlier.items)] == earlier.items

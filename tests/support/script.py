@@ -1,7 +1,9 @@
 """What a test tells the scripted provider to say, in no API's words."""
 
+import json
 import random
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
 
@@ -15,6 +17,8 @@ PRICES = {
     "cache_write": Decimal("3.75"),
     "cache_write_1h": Decimal(6),
 }
+# $5 in and $25 out, with the cache prices in proportion.
+OPUS_PRICES = {kind: price * 5 / 3 for kind, price in PRICES.items()}
 
 
 _ids = random.Random()
@@ -34,6 +38,7 @@ class Usage:
     cache_read: int = 0
     cache_write: int = 0
     cache_write_1h: int = 0
+    reasoning: int = 0  # the one exception: it is part of `output`
 
     @property
     def all_input(self):
@@ -45,13 +50,16 @@ class Usage:
 
     @property
     def usd(self):
-        return float(sum(getattr(self, kind) * price for kind, price in PRICES.items()) / 10**6)
+        return self.usd_at(PRICES)
+
+    def usd_at(self, prices):
+        return float(sum(getattr(self, kind) * price for kind, price in prices.items()) / 10**6)
 
 
 @dataclass(frozen=True)
 class Call:
     name: str
-    args: dict
+    args: dict | str  # text makes it a call of a custom tool (Responses only)
     id: str | None = None  # left out, it is fresh on every use, as with a real model
 
 
@@ -87,18 +95,36 @@ class Reply:
     gate_after: int = 0  # chunks sent before the gate; at 0 the headers wait too
     cut_after: int | None = None  # chunks sent before the connection is dropped
     encoding: str | None = None
+    tokens: int = 0  # of visible output, reached with filler text; the request's limit may cut it
+    reasoning_tokens: int = 0  # hidden output, which comes first and counts against the limit
+    status: int = 200  # with another, the call is billed and then a gateway answers with an error
+    truncated: bool = False  # it ends at the output limit
+    piece_size: int | None = None  # characters in each streamed delta; by default, half the text
+
+    def pieces(self, text):
+        """Streams deliver text in pieces, which a reader must join."""
+        if self.piece_size:
+            return (text[at : at + self.piece_size] for at in range(0, len(text), self.piece_size))
+        return (piece for piece in (text[: len(text) // 2], text[len(text) // 2 :]) if piece)
 
 
 @dataclass
 class Raw:
-    """Exact bytes. `chunks` may hold gates; `usage` is what goes on the bill."""
+    """Exact bytes. `usage` goes on the bill when the request arrives.
 
-    chunks: bytes | list = b""
+    Among the bytes, `chunks` may hold a Gate, seconds to sleep, or a Usage that replaces the bill.
+    """
+
+    chunks: bytes | Iterable = b""
     status: int = 200
     content_type: str = "application/json"
     headers: dict = field(default_factory=dict)
     cut: bool = False
     usage: Usage | None = None
+
+
+def as_json(data, status=200, usage=None):
+    return Raw(json.dumps(data).encode(), status, usage=usage)
 
 
 def stuck(request):

@@ -4,11 +4,11 @@ import base64
 import json
 from urllib.parse import quote
 
-from ..codecs import events, sse
+from ..codecs import sse
 from . import eventstream
 from .base import KEY, require
 from .chat import Chat
-from .gemini import Gemini
+from .gemini import METHODS, Gemini
 from .messages import Messages
 
 VERTEX_PATH = "/v1/projects/example/locations/global/publishers"
@@ -25,6 +25,9 @@ class Bedrock(Bearer):
     def path(self, model, stream):
         return f"/model/{quote(model, safe='')}/{self.methods[stream]}"
 
+    def is_stream(self, request):
+        return request.path.endswith("-stream")
+
     def error(self, status, message):
         return {"message": message}
 
@@ -36,6 +39,8 @@ class Azure(Chat):
     """The model is a deployment. Against a proxy, its path needs a prefix or --upstream."""
 
     name = "azure"
+    route = "/deployments/([^/]+)/chat/completions"
+    request_type = "azure"
 
     def path(self, model, stream):
         return f"/openai/deployments/{model}/chat/completions?api-version=2024-10-21"
@@ -43,20 +48,23 @@ class Azure(Chat):
     def headers(self, key=KEY):
         return {"api-key": key}
 
-    def render(self, reply, usage, request):
-        whole, chunks = super().render(reply, usage, request)
+    def stream(self, whole, reply, request):
         filtered = {"id": "", "model": "", "choices": [], "prompt_filter_results": []}
-        return whole, [sse({**filtered, "object": "", "created": 0}), *chunks]
+        yield sse({**filtered, "object": "", "created": 0})
+        yield from super().stream(whole, reply, request)
 
 
 class VertexGemini(Bearer, Gemini):
     name = "vertex-gemini"
+    route = f"/publishers/google/models/([^/]+){METHODS}"
 
     def path(self, model, stream):
         return super().path(model, stream).replace("/v1beta", f"{VERTEX_PATH}/google")
 
 
 class HostedClaude(Messages):
+    request_type = "hosted-messages"
+
     def request(self, *parts):
         body = super().request(*parts)
         return {"anthropic_version": self.version} | {
@@ -71,6 +79,7 @@ class HostedClaude(Messages):
 
 class VertexClaude(Bearer, HostedClaude):
     name = "vertex-claude"
+    route = "/publishers/anthropic/models/(?!count-tokens)([^/]+):(?:streamR|r)awPredict"
     version = "vertex-2023-10-16"
     in_path = ("model",)
 
@@ -81,6 +90,8 @@ class VertexClaude(Bearer, HostedClaude):
 
 class BedrockClaude(Bedrock, HostedClaude):
     name = "bedrock-claude"
+    route = "/model/(.+)/invoke(?:-with-response-stream)?"
+    ping = None
     version = "bedrock-2023-05-31"
     in_path = ("model", "stream")
     methods = ("invoke", "invoke-with-response-stream")
@@ -91,7 +102,6 @@ class BedrockClaude(Bedrock, HostedClaude):
             content = b"".join(sse(json.loads(chunk)) for chunk in chunks)
         return super().read(content, stream)
 
-    def render(self, reply, usage, request):
-        whole, chunks = super().render(reply, usage, request)
-        packed = (base64.b64encode(json.dumps(each).encode()) for each in events(b"".join(chunks)))
-        return whole, [eventstream.frame("chunk", {"bytes": each.decode()}) for each in packed]
+    def event(self, name, /, **data):
+        packed = base64.b64encode(json.dumps({"type": name, **data}).encode())
+        return eventstream.frame("chunk", {"bytes": packed.decode()})

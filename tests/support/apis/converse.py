@@ -4,7 +4,7 @@ import json
 from itertools import pairwise
 
 from ..script import Call
-from .base import SCHEMA, TOOL, Api, halves, require
+from .base import REASONING, SCHEMA, TOOL, Api, Output, require
 from .clouds import Bedrock
 from .eventstream import frame, frames
 
@@ -12,6 +12,8 @@ from .eventstream import frame, frames
 class Converse(Bedrock, Api):
     name = "converse"
     history_key = "messages"
+    route = "/model/(.+)/converse(?:-stream)?"
+    request_type = "converse"
     methods = ("converse", "converse-stream")
     can_disable_tools = False  # so a stop is a "reply", and makes no call
 
@@ -76,11 +78,17 @@ class Converse(Bedrock, Api):
     def items(self, body):
         return [
             {**message, "content": [b for b in message["content"] if "cachePoint" not in b]}
-            for message in body["messages"]
+            for message in body.get("messages", [])
         ]
 
     def limit(self, body):
         return (body.get("inferenceConfig") or {}).get("maxTokens")
+
+    def tools(self, body):
+        return body.get("toolConfig", {}).get("tools", [])
+
+    def thinking_budget(self, body):
+        return body.get("additionalModelRequestFields", {}).get("thinking", {}).get("budget_tokens")
 
     def tools_off(self, body):
         return False
@@ -88,8 +96,7 @@ class Converse(Bedrock, Api):
     def check(self, body, items):
         limit = self.limit(body)
         require(limit is None or limit >= 1, "maxTokens is below 1")
-        thinking = body.get("additionalModelRequestFields", {}).get("thinking", {})
-        if (budget := thinking.get("budget_tokens")) is not None:
+        if (budget := self.thinking_budget(body)) is not None:
             require(1024 <= budget < (limit or 64_000), "budget_tokens: 1024 up to maxTokens")
         choice = body.get("toolConfig", {}).get("toolChoice", {})
         require(choice.keys() <= {"auto", "any", "tool"}, "toolChoice is auto, any or tool")
@@ -98,28 +105,36 @@ class Converse(Bedrock, Api):
             content = message["content"]
             answered = {b["toolResult"]["toolUseId"] for b in content if "toolResult" in b}
             first = all("toolResult" in block for block in content[: len(owed)])
-            require(answered == owed and first, "tool results must directly follow their calls")
-            owed = {block["toolUse"]["toolUseId"] for block in content if "toolUse" in block}
+            made = {block["toolUse"]["toolUseId"] for block in content if "toolUse" in block}
+            problem = "tool results must directly follow their calls"
+            require(answered - made == owed and first, problem)
+            owed = made - answered  # a server tool's result is beside its call
             require(not owed or "toolConfig" in body, "toolConfig must be defined with toolUse")
             require(all(block.get("text") != "" for block in content), "a text field is blank")
         require(not owed, "tool results must directly follow their calls")
 
-    def check_for(self, model, items):
-        """The rules that only some models have."""
+    def check_request(self, request):
+        model, items, body = request.model, request.items, request.json
+        if ":prompt/" in model:
+            fixed = {"inferenceConfig", "system", "toolConfig", "additionalModelRequestFields"}
+            given = sorted(fixed & body.keys())
+            require(not given, f"{given} cannot be used with a managed prompt")
+        reasoning = body.get("additionalModelRequestFields", {}).get("reasoningConfig", {})
+        if reasoning.get("maxReasoningEffort") == "high":
+            require(request.limit is None, "maxTokens must be unset with high reasoning effort")
         if "llama" in model or "mistral" in model:
             require(all(a["role"] != b["role"] for a, b in pairwise(items)), "roles must alternate")
             for message in items:
                 kinds = {kind for block in message["content"] for kind in block}
                 require(not kinds >= {"text", "toolResult"}, "text cannot be beside a tool result")
 
-    def render(self, reply, usage, request):
-        self.check_for(request.model, request.items)
+    def response(self, reply, usage, request):
         [message] = self.assistant(reply.text, reply.calls)
-        stop = {"stopReason": "tool_use" if reply.calls else "end_turn"}
-        metadata = {"metrics": {"latencyMs": 1}}
+        stop = "max_tokens" if reply.truncated else "tool_use" if reply.calls else "end_turn"
+        whole = {"output": {"message": message}, "stopReason": stop, "metrics": {"latencyMs": 1}}
         if usage:
             written = {"5m": usage.cache_write, "1h": usage.cache_write_1h}
-            metadata["usage"] = {
+            whole["usage"] = {
                 "inputTokens": usage.input,
                 "outputTokens": usage.output,
                 "totalTokens": usage.tokens,
@@ -127,17 +142,19 @@ class Converse(Bedrock, Api):
                 "cacheWriteInputTokens": sum(written.values()),
                 "cacheDetails": [{"ttl": t, "inputTokens": n} for t, n in written.items() if n],
             }
-        steps = [("messageStart", {"role": "assistant"})]
-        for index, block in enumerate(message["content"]):
+        return whole
+
+    def stream(self, whole, reply, request):
+        yield frame("messageStart", {"role": "assistant"})
+        yield REASONING
+        for index, block in enumerate(whole["output"]["message"]["content"]):
             at = {"contentBlockIndex": index}
             if use := block.get("toolUse"):
                 start = {"toolUse": {"toolUseId": use["toolUseId"], "name": use["name"]}}
-                steps.append(("contentBlockStart", {**at, "start": start}))
-                deltas = [{"toolUse": {"input": x}} for x in halves(json.dumps(use["input"]))]
-            else:
-                deltas = [{"text": piece} for piece in halves(block["text"])]
-            steps += [("contentBlockDelta", {**at, "delta": delta}) for delta in deltas]
-            steps.append(("contentBlockStop", at))
-        steps += [("messageStop", stop), ("metadata", metadata)]
-        whole = {"output": {"message": message}, **stop, **metadata}
-        return whole, [frame(name, data) for name, data in steps]
+                yield frame("contentBlockStart", {**at, "start": start})
+            for piece in reply.pieces(json.dumps(use["input"]) if use else block["text"]):
+                delta = {"toolUse": {"input": piece}} if use else {"text": piece}
+                yield Output(frame("contentBlockDelta", {**at, "delta": delta}), piece)
+            yield frame("contentBlockStop", at)
+        yield frame("messageStop", {"stopReason": whole["stopReason"]})
+        yield frame("metadata", {key: whole[key] for key in ("metrics", "usage") if key in whole})

@@ -1,15 +1,33 @@
 """Gemini's generateContent."""
 
 import json
+import re
 
 from ..codecs import events, sse
 from ..script import Call, new_id
-from .base import KEY, SCHEMA, TOOL, Api, halves, require
+from .base import KEY, REASONING, SCHEMA, TOOL, Api, Output, join_turns, require
+
+METHODS = ":(?:streamG|g)enerateContent"
+
+
+def field(value, *names):
+    """A nested field, or None. Gemini takes each name in camelCase or in snake_case."""
+    for name in names:
+        snake = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", name)
+        value = (value or {}).get(name, (value or {}).get(snake))
+    return value
+
+
+def listed(value):
+    """Gemini takes one object in place of a list of one."""
+    return [value] if isinstance(value, dict) else value or []
 
 
 class Gemini(Api):
     name = "gemini"
     history_key = "contents"
+    route = f"/([^/]+){METHODS}"
+    request_type = "gemini"
 
     def path(self, model, stream):
         method = "streamGenerateContent?alt=sse" if stream else "generateContent"
@@ -45,48 +63,76 @@ class Gemini(Api):
         calls = [Call(**part["functionCall"]) for part in parts if "functionCall" in part]
         return text, calls, self.assistant(text, calls)
 
+    def is_stream(self, request):
+        return request.path.endswith(":streamGenerateContent")
+
     def preamble(self, body):
-        return [body.get("tools"), body.get("systemInstruction")]
+        return [body.get("tools"), field(body, "systemInstruction")]
 
     def limit(self, body):
-        return (body.get("generationConfig") or {}).get("maxOutputTokens")
+        return field(body, "generationConfig", "maxOutputTokens")
 
     def tools_off(self, body):
-        return body.get("toolConfig", {}).get("functionCallingConfig", {}).get("mode") == "NONE"
+        return field(body, "toolConfig", "functionCallingConfig", "mode") == "NONE"
 
     def check(self, body, items):
-        require(self.limit(body) is None or self.limit(body) >= 1, "maxOutputTokens is below 1")
+        limit = field(body, "generationConfig", "maxOutputTokens")
+        require(limit is None or limit >= 1, "maxOutputTokens is below 1")
+        config = field(body, "toolConfig")
+        covers_server_tools = field(config, "includeServerSideToolInvocations")
+        if field(config, "functionCallingConfig") and not covers_server_tools:
+            declared = any(
+                field(tool, "functionDeclarations") for tool in listed(body.get("tools"))
+            )
+            require(declared, "Function calling config is set without function_declarations.")
         owed = []
-        for turn in items:
-            parts = turn["parts"]
-            answered = [p["functionResponse"]["name"] for p in parts if "functionResponse" in p]
+        for turn in join_turns(items, "model", "parts"):
+            parts = listed(turn["parts"])
+            answered = [name for part in parts if (name := field(part, "functionResponse", "name"))]
             require(answered == owed, "function responses must directly follow their calls")
             require(len(answered) in (0, len(parts)), "function responses need a turn of their own")
-            owed = [part["functionCall"]["name"] for part in parts if "functionCall" in part]
+            owed = [name for part in parts if (name := field(part, "functionCall", "name"))]
         require(not owed, "function responses must directly follow their calls")
 
-    def render(self, reply, usage, request):
-        head = {"modelVersion": reply.model, "responseId": new_id()}
+    def response(self, reply, usage, request):
+        [content] = self.assistant(reply.text, reply.calls)
+        finish = "MAX_TOKENS" if reply.truncated else "STOP"
+        candidate = {"index": 0, "content": content, "finishReason": finish}
+        whole = {"candidates": [candidate], "modelVersion": reply.model, "responseId": new_id()}
+        if usage:
+            whole["usageMetadata"] = {
+                "promptTokenCount": usage.all_input,
+                "cachedContentTokenCount": usage.cache_read,
+                "candidatesTokenCount": usage.output - usage.reasoning,
+                "totalTokenCount": usage.tokens,
+            } | ({"thoughtsTokenCount": usage.reasoning} if usage.reasoning else {})
+        return whole
 
-        def chunk(text, calls, last):
-            candidate = {"index": 0, "content": self.assistant(text, calls)[0]}
-            data = {"candidates": [candidate | ({"finishReason": "STOP"} if last else {})], **head}
-            if usage:  # every chunk has the counts so far
-                output = usage.output if last else 1
-                data["usageMetadata"] = {
-                    "promptTokenCount": usage.all_input,
-                    "cachedContentTokenCount": usage.cache_read,
-                    "candidatesTokenCount": output,
-                    "totalTokenCount": usage.all_input + output,
-                }
-            return data
+    def stream(self, whole, reply, request):
+        early = dict(whole)
+        if counts := whole.get("usageMetadata"):  # every chunk has counts, but only the last's hold
+            total = counts["promptTokenCount"] + counts.get("thoughtsTokenCount", 0) + 1
+            early["usageMetadata"] = {**counts, "candidatesTokenCount": 1, "totalTokenCount": total}
+        yield REASONING
+        *pieces, rest = list(reply.pieces(reply.text)) or [""]
+        for piece in pieces:
+            candidate = {"index": 0, "content": self.assistant(piece, [])[0]}
+            yield Output(self.event({**early, "candidates": [candidate]}), piece)
+        candidate = {**whole["candidates"][0], "content": self.assistant(rest, reply.calls)[0]}
+        written = rest + "".join(json.dumps(call.args) for call in reply.calls)
+        yield Output(self.event({**whole, "candidates": [candidate]}), written)
 
-        *early, rest = halves(reply.text) or [""]
-        chunks = [*(chunk(text, [], False) for text in early), chunk(rest, reply.calls, True)]
-        return chunk(reply.text, reply.calls, True), [sse(x, newline="\r\n") for x in chunks]
+    def event(self, data):
+        return sse(data, newline="\r\n")
 
     def error(self, status, message):
-        return {"error": {"code": status, "message": message, "status": "INVALID_ARGUMENT"}}
+        return {
+            "error": {
+                "code": status,
+                "message": message,
+                "status": "NOT_FOUND" if status == 404 else "INVALID_ARGUMENT",
+            }
+        }
 
     def error_message(self, body):
         assert {"code", "message", "status"} <= body["error"].keys(), body

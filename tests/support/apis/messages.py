@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+import re
 
 from ..codecs import events, sse
 from ..script import Call, new_id
-from .base import KEY, SCHEMA, TOOL, Api, halves, require
+from .base import KEY, REASONING, SCHEMA, TOOL, Api, Output, join_turns, require
 
 SIGNED = "signed-"
+THREADS_BETA = "message-threads-2026-08-12"
+NO_SYSTEM_MESSAGES = re.compile(r"claude-(3|\w+-4-[0-5])")
 
 
 def blocks(content):
@@ -20,6 +23,9 @@ def blocks(content):
 class Messages(Api):
     name = "messages"
     history_key = "messages"
+    route = "/messages"
+    request_type = "messages"
+    ping = sse({"type": "ping"}, "ping")
 
     def path(self, model, stream):
         return "/v1/messages"
@@ -34,6 +40,14 @@ class Messages(Api):
         if stream:
             body["stream"] = True
         return body
+
+    def chain_fields(self, previous_id):
+        if previous_id:
+            return {"thread": {"type": "continue", "previous_message_id": previous_id}}
+        return {"thread": {"type": "create"}}
+
+    def id_in_stream(self, stream):
+        return stream[0]["message"]["id"]
 
     def assistant(self, text, calls):
         content = [{"type": "text", "text": text}] if text else []
@@ -71,7 +85,8 @@ class Messages(Api):
         return [blocks(body.get("tools") or []), blocks(body.get("system") or [])]
 
     def items(self, body):
-        return [{**message, "content": blocks(message["content"])} for message in body["messages"]]
+        items = [{**message, "content": blocks(message["content"])} for message in body["messages"]]
+        return join_turns(items, "assistant", "content")
 
     def limit(self, body):
         return body.get("max_tokens")
@@ -79,35 +94,55 @@ class Messages(Api):
     def tools_off(self, body):
         return body.get("tool_choice") == {"type": "none"}
 
+    def tools(self, body):
+        added = (b for m in self.items(body) for b in m["content"] if b["type"] == "tool_addition")
+        return [*super().tools(body), *added]
+
+    def thinking_budget(self, body):
+        return (body.get("thinking") or {}).get("budget_tokens")
+
     def check(self, body, items):
         require(isinstance(body.get("max_tokens"), int), "max_tokens is required")
         require(isinstance(body.get("tool_choice", {}), dict), "tool_choice must be an object")
-        if (budget := (body.get("thinking") or {}).get("budget_tokens")) is not None:
+        if (budget := self.thinking_budget(body)) is not None:
             require(1024 <= budget < body["max_tokens"], "budget_tokens: 1024 up to max_tokens")
-        owed = set()
+        require(items, "at least one message is required")
+        owed, unfinished = set(), set()
         for position, message in enumerate(items):
             content = message["content"]
+            may_be_empty = message["role"] == "system" or position == len(items) - 1
+            require(content or may_be_empty, "all messages must have non-empty content")
             answered = [block["tool_use_id"] for block in content if block["type"] == "tool_result"]
             first = {block.get("tool_use_id") for block in content[: len(owed)]}
             require(set(answered) == owed == first, "tool results must directly follow their calls")
+            if owed and unfinished:
+                problem = "only tool results may follow an unfinished server tool call"
+                require(len(answered) == len(content), problem)
             owed = {block["id"] for block in content if block["type"] == "tool_use"}
+            unfinished = {block["id"] for block in content if block["type"] == "server_tool_use"}
+            unfinished -= {block.get("tool_use_id") for block in content}
             for block in content:
-                require(block.get("text") != "", "text blocks must not be empty")
-                if block.get("signature", "").startswith(SIGNED):
+                require(block.get("text", "-").strip(), "text blocks must not be empty or blank")
+                if (block.get("signature") or "").startswith(SIGNED):
                     signature = self._sign(body, items[:position])
                     require(block["signature"] == signature, "history changed before thinking")
         require(not owed, "tool results must directly follow their calls")
+
+    def check_request(self, request):
+        if NO_SYSTEM_MESSAGES.search(request.model):
+            roles = {message["role"] for message in request.items}
+            require("system" not in roles, 'Unexpected role "system"')
 
     def _sign(self, body, items):
         history = json.dumps([self.preamble(body), items], sort_keys=True)
         return SIGNED + hashlib.sha256(history.encode()).hexdigest()
 
-    def render(self, reply, usage, request):
+    def response(self, reply, usage, request):
         content = self.assistant(reply.text, reply.calls)[0]["content"]
-        if reply.thinking is not None:
-            signature = self._sign(request.json, request.items)
-            thinking = {"type": "thinking", "thinking": reply.thinking, "signature": signature}
-            content.insert(0, thinking)
+        if reply.thinking is not None or reply.reasoning_tokens:
+            signature = self._sign(request.body, request.items)
+            thinking = {"type": "thinking", "thinking": reply.thinking or ""}
+            content.insert(0, {**thinking, "signature": signature})
         counts = usage and {
             "input_tokens": usage.input,
             "cache_read_input_tokens": usage.cache_read,
@@ -119,33 +154,52 @@ class Messages(Api):
             "output_tokens": usage.output,
         }
         head = {"id": new_id("msg_"), "type": "message", "role": "assistant", "model": reply.model}
-        end = {"stop_reason": "tool_use" if reply.calls else "end_turn", "stop_sequence": None}
-        early = usage and {**counts, "output_tokens": 1}
-        opening = {**head, "content": [], "stop_reason": None, "usage": early}
-        steps = [("message_start", {"message": opening})]
-        for index, block in enumerate(content):
-            blank, deltas = self._pieces(block)
-            steps.append(("content_block_start", {"index": index, "content_block": block | blank}))
-            steps += [("content_block_delta", {"index": index, "delta": delta}) for delta in deltas]
-            steps.append(("content_block_stop", {"index": index}))
-        late = usage and {"output_tokens": usage.output}
-        steps += [("message_delta", {"delta": end, "usage": late}), ("message_stop", {})]
-        whole = {**head, "content": content, **end, "usage": counts}
-        return whole, [sse({"type": name, **data}, name) for name, data in steps]
+        reason = "max_tokens" if reply.truncated else "tool_use" if reply.calls else "end_turn"
+        end = {"stop_reason": reason, "stop_sequence": None}
+        return {**head, "content": content, **end, "usage": counts}
 
-    def _pieces(self, block):
+    def stream(self, whole, reply, request):
+        usage = whole["usage"]
+        early = usage and {**usage, "output_tokens": 1}
+        opening = {**whole, "content": [], "stop_reason": None, "usage": early}
+        yield self.event("message_start", message=opening)
+        for index, block in enumerate(whole["content"]):
+            yield from self._stream_block(index, block, reply)
+        end = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
+        late = usage and {"output_tokens": usage["output_tokens"]}
+        yield self.event("message_delta", delta=end, usage=late)
+        yield self.event("message_stop")
+
+    def _stream_block(self, index, block, reply):
+        def start(**blank):
+            return self.event("content_block_start", index=index, content_block=block | blank)
+
+        def delta(kind, **fields):
+            return self.event("content_block_delta", index=index, delta={"type": kind, **fields})
+
         if block["type"] == "text":
-            return {"text": ""}, [{"type": "text_delta", "text": x} for x in halves(block["text"])]
-        if block["type"] == "thinking":
-            return {"thinking": "", "signature": ""}, [
-                {"type": "thinking_delta", "thinking": block["thinking"]},
-                {"type": "signature_delta", "signature": block["signature"]},
-            ]
-        pieces = halves(json.dumps(block["input"]))
-        return {"input": {}}, [{"type": "input_json_delta", "partial_json": x} for x in pieces]
+            yield start(text="")
+            for piece in reply.pieces(block["text"]):
+                yield Output(delta("text_delta", text=piece), piece)
+        elif block["type"] == "thinking":
+            yield start(thinking="", signature="")
+            yield REASONING
+            thought = block["thinking"]
+            for piece in reply.pieces(thought) if reply.piece_size else [thought]:
+                yield Output(delta("thinking_delta", thinking=piece), piece)
+            yield delta("signature_delta", signature=block["signature"])
+        else:
+            yield start(input={})
+            for piece in reply.pieces(json.dumps(block["input"])):
+                yield Output(delta("input_json_delta", partial_json=piece), piece)
+        yield self.event("content_block_stop", index=index)
+
+    def event(self, name, /, **data):
+        return sse({"type": name, **data}, name)
 
     def error(self, status, message):
-        return {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
+        kind = "not_found_error" if status == 404 else "invalid_request_error"
+        return {"type": "error", "error": {"type": kind, "message": message}}
 
     def error_message(self, body):
         assert body["type"] == "error", body

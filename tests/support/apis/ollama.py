@@ -3,12 +3,13 @@
 import json
 
 from ..script import Call
-from .base import SCHEMA, TOOL, Api, halves, require
+from .base import REASONING, SCHEMA, TOOL, Api, Output, require
 
 
 class Ollama(Api):
     name = "ollama"
     history_key = "messages"
+    route = "/api/chat"
     stream_type = "application/x-ndjson"
 
     def path(self, model, stream):
@@ -38,6 +39,9 @@ class Ollama(Api):
         calls = [Call(call["name"], call["arguments"]) for call in made]
         return text, calls, self.assistant(text, calls)
 
+    def is_stream(self, request):
+        return request.json.get("stream", True)
+
     def preamble(self, body):
         return []  # not the tools: taking them away is the only way to disable them
 
@@ -58,17 +62,27 @@ class Ollama(Api):
                 owed = [call["function"]["name"] for call in message.get("tool_calls") or []]
         require(not owed, "tool calls must be followed by their results")
 
-    def render(self, reply, usage, request):
-        def chunk(text, calls=()):
-            head = {"model": reply.model, "created_at": "2026-01-01T00:00:00Z"}
-            return {**head, "message": self.assistant(text, calls)[0], "done": False}
-
-        end = {"done": True, "done_reason": "stop"}
+    def response(self, reply, usage, request):
+        whole = self._chunk(reply, reply.text, reply.calls)
+        whole |= {"done": True, "done_reason": "length" if reply.truncated else "stop"}
         if usage:
-            end |= {"prompt_eval_count": usage.all_input, "eval_count": usage.output}
-        chunks = [*map(chunk, halves(reply.text)), *(chunk("", [call]) for call in reply.calls)]
-        lines = [json.dumps(each).encode() + b"\n" for each in (*chunks, chunk("") | end)]
-        return chunk(reply.text, reply.calls) | end, lines
+            whole |= {"prompt_eval_count": usage.all_input, "eval_count": usage.output}
+        return whole
+
+    def stream(self, whole, reply, request):
+        def line(data):
+            return json.dumps(data).encode() + b"\n"
+
+        yield REASONING
+        for piece in reply.pieces(reply.text):
+            yield Output(line(self._chunk(reply, piece, [])), piece)
+        for call in reply.calls:
+            yield Output(line(self._chunk(reply, "", [call])), json.dumps(call.args))
+        yield line({**whole, "message": self.assistant("", [])[0]})
+
+    def _chunk(self, reply, text, calls):
+        head = {"model": reply.model, "created_at": "2026-01-01T00:00:00Z"}
+        return {**head, "message": self.assistant(text, calls)[0], "done": False}
 
     def error(self, status, message):
         return {"error": message}
