@@ -1,5 +1,6 @@
 """Fixtures for tests that drive the real proxy. See tests/support for the harness."""
 
+import gc
 import sys
 from contextlib import ExitStack
 
@@ -13,6 +14,17 @@ from tests.support import APIS, Provider, Proxy  # noqa: E402
 from tests.support.script import seed_ids  # noqa: E402
 
 seed_ids("samples that are made on import")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the SDKs create on import is never garbage, so the collector need not search it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)

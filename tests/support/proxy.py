@@ -53,16 +53,19 @@ class Proxy:
     With `config=None` there is no config file, and with `database=False` no --database.
     `stretched` names fixed time limits, such as "guard.relay._STREAM_GRACE_SECONDS", that the
     test has to act within. They are made 30 times as long, so that a stall cannot use them up.
+    `shortened` names limits that the test has to wait out. They are made a tenth as long.
     `cold` starts a fresh interpreter, which is slow, in place of a fork (see forking.py).
     """
 
     def __init__(
-        self, folder, upstream, *flags, config="", env=None, database=None, stretched=(), cold=False
-    ):
+        self, folder, upstream, *flags, config="", env=None, database=None,
+        stretched=(), shortened=(), cold=False,
+    ):  # fmt: skip
         self.folder, self.upstream, self.flags, self.config = folder, upstream, flags, config
         self.env = {"LOOPGUARD_ADMIN_TOKEN": ADMIN_TOKEN, **(env or {})}
         self.database = folder / "ledger.db" if database is None else database
-        self.stretched, self.cold, self.process = stretched, cold, None
+        self.scaled = dict.fromkeys(stretched, 30) | dict.fromkeys(shortened, 0.1)
+        self.cold, self.process = cold, None
         self._log = folder / "output.txt"
         self._clients = {}
 
@@ -108,10 +111,12 @@ class Proxy:
         return self
 
     def _program(self):
-        if not self.stretched:
+        if not self.scaled:
             return ["-m", "loopguard"]
-        limits = (name.rsplit(".", 1) for name in self.stretched)
-        lines = [f"import loopguard.{module} as m; m.{limit} *= 30" for module, limit in limits]
+        lines = []
+        for name, factor in self.scaled.items():
+            module, limit = name.rsplit(".", 1)
+            lines.append(f"import loopguard.{module} as m; m.{limit} *= {factor}")
         return ["-c", "\n".join([*lines, "import loopguard.__main__"])]
 
     def _announced(self, label, start):
