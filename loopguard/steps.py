@@ -27,6 +27,8 @@ class UserMessage(NamedTuple):
     """Text in the user's role: from a person, a script, or the client itself."""
 
     text: str
+    # If known: from the end of the model's last reply until this message was sent.
+    seconds: float | None = None
 
 
 class Compacted(NamedTuple):
