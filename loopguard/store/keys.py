@@ -18,13 +18,18 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def create(database: Database, team: str, name: str, expires_at: float = 0) -> tuple[Key, str]:
+def add(connection: sa.Connection, team: str, name: str, expires_at: float = 0) -> tuple[Key, str]:
+    """Store a new key. Returns it with its secret, which cannot be recovered later."""
     key_id = secrets.token_hex(4)
     secret = f"{PREFIX}{key_id}{secrets.token_hex(32)}"
     key = Key(key_id, digest(secret), team, name, time.time(), expires_at)
-    with database.write() as connection:
-        connection.execute(tables.keys.insert(), asdict(key))
+    connection.execute(tables.keys.insert(), asdict(key))
     return key, secret
+
+
+def create(database: Database, team: str, name: str, expires_at: float = 0) -> tuple[Key, str]:
+    with database.write() as connection:
+        return add(connection, team, name, expires_at)
 
 
 def find(connection: sa.Connection, hashed: str) -> Key | None:
@@ -32,16 +37,20 @@ def find(connection: sa.Connection, hashed: str) -> Key | None:
     return Key(*row) if row else None
 
 
+def stored(connection: sa.Connection) -> list[Key]:
+    rows = connection.execute(sa.select(tables.keys).order_by(tables.keys.c.created_at))
+    return [Key(*row) for row in rows]
+
+
 def every(database: Database) -> list[Key]:
     with database.read() as connection:
-        rows = connection.execute(sa.select(tables.keys).order_by(tables.keys.c.created_at))
-        return [Key(*row) for row in rows]
+        return stored(connection)
 
 
-def revoke(database: Database, key: Key) -> None:
-    with database.write() as connection:
-        revoked = tables.keys.update().where(tables.keys.c.id == key.id)
-        connection.execute(revoked.values(revoked_at=key.revoked_at or time.time()))
+def revoke(connection: sa.Connection, key: Key) -> None:
+    key.revoked_at = key.revoked_at or time.time()
+    revoked = tables.keys.update().where(tables.keys.c.id == key.id)
+    connection.execute(revoked.values(revoked_at=key.revoked_at))
 
 
 def status(key: Key, now: float) -> str:
