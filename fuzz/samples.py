@@ -7,7 +7,8 @@ from loopguard.wire import routes
 from loopguard.wire.apis.base import Api
 from tests.support import GREP, Agent, Call, Reply, Usage
 from tests.support.apis import APIS, MORE_APIS
-from tests.support.apis.hosted import AnyModel, AnyReceived
+from tests.support.model import Model
+from tests.support.received import Received
 
 USAGE = Usage(input=1200, output=34)
 REPLIES = [
@@ -29,9 +30,9 @@ class Exchange(NamedTuple):
 def _exchange(spoken: Any, stream: bool, said: Reply) -> Exchange:
     agent = Agent(None, spoken, stream=stream).did(GREP).did(GREP)
     path, body = spoken.path(agent.model, stream), json.dumps(agent.body()).encode()
-    model = AnyModel()
+    model = Model()
     model.queue.append(said)
-    reply = model.answer(AnyReceived("POST", path, {}, body))
+    reply = model.answer(Received("POST", path, {}, body))
     route = routes.classify("POST", path.partition("?")[0], body)
     assert reply.status == 200 and route.api is not None
     return Exchange(agent, route.api, route.path, said, reply.content_type, reply.chunks)

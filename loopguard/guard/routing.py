@@ -1,12 +1,13 @@
 """From the agent's URL and headers to an upstream, a session name and a phase."""
 
 from typing import NamedTuple
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
-from loopguard.config.upstreams import BUILT_IN, Upstream
+from loopguard import providers
+from loopguard.config.upstreams import FALLBACK, Upstream
 from loopguard.guard.interfaces import Headers, HttpRequest
 from loopguard.guard.responses import Refusal
-from loopguard.spend.caps import Caps, parse_caps
+from loopguard.spend.caps import NO_REQUESTED_CAPS, RequestedCaps, parse_caps
 from loopguard.store.records import NAME
 from loopguard.wire import routes
 
@@ -22,17 +23,6 @@ class Target(NamedTuple):
     path: str  # what the upstream gets
     session: str  # as the URL or our header names it, if either does
     in_url: bool
-
-
-class RequestedCaps(NamedTuple):
-    """What the agent's own headers ask for. They can only tighten."""
-
-    caps: Caps
-    phase: str
-    phase_caps: Caps
-
-
-NO_WISHES = RequestedCaps({}, "", {})
 
 
 def checked_name(name: str, what: str) -> str:
@@ -59,24 +49,37 @@ def find(incoming: HttpRequest, upstreams: dict[str, Upstream]) -> Target:
     if upstream is None:
         first, slash, rest = path[1:].partition("/")
         upstream = upstreams.get(first.lower()) if first else None
-        at_openai = upstream is not None and upstream.url == BUILT_IN["openai"][0]
+        at_openai = upstream is not None and upstream.url == providers.OPENAI.url
         if upstream and not (at_openai and routes.is_for_azure(path, incoming.named)):
             path = slash + rest
         else:
             upstream = upstreams.get("") or upstreams[routes.implied_provider(path, incoming.named)]
+        if path.startswith("/messages") and _lacks_version(upstream, incoming):
+            path = "/v1" + path
     return Target(upstream, path or "/", session or "", in_url)
 
 
-def wishes(headers: dict[str, str]) -> RequestedCaps:
+def _lacks_version(upstream: Upstream, incoming: HttpRequest) -> bool:
+    """Whether a base URL is Anthropic's without /v1, which Vercel's AI SDK expects it to have."""
+    for_anthropic = upstream.name == FALLBACK and "anthropic-version" in incoming.named
+    anthropic = for_anthropic or "anthropic" in (upstream.name, upstream.provider)
+    return anthropic and not urlsplit(upstream.url).path.strip("/")
+
+
+def requested_caps(headers: dict[str, str]) -> RequestedCaps:
+    """Return the caps and the phase in our headers. Raises `Refusal` if they are invalid."""
     caps, phase = headers.get("x-loopguard-caps", ""), headers.get("x-loopguard-phase", "")
     if not caps and not phase:
-        return NO_WISHES
+        return NO_REQUESTED_CAPS
     name, _, phase_caps = phase.partition(";")
     try:
         name = name.strip() and checked_name(name.strip(), "phase's name")
         return RequestedCaps(parse_caps(caps), name, parse_caps(phase_caps))
     except ValueError as error:
         raise Refusal(400, "bad_request", f"In our caps or phase header, {error}.") from None
+
+
+wishes = requested_caps
 
 
 def request_headers(incoming: HttpRequest) -> Headers:

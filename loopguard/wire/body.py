@@ -1,6 +1,5 @@
 """JSON as clients and providers really send it: read leniently, edited without rebuilding."""
 
-import gc
 import json
 import re
 from collections.abc import Iterator
@@ -8,6 +7,8 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw
+
+from loopguard.text import decode
 
 Json = dict[str, Any]
 
@@ -64,7 +65,7 @@ def string(value: Any) -> str:
 
 
 def number(value: Any) -> int | None:
-    """A count, in any spelling that some provider accepts or sends."""
+    """Return a count in any spelling that a provider accepts or sends, or else None."""
     if type(value) is not int:
         if isinstance(value, bool) or not isinstance(value, float | str):
             return None
@@ -80,37 +81,26 @@ def count(value: Any) -> int:
 
 
 def as_text(value: Any) -> str:
-    """Arguments and results come as JSON text in some APIs and as values in others."""
+    """Return a string as it is, and any other value as JSON."""
     return value if isinstance(value, str) else "" if value is None else encode(value).decode()
 
 
 def loads(data: bytes | Raw) -> Any:
-    """Decode one value, or give None if it is no JSON."""
+    """Decode one value, or return None if it is not JSON."""
     try:
         return _decode(data)
     except RecursionError:
         return None
     except (msgspec.MsgspecError, UnicodeDecodeError):
         try:
-            return json.loads(_hide_surrogates(bytes(data)).decode("utf-8-sig", "replace"))
+            return json.loads(decode(_hide_surrogates(bytes(data)), "replace"))
         except (ValueError, RecursionError):
             return None
 
 
-def _loads_uncollected(data: bytes | Raw) -> Any:
-    """No other thread runs during a decode, and the collector makes one of many lists slow."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return loads(data)
-    finally:
-        if collecting:
-            gc.enable()
-
-
 def loads_within_depth(data: bytes | Raw, depth: int) -> Any:
-    """Decode a value that sits `depth` levels inside a request."""
-    value = loads(data) if len(data) < _STRIDE else _loads_uncollected(data)
+    """Decode a value that sits `depth` levels inside a request. Raises `TooDeep`."""
+    value = loads(data)
     if len(data) < 2 * (MAX_DEPTH - depth):
         return value
     if value is None and bytes(memoryview(data)[:1]) in b"[{":
@@ -143,9 +133,9 @@ def raw_items(value: Raw | None) -> list[Raw] | None:
 
 
 def _unescaped(data: bytes) -> Iterator[tuple[int, bytes]]:
-    """Stretches of JSON and their offsets, in which every backslash left begins an escape.
+    """Yield slices of JSON with their offsets, with each escaped backslash blanked out.
 
-    They are short, so that a thread which works through them lets other threads run.
+    The slices are short, so that a thread which works through them lets other threads run.
     """
     start = 0
     while start < len(data):
@@ -187,11 +177,13 @@ def _has_too_many_values(data: bytes) -> bool:
 class Body:
     """A request's top-level fields. What we do not set keeps the client's own bytes."""
 
-    __slots__ = ("_hidden", "edited", "fields")
+    __slots__ = ("_hidden", "_wrapped_in", "edited", "envelope", "fields")
 
     def __init__(self, fields: dict[str, Raw], hidden: bool = False) -> None:
         self.fields = fields
         self.edited = False
+        self.envelope: dict[str, Raw] = {}  # after `unwrap`, the outer object's fields
+        self._wrapped_in = ""
         self._hidden = hidden
 
     @classmethod
@@ -202,7 +194,7 @@ class Body:
             try:
                 return cls(_decode_fields(data))
             except msgspec.DecodeError:
-                repaired = _hide_surrogates(data.removeprefix(b"\xef\xbb\xbf"))
+                repaired = _hide_surrogates(decode(data).encode())
                 return cls(_decode_fields(repaired), hidden=True)
         except RecursionError:
             raise TooDeep from None
@@ -210,7 +202,15 @@ class Body:
             raise BadRequest(f"The request's body is not a JSON object: {error}") from None
 
     def copy(self) -> "Body":
-        return Body(dict(self.fields), self._hidden)
+        twin = Body(dict(self.fields), self._hidden)
+        twin.envelope, twin._wrapped_in = self.envelope, self._wrapped_in
+        return twin
+
+    def unwrap(self, name: str) -> "Body":
+        """Return the object in one field as a body, which `encode` puts back in its place."""
+        inner = Body(raw_fields(self.fields.get(name)), self._hidden)
+        inner.envelope, inner._wrapped_in = dict(self.fields), name
+        return inner
 
     def get(self, name: str) -> Any:
         value = self.fields.get(name)
@@ -221,11 +221,16 @@ class Body:
         self.edited = True
         _set(self.fields, path, raw(to))
 
+    def remove(self, name: str) -> None:
+        if self.fields.pop(name, None) is not None:
+            self.edited = True
+
     def keep_only(self, names: tuple[str, ...]) -> None:
         self.fields = {name: value for name, value in self.fields.items() if name in names}
 
     def encode(self) -> bytes:
-        data = encode(self.fields)
+        wrapped = {**self.envelope, self._wrapped_in: self.fields}
+        data = encode(wrapped if self._wrapped_in else self.fields)
         return _HIDDEN.sub(rb"\\u\1", data) if self._hidden else data
 
 

@@ -27,6 +27,8 @@ class ClientInfo(NamedTuple):
 
 def identify(headers: Mapping[str, str], request: Request | None) -> ClientInfo:
     client = _known(headers, request)
+    if request is not None and request.options.side:
+        client = client._replace(side=True)
     if project := headers.get("x-loopguard-project"):
         client = client._replace(project=project)
     if "x-loopguard-side" in headers or "x-loopguard-attempt" in headers:

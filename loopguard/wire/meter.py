@@ -1,4 +1,4 @@
-"""A tap on a reply's bytes. It keeps only what it has not yet been able to read."""
+"""Reads usage and output from a reply's bytes, keeping only those that it cannot read yet."""
 
 import json
 import re
@@ -23,22 +23,18 @@ def framing_of(api: Api, content_type: str, streamed: bool) -> Framing | None:
     return api.framing if api.framing.carries(content_type.lower(), streamed) else None
 
 
-def begins_events(data: bytes) -> bool:
-    return data.lstrip().startswith((b"data:", b"event:", b":"))
-
-
 def sniff_framing(api: Api, first_chunk: bytes) -> Framing | None:
     """Return the framing of a stream whose content type does not tell, from its first bytes."""
     if api.streams_arrays and first_chunk.lstrip().startswith(b"["):
         return JSON_ARRAY
-    return api.framing if begins_events(first_chunk) else None
+    return api.framing if first_chunk.lstrip().startswith((b"data:", b"event:", b":")) else None
 
 
 class Meter:
     """Reads a reply's usage as it passes.
 
-    `wants_text` also keeps the start of its text, and
-    `wants_text_end` its end too, for which every event is decoded.
+    Of a stream it decodes only the events that bear on the bill. `wants_text` also keeps the start
+    of the text. `decodes_all` keeps its end too, and the arguments of every call.
     """
 
     def __init__(
@@ -49,12 +45,13 @@ class Meter:
         wants_text: bool = False,
         tracks_output: bool = False,
         wants_text_end: bool = False,
+        decodes_all: bool = False,
     ) -> None:
         self.reading = ResponseSummary()
         self.size = 0
         self._api = api
         self._framing = framing
-        self._wants_text, self._wants_text_end = wants_text, wants_text_end
+        self._wants_text, self._decodes_all = wants_text, decodes_all or wants_text_end
         self._find_output = api.output_pattern.find if tracks_output else None
         self._output: Output = []
         self._kept = b""
@@ -96,7 +93,7 @@ class Meter:
         return output
 
     def feed_in_steps(self, chunk: bytes) -> Iterator[None]:
-        """Pauses after each full piece, since one encoded chunk can hold gigabytes."""
+        """Like `feed`, but yields after each full piece: a compressed chunk can be huge."""
         if self._decode is None or not self._readable:
             return self.feed(chunk)
         try:
@@ -125,7 +122,7 @@ class Meter:
         return self.reading
 
     def _counts_nothing(self) -> bool:
-        """Some hosts fill in zeros for a reply that they did not count."""
+        """Whether the usage is all zeros despite output, as from a host that does not count."""
         reading, usage = self.reading, self.reading.usage
         if usage is None or usage.input or usage.output or reading.extra:
             return False
@@ -136,7 +133,7 @@ class Meter:
         self._went_on = not self._opening
         if self._opening:
             failed = self._api.is_failure(reply)
-            self._opening = failed or reply.get("type") in self._api.opening_events
+            self._opening = failed or self._api.is_opening(reply)
             self.reading.refused = self._opening and (failed or self.reading.refused)
         before = self.reading.usage
         read(reply, self.reading)
@@ -169,7 +166,7 @@ class Meter:
 
     def _reads_every_event(self) -> bool:
         wants_start = self._wants_text and len(self.reading.text) < TEXT_KEPT
-        return self._opening or wants_start or self._wants_text_end
+        return self._opening or wants_start or self._decodes_all
 
     def _read_frames(self, framing: Framing, frames: bytes) -> None:
         reading, has_usage = self.reading, self._api.usage_pattern.search
@@ -213,7 +210,7 @@ class _Skimmer:
     NAMES = frozenset(("service_tier", "model", "modelVersion", "id"))
     _KINDS = (
         dict.fromkeys(NAMES, str)
-        | dict.fromkeys(("usage", "usageMetadata", "tool_usage"), dict)
+        | dict.fromkeys(("usage", "usageMetadata", "tool_usage", "svg_usage"), dict)
         | dict.fromkeys(("prompt_eval_count", "eval_count"), int)
     )
     _KEY = re.compile(rf'"({"|".join(_KINDS)})"\s*:\s*'.encode())

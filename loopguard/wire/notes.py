@@ -10,8 +10,8 @@ from loopguard.wire.apis.base import ConversationApi
 from loopguard.wire.body import Body, loads, obj
 from loopguard.wire.request import Request
 
-# "withdrawn" takes back a request for a final answer that the model never gave.
-NoteKind = Literal["loop", "wrap_up", "final", "steer", "withdrawn"]
+# "withdrawn" takes back the notes at its anchor of the kind that its text names, or else "final".
+NoteKind = Literal["loop", "wrap_up", "go_on", "final", "steer", "withdrawn"]
 
 
 class Anchor(msgspec.Struct, frozen=True, array_like=True):
@@ -42,17 +42,19 @@ def lookup_key(identity: bytes) -> int:
 
 
 def lookup_keys(request: Request) -> set[int]:
-    """Under which keys any note for this request's items is stored."""
+    """Return the keys under which notes for this request's items would be stored."""
     return {lookup_key(m.answers or m.key) for m in request.marks if m.role != "system"}
 
 
 def anchor_at_end(request: Request) -> Anchor | None:
-    """Where a new note goes, or None if this request cannot take one."""
+    """Return where a new note goes, or None if this request cannot take one."""
     index = request.last_spoken()
-    if index is None or not isinstance(request.api, ConversationApi):
+    if index is None or request.options.side or not isinstance(request.api, ConversationApi):
         return None
     mark = request.marks[index]
-    place = request.api.note_place(obj(loads(request.items[index])))
+    earlier = request.last_spoken(index)
+    before = {} if earlier is None else obj(loads(request.items[earlier]))
+    place = request.api.note_place(obj(loads(request.items[index])), before)
     if place is None or mark.calls:  # nothing may come between a call and its result
         return None
     calls = request.calls_before(index) if mark.answers else b""
@@ -62,7 +64,7 @@ def anchor_at_end(request: Request) -> Anchor | None:
 
 
 def locate(request: Request, note: Note, thread: str) -> int | None:
-    """The index of the item that a note of this request's own session follows."""
+    """Return the index of the item that a note of this request's own session follows."""
     anchor, marks = note.anchor, request.marks
     if (index := _in_place(request, anchor)) is not None:
         return index
@@ -80,18 +82,18 @@ def locate(request: Request, note: Note, thread: str) -> int | None:
 
 
 def locate_foreign(request: Request, note: Note) -> int | None:
-    """The same for another session's note, which must belong here beyond doubt."""
+    """Like `locate`, for another session's note, which needs a stricter match."""
     anchor, marks = note.anchor, request.marks
     index = _in_place(request, anchor)
     if index is None:
         alike = (i for i in _by_ids(request, anchor) if marks[i].key == anchor.key)
         return next((i for i in alike if marks[i].unique), None)
-    # Strangers can have the same history, if nothing in it is random. A loop is then theirs too.
+    # Unrelated sessions can share a history with no random id. Only a loop note fits them all.
     return index if note.kind == "loop" or any(m.unique for m in marks[: index + 1]) else None
 
 
 def _at_position(request: Request, anchor: Anchor) -> int | None:
-    """The item's index, if it still stands where it did."""
+    """Return the item's index, if it is still at the same position."""
     index = anchor.position + request.start
     return index if index < len(request.marks) and request.marks[index].key == anchor.key else None
 
@@ -112,11 +114,12 @@ def _by_ids(request: Request, anchor: Anchor) -> list[int]:
 
 
 def place(request: Request, notes: list[Note], thread: str) -> list[tuple[int, Note]]:
-    """The notes whose items this request holds, oldest first, each with its item's index."""
+    """Return the notes whose items this request holds, oldest first, each with its item's index."""
     placed: list[tuple[int, Note]] = []
     for note in notes:
         if note.kind == "withdrawn":
-            placed = [(i, n) for i, n in placed if (n.kind, n.anchor) != ("final", note.anchor)]
+            withdrawn = (note.text or "final", note.anchor)
+            placed = [(i, n) for i, n in placed if (n.kind, n.anchor) != withdrawn]
         elif (index := locate(request, note, thread)) is not None:
             placed.append((index, note))
     return placed

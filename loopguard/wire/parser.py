@@ -11,6 +11,7 @@ from loopguard.wire.apis.base import Api, Entry, Offer, is_unique
 from loopguard.wire.body import MAX_DEPTH, Body, TooMany, loads_within_depth, obj, raw_items
 from loopguard.wire.media import measure
 from loopguard.wire.request import (
+    HALF_DAY_CACHE,
     LARGE_BYTES,
     LARGE_ITEMS,
     LONG_CACHE,
@@ -24,17 +25,18 @@ from loopguard.wire.request import (
 
 MAX_ITEMS = 100_000
 _MAX_BLOCKS = 256
-_ABOUT_TO_BE_JUDGED = 16  # items at the end, which are kept decoded
+_KEPT_DECODED = 16  # items at the end, which loop detection is about to read
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
 V = TypeVar("V")
 
 
-class _Memo(Generic[V]):
+class _GenerationalCache(Generic[V]):
     """Results by the hash of their input, in two generations so that old ones fall away.
 
     A generation ends after `fresh` new results. Those still in use move on without counting, so
-    that many long conversations at once do not push each other out.
+    that many long conversations at once do not push each other out, as they would in an LRU cache
+    of fixed size. `young` is a plain dict, so that a whole history is looked up at C speed.
     """
 
     def __init__(self, fresh: int) -> None:
@@ -60,35 +62,37 @@ class RequestParser:
     """Reads requests, and remembers the items that it has seen."""
 
     def __init__(self) -> None:
-        self._marks: dict[str, _Memo[ItemDigest]] = defaultdict(lambda: _Memo(25_000))
-        self._pieces: _Memo[Piece] = _Memo(2_000)
+        self._marks: dict[str, _GenerationalCache[ItemDigest]] = defaultdict(
+            lambda: _GenerationalCache(25_000)
+        )
+        self._pieces: _GenerationalCache[Piece] = _GenerationalCache(2_000)
 
     def read_if_small(self, api: Api, path: str, data: bytes) -> Request | None:
         if len(data) > LARGE_BYTES:
             return None
-        items = api.history(body := Body.parse(data))
+        items = api.history(body := api.parse(data))
         return None if len(items) > LARGE_ITEMS else self._read(api, path, body, len(data), items)
 
     def read(self, api: Api, path: str, data: bytes) -> Request:
-        body = Body.parse(data)
+        body = api.parse(data)
         return self._read(api, path, body, len(data), api.history(body))
 
     def _read(self, api: Api, path: str, body: Body, size: int, items: list[Raw]) -> Request:
         if len(items) > MAX_ITEMS:
             raise TooMany(MAX_ITEMS, "messages")
         decoded: dict[int, Entry] = {}
-        memo = self._marks[api.name]
+        cache = self._marks[api.name]
 
         def mark(index: int) -> ItemDigest:
-            if (made := memo.get(hashes[index])) is None:
-                made, entry = _mark(api, items[index])
-                memo.put(hashes[index], made)
-                if index >= len(items) - _ABOUT_TO_BE_JUDGED:
+            if (made := cache.get(hashes[index])) is None:
+                made, entry = _digest(api, items[index])
+                cache.put(hashes[index], made)
+                if index >= len(items) - _KEPT_DECODED:
                     decoded[index] = entry
             return made
 
         hashes = list(map(xxh3_64_intdigest, items))
-        marks = [known or mark(i) for i, known in enumerate(map(memo.young.get, hashes))]
+        marks = [known or mark(i) for i, known in enumerate(map(cache.young.get, hashes))]
         return Request(api, path, body, size, items, marks, self._read_rest(api, body), decoded)
 
     def _read_rest(self, api: Api, body: Body) -> list[Piece]:
@@ -118,15 +122,15 @@ def _is_object(value: Raw) -> bool:
 
 
 def _strip_caching(value: Any, depth: int = 0) -> int:
-    """Remove cache markers, which clients move on every turn, and say which kind they were."""
+    """Remove cache markers, which clients move on every turn, and return their longest lifetime."""
     caching = NO_CACHE
     if isinstance(value, dict):
         marker = value.pop("cache_control", None) or value.get("cachePoint")
-        if marker:
-            caching = LONG_CACHE if obj(marker).get("ttl") == "1h" else SHORT_CACHE
-        elif value.get("type") == "ephemeral":  # a request's own cache_control field
-            caching = LONG_CACHE if value.get("ttl") == "1h" else SHORT_CACHE
-        value = value.get("content") or value.get("tools")
+        if marker or value.get("type") == "ephemeral":  # the latter is a request's own marker
+            caching = LONG_CACHE if obj(marker or value).get("ttl") == "1h" else SHORT_CACHE
+        elif obj(value.get("prompt_cache_breakpoint", value)).get("ttl") == "12h":
+            caching = HALF_DAY_CACHE
+        value = value.get("content") or value.get("tools") or value.get("output")
     if isinstance(value, list) and depth < 3:
         caching = max(caching, *(_strip_caching(inner, depth + 1) for inner in value), NO_CACHE)
         value[:] = [inner for inner in value if "cachePoint" not in obj(inner)]
@@ -134,7 +138,7 @@ def _strip_caching(value: Any, depth: int = 0) -> int:
 
 
 def _simplify(item: dict[str, Any]) -> None:
-    """One text block and a plain string are the same content."""
+    """Replace a lone text block by its string, since clients switch between the two."""
     content = item.get("content")
     if isinstance(content, list):
         for block in content:
@@ -146,7 +150,7 @@ def _simplify(item: dict[str, Any]) -> None:
         del item["type"]
 
 
-def _mark(api: Api, data: Raw) -> tuple[ItemDigest, Entry]:
+def _digest(api: Api, data: Raw) -> tuple[ItemDigest, Entry]:
     value = loads_within_depth(data, 2)
     entry = api.entry(obj(value))
     caching = _strip_caching(value)
@@ -159,6 +163,8 @@ def _mark(api: Api, data: Raw) -> tuple[ItemDigest, Entry]:
         caching,
         tuple(map(measure, entry.attachments)),
         entry.loads_tools,
+        entry.structured,
+        entry.side,
         entry.edited,
     )
     mark = ItemDigest(

@@ -1,4 +1,4 @@
-"""One model call as it was read: its options, and its history as raw items with their marks."""
+"""One model call as it was read: its options, and its history as raw items with their digests."""
 
 from array import array
 from typing import NamedTuple
@@ -22,7 +22,7 @@ LARGE_BYTES, LARGE_ITEMS = 2**20, 5_000
 
 
 class Extras(NamedTuple):
-    """What only a few items have."""
+    """The facts about an item that few items have, kept apart to save memory."""
 
     offers_tools: bool
     unbounded: str
@@ -30,17 +30,15 @@ class Extras(NamedTuple):
     caching: int
     attachments: tuple[Media, ...]
     loads_tools: bool
+    structured: bool
+    side: bool
     edited: bool
-
-    @property
-    def images(self) -> list[int]:
-        return [media.size for media in self.attachments if media.kind == "image"]
 
 
 class ItemDigest(msgspec.Struct, frozen=True, gc=False):
-    """What is remembered of an item: no content."""
+    """What is remembered of a history item between requests. It has none of the content."""
 
-    key: bytes  # a hash of it, less what clients move about
+    key: bytes  # a hash of it, without the cache markers that clients move
     role: Role
     calls: bytes  # a hash of its tool calls, if it has any
     answers: bytes  # a hash of the ids that its results answer, if they have ids
@@ -91,7 +89,11 @@ class Request:
         )
         self.extras = [(i, mark.extras) for i, mark in enumerate(marks) if mark.extras]
         self.offer = next((piece.offer for piece in pieces if piece.offer.tools), Offer())
-        self.has_tools = self.offer.tools or any(extra.offers_tools for _, extra in self.extras)
+        self.has_tools = self.offer.tools or options.stored_settings
+        for index, extra in self.extras:
+            self.has_tools |= extra.offers_tools
+            options.structured |= extra.structured
+            options.side |= extra.side and index == len(marks) - 1
 
     @property
     def large(self) -> bool:
@@ -104,7 +106,23 @@ class Request:
 
     @property
     def can_disable_tools(self) -> bool:
-        return isinstance(self.api, ConversationApi) and self.api.can_disable_tools
+        in_api = isinstance(self.api, ConversationApi) and self.api.can_disable_tools
+        return in_api and self.options.can_disable_tools
+
+    @property
+    def countable(self) -> bool:
+        """Whether the provider can count this request's tokens for free."""
+        return self.api.countable and self.options.countable
+
+    @property
+    def needs_whole_reply(self) -> bool:
+        """Whether the meter must decode every event, since the next request will lack the calls."""
+        return self.options.stored and self.api.streams_calls_in_pieces
+
+    @property
+    def follows_own_reply(self) -> bool:
+        """Whether it continues from a reply that we made up, which no provider has stored."""
+        return self.options.previous.startswith(self.api.new_reply_id(""))
 
     @property
     def has_media(self) -> bool:
@@ -116,48 +134,48 @@ class Request:
         return bool(self.options.previous or self.options.conversation)
 
     def release(self) -> None:
-        """Let go of the content, which a long stream would keep in memory. Hashes stay."""
+        """Free the content, which a long stream would keep in memory. The hashes stay."""
         self.items, self.body, self._entries = [], Body({}), {}
 
     def chain(self, end: int | None = None) -> int:
-        """A hash of the conversation up to an item."""
+        """Return a hash of the conversation up to an item."""
         stop = len(self.marks) if end is None else end
         return xxh3_64_intdigest(self._keys[self.start * 8 : stop * 8], self._seed)
 
     def outline(self, end: int | None = None) -> int:
-        """The same without what results say, since some clients blank out the older ones."""
+        """Like `chain`, but without the text of results, which some clients blank out later."""
         keys = [b"-" if mark.is_result else mark.key for mark in self.marks[self.start : end]]
         return xxh3_64_intdigest(b"".join(keys), self._seed)
 
     def root(self) -> int:
-        """A hash of how the conversation opens."""
+        """Return a hash of the conversation up to the model's first reply."""
         end = self.start
         while end < len(self.marks) and self.marks[end].role != "assistant":
             end += 1
         return self.chain(end)
 
     def last_spoken(self, end: int | None = None) -> int | None:
-        """The index of the last item before `end` that is no system message."""
+        """Return the index of the last item before `end` that is not a system message."""
         for index in range((len(self.marks) if end is None else end) - 1, self.start - 1, -1):
             if self.marks[index].role != "system":
                 return index
         return None
 
     def calls_before(self, index: int) -> bytes:
-        """A hash of the tool calls that the item at `index` follows."""
+        """Return a hash of the tool calls that the item at `index` follows."""
         while index >= 0 and not self.marks[index].calls:
             index -= 1
         return self.marks[index].calls if index >= 0 else b""
 
     def tail(self, end: int | None = None) -> int | None:
-        """A hash of the last tool call and result before `end`, wherever they stand."""
+        """Return a hash of the last tool call and result before `end`, wherever they stand."""
         index = self.last_spoken(end)
         if index is None or not self.marks[index].answers:
             return None
         return xxh3_64_intdigest(self.marks[index].key + self.calls_before(index))
 
     def reply_starts(self, most: int) -> list[int]:
-        """Where the model's latest replies begin, the last one first."""
+        """Return where the model's latest replies begin, the last one first."""
         marks, starts = self.marks, list[int]()
         merged = self.api.splits_replies
         for index in range(len(marks) - 1, self.start - 1, -1):
@@ -173,7 +191,7 @@ class Request:
         return self._entries.get(index) or self.api.entry(obj(loads(self.items[index])))
 
     def first_call(self, start: int) -> ToolCall | None:
-        """The first tool call in the reply that begins at `start`."""
+        """Return the first tool call in the reply that begins at `start`."""
         for index in range(start, len(self.marks)):
             if self.marks[index].role != "assistant":
                 break
@@ -185,12 +203,12 @@ class Request:
         return array("Q", [piece.key for piece in self.pieces]).tobytes()
 
     def prompt(self, most: int) -> str:
-        """The text of a request without history: its end, where the varying part tends to be."""
+        """Return the last `most` characters of the request's text, which vary the most."""
         texts = (text for i in range(len(self.items)) for text in self.entry(i).texts)
         return "\n".join(texts)[-most:]
 
     def thread_items(self, start: int = 0, before: Entry | None = None) -> list[ThreadItem]:
-        """Steps and user messages from an item on. `before` is a reply that the request lacks."""
+        """Return the steps and user messages from `start` on. `before` is a stored reply."""
         entries = [self.entry(index) for index in range(start, len(self.items))]
         merged = self.api.splits_replies
         return thread_items([before, *entries] if before else entries, merged)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
+from loopguard.wire.body import as_text, loads
+
 # Enough of a reply to tell whether the next one restates it.
 TEXT_KEPT = 4096
 _END_KEPT = 1024
@@ -20,7 +22,7 @@ class ToolCall(NamedTuple):
     kind: str = ""  # where an API has several, each with its own kind of result
 
     def shortened(self, most: int) -> "ToolCall":
-        """With a hash in place of what follows the first `most` characters of its arguments."""
+        """Return this call with its arguments cut to `most` characters, plus their hash."""
         if len(self.arguments) <= most:
             return self
         digest = xxh3_64_hexdigest(self.arguments.encode(errors="replace"))
@@ -54,7 +56,7 @@ class Usage(msgspec.Struct):
 
 
 class ResponseSummary(msgspec.Struct):
-    """Filled in as a reply goes by."""
+    """What the meter has read of a reply so far."""
 
     model: str = ""
     id: str = ""
@@ -79,3 +81,17 @@ class ResponseSummary(msgspec.Struct):
             self.text_end = ((self.text_end or self.text) + text[-_END_KEPT:])[-_END_KEPT:]
         if len(self.text) < TEXT_KEPT:
             self.text += text[: TEXT_KEPT - len(self.text)]
+
+    def add_arguments(self, piece: str) -> None:
+        """Collect a piece of the last call's arguments, for `end_arguments`."""
+        self.scratch.setdefault("arguments", []).append(piece)
+
+    def end_arguments(self) -> None:
+        """Give the last call the arguments collected, in the form that a history has them."""
+        joined = "".join(self.scratch.pop("arguments", ()))
+        if joined and self.calls:
+            arguments = as_text(loads(joined.encode(errors="replace"))) or joined
+            self.calls[-1] = self.calls[-1]._replace(arguments=arguments)
+
+    def forget_output(self) -> None:
+        self.calls, self.text, self.text_end = [], "", ""

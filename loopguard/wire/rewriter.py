@@ -86,11 +86,11 @@ class StreamRewriter(Rewriter):
         api: Api,
         framing: Framing,
         hide_usage: bool = False,
-        hold: object = False,
+        hold: bool = False,
         model: str = "",
     ) -> None:
         self._api, self._framing, self._hide_usage = api, framing, hide_usage
-        self._holds = bool(hold)
+        self._holds = hold
         self._tail = api.new_tail(model)
         self._unfinished = b""  # the start of an event
         self._held: list[tuple[bytes, Json | None]] = []

@@ -1,6 +1,7 @@
 """Anthropic Messages."""
 
 import re
+from itertools import groupby, zip_longest
 from typing import Any
 
 from msgspec import Raw
@@ -10,10 +11,14 @@ from loopguard.wire.apis.base import (
     SERVER_TOOLS,
     ConversationApi,
     Entry,
+    Fallback,
     Offer,
     Options,
     OwnReply,
+    RouteKind,
+    RouteRule,
     ToolResult,
+    deferred_bytes,
 )
 from loopguard.wire.body import (
     Body,
@@ -35,7 +40,12 @@ from loopguard.wire.output import OutputPattern
 from loopguard.wire.response import ResponseSummary, ToolCall, Usage
 from loopguard.wire.tail import CUT_SIGNATURE, EventKind, StreamTail, paragraph
 
-_BUILT_IN_TOOLS = ("bash_", "text_editor_", "computer_", "memory_")
+# Anthropic defines these tools, and the client runs them.
+_BUILT_IN_TOOLS = ("bash_", "text_editor_", "computer_", "memory_", "browser_", "wait_")
+# A refusal that comes before any output is billed only in these categories.
+_BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
+_ATTEMPTS = ("message", "fallback_message")
+_MIN_THINKING = 1_024
 COUNTED_FIELDS = (
     "model",
     "messages",
@@ -78,6 +88,55 @@ def _usage(usage: Json, model: str = "") -> Usage:
     )
 
 
+def _step_usage(step: Json) -> Usage:
+    return _usage(step, string(step.get("model")))
+
+
+def _total(steps: list[Usage]) -> Usage:
+    names = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
+    sums: Json = {name: sum(getattr(step, name) for step in steps) for name in names}
+    return Usage(**sums, model=steps[0].model)
+
+
+def _fallback(entry: Json, speed: str) -> Fallback:
+    limit = number(entry.get("max_tokens"))
+    return Fallback(string(entry.get("model")), limit, string(entry.get("speed", speed)))
+
+
+def _offer(tools: list[Json]) -> Offer:
+    typed = [kind for tool in tools if (kind := string(tool.get("type"))) not in ("", "custom")]
+    built_in = sum(kind.startswith(_BUILT_IN_TOOLS) for kind in typed)
+    searches = any(kind.startswith("tool_search") for kind in typed)
+    return Offer(bool(tools), len(typed) > built_in, built_in, deferred_bytes(tools), searches)
+
+
+def _awaits_server_call(reply: Json) -> bool:
+    """Whether the provider has yet to finish one of its own tool calls in this reply."""
+    blocks = objects(reply.get("content"))
+    answered = {string(block.get("tool_use_id")) for block in blocks}
+    return any(
+        (block.get("type") in _SERVER_CALLS and _call(block).id not in answered)
+        or (block.get("type") == "tool_use" and obj(block.get("caller")).get("tool_id"))
+        for block in blocks
+    )
+
+
+def _blocks(message: Raw) -> list[Raw]:
+    content = raw_fields(message).get("content")
+    blocks = raw_items(content)
+    return [raw({"type": "text", "text": content})] if blocks is None else blocks
+
+
+def _leave_thread(body: Body) -> None:
+    """Send a thread's first request without the thread, after a change to its settings.
+
+    The thread would keep those settings and refuse the client's own. A client that tries to
+    continue it is told that it is lost, and starts another.
+    """
+    if obj(body.get("thread")).get("type") == "create":
+        body.remove("thread")
+
+
 def _texts(content: Any, entry: Entry) -> list[str]:
     if not isinstance(content, list):
         return [as_text(content)] if content else []
@@ -93,6 +152,12 @@ def _texts(content: Any, entry: Entry) -> list[str]:
             text = text or as_text(block.get("content") or None)
             failed = bool(block.get("is_error"))
             entry.results.append(ToolResult(string(block.get("tool_use_id")), "", text, failed))
+        elif kind in ("tool_reference", "tool_search_tool_result"):
+            entry.loads_tools = True
+        elif kind == "tool_addition":
+            added = obj(obj(block.get("tool")).get("definition"))
+            entry.offers_tools, entry.loads_tools = True, entry.loads_tools or not added
+            entry.unbounded = SERVER_TOOLS if _offer([added]).hosted else entry.unbounded
         elif kind in ("image", "document", "container_upload"):
             source = obj(block.get("source"))
             inline = source.get("type") in ("base64", "text", "content")
@@ -103,11 +168,15 @@ def _texts(content: Any, entry: Entry) -> list[str]:
 
 class Messages(ConversationApi):
     name = "anthropic-messages"
+    key_header = "x-api-key"
+    required_headers: tuple[tuple[str, str], ...] = (("anthropic-version", "2023-06-01"),)
+    can_question = True
+    streams_calls_in_pieces = True
     history_field = "messages"
     caches_unasked = False
-    prompt_fields = ("system", "tools", "output_config", "cache_control")
+    prompt_fields = ("system", "tools", "output_config", "output_format", "cache_control")
     framing: Framing = NAMED_SSE
-    usage_pattern = re.compile(rb'message_(?:start|delta|stop)|"tool_use"')
+    usage_pattern = re.compile(rb'message_(?:start|delta|stop)|"(?:tool_use|fallback)"')
     output_pattern = OutputPattern(
         text=(_DELTA + '"text": <string>',),
         thinking=(_DELTA + '"(?:thinking|content)": <string>',),
@@ -124,8 +193,21 @@ class Messages(ConversationApi):
             limit=number(body.get("max_tokens")),
             thinking=count(obj(body.get("thinking")).get("budget_tokens")),
             tier=string(body.get("speed")),
-            structured=bool(obj(body.get("output_config")).get("format")),
+            structured=bool(
+                obj(body.get("output_config")).get("format") or body.get("output_format")
+            ),
+            region=string(body.get("inference_geo")),
+            side=body.get("compaction") is not None,
         )
+        if thread := obj(body.get("thread")):
+            options.stored, options.previous = True, string(thread.get("previous_message_id"))
+            options.stored_settings = bool(options.previous)
+            options.countable = not options.previous
+        if obj(body.get("resumption")).get("token") or body.get("fallback_credit_token"):
+            # The request has to match the earlier one that its token came from.
+            options.side, options.limitable, options.can_disable_tools = True, False, False
+        fallbacks = body.get("fallbacks")
+        options.fallbacks = tuple(_fallback(entry, options.tier) for entry in objects(fallbacks))
         if user.startswith("{"):
             options.session = string(obj(loads(user.encode())).get("session_id"))
         elif old_style:
@@ -135,12 +217,16 @@ class Messages(ConversationApi):
             options.unbounded = SERVER_TOOLS
         elif any(string(edit.get("type")).startswith("compact") for edit in edits):
             options.unbounded = "server-side compaction"
+        elif fallbacks and not options.fallbacks:  # Anthropic chooses them
+            options.unbounded = "fallback models"
         return options
 
     def entry(self, item: Json) -> Entry:
         role = item.get("role")
         if role == "system":
-            return Entry("system")
+            entry = Entry("system")
+            _texts(item.get("content"), entry)  # it can add tools
+            return entry
         entry = Entry("assistant" if role == "assistant" else "user")
         entry.texts = _texts(item.get("content"), entry)
         if role == "assistant" and entry.texts and OWN_PREFIX in entry.texts[-1]:
@@ -165,86 +251,141 @@ class Messages(ConversationApi):
         return {index: raw({**message, "content": kept})} if len(kept) < len(blocks) else {}
 
     def offer(self, tools: Any) -> Offer:
-        kinds = [string(tool.get("type")) for tool in objects(tools)]
-        typed = [kind for kind in kinds if kind not in ("", "custom")]
-        # A tool search adds only definitions that are in the request.
-        built_in = sum(kind.startswith((*_BUILT_IN_TOOLS, "tool_search")) for kind in typed)
-        return Offer(bool(kinds), len(typed) > built_in, built_in)
+        return _offer(objects(tools))
 
     def read(self, reply: Json, reading: ResponseSummary) -> None:
         reading.model = string(reply.get("model")) or reading.model
-        self._read_usage(obj(reply.get("usage")), reading)
-        reading.final = reading.usage is not None
-        reading.hit_limit = reply.get("stop_reason") == "max_tokens"
+        reading.id = string(reply.get("id")) or reading.id
         for block in objects(reply.get("content")):
             self._read_block(block, reading)
-
-    def _read_block(self, block: Json, reading: ResponseSummary) -> None:
-        if block.get("type") == "tool_use":
-            reading.calls.append(_call(block))
-        reading.add_text(string(block.get("text")))
-
-    def _read_usage(self, usage: Json, reading: ResponseSummary) -> None:
-        if "input_tokens" not in usage and "output_tokens" not in usage:
-            return
-        # A later event overwrites only the counts that it has.
-        reading.scratch |= {name: value for name, value in usage.items() if value is not None}
-        reading.usage = _usage(reading.scratch)
-        reading.tier = string(reading.scratch.get("speed"))
-        reading.extra = [
-            _usage(step, string(step.get("model")))
-            for step in objects(reading.scratch.get("iterations"))
-            if step.get("type") not in ("message", "fallback_message")  # counted already
-        ]
+        self._read_usage(obj(reply.get("usage")), reading)
+        self._read_stop(reply, reading)
+        reading.final = reading.usage is not None
 
     def read_event(self, event: Json, reading: ResponseSummary) -> None:
-        kind = event.get("type")
+        kind, delta = event.get("type"), obj(event.get("delta"))
         if kind == "message_start":
             self.read(obj(event.get("message")), reading)
             reading.final = False
         elif kind == "content_block_start":
             self._read_block(obj(event.get("content_block")), reading)
         elif kind == "content_block_delta":
-            reading.add_text(string(obj(event.get("delta")).get("text")))
+            reading.add_text(string(delta.get("text")))
+            if reading.scratch.get("in_call"):
+                reading.add_arguments(string(delta.get("partial_json")))
+        elif kind == "content_block_stop":
+            reading.end_arguments()
         elif kind == "message_delta":
             self._read_usage(obj(event.get("usage")), reading)
+            self._read_stop(delta, reading)
             reading.final = "output_tokens" in obj(event.get("usage"))
-            reading.hit_limit = obj(event.get("delta")).get("stop_reason") == "max_tokens"
         elif kind == "message_stop":
             reading.ended = True
+
+    def _read_block(self, block: Json, reading: ResponseSummary) -> None:
+        reading.scratch.pop("arguments", None)  # of a call whose other events were not decoded
+        reading.scratch["in_call"] = block.get("type") == "tool_use"
+        if block.get("type") == "tool_use":
+            reading.calls.append(_call(block))
+        elif block.get("type") == "fallback":
+            reading.scratch.setdefault("fallbacks", []).append(block)
+            reading.model = string(obj(block.get("to")).get("model")) or reading.model
+        reading.add_text(string(block.get("text")))
+
+    def _read_stop(self, stop: Json, reading: ResponseSummary) -> None:
+        reading.hit_limit = stop.get("stop_reason") == "max_tokens"
+        if stop.get("stop_reason") == "refusal" and reading.usage and not reading.usage.output:
+            reading.unbilled = obj(stop.get("stop_details")).get("category") not in _BILLED_REFUSALS
+
+    def _read_usage(self, given: Json, reading: ResponseSummary) -> None:
+        if "input_tokens" not in given and "output_tokens" not in given:
+            return
+        # A later event overwrites only the counts that it has.
+        usage = reading.scratch.setdefault("usage", {})
+        usage |= {name: value for name, value in given.items() if value is not None}
+        reading.usage = _usage(usage)
+        reading.tier = string(usage.get("speed"))
+        reading.region = string(usage.get("inference_geo"))
+        steps = objects(usage.get("iterations"))
+        # Advisors and compaction lie outside the totals.
+        reading.extra = [_step_usage(step) for step in steps if step.get("type") not in _ATTEMPTS]
+        if any(step.get("type") == "fallback_message" for step in steps):
+            attempts = [_step_usage(step) for step in steps if step.get("type") in _ATTEMPTS]
+            self._read_fallback(attempts, reading.usage.web_searches, reading)
+
+    def _read_fallback(self, steps: list[Usage], searches: int, reading: ResponseSummary) -> None:
+        """After a fallback, the totals leave out the attempts that declined, which are billed."""
+        *declined, answered = (_total(list(run)) for _, run in groupby(steps, lambda u: u.model))
+        answered.web_searches = searches
+        reading.usage, reading.model = answered, answered.model or reading.model
+        blocks: list[Json] = reading.scratch.get("fallbacks", [])
+        for attempt, block in zip_longest(declined, blocks[: len(declined)]):
+            attempt.model = attempt.model or string(obj(obj(block).get("from")).get("model"))
+            category = obj(obj(block).get("trigger")).get("category")
+            if attempt.output or block is None or category in _BILLED_REFUSALS:
+                reading.extra.append(attempt)
 
     def error(self, status: int, code: str, message: str) -> Json:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
         return {"type": "error", "error": {"type": kind, "message": message}}
 
+    def resend_error(self, message: str) -> tuple[int, Json]:
+        error = self.error(404, "", message)
+        error["error"]["details"] = {"error_code": "thread_not_found"}
+        return 404, error
+
     def set_limit(self, body: Body, limit: int, provider: str) -> None:
-        body.set("max_tokens", to=limit)
+        body.set("max_tokens", to=min(limit, number(body.get("max_tokens")) or limit))
+        fallbacks = objects(body.get("fallbacks"))
+        for entry in fallbacks:
+            if count(entry.get("max_tokens")) > limit:
+                entry["max_tokens"] = limit
+            if count(obj(entry.get("thinking")).get("budget_tokens")) >= limit:
+                lower = {**entry["thinking"], "budget_tokens": max(limit // 2, _MIN_THINKING)}
+                entry["thinking"] = lower if limit > _MIN_THINKING else {"type": "disabled"}
+        if fallbacks:
+            body.set("fallbacks", to=fallbacks)
 
     def set_thinking(self, body: Body, budget: int) -> None:
         body.set("thinking", "budget_tokens", to=budget)
+        _leave_thread(body)
 
     def count_request(self, body: Body, path: str) -> str | None:
         body.keep_only(COUNTED_FIELDS)
         return path.rstrip("/") + "/count_tokens"
 
-    def note_place(self, item: Json) -> int | None:
+    def note_place(self, item: Json, before: Json) -> int | None:
         if item.get("role") != "user":  # a prefill, or a paused turn
+            return None
+        if _awaits_server_call(before):  # then the message may hold only results
             return None
         content = item.get("content")
         return len(content) if isinstance(content, list) else 1
 
     def with_note(self, item: Raw, place: int, text: str, model: str) -> list[Raw]:
-        fields = raw_fields(item)
-        content = fields.get("content")
-        blocks = raw_items(content)
-        if blocks is None:
-            blocks = [raw({"type": "text", "text": content})]
+        blocks = _blocks(item)
         # Not at the end: a client may later add blocks to this message, after the note.
         blocks.insert(place, raw({"type": "text", "text": text}))
-        return [raw({**fields, "content": blocks})]
+        return [raw({**raw_fields(item), "content": blocks})]
 
-    def disable_tools(self, body: Body) -> None:
+    def disable_tools(self, body: Body, provider: str = "") -> None:
         body.set("tool_choice", to={"type": "none"})
+        _leave_thread(body)
+
+    def answer_calls(self, body: Body, calls: list[ToolCall], text: str) -> None:
+        result = {"type": "tool_result", "content": text, "is_error": True}
+        results = [raw({**result, "tool_use_id": call.id}) for call in calls]
+        first, *rest = self.history(body) or [raw({"role": "user", "content": []})]
+        if results:
+            message = raw({**raw_fields(first), "content": [*results, *_blocks(first)]})
+            body.set("messages", to=[message, *rest])
+
+    def continue_from(self, body: Body, reply_id: str) -> None:
+        body.set("thread", "previous_message_id", to=reply_id)
+
+    def question(self, model: str, system: str, user: str, limit: int) -> tuple[str, Json]:
+        body = {"system": system, "messages": [{"role": "user", "content": user}]}
+        return "/messages", {"model": model, **body, "max_tokens": limit}
 
     def new_reply_id(self, token: str) -> str:
         return f"msg_loopguard{token}"
@@ -252,8 +393,7 @@ class Messages(ConversationApi):
     def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
         options = self.options(body, path)
         if options.stream:
-            events = self.new_tail(options.model).end_early(text, None, reply_id)
-            return OwnReply(self.framing.content_type, self.framing.join(events))
+            return self.streamed_reply(text, reply_id, options.model)
         said = {"content": [{"type": "text", "text": text}], "stop_reason": "end_turn"}
         return OwnReply("application/json", encode(_empty_message(reply_id, options.model) | said))
 
@@ -417,3 +557,7 @@ class _MessagesTail(StreamTail):
 
 
 MESSAGES = Messages()
+ROUTES = (
+    RouteRule(r"/messages$", RouteKind.MODEL, MESSAGES),
+    RouteRule(r"/messages/count_tokens$", RouteKind.COUNT, MESSAGES),
+)

@@ -2,13 +2,15 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, Literal, NamedTuple
 
 import xxhash
 from msgspec import Raw
 
-from loopguard.wire.body import Body, Json, count, obj, raw_items
+from loopguard.wire.body import Body, Json, count, encode, obj, raw_items
 from loopguard.wire.framing import SSE, Framing
 from loopguard.wire.media import Attachment, Media
 from loopguard.wire.output import OutputPattern
@@ -18,7 +20,8 @@ from loopguard.wire.tail import StreamTail
 Role = Literal["user", "assistant", "system"]
 # Reasons that a call has no bound, where the bound treats them apart from the rest.
 SERVER_TOOLS, STORED_ITEMS = "server tools", "stored items"
-MEDIA_BY_REFERENCE, UNLIMITED_REASONING = "media by reference", "unlimited reasoning"
+MEDIA_BY_REFERENCE = "media by reference"
+SERVER_AGENTS, CONTINUED_REPLY = "server-side agents", "continued reply"
 # Begins every text that LoopGuard adds to a request or a reply.
 OWN_PREFIX = "[LoopGuard]"
 
@@ -53,10 +56,12 @@ class Entry:
     media: bool = False
     attachments: list[Attachment] = field(default_factory=list)
     loads_tools: bool = False  # it refers to deferred tools, whose definitions then count
+    structured: bool = False  # it asks for replies in JSON
+    side: bool = False  # as the last item, it makes the request a side call
     edited: bool = False  # a reply that we cut or extended, which may need `Api.repair`
 
     def add_media(self, source: str, *, inline: bool, image: bool, detail: str = "") -> str:
-        """Note a picture, sound or file, and give the text that stands for it."""
+        """Record a picture, sound or file, and return the text that stands for it."""
         self.media = True
         if not inline:
             self.unbounded = MEDIA_BY_REFERENCE
@@ -93,7 +98,13 @@ class Options:
     background: bool = False
     unbounded: str = ""
     session: str = ""  # the client's own id, where the body has one
-    limitable: bool = True  # false if the provider would refuse an output limit on this request
+    side: bool = False  # not a turn of the conversation: a compaction, or the rest of a reply
+    # Each is false if the API has the feature and the provider would refuse it on this request.
+    limitable: bool = True
+    countable: bool = True
+    can_disable_tools: bool = True
+    # The provider holds the instructions and tools too, and no setting but the limit may change.
+    stored_settings: bool = False
     fallbacks: tuple[Fallback, ...] = ()
     region: str = ""  # where the model is to run, if that changes the price
     media_detail: str = ""  # the resolution for attachments that name none
@@ -105,10 +116,31 @@ class OwnReply(NamedTuple):
     body: bytes
 
 
+class RouteKind(Enum):
+    MODEL = auto()  # metered and capped
+    COUNT = auto()  # free, but its history needs our notes
+    FETCH = auto()  # reads a stored reply, maybe the usage of a background call
+    UNMETERED = auto()  # spends, in units that we cannot read
+    UNKNOWN = auto()  # spends if its body names a model
+    FREE = auto()
+
+
+class RouteRule(NamedTuple):
+    """One line of a module's `ROUTES`. `when` gets the request's body and headers."""
+
+    pattern: str  # searched for in the decoded path, in any letter case
+    kind: RouteKind
+    api: "Api | None" = None
+    method: str = "POST"  # stands for PUT and PATCH too
+    when: Callable[[bytes, Mapping[str, str]], bool] | None = None
+
+
 class Api(ABC):
-    """A route that costs tokens. On its own, one without a conversation, such as embeddings."""
+    """The format of a route that costs tokens. Those with a conversation are `ConversationApi`."""
 
     name: str
+    key_header = "authorization"
+    required_headers: tuple[tuple[str, str], ...] = ()  # beside the key, for a request of our own
     history_field = ""
     # Fields beside the history that the model reads. The first holds the instructions.
     prompt_fields: tuple[str, ...] = ()
@@ -117,19 +149,25 @@ class Api(ABC):
     splits_replies = False  # whether one reply becomes several items of the history
     calls_lack_ids = False
     caches_unasked = True  # the provider caches prompts that carry no marker
+    streams_calls_in_pieces = False  # no event of a stream has a whole call
     framing: Framing = SSE
-    # Events are decoded only if they match, unless their text is wanted.
+    event_type_field = "type"
+    # The meter decodes only the events that match, unless it is asked for more.
     usage_pattern = re.compile(rb"")
     output_pattern = OutputPattern()
     streams_arrays = False  # whether a stream can also come as one JSON array
     opening_events: tuple[str, ...] = ()  # the types that come before any output
+
+    def parse(self, data: bytes) -> Body:
+        """Return a request's fields, or raise `BadRequest`."""
+        return Body.parse(data)
 
     @abstractmethod
     def options(self, body: Body, path: str) -> Options: ...
 
     @abstractmethod
     def read(self, reply: Json, reading: ResponseSummary) -> None:
-        """Take in a whole reply."""
+        """Fill in `reading` from a whole reply."""
 
     @abstractmethod
     def error(self, status: int, code: str, message: str) -> Json: ...
@@ -139,6 +177,10 @@ class Api(ABC):
 
     def read_event(self, event: Json, reading: ResponseSummary) -> None:
         self.read(event, reading)
+
+    def is_opening(self, event: Json) -> bool:
+        """Whether an event is one of those that come before any output."""
+        return event.get(self.event_type_field) in self.opening_events
 
     def is_failure(self, event: Json) -> bool:
         """Whether a reply or event reports an error, and holds no output."""
@@ -159,7 +201,7 @@ class Api(ABC):
         return Offer(bool(tools))
 
     def with_note(self, item: Raw, place: int, text: str, model: str) -> list[Raw]:
-        """The items that stand for `item` followed by a note."""
+        """Return the items that replace `item`, so that a note follows it."""
         return [item]
 
     def set_limit(self, body: Body, limit: int, provider: str) -> None:
@@ -170,8 +212,12 @@ class Api(ABC):
     def limitable(self) -> bool:
         return type(self).set_limit is not Api.set_limit
 
+    def enforce_limit(self, body: Body, provider: str) -> None:
+        """Restate the request's own output limit, if this provider would ignore it as it is."""
+        return
+
     def ask_usage(self, body: Body, provider: str) -> bool:
-        """Have a stream report its usage. True if that adds an event which must be hidden."""
+        """Make a stream report its usage. Returns whether that adds an event to be hidden."""
         return False
 
     def only_usage(self, event: Json) -> bool:
@@ -197,7 +243,7 @@ class Api(ABC):
         return {}
 
     def count_request(self, body: Body, path: str) -> str | None:
-        """Turn `body` into a request for the free token count, and give that route's path."""
+        """Turn `body` into a request for the free token count, and return that route's path."""
         return None
 
     @property
@@ -205,20 +251,25 @@ class Api(ABC):
         return type(self).count_request is not Api.count_request
 
     def counted(self, reply: Any) -> int:
+        """Return the number of tokens in the reply to `count_request`."""
         return count(obj(reply).get("input_tokens"))
 
 
 class ConversationApi(Api):
-    """A route with a conversation, which can be judged, steered and ended."""
+    """An API whose requests hold a conversation, to which we can add notes and replies."""
 
     generates = True
     can_disable_tools = True
+    can_question = False  # whether it has `question`
 
     @abstractmethod
     def with_note(self, item: Raw, place: int, text: str, model: str) -> list[Raw]: ...
 
-    def note_place(self, item: Json) -> int | None:
-        """Where in or after this item a note goes, or None if none may follow it."""
+    def note_place(self, item: Json, before: Json) -> int | None:
+        """Return where a note goes in the last item, or None if the provider would refuse one.
+
+        `before` is the item before it. `with_note` gets the result as its `place`.
+        """
         return 0
 
     def set_thinking(self, body: Body, budget: int) -> None:
@@ -226,7 +277,16 @@ class ConversationApi(Api):
         raise NotImplementedError
 
     @abstractmethod
-    def disable_tools(self, body: Body) -> None: ...
+    def disable_tools(self, body: Body, provider: str = "") -> None:
+        """Make the model answer without calling a tool."""
+
+    def resend_error(self, message: str) -> tuple[int, Json]:
+        """Return the status and body that make a client resend without `stored_settings`."""
+        raise NotImplementedError
+
+    def question(self, model: str, system: str, user: str, limit: int) -> tuple[str, Json]:
+        """Return the route, after the API's root, and the body of a request of our own."""
+        raise NotImplementedError
 
     def answer_calls(self, body: Body, calls: list[ToolCall], text: str) -> None:
         """Give the provider results for calls that it remembers and the agent never saw."""
@@ -238,14 +298,18 @@ class ConversationApi(Api):
 
     @abstractmethod
     def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
-        """A reply of our own to this request, streamed if it asked for a stream."""
+        """Return a reply of our own to this request, streamed if it asked for a stream."""
+
+    def streamed_reply(self, text: str, reply_id: str, model: str) -> OwnReply:
+        events = self.new_tail(model).end_early(text, None, reply_id)
+        return OwnReply(self.framing.content_type, self.framing.join(events))
 
     @abstractmethod
     def add_line(self, reply: Json, line: str) -> None:
         """Add to the end of a whole reply's text."""
 
     def all_calls(self, reply: Json) -> list[ToolCall]:
-        """Every tool call in a whole reply, in all its choices."""
+        """Return every tool call in a whole reply, in all its choices."""
         reading = ResponseSummary()
         self.read(reply, reading)
         return reading.calls
@@ -255,11 +319,13 @@ class ConversationApi(Api):
         """Remove every tool call, or with `only_cut` the one that an output limit cut off."""
 
     def keep_alive_bytes(self, path: str, codex: bool) -> bytes:
-        """What a stream may begin with, again and again, before it has any event."""
+        """Return bytes that keep a client waiting, and may be repeated before the first event."""
         return b": waiting\n\n"
 
-    def ending(self) -> bool:
-        return True
+
+def deferred_bytes(tools: list[Json]) -> int:
+    """Return the size of the tool definitions that enter the prompt only once they are loaded."""
+    return sum(len(encode(tool)) for tool in tools if tool.get("defer_loading"))
 
 
 def is_unique(call_id: str) -> bool:

@@ -4,7 +4,7 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
-from loopguard.wire.apis.base import Api, Options
+from loopguard.wire.apis.base import Api, Options, RouteKind, RouteRule
 from loopguard.wire.body import Body, Json, count, number, obj
 from loopguard.wire.response import ResponseSummary, Usage
 
@@ -28,7 +28,7 @@ def model_and_stream(path: str) -> tuple[str, bool]:
 
 
 def count_path(path: str) -> str:
-    """The count is refused for an inference profile (`us.`), and given for the model behind it."""
+    """Return the path of the token count, which is refused for an inference profile (`us.`)."""
     return _GEOGRAPHY.sub("", path.rstrip("/").rpartition("/")[0]) + "/count-tokens"
 
 
@@ -60,3 +60,4 @@ class TitanEmbeddings(Bedrock):
 
 
 TITAN_EMBEDDINGS = TitanEmbeddings()
+ROUTES = (RouteRule(r"/model/.*titan-embed-text[^/]*/invoke$", RouteKind.MODEL, TITAN_EMBEDDINGS),)

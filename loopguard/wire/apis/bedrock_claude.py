@@ -1,12 +1,13 @@
 """Anthropic's bodies on Bedrock's InvokeModel. The path names the model and asks for a stream."""
 
 import binascii
+from collections.abc import Mapping
 
 from msgspec import Raw
 
 from loopguard.wire.apis import bedrock
 from loopguard.wire.apis.anthropic import Messages
-from loopguard.wire.apis.base import Options
+from loopguard.wire.apis.base import Options, RouteKind, RouteRule
 from loopguard.wire.body import BadRequest, Body, obj, string
 from loopguard.wire.eventstream import CHUNK_STREAM
 
@@ -15,6 +16,8 @@ _COUNTED_AT = ("input", "invokeModel", "body")
 
 class BedrockClaude(bedrock.Bedrock, Messages):
     name = "bedrock-anthropic"
+    key_header = "authorization"
+    can_question = False
     framing = CHUNK_STREAM
 
     def options(self, body: Body, path: str) -> Options:
@@ -48,5 +51,21 @@ class BedrockClaudeCount(BedrockClaude):
         body.set(*_COUNTED_AT, to=inner.encode())
 
 
+def _is_for_claude(body: bytes, headers: Mapping[str, str]) -> bool:
+    """Bedrock has one path for every maker's format, so only the body can tell."""
+    return b'"anthropic_version"' in body and b'"messages"' in body
+
+
+def _wraps_invoke(body: bytes, headers: Mapping[str, str]) -> bool:
+    return b'"invokeModel"' in body[:64]
+
+
 BEDROCK_CLAUDE = BedrockClaude()
 BEDROCK_CLAUDE_COUNT = BedrockClaudeCount()
+_INVOKE = r"/model/.+/invoke(-with-response-stream)?$"
+ROUTES = (
+    RouteRule(_INVOKE, RouteKind.MODEL, BEDROCK_CLAUDE, when=_is_for_claude),
+    RouteRule(
+        r"/model/.+/count-tokens$", RouteKind.COUNT, BEDROCK_CLAUDE_COUNT, when=_wraps_invoke
+    ),
+)

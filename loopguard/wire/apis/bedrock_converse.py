@@ -13,6 +13,8 @@ from loopguard.wire.apis.base import (
     Offer,
     Options,
     OwnReply,
+    RouteKind,
+    RouteRule,
     ToolResult,
 )
 from loopguard.wire.body import (
@@ -45,7 +47,7 @@ _OTHER_MAKER = re.compile(r"^(?!.*(claude|nova)).*\.")
 
 
 def _call(block: Json) -> ToolCall | None:
-    """A call that the agent is to run, and not one that Bedrock has run."""
+    """Return the block as a call, if it is one that the agent is to run."""
     use = obj(block.get("toolUse"))
     if not use or use.get("type") == "server_tool_use":
         return None
@@ -83,7 +85,7 @@ def _texts(content: Any, entry: Entry) -> list[str]:
 
 
 def _real_blocks(blocks: list[Raw]) -> list[int]:
-    """The positions of those that are no cache points, which clients move on every turn."""
+    """Return the positions of all but cache points, which clients move on every turn."""
     return [at for at, block in enumerate(blocks) if "cachePoint" not in raw_fields(block)]
 
 
@@ -114,7 +116,7 @@ def _delta(event: Json) -> Json:
 
 
 def _index(event: Json) -> int | None:
-    """Which content block an event belongs to, if any."""
+    """Return the index of the content block that an event belongs to, if any."""
     return number(obj(next(iter(event.values()), None)).get("contentBlockIndex"))
 
 
@@ -138,6 +140,9 @@ class Converse(bedrock.Bedrock, ConversationApi):
         model, stream = bedrock.model_and_stream(path)
         own = obj(body.get(_OWN_FIELDS))
         limits = (obj(body.get("inferenceConfig")).get("maxTokens"), own.get("max_tokens"))
+        # A managed prompt may have no inferenceConfig, nor may Nova 2 at its highest effort.
+        managed = ":prompt/" in model
+        effort = string(obj(own.get("reasoningConfig")).get("maxReasoningEffort")).lower()
         return Options(
             model,
             stream,
@@ -145,7 +150,8 @@ class Converse(bedrock.Bedrock, ConversationApi):
             thinking=max(count(obj(own.get(name)).get("budget_tokens")) for name in _THINKING),
             tier=string(obj(body.get("serviceTier")).get("type")),
             structured=bool(obj(body.get("outputConfig")).get("textFormat")),
-            unbounded="stored prompt" if ":prompt/" in model else "",
+            unbounded="stored prompt" if managed else "",
+            limitable=not managed and (effort != "high" or any(limits)),
         )
 
     def entry(self, item: Json) -> Entry:
@@ -233,7 +239,7 @@ class Converse(bedrock.Bedrock, ConversationApi):
         body.set("input", "converse", to=counted)
         return bedrock.count_path(path)
 
-    def note_place(self, item: Json) -> int | None:
+    def note_place(self, item: Json, before: Json) -> int | None:
         if item.get("role") != "user":  # a prefill
             return None
         return sum("cachePoint" not in block for block in objects(item.get("content")))
@@ -248,13 +254,12 @@ class Converse(bedrock.Bedrock, ConversationApi):
         blocks.insert(before[-1] + 1 if before else 0, raw({"text": text}))
         return [raw({**fields, "content": blocks})]
 
-    def disable_tools(self, body: Body) -> None:
+    def disable_tools(self, body: Body, provider: str = "") -> None:
         raise NotImplementedError("Converse cannot disable tools")
 
     def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
         if self.options(body, path).stream:
-            events = self.new_tail("").end_early(text, None, reply_id)
-            return OwnReply(self.framing.content_type, self.framing.join(events))
+            return self.streamed_reply(text, reply_id, "")
         output = {"message": {"role": "assistant", "content": [{"text": text}]}}
         whole = {"output": output, "stopReason": "end_turn", **_metadata(Usage())}
         return OwnReply("application/json", encode(whole))
@@ -388,3 +393,7 @@ class _ConverseTail(StreamTail):
 
 CONVERSE = Converse()
 CONVERSE_COUNT = ConverseCount()
+ROUTES = (
+    RouteRule(r"/model/.+/converse(-stream)?$", RouteKind.MODEL, CONVERSE),
+    RouteRule(r"/model/.+/count-tokens$", RouteKind.COUNT, CONVERSE_COUNT),
+)

@@ -7,12 +7,15 @@ from typing import Any
 from msgspec import Raw
 
 from loopguard.wire.apis.base import (
+    CONTINUED_REPLY,
     Api,
     ConversationApi,
     Entry,
     Offer,
     Options,
     OwnReply,
+    RouteKind,
+    RouteRule,
     ToolResult,
 )
 from loopguard.wire.body import (
@@ -74,7 +77,7 @@ def _is_wrapped(body: Body) -> bool:
 
 
 def _listed(value: Any) -> list[Json]:
-    """Gemini takes one object where a list is due."""
+    """Return a list of objects. Gemini also takes a single object in place of one."""
     return [value] if isinstance(value, dict) else objects(value)
 
 
@@ -85,7 +88,7 @@ def _call(part: Json) -> ToolCall | None:
 
 
 def _whole_calls(parts: list[Json]) -> list[ToolCall]:
-    """Vertex can stream a call's arguments in pieces, of which only the first names the call."""
+    """Join calls that Vertex streams in pieces, of which only the first has the name."""
     calls: list[Json] = []
     for piece in filter(None, (obj(_get(part, "functionCall")) for part in parts)):
         if piece.get("name") or not calls:
@@ -115,12 +118,58 @@ def _modality(usage: Json, name: str, *lists: str) -> int:
     return sum(count(d.get("tokenCount")) for d in details if d.get("modality") == name)
 
 
+def _candidates(reply: Json) -> list[Json]:
+    """Return a reply's or an event's candidates, also from inside Code Assist's envelope."""
+    return objects((obj(reply.get("response")) or reply).get("candidates"))
+
+
+def _will_continue(reply: Json) -> bool:
+    """Whether the client will ask for the rest of this reply, so that no line may end it."""
+    return any(each.get("finishReason") == "CONTINUATION" for each in _candidates(reply))
+
+
+def _resolution(value: Any) -> str:
+    return string(value).lower().removeprefix("media_resolution_")
+
+
+def is_structured(response_format: Json) -> bool:
+    """Whether a response format asks for anything but plain text."""
+    text = obj(response_format.get("text")) or response_format
+    mime_type = string(_get(text, "mimeType")).lower()
+    plain = mime_type in ("", "text/plain", "text_plain") and text.get("type") in (None, "text")
+    return bool(text.get("schema")) or not plain
+
+
+def billed_searches(model: str, made: int) -> int:
+    """Before Gemini 3 a grounded prompt is one fee, however many searches it made."""
+    return min(made, 1) if model.startswith(("gemini-1", "gemini-2")) else made
+
+
+def _searches(grounding: Json) -> dict[str, int]:
+    """Return the counts in grounding metadata, by the field of `Usage` that each belongs in."""
+
+    def queries(name: str) -> int:
+        return len(given) if isinstance(given := grounding.get(name), list) else 0
+
+    on_maps = any("maps" in chunk for chunk in objects(grounding.get("groundingChunks")))
+    return {
+        "web_searches": queries("webSearchQueries"),
+        "image_searches": queries("imageSearchQueries"),
+        "maps_searches": max(queries("retrievalQueries"), 1) if on_maps else 0,
+    }
+
+
 def _media(part: Json, entry: Entry) -> str:
-    if inline := obj(_get(part, "inlineData")):
-        image = string(_get(inline, "mimeType")).startswith("image/")
-        return entry.add_media(string(inline.get("data")), inline=True, image=image)
-    linked = _get(part, "fileData")
-    return entry.add_media(as_text(linked), inline=False, image=False) if linked else ""
+    inline = obj(_get(part, "inlineData"))
+    given = inline or obj(_get(part, "fileData"))
+    if not given:
+        return ""
+    return entry.add_media(
+        string(inline.get("data")) if inline else as_text(given),
+        inline=bool(inline),
+        image=string(_get(given, "mimeType")).startswith("image/"),
+        detail=_resolution(obj(_get(part, "mediaResolution")).get("level")),
+    )
 
 
 def _result(response: Json, entry: Entry) -> ToolResult:
@@ -133,7 +182,17 @@ def _result(response: Json, entry: Entry) -> ToolResult:
     return ToolResult(string(response.get("id")), string(response.get("name")), text, failed)
 
 
-class GeminiEmbeddings(Api):
+class Google(Api):
+    """Keys and errors as Google's routes have them."""
+
+    key_header = "x-goog-api-key"
+
+    def error(self, status: int, code: str, message: str) -> Json:
+        name = _STATUSES.get(status, "INTERNAL" if status >= 500 else "INVALID_ARGUMENT")
+        return {"error": {"code": status, "message": message, "status": name}}
+
+
+class GeminiEmbeddings(Google):
     name = "gemini-embeddings"
 
     def options(self, body: Body, path: str) -> Options:
@@ -164,16 +223,13 @@ class GeminiEmbeddings(Api):
         reading.tier = _TIERS.get(tier, tier) or reading.tier
         reading.final = True
 
-    def error(self, status: int, code: str, message: str) -> Json:
-        name = _STATUSES.get(status, "INTERNAL" if status >= 500 else "INVALID_ARGUMENT")
-        return {"error": {"code": status, "message": message, "status": name}}
-
 
 class Gemini(GeminiEmbeddings, ConversationApi):
     name = "gemini"
     history_field = "contents"
     calls_lack_ids = True
     prompt_fields = ("systemInstruction", "tools", "system_instruction")
+    can_question = True
     streams_arrays = True
     output_pattern = OutputPattern(
         skip=(f'"(?:segment|retrievedContext|maps)": {FLAT_OBJECT}',),  # citations repeat text
@@ -193,7 +249,11 @@ class Gemini(GeminiEmbeddings, ConversationApi):
         options.choices = max(count(_get(config, "candidateCount")), 1)
         options.tier = string(_field(body, "serviceTier")).lower()
         options.structured = _get(config, "responseMimeType") not in (None, "text/plain")
-        if _field(body, "cachedContent"):
+        options.structured |= any(map(is_structured, _listed(_get(config, "responseFormat"))))
+        options.media_detail = _resolution(_get(config, "mediaResolution"))
+        if _field(body, "continuationToken"):
+            options.unbounded, options.side = CONTINUED_REPLY, True
+        elif _field(body, "cachedContent"):
             options.unbounded = "cached content"
         return options
 
@@ -224,29 +284,28 @@ class Gemini(GeminiEmbeddings, ConversationApi):
         kinds = {
             kind for tool in _listed(tools) for kind, given in tool.items() if given is not None
         }
-        return Offer(bool(kinds), bool(kinds - {"functionDeclarations", "function_declarations"}))
+        hosted = bool(kinds - {"functionDeclarations", "function_declarations"})
+        return Offer(bool(kinds), hosted, hosted_without_tools=hosted)
 
     def read(self, reply: Json, reading: ResponseSummary) -> None:
         super().read(reply, reading)
-        for candidate in objects(reply.get("candidates"))[:1]:
+        for candidate in _candidates(reply)[:1]:
             reading.hit_limit |= candidate.get("finishReason") == "MAX_TOKENS"
             for part in _parts(candidate):
                 if call := _call(part):
                     reading.calls.append(call)
                 elif not part.get("thought"):
                     reading.add_text(string(part.get("text")))
-            queries = obj(candidate.get("groundingMetadata")).get("webSearchQueries")
-            if isinstance(queries, list) and queries:
-                reading.scratch["queries"] = len(queries)
+            if grounding := obj(candidate.get("groundingMetadata")):
+                found = {name: made for name, made in _searches(grounding).items() if made}
+                reading.scratch.setdefault("searches", {}).update(found)
         if reading.usage:
-            # Before Gemini 3 a grounded prompt is one fee, however many searches it made.
-            queries = reading.scratch.get("queries", 0)
-            per_prompt = reading.model.startswith(("gemini-1", "gemini-2"))
-            reading.usage.web_searches = min(queries, 1) if per_prompt else queries
+            for name, made in reading.scratch.get("searches", {}).items():
+                setattr(reading.usage, name, billed_searches(reading.model, made))
 
     def read_event(self, event: Json, reading: ResponseSummary) -> None:
         self.read(event, reading)
-        finished = any(c.get("finishReason") for c in objects(event.get("candidates")))
+        finished = any(c.get("finishReason") for c in _candidates(event))
         if finished or obj(event.get("promptFeedback")).get("blockReason"):
             reading.scratch["finished"] = True
         reading.final = reading.usage is not None and "finished" in reading.scratch
@@ -276,8 +335,17 @@ class Gemini(GeminiEmbeddings, ConversationApi):
         # A turn of its own: Gemini 3 refuses text beside a function's response.
         return [item, raw({"role": "user", "parts": [{"text": text}]})]
 
-    def disable_tools(self, body: Body) -> None:
-        _set(body, "toolConfig", "functionCallingConfig", {"mode": "NONE"})
+    def disable_tools(self, body: Body, provider: str = "") -> None:
+        # The setting governs only functions, and is refused when none is declared.
+        if any(_get(tool, "functionDeclarations") for tool in _listed(body.get("tools"))):
+            _set(body, "toolConfig", "functionCallingConfig", {"mode": "NONE"})
+
+    def question(self, model: str, system: str, user: str, limit: int) -> tuple[str, Json]:
+        return f"/models/{model}:generateContent", {
+            "systemInstruction": {"parts": [{"text": system}]},
+            "contents": [{"role": "user", "parts": [{"text": user}]}],
+            "generationConfig": {"maxOutputTokens": limit},
+        }
 
     def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
         options = self.options(body, path)
@@ -287,7 +355,7 @@ class Gemini(GeminiEmbeddings, ConversationApi):
         return OwnReply("application/json", encode([whole] if options.stream else whole))
 
     def add_line(self, reply: Json, line: str) -> None:
-        for candidate in objects(reply.get("candidates")):
+        for candidate in [] if _will_continue(reply) else _candidates(reply):
             parts = _parts(candidate)
             spoke = any(part.get("text") and not part.get("thought") for part in parts)
             _set_parts(candidate, [*parts, {"text": paragraph(spoke, line)}])
@@ -307,12 +375,12 @@ class Gemini(GeminiEmbeddings, ConversationApi):
 
 
 def _drop_calls(reply: Json) -> None:
-    for candidate in objects(reply.get("candidates")):
+    for candidate in _candidates(reply):
         _set_parts(candidate, [part for part in _parts(candidate) if not _is_a_call(part)])
 
 
 def _all_parts(event: Json) -> list[Json]:
-    return [part for candidate in objects(event.get("candidates")) for part in _parts(candidate)]
+    return [part for candidate in _candidates(event) for part in _parts(candidate)]
 
 
 def _set_parts(candidate: Json, parts: list[Json]) -> None:
@@ -320,7 +388,7 @@ def _set_parts(candidate: Json, parts: list[Json]) -> None:
 
 
 def _is_emptied(event: Json) -> bool:
-    candidates = objects(event.get("candidates"))
+    candidates = _candidates(event)
     return bool(candidates) and not any(_parts(c) or c.get("finishReason") for c in candidates)
 
 
@@ -334,14 +402,14 @@ class GeminiTail(StreamTail):
 
     def see(self, event: Json) -> None:
         self._id = string(event.get("responseId")) or self._id
-        self._ended |= any(c.get("finishReason") for c in objects(event.get("candidates")))
+        self._ended |= any(c.get("finishReason") for c in _candidates(event))
         self.has_text |= any(p.get("text") and not p.get("thought") for p in _all_parts(event))
 
     def kind(self, event: Json) -> EventKind:
         parts = _all_parts(event)
         if any(map(_call, parts)):
             return EventKind.CALL
-        if any(candidate.get("finishReason") for candidate in objects(event.get("candidates"))):
+        if any(candidate.get("finishReason") for candidate in _candidates(event)):
             return EventKind.CLOSING
         return EventKind.CONTENT if parts else EventKind.OTHER
 
@@ -367,16 +435,18 @@ class GeminiTail(StreamTail):
         pieces = [part for event in held for part in _all_parts(event) if _is_a_call(part)]
         if only_cut and not (pieces and obj(_get(pieces[-1], "functionCall")).get("willContinue")):
             return held
-        last = next((event for event in reversed(held) if event.get("candidates")), None)
+        last = next((event for event in reversed(held) if _candidates(event)), None)
         for event in held:
             _drop_calls(event)
         # An emptied chunk would cost the client its whole turn. The last gets our line.
         return [event for event in held if event is last or not _is_emptied(event)]
 
     def with_line(self, held: list[Json], line: str) -> list[Json]:
+        if any(map(_will_continue, held)):
+            return held
         part = {"text": paragraph(self.has_text, line)}
         for event in reversed(held):
-            for candidate in objects(event.get("candidates")):
+            for candidate in _candidates(event):
                 _set_parts(candidate, [*_parts(candidate), part])
                 return held
         return [
@@ -391,3 +461,8 @@ class GeminiTail(StreamTail):
 
 GEMINI_EMBEDDINGS = GeminiEmbeddings()
 GEMINI = Gemini()
+ROUTES = (
+    RouteRule(r":(stream)?generateContent$", RouteKind.MODEL, GEMINI),
+    RouteRule(r":countTokens$", RouteKind.COUNT, GEMINI),
+    RouteRule(r":(embedContent|batchEmbedContents)$", RouteKind.MODEL, GEMINI_EMBEDDINGS),
+)

@@ -11,6 +11,8 @@ from loopguard.wire.apis.base import (
     Entry,
     Options,
     OwnReply,
+    RouteKind,
+    RouteRule,
     ToolResult,
 )
 from loopguard.wire.body import Body, Json, as_text, count, encode, obj, objects, raw, string
@@ -110,7 +112,7 @@ class OllamaChat(OllamaGenerate, ConversationApi):
     def with_note(self, item: Raw, place: int, text: str, model: str) -> list[Raw]:
         return [item, raw({"role": "user", "content": text})]
 
-    def disable_tools(self, body: Body) -> None:
+    def disable_tools(self, body: Body, provider: str = "") -> None:
         body.set("tools", to=[])  # there is no tool_choice
 
     def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
@@ -192,3 +194,8 @@ class _GenerateTail(_OllamaTail):
 OLLAMA_EMBEDDINGS = OllamaEmbeddings()
 OLLAMA_GENERATE = OllamaGenerate()
 OLLAMA_CHAT = OllamaChat()
+ROUTES = (
+    RouteRule(r"/api/chat$", RouteKind.MODEL, OLLAMA_CHAT),
+    RouteRule(r"/api/generate$", RouteKind.MODEL, OLLAMA_GENERATE),
+    RouteRule(r"/api/embed(dings)?$", RouteKind.MODEL, OLLAMA_EMBEDDINGS),
+)

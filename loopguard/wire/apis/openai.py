@@ -4,20 +4,16 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from loopguard.wire.apis.base import Api, Entry, Options
+from loopguard.wire.apis.base import Api, Entry, Options, RouteKind, RouteRule
 from loopguard.wire.body import Body, Json, as_text, count, number, obj, objects, string
 from loopguard.wire.response import ResponseSummary, Usage
 
+IMAGE_MODEL = "gpt-image-2.6-sunburst"  # draws when a request names no model
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 
 
-def error(status: int, code: str, message: str) -> Json:
-    kind = "server_error" if status >= 500 else code
-    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
-
-
 def content_texts(content: Any, entry: Entry) -> list[str]:
-    """The texts of a message or result, with its media noted on `entry`."""
+    """Return the texts of a message or result, and record its media on `entry`."""
     if not isinstance(content, list):
         return [as_text(content)] if content else []
     texts = []
@@ -30,9 +26,9 @@ def content_texts(content: Any, entry: Entry) -> list[str]:
             data = string(inner.get("data") or inner.get("file_data"))
             source = data or string(inner.get("url") or part.get(kind) or part.get("image_url"))
             inline = source.startswith("data:") or (bool(data) and "://" not in data[:10])
-            texts.append(
-                entry.add_media(source or as_text(part), inline=inline, image="image" in kind)
-            )
+            detail = string(inner.get("detail") or part.get("detail"))
+            source, image = source or as_text(part), "image" in kind
+            texts.append(entry.add_media(source, inline=inline, image=image, detail=detail))
     return texts
 
 
@@ -45,7 +41,8 @@ def read_usage(usage: Json, reading: ResponseSummary) -> None:
     output = count(usage.get("completion_tokens", usage.get("output_tokens")))
     if prompt is None:
         prompt = max(count(total) - output, 0)
-    inputs = obj(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
+    names = ("prompt_tokens_details", "input_tokens_details", "input_token_details")
+    inputs = obj(next(filter(None, map(usage.get, names)), None))
     outputs = obj(usage.get("completion_tokens_details") or usage.get("output_tokens_details"))
     reading.usage = Usage(
         input=prompt,
@@ -58,6 +55,7 @@ def read_usage(usage: Json, reading: ResponseSummary) -> None:
             or usage.get("cached_tokens")
         ),
         cache_write=count(inputs.get("cache_write_tokens")),
+        cache_write_12h=count(obj(inputs.get("cache_write_tokens_details")).get("ttl_12h_tokens")),
         reasoning=count(outputs.get("reasoning_tokens")),
         input_audio=count(inputs.get("audio_tokens")),
         input_image=count(inputs.get("image_tokens")),
@@ -93,8 +91,18 @@ def read_identity(reply: Json, reading: ResponseSummary) -> None:
     reading.tier = string(reply.get("service_tier")) or reading.tier
 
 
-class Embeddings(Api):
-    name = "embeddings"
+def svg_fees(holders: list[Json]) -> list[Usage]:
+    """Return the usage of the models that wrote SVG pictures, which is billed apart."""
+    return [
+        Usage(count(u.get("input_tokens")), count(u.get("output_tokens")), model=string(u["model"]))
+        for holder in holders
+        if "model" in (u := obj(holder.get("svg_usage")))
+    ]
+
+
+class OpenAi(Api):
+    """Errors and usage as every OpenAI-style route has them."""
+
     usage_pattern = re.compile(rb'"usage"\s*:\s*\{')
 
     def options(self, body: Body, path: str) -> Options:
@@ -105,12 +113,18 @@ class Embeddings(Api):
         read_usage(obj(reply.get("usage")), reading)
 
     def error(self, status: int, code: str, message: str) -> Json:
-        return error(status, code, message)
+        kind = "server_error" if status >= 500 else code
+        return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+class Embeddings(OpenAi):
+    name = "embeddings"
 
 
 def model_of(body: Body, path: str) -> str:
-    """The model asked for. On a deployment's path, Azure ignores the one in the body."""
+    """Return the model asked for. On a deployment's path, Azure ignores the one in the body."""
     return path.partition("/deployments/")[2].partition("/")[0] or string(body.get("model"))
 
 
 EMBEDDINGS = Embeddings()
+ROUTES = (RouteRule(r"/embeddings$", RouteKind.MODEL, EMBEDDINGS),)

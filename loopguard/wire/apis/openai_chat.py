@@ -6,15 +6,17 @@ from typing import Any
 
 from msgspec import Raw
 
+from loopguard import providers
 from loopguard.wire.apis import openai
 from loopguard.wire.apis.base import (
     SERVER_TOOLS,
-    Api,
     ConversationApi,
     Entry,
     Offer,
     Options,
     OwnReply,
+    RouteKind,
+    RouteRule,
     ToolResult,
 )
 from loopguard.wire.body import (
@@ -37,14 +39,27 @@ from loopguard.wire.tail import CUT_ARGUMENTS, EventKind, StreamTail, paragraph
 
 _REASONING = '"reasoning(?:_content|_text)?": '
 _LIMITS = ("max_completion_tokens", "max_tokens")
-# These refuse a user message straight after a tool result, on any host.
-_MISTRAL = re.compile(r"mistral|mixtral|codestral|devstral|magistral|ministral|pixtral", re.I)
+_THINKING_BUDGETS = {"reasoning": "max_tokens", "thinking": "budget_tokens"}
+_MISTRAL = "mistral|mixtral|codestral|devstral|magistral|ministral|pixtral"
+# On any host, these refuse a user message after a tool result or after another user message.
+_ALTERNATING = re.compile(f"{_MISTRAL}|gemma|llama-?2|deepseek-reasoner|sonar", re.IGNORECASE)
+# Names as the maker's own API has them. Open weights are served as "maker/model" or "model:tag".
+_MAKERS_SERVERS = {
+    "mistral": re.compile(rf"(open-)?({_MISTRAL})[\w.-]*", re.IGNORECASE),
+    "deepseek": re.compile(r"deepseek-[\w.-]*", re.IGNORECASE),
+    "openai": re.compile(r"(gpt-(?!oss)|o\d).*"),
+}
 _SEARCHES = re.compile(r"search|compound|sonar|:online")
-# OpenAI's reasoning models refuse max_tokens; most other hosts ignore or refuse its successor.
-_NEW_LIMIT_HOSTS = ("openai", "azure", "groq", "x-ai", "cerebras")
-_NEW_LIMIT_MODELS = re.compile(r"gpt-(?!oss)|o\d")
-# These report usage unasked, and Mistral refuses fields that it does not know.
-_VOLUNTEERS = ("mistral", "groq")
+
+
+def _server(body: Body, provider: str) -> providers.Provider:
+    """Return whose rules apply: the host's, or the model's maker's if the host only resells."""
+    host = providers.named(provider)
+    if not host.resells:
+        return host
+    model = string(body.get("model"))
+    maker = next((name for name, own in _MAKERS_SERVERS.items() if own.fullmatch(model)), "")
+    return providers.PROVIDERS.get(maker, host)
 
 
 def _calls(message: Json) -> list[ToolCall]:
@@ -55,6 +70,14 @@ def _calls(message: Json) -> list[ToolCall]:
         arguments = as_text(inner.get("arguments", inner.get("input")))
         calls.append(ToolCall(string(call.get("id")), string(inner.get("name")), arguments))
     return calls
+
+
+def _append(message: Json, line: str) -> None:
+    content = message.get("content")
+    if isinstance(content, list):
+        content.append({"type": "text", "text": paragraph(content, line)})
+    else:
+        message["content"] = string(content) + paragraph(content, line)
 
 
 def _is_whole(arguments: str) -> bool:
@@ -68,7 +91,7 @@ def _drop_calls(choice: Json, message: Json) -> None:
         choice["finish_reason"] = "stop"
 
 
-class Completions(Api):
+class Completions(openai.OpenAi):
     """The older route that takes a bare prompt. Chat shares its limits, usage and streams."""
 
     name = "openai-completions"
@@ -79,11 +102,12 @@ class Completions(Api):
     output_pattern = OutputPattern(text=('"text": <string>',))
 
     def options(self, body: Body, path: str) -> Options:
-        limits = [limit for name in _LIMITS if (limit := number(body.get(name))) is not None]
+        # Zero and below mean no limit, and hosts differ in which of the two names they read.
+        limits = [count(given) for given in map(body.get, _LIMITS) if given is not None]
         options = Options(
             model=openai.model_of(body, path),
             stream=bool(body.get("stream")),
-            limit=max(limits, default=None),
+            limit=max(limits) if limits and all(limits) else None,
             choices=max(count(body.get("n")), count(body.get("best_of")), 1),
             tier=string(body.get("service_tier")),
             structured=obj(body.get("response_format")).get("type", "text") != "text",
@@ -117,19 +141,23 @@ class Completions(Api):
             running = any(c.get("finish_reason") is None and c.get("delta") for c in choices)
             reading.final = reading.usage is not None and not running
 
-    def error(self, status: int, code: str, message: str) -> Json:
-        return openai.error(status, code, message)
-
     def set_limit(self, body: Body, limit: int, provider: str) -> None:
-        names = [name for name in _LIMITS if number(body.get(name)) is not None]
+        names = [name for name in _LIMITS if body.get(name) is not None]
         for name in names or [self._limit_field(body, provider)]:
             body.set(name, to=min(limit, number(body.get(name)) or limit))
+        self.enforce_limit(body, provider)
 
     def _limit_field(self, body: Body, provider: str) -> str:
         return "max_tokens"
 
+    def enforce_limit(self, body: Body, provider: str) -> None:
+        limit = number(body.get("max_completion_tokens"))
+        if limit and not body.get("max_tokens") and _server(body, provider).reads_only_max_tokens:
+            body.set("max_tokens", to=limit)
+
     def ask_usage(self, body: Body, provider: str) -> bool:
-        if provider in _VOLUNTEERS or obj(body.get("stream_options")).get("include_usage"):
+        asked = obj(body.get("stream_options")).get("include_usage")
+        if asked or _server(body, provider).volunteers_usage:
             return False
         body.set("stream_options", "include_usage", to=True)
         return True
@@ -144,7 +172,15 @@ class Completions(Api):
 class Chat(Completions, ConversationApi):
     name = "openai-chat"
     history_field = "messages"
-    prompt_fields = ("system", "tools", "functions", "response_format", "cache_control")
+    prompt_fields = (
+        "system",
+        "tools",
+        "functions",
+        "response_format",
+        "cache_control",
+        "prompt_cache_options",
+    )
+    can_question = True
     tools_fields = ("tools", "functions")
     output_pattern = OutputPattern(
         # Perplexity repeats the whole message in every chunk, a citation quotes its page, and
@@ -161,7 +197,8 @@ class Chat(Completions, ConversationApi):
 
     def options(self, body: Body, path: str) -> Options:
         options = super().options(body, path)
-        options.thinking = count(obj(body.get("reasoning")).get("max_tokens"))  # OpenRouter
+        budgets = (obj(body.get(outer)).get(inner) for outer, inner in _THINKING_BUDGETS.items())
+        options.thinking = max(map(count, budgets))
         return options
 
     def entry(self, item: Json) -> Entry:
@@ -196,24 +233,36 @@ class Chat(Completions, ConversationApi):
         return Offer(bool(kinds), any(kind not in ("function", "custom") for kind in kinds))
 
     def _limit_field(self, body: Body, provider: str) -> str:
-        modern = _NEW_LIMIT_MODELS.match(string(body.get("model")))
-        new = provider in _NEW_LIMIT_HOSTS or (not provider and modern)
-        return "max_completion_tokens" if new else "max_tokens"
+        return _server(body, provider).limit_field or "max_tokens"
 
     def set_thinking(self, body: Body, budget: int) -> None:
-        body.set("reasoning", "max_tokens", to=budget)
+        for outer, inner in _THINKING_BUDGETS.items():
+            if count(obj(body.get(outer)).get(inner)) > budget:
+                body.set(outer, inner, to=budget)
 
     def with_note(self, item: Raw, place: int, text: str, model: str) -> list[Raw]:
         note = raw({"role": "user", "content": text})
-        if _MISTRAL.search(model) and obj(loads(item)).get("role") != "assistant":
+        message = obj(loads(item)) if _ALTERNATING.search(model) else {}
+        if message.get("role") == "user":
+            _append(message, text)
+            return [raw(message)]
+        if message.get("role") in ("tool", "function"):
             return [item, raw({"role": "assistant", "content": "OK"}), note]
         return [item, note]
 
-    def disable_tools(self, body: Body) -> None:
-        if body.get("tools"):
+    def disable_tools(self, body: Body, provider: str = "") -> None:
+        if providers.named(provider).ignores_tool_choice:
+            body.remove("tool_choice")
+            body.set("tools", to=[])
+        elif body.get("tools"):
             body.set("tool_choice", to="none")
         elif body.get("functions"):
             body.set("function_call", to="none")
+
+    def question(self, model: str, system: str, user: str, limit: int) -> tuple[str, Json]:
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
+        field = self._limit_field(Body({"model": raw(model)}), "")
+        return "/chat/completions", {"model": model, "messages": messages, field: limit}
 
     def new_reply_id(self, token: str) -> str:
         return f"chatcmpl-loopguard{token}"
@@ -236,12 +285,7 @@ class Chat(Completions, ConversationApi):
 
     def add_line(self, reply: Json, line: str) -> None:
         for choice in objects(reply.get("choices")):
-            message = obj(choice.get("message"))
-            content = message.get("content")
-            if isinstance(content, list):
-                content.append({"type": "text", "text": paragraph(content, line)})
-            else:
-                message["content"] = string(content) + paragraph(content, line)
+            _append(obj(choice.get("message")), line)
 
     def drop_calls(self, reply: Json, only_cut: bool = False) -> None:
         for choice in objects(reply.get("choices")):
@@ -393,3 +437,7 @@ class _CompletionsTail(_ChatTail):
 
 COMPLETIONS = Completions()
 CHAT = Chat()
+ROUTES = (
+    RouteRule(r"/chat/completions$", RouteKind.MODEL, CHAT),
+    RouteRule(r"/completions$", RouteKind.MODEL, COMPLETIONS),
+)

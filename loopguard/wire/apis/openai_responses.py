@@ -3,21 +3,25 @@
 import re
 import secrets
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Raw
 
 from loopguard.wire.apis import openai
 from loopguard.wire.apis.base import (
+    SERVER_AGENTS,
     SERVER_TOOLS,
     STORED_ITEMS,
-    Api,
     ConversationApi,
     Entry,
     Offer,
     Options,
     OwnReply,
+    RouteKind,
+    RouteRule,
     ToolResult,
+    deferred_bytes,
 )
 from loopguard.wire.body import (
     Body,
@@ -42,15 +46,66 @@ _CLIENT_TOOLS = ("function", "custom", "namespace")
 _BUILT_IN_TOOLS = ("local_shell", "shell", "apply_patch", "computer", "computer_use_preview")
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _ARGUMENT_FIELDS = ("arguments", "input", "action", "actions", "operation")
+_BLANK_PICTURE = (
+    "data:image/png;base64,"
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
+)
 _OWN_MESSAGE = "msg_loopguard"  # begins the id of a message that we made up
 _MAX_TEXT = 2**20  # of an unfinished message, kept so that the message can be closed
 _COUNTED = ("model", "input", "instructions", "tools", "tool_choice", "text", "reasoning")
 
 
+def _runs_at_provider(item: Json) -> bool:
+    """Whether the provider runs this tool or call. Most such calls have no call_id at all."""
+    return (
+        item.get("execution") == "server"
+        or item.get("type") in ("clock_call", "clock_call_output", "program_output")
+        or "container" in string(obj(item.get("environment")).get("type"))
+    )
+
+
+def _result_item(call: ToolCall, text: str) -> Json:
+    """Return a call's result in the shape that its kind requires, with `text` if it has room."""
+    shapes: dict[str, Json] = {
+        "shell_call": {
+            "output": [{"stdout": "", "stderr": text, "outcome": {"type": "exit", "exit_code": 1}}]
+        },
+        "local_shell_call": {"id": call.id, "output": text},
+        "apply_patch_call": {"status": "failed", "output": text},
+        "computer_call": {"output": {"type": "computer_screenshot", "image_url": _BLANK_PICTURE}},
+        "tool_search_call": {"type": "tool_search_output", "execution": "client", "tools": []},
+    }
+    head = {"type": f"{call.kind}_output", "call_id": call.id}
+    return head | shapes.get(call.kind, {"output": text})
+
+
+def _user_message(text: str) -> Json:
+    return {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]}
+
+
+def _is_structured(text_options: Any) -> bool:
+    return bool(obj(obj(text_options).get("format")).get("type", "text") != "text")
+
+
+def _settings_entry(item: Json) -> Entry:
+    """Read an item that changes the tools or the format from here on."""
+    tools = item.get("tools")
+    if isinstance(tools, dict):
+        changes = objects(tools.get("add")) + objects(tools.get("replace"))
+        tools = [obj(change.get("definition")) or {"type": "function"} for change in changes]
+    offer = _offer(tools)
+    return Entry(
+        "system",
+        offers_tools=offer.tools,
+        unbounded=SERVER_TOOLS if offer.hosted else "",
+        structured=_is_structured(item.get("text")),
+    )
+
+
 def _call(item: Json) -> ToolCall | None:
-    """The item as a call that the agent runs. The provider's own calls have no call_id."""
+    """Return the item as a call, if it is one that the agent is to run."""
     kind = string(item.get("type"))
-    if not (kind.endswith("_call") and item.get("call_id")) or item.get("execution") == "server":
+    if not (kind.endswith("_call") and item.get("call_id")) or _runs_at_provider(item):
         return None
     arguments = next((item[name] for name in _ARGUMENT_FIELDS if name in item), None)
     return ToolCall(
@@ -62,12 +117,17 @@ def _offer(tools: Any) -> Offer:
     hosted, built_in = False, 0
     for tool in objects(tools):
         kind = tool.get("type")
-        in_container = "container" in string(obj(tool.get("environment")).get("type"))
-        if (kind in _BUILT_IN_TOOLS and not in_container) or tool.get("execution") == "client":
+        at_client = kind in _BUILT_IN_TOOLS or tool.get("execution") == "client"
+        if at_client and not _runs_at_provider(tool):
             built_in += 1
         elif kind not in _CLIENT_TOOLS:
             hosted = True
-    return Offer(bool(tools), hosted, built_in)
+    listed = objects(tools)
+    searches = any(
+        t.get("type") == "tool_search" and t.get("execution") != "client" for t in listed
+    )
+    in_namespaces = [inner for tool in listed for inner in objects(tool.get("tools"))]
+    return Offer(bool(tools), hosted, built_in, deferred_bytes(listed + in_namespaces), searches)
 
 
 def _text_part(text: str) -> Json:
@@ -148,12 +208,12 @@ def _without_calls(output: list[Json], only_cut: bool) -> list[Json]:
     return output[:end]
 
 
-class Compaction(Api):
+class Compaction(openai.OpenAi):
     """`/responses/compact`: reads like a Responses call, and takes no output limit."""
 
     name = "openai-compaction"
     history_field = "input"
-    prompt_fields = ("instructions", "tools", "text")
+    prompt_fields = ("instructions", "tools", "text", "prompt_cache_options")
     generates = True
     splits_replies = True
     framing = NAMED_SSE
@@ -172,9 +232,9 @@ class Compaction(Api):
         options = Options(
             model=openai.model_of(body, path),
             stream=bool(body.get("stream")),
-            limit=number(body.get("max_output_tokens")),
+            limit=number(body.get("max_output_tokens")) or None,
             tier=string(body.get("service_tier")),
-            structured=obj(obj(body.get("text")).get("format")).get("type", "text") != "text",
+            structured=_is_structured(body.get("text")),
             previous=string(body.get("previous_response_id")),
             conversation=string(conversation) or string(obj(conversation).get("id")),
             background=bool(body.get("background")),
@@ -182,6 +242,8 @@ class Compaction(Api):
         options.stored = options.background or body.get("store") is not False
         if obj(body.get("reasoning")).get("mode") == "pro":
             options.unbounded = "pro reasoning"
+        elif obj(body.get("multi_agent")).get("enabled"):
+            options.unbounded = SERVER_AGENTS
         elif body.get("context_management"):
             options.unbounded = "server-side compaction"
         elif body.get("prompt"):
@@ -197,9 +259,10 @@ class Compaction(Api):
 
     def entry(self, item: Json) -> Entry:
         kind, role = string(item.get("type")) or "message", item.get("role")
-        if kind == "additional_tools":
-            hosted = SERVER_TOOLS if _offer(item.get("tools")).hosted else ""
-            return Entry("system", offers_tools=True, unbounded=hosted)
+        if kind in ("additional_tools", "configuration_update"):
+            return _settings_entry(item)
+        if kind == "compaction_trigger":
+            return Entry("user", side=True)
         if role in ("system", "developer"):
             return Entry("system")
         edited = string(item.get("id")).startswith(_OWN_MESSAGE)
@@ -210,21 +273,26 @@ class Compaction(Api):
             entry.texts = openai.content_texts(item.get("content"), entry)
             entry.edited = edited
             return entry
-        if kind.endswith("_output") and item.get("call_id"):
+        call_id = string(
+            item.get("call_id") or (kind == "local_shell_call_output" and item.get("id"))
+        )
+        if kind.endswith("_output") and call_id and not _runs_at_provider(item):
             entry, output = Entry("user"), item.get("output", item.get("tools"))
-            if obj(output).get("image_url"):  # a computer tool's screenshot
+            if obj(output).get("type") == "computer_screenshot" or obj(output).get("image_url"):
                 output = [{**obj(output), "type": "input_image"}]
             text = "\n".join(openai.content_texts(output, entry)) or as_text(output or None)
-            entry.results.append(ToolResult(string(item["call_id"]), "", text))
+            entry.results.append(ToolResult(call_id, "", text))
             return entry
         if kind in ("compaction", "mcp_approval_response"):
             return Entry("user")
         call = _call(item)
         # The provider looks up by its id an item that comes without its content.
         stored = not call and not item.get("encrypted_content") and item.get("id")
-        return Entry(
-            "assistant", [], [call] if call else [], unbounded=STORED_ITEMS if stored else ""
-        )
+        entry = Entry("assistant", [], [call] if call else [])
+        entry.unbounded = STORED_ITEMS if stored else ""
+        if kind == "image_generation_call" and (picture := string(item.get("result"))):
+            entry.add_media(picture, inline=True, image=True)
+        return entry
 
     def repair(self, items: list[Raw], index: int) -> dict[int, Raw | None]:
         """Leave no id in a reply that ends in our message: the provider may have stored none.
@@ -252,8 +320,7 @@ class Compaction(Api):
         return _offer(tools)
 
     def with_note(self, item: Raw, place: int, text: str, model: str) -> list[Raw]:
-        content = [{"type": "input_text", "text": text}]
-        return [item, raw({"type": "message", "role": "user", "content": content})]
+        return [item, raw(_user_message(text))]
 
     def read(self, reply: Json, reading: ResponseSummary) -> None:
         openai.read_identity(reply, reading)
@@ -263,7 +330,7 @@ class Compaction(Api):
         reading.hit_limit = reason == "max_output_tokens"
         output = objects(reply.get("output"))
         if output:  # a stream's last event may leave out what came before it
-            reading.calls, reading.text, reading.text_end = [], "", ""
+            reading.forget_output()
             for item in output:
                 self._read_item(item, reading)
         if reading.usage:
@@ -289,14 +356,15 @@ class Compaction(Api):
         reported = count(obj(tools.get("web_search")).get("num_requests"))
         usage.web_searches = reported or searches or usage.web_searches
         usage.file_searches = sum(item.get("type") == "file_search_call" for item in output)
+        into.fees = openai.svg_fees(output)
         images = obj(tools.get("image_gen"))
         if drawn := count(images.get("output_tokens")):
             offered = (
                 t for t in objects(reply.get("tools")) if t.get("type") == "image_generation"
             )
-            model = string(next(offered, {}).get("model")) or "gpt-image-1"
+            model = string(next(offered, {}).get("model")) or openai.IMAGE_MODEL
             prompt = count(images.get("input_tokens"))
-            into.fees = [Usage(prompt, drawn, output_image=drawn, model=model)]
+            into.fees.append(Usage(prompt, drawn, output_image=drawn, model=model))
 
     def read_event(self, event: Json, reading: ResponseSummary) -> None:
         kind = event.get("type")
@@ -308,12 +376,10 @@ class Compaction(Api):
             self.read(obj(event.get("response")) or event, reading)
             reading.ended = True
 
-    def error(self, status: int, code: str, message: str) -> Json:
-        return openai.error(status, code, message)
-
 
 class Responses(Compaction, ConversationApi):
     name = "openai-responses"
+    can_question = True
 
     def set_limit(self, body: Body, limit: int, provider: str) -> None:
         body.set("max_output_tokens", to=limit)
@@ -322,15 +388,21 @@ class Responses(Compaction, ConversationApi):
         body.keep_only((*_COUNTED, "previous_response_id", "conversation"))
         return path.rstrip("/") + "/input_tokens"
 
-    def note_place(self, item: Json) -> int | None:
+    def note_place(self, item: Json, before: Json) -> int | None:
         return None if item.get("type") == "reasoning" else 0
 
-    def disable_tools(self, body: Body) -> None:
+    def disable_tools(self, body: Body, provider: str = "") -> None:
         body.set("tool_choice", to="none")
 
     def answer_calls(self, body: Body, calls: list[ToolCall], text: str) -> None:
-        results = [{"type": f"{c.kind}_output", "call_id": c.id, "output": text} for c in calls]
+        results = [_result_item(call, text) for call in calls]
+        if any(call.kind in ("computer_call", "tool_search_call") for call in calls):
+            results.append(_user_message(text))
         body.set("input", to=[*results, *self.history(body)])
+
+    def question(self, model: str, system: str, user: str, limit: int) -> tuple[str, Json]:
+        body = {"instructions": system, "input": [{"role": "user", "content": user}]}
+        return "/responses", {"model": model, "store": False, **body, "max_output_tokens": limit}
 
     def continue_from(self, body: Body, reply_id: str) -> None:
         body.set("previous_response_id", to=reply_id)
@@ -341,8 +413,7 @@ class Responses(Compaction, ConversationApi):
     def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
         model = openai.model_of(body, path)
         if body.get("stream"):
-            events = self.new_tail(model).end_early(text, None, reply_id)
-            return OwnReply(self.framing.content_type, self.framing.join(events))
+            return self.streamed_reply(text, reply_id, model)
         whole = _completed(_empty_response(reply_id, model), [_new_message(text)], Usage())
         return OwnReply("application/json", encode(whole))
 
@@ -358,6 +429,22 @@ class Responses(Compaction, ConversationApi):
         # OpenAI's SDK refuses any event before response.created.
         event = self.framing.frame(self.new_tail("").keep_alive())
         return event if codex else super().keep_alive_bytes(path, codex)
+
+
+class ChatGptResponses(Responses):
+    """Codex's route on a ChatGPT login, which refuses an output limit and has no token count."""
+
+    name = "chatgpt-responses"
+    can_question = False  # the login is for OpenAI's own client
+
+    def options(self, body: Body, path: str) -> Options:
+        options = super().options(body, path)
+        options.limitable = options.countable = False
+        return options
+
+
+def _on_chatgpt(body: bytes, headers: Mapping[str, str]) -> bool:
+    return "chatgpt-account-id" in headers
 
 
 class _ResponsesTail(StreamTail):
@@ -431,7 +518,7 @@ class _ResponsesTail(StreamTail):
         for index, item in self._open.items():
             events += self._close(item, index)
             if item.get("type") == "message":
-                output.append(events[-1]["item"])
+                output.append(obj(events[-1]["item"]))
         ours = _new_message(paragraph(self.has_text, text))
         whole = _completed(response, [*output, ours], usage or Usage())
         events += _message_events(ours, self._items)
@@ -509,3 +596,14 @@ class _ResponsesTail(StreamTail):
 
 COMPACTION = Compaction()
 RESPONSES = Responses()
+CHATGPT_RESPONSES = ChatGptResponses()
+_STORED = r"/responses/(?!compact$|input_tokens$)[^/]+"
+ROUTES = (
+    RouteRule(r"/backend-api/codex/responses$", RouteKind.MODEL, CHATGPT_RESPONSES),
+    RouteRule(r"/responses$", RouteKind.MODEL, CHATGPT_RESPONSES, when=_on_chatgpt),
+    RouteRule(r"/responses$", RouteKind.MODEL, RESPONSES),
+    RouteRule(r"/responses/compact$", RouteKind.MODEL, COMPACTION),
+    RouteRule(r"/responses/input_tokens$", RouteKind.COUNT, RESPONSES),
+    RouteRule(_STORED + "/cancel$", RouteKind.FETCH, RESPONSES),
+    RouteRule(_STORED + "$", RouteKind.FETCH, RESPONSES, method="GET"),
+)

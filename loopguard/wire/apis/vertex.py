@@ -4,7 +4,7 @@ import re
 from urllib.parse import unquote
 
 from loopguard.wire.apis.anthropic import COUNTED_FIELDS, Messages
-from loopguard.wire.apis.base import Options
+from loopguard.wire.apis.base import Options, RouteKind, RouteRule
 from loopguard.wire.apis.gemini import GeminiEmbeddings
 from loopguard.wire.body import Body, Json, count, obj, objects
 from loopguard.wire.response import ResponseSummary, Usage
@@ -16,6 +16,8 @@ class VertexClaude(Messages):
     """Anthropic's bodies and streams, with the model in the path."""
 
     name = "vertex-anthropic"
+    key_header = "authorization"
+    can_question = False
 
     def options(self, body: Body, path: str) -> Options:
         options = super().options(body, path)
@@ -41,3 +43,11 @@ class VertexEmbeddings(GeminiEmbeddings):
 
 VERTEX_CLAUDE = VertexClaude()
 VERTEX_EMBEDDINGS = VertexEmbeddings()
+_CLAUDE = "/publishers/anthropic/models/"
+ROUTES = (
+    RouteRule(_CLAUDE + "count-tokens:rawPredict$", RouteKind.COUNT, VERTEX_CLAUDE),
+    RouteRule(_CLAUDE + "[^/]+:(stream)?rawPredict$", RouteKind.MODEL, VERTEX_CLAUDE),
+    RouteRule(
+        r"/models/(gemini|text)-[\w-]*embedding[^/]*:predict$", RouteKind.MODEL, VERTEX_EMBEDDINGS
+    ),
+)
