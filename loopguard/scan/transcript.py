@@ -52,9 +52,7 @@ class LoggedReply:
         entries = [Entry("assistant", self.texts, calls), Entry("user", results=results)]
         (step,) = thread_items(entries)
         assert isinstance(step, Step)
-        if self.replied_at is None or self.answered_at is None:
-            return step
-        return step._replace(seconds=max(0.0, self.answered_at - self.replied_at))
+        return step._replace(seconds=_elapsed(self.replied_at, self.answered_at))
 
 
 @dataclass
@@ -114,13 +112,14 @@ class LoggedThread:
         for result in entry.results:
             self.add_result(result, timestamp)
         for text in entry.texts:
-            self.add_user_text(text)
+            self.add_user_text(text, timestamp)
 
-    def add_user_text(self, text: str) -> None:
-        if text:
-            (self.replies[-1].following if self.replies else self._opening).append(
-                UserMessage(text)
-            )
+    def add_user_text(self, text: str, timestamp: Any = None) -> None:
+        if text and self.replies:
+            seconds = _elapsed(self.replies[-1].replied_at, epoch_seconds(timestamp))
+            self.replies[-1].following.append(UserMessage(text, seconds=seconds))
+        elif text:
+            self._opening.append(UserMessage(text))
 
     def add_result(self, result: ToolResult, timestamp: Any = None) -> None:
         """Pair a result with its call: by id, or else by name and order in the last reply."""
@@ -167,6 +166,10 @@ def epoch_seconds(timestamp: Any) -> float | None:
         return datetime.fromisoformat(timestamp).timestamp()
     except (TypeError, ValueError, OverflowError, OSError):
         return None
+
+
+def _elapsed(start: float | None, end: float | None) -> float | None:
+    return None if start is None or end is None else max(0.0, end - start)
 
 
 def content_text(content: Any) -> str:

@@ -98,6 +98,13 @@ def test_a_log_is_read_as_an_indented_array(scan, log):
     assert (row["id"], row["stop"]) == ("run", [4])
 
 
+def test_a_users_message_has_the_time_since_the_last_reply(read):
+    prompt = {"role": "user", "content": "Any news?"}
+    later = {"type": "message", "timestamp": agents.iso(900), "message": prompt}
+    (transcript,) = read([*agents.pi(["No."]), later])
+    assert (transcript.items[0].seconds, transcript.items[-1].seconds) == (None, 1800)
+
+
 def test_calls_without_results_are_counted_but_not_judged(scan):
     call = {"type": "tool_use", "name": "Shell", "input": agents.ARGS}
     records = [{"role": "user", "message": {"content": [{"type": "text", "text": "Go."}]}}]

@@ -34,7 +34,7 @@ def _add_step(step: Json, model: object, thread: LoggedThread) -> None:
     if source in ("agent", "assistant"):
         _add_reply(step, model, thread)
     elif source == "user":
-        thread.add_user_text(content_text(step.get("message")))
+        thread.add_user_text(content_text(step.get("message")), step.get("timestamp"))
     elif "context_management" in obj(step.get("extra")):
         thread.add_compaction()
         return

@@ -48,7 +48,8 @@ def _add(record: Json, thread: LoggedThread) -> None:
     elif kind == "user":
         thread.add_input(MESSAGES.entry(message | {"role": "user"}), time)
     elif attachment.get("type") == "queued_command":
-        thread.add_input(MESSAGES.entry({"role": "user", "content": attachment.get("prompt")}))
+        typed = {"role": "user", "content": attachment.get("prompt")}
+        thread.add_input(MESSAGES.entry(typed), time)
     # A synthetic message is the client's own, such as an API error.
     elif kind == "assistant" and message.get("model") != "<synthetic>":
         id = string(message.get("id"))

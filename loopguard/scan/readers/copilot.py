@@ -26,7 +26,7 @@ def _add(record: Json, data: Json, thread: LoggedThread) -> None:
     time, call_id = record.get("timestamp"), string(data.get("toolCallId"))
     match record.get("type"):
         case "user.message":
-            thread.add_user_text(content_text(data.get("content")))
+            thread.add_user_text(content_text(data.get("content")), time)
         case "assistant.message":
             reply = thread.reply()
             reply.id = string(data.get("messageId"))

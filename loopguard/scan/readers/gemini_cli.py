@@ -95,7 +95,7 @@ def read_stream(records: Iterable[Json], threads: Threads) -> None:
             case "init":
                 thread = threads[string(record.get("session_id"))]
             case "message" if record.get("role") == "user":
-                thread.add_user_text(string(record.get("content")))
+                thread.add_user_text(string(record.get("content")), time)
             case "message":  # a piece of the reply's text
                 reply = thread.unanswered_reply()
                 reply.texts = ["".join([*reply.texts, string(record.get("content"))])]

@@ -36,6 +36,6 @@ def _add(message: Json, thread: LoggedThread) -> None:
         entry = (RESPONSES if "type" in message else CHAT).entry(message)
         failed = bool(extra.get("returncode"))
         entry.results = [result._replace(failed=failed) for result in entry.results]
-        thread.add_input(entry)
+        thread.add_input(entry, time)
         if thread.replies:
             thread.replies[-1].answered_at = epoch_seconds(time)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from loopguard.scan.transcript import LoggedReply, LoggedThread, Threads
+from loopguard.scan.transcript import LoggedReply, LoggedThread, Threads, epoch_seconds
 from loopguard.wire.apis.base import ToolResult
 from loopguard.wire.body import Json, as_text, count, obj, objects, string
 from loopguard.wire.response import Usage
@@ -18,6 +18,7 @@ def read(records: Iterable[Json], threads: Threads) -> None:
         info, event = obj(record.get("info")), obj(record.get("part"))
         session = string(info.get("sessionID") or record.get("sessionID"))
         thread, parts = threads[session], objects(record.get("parts"))
+        time = obj(info.get("time"))
         if event:
             _add_part(event, {}, thread.reply(string(event.get("messageID"))), thread)
             if event.get("reason") == "stop":  # the events leave out the next prompt
@@ -25,7 +26,7 @@ def read(records: Iterable[Json], threads: Threads) -> None:
         elif info.get("role") == "user":
             for part in parts:
                 if part.get("type") == "text" and not part.get("ignored"):
-                    thread.add_user_text(string(part.get("text")))
+                    thread.add_user_text(string(part.get("text")), time.get("created"))
         elif info.get("summary") is True:
             thread.add_compaction()
         elif info:
@@ -36,6 +37,7 @@ def read(records: Iterable[Json], threads: Threads) -> None:
                 if part.get("type") == "step-start" and (reply.texts or reply.calls):
                     reply = thread.reply()
                 _add_part(part, info, reply, thread)
+            reply.replied_at = reply.replied_at or epoch_seconds(time.get("completed"))
 
 
 def _add_part(part: Json, info: Json, reply: LoggedReply, thread: LoggedThread) -> None:

@@ -25,7 +25,7 @@ def read(records: Iterable[Json], threads: Threads) -> None:
         elif kind in ("compaction", "branch_summary"):
             thread.add_compaction()
         elif kind == "custom_message":
-            thread.add_user_text(content_text(record.get("content")))
+            thread.add_user_text(content_text(record.get("content")), record.get("timestamp"))
         elif kind in _MESSAGE_TYPES:
             _add_message(obj(record.get("message")), record, thread)
 
@@ -40,7 +40,7 @@ def _add_message(message: Json, record: Json, thread: LoggedThread) -> None:
             failed = bool(message.get("isError"))
             thread.add_result(ToolResult(id, name, content_text(content), failed), time)
         case "user" | "custom" | "hookMessage":
-            thread.add_user_text(content_text(content))
+            thread.add_user_text(content_text(content), time)
         case "bashExecution":  # a command that the person ran
             thread.add_user_text(f"{message.get('command')}\n{message.get('output')}")
         case role if role != "system":

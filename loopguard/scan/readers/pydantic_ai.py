@@ -28,7 +28,7 @@ def _add_request_part(part: Json, thread: LoggedThread) -> None:
         result = ToolResult(string(part.get("tool_call_id")), name, text, failed)
         thread.add_result(result, part.get("timestamp"))
     elif kind in ("user-prompt", "retry-prompt", "retry-feedback"):
-        thread.add_user_text(text)
+        thread.add_user_text(text, part.get("timestamp"))
 
 
 def _add_response(message: Json, thread: LoggedThread) -> None:
