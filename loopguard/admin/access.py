@@ -1,4 +1,4 @@
-"""Who may use the admin port."""
+"""Who may use the admin port, and how a browser signs in and out."""
 
 from urllib.parse import urlsplit
 
@@ -7,10 +7,15 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from loopguard.admin import tokens
-from loopguard.admin.errors import ApiError
+from loopguard.admin.errors import ApiError, as_api_errors
+from loopguard.admin.reading import read
 from loopguard.config.settings import is_loopback
+from loopguard.guard.services import Services
+from loopguard.store import revoked_tokens
 
-SIGN_IN = "/api/sign-in"
+_SIGN_IN = "/api/sign-in"
+_SIGN_OUT = "/api/sign-out"
+_SEND_THE_TOKEN = "Send the admin token: Authorization: Bearer $LOOPGUARD_ADMIN_TOKEN"
 _HEADERS = {
     # With Trusted Types and no policy, the browser refuses to parse any string as HTML.
     "content-security-policy": (
@@ -34,42 +39,62 @@ def error_response(error: ApiError) -> JSONResponse:
 class Access:
     """The token guards `/api/`. No cookie is used, so no other site's page can borrow a login."""
 
-    def __init__(self, app: ASGIApp, token: str, local: bool) -> None:
-        self._app, self._token, self._local = app, token, local
+    def __init__(self, app: ASGIApp, services: Services, token: str) -> None:
+        self._app = app
+        self._services = services
+        self._token = token
+        self._local = services.settings.admin_local
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_guarded(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        refusal = self._check(scope["path"], Headers(scope=scope))
-        await (error_response(refusal) if refusal else self._app)(scope, receive, send_guarded)
+        try:
+            with as_api_errors():
+                respond = await self._admit(scope["path"], scope["method"], Headers(scope=scope))
+        except ApiError as error:
+            respond = error_response(error)
+        await respond(scope, receive, send_with_headers)
 
-    def _check(self, path: str, headers: Headers) -> ApiError | None:
+    async def _admit(self, path: str, method: str, headers: Headers) -> ASGIApp:
+        """Return what answers the request. Raises `ApiError` if it is refused."""
+        self._check_origin(headers)
+        if not path.startswith("/api"):
+            return self._app
+        given = _bearer_token(headers)
+        if not given or not tokens.accepts(self._token, given, signing_in=path == _SIGN_IN):
+            raise ApiError(401, _SEND_THE_TOKEN)
+        if (method, path) == ("POST", _SIGN_IN):
+            return JSONResponse({"token": tokens.for_page(self._token)})
+        is_a_browser = not tokens.same(given, self._token)
+        if is_a_browser and await read(self._services, lambda c: revoked_tokens.contains(c, given)):
+            raise ApiError(401, "This browser has been signed out.")
+        if (method, path) != ("POST", _SIGN_OUT):
+            return self._app
+        if is_a_browser:
+            await self._services.ledger.run(
+                lambda work: revoked_tokens.add(work.connection, given, tokens.expires_at(given))
+            )
+        return JSONResponse({"signed_out": is_a_browser})
+
+    def _check_origin(self, headers: Headers) -> None:
         host, origin = headers.get("host", ""), headers.get("origin")
         try:
             name = urlsplit("//" + host).hostname or ""
             foreign = origin is not None and urlsplit(origin).netloc.lower() != host.lower()
         except ValueError:
-            return ApiError(400, "The Host or Origin header cannot be read.")
+            raise ApiError(400, "The Host or Origin header cannot be read.") from None
         # A hostile page can point a name of its own at 127.0.0.1.
         if self._local and not is_loopback(name):
-            return ApiError(
-                403, "This port answers only as localhost. To change that: --admin-host"
-            )
+            raise ApiError(403, "This port answers only as localhost. To change that: --admin-host")
         if foreign:
-            return ApiError(403, "Another site's page may not use this port.")
-        if path.startswith("/api") and not self._signed_in(path, headers):
-            return ApiError(
-                401, "Send the admin token: Authorization: Bearer $LOOPGUARD_ADMIN_TOKEN"
-            )
-        return None
+            raise ApiError(403, "Another site's page may not use this port.")
 
-    def _signed_in(self, path: str, headers: Headers) -> bool:
-        # Starlette reads headers as Latin-1, and a token may be UTF-8.
-        sent = headers.get("authorization", "").encode("latin-1").decode(errors="replace")
-        scheme, _, given = sent.partition(" ")
-        return scheme.lower() == "bearer" and tokens.accepts(
-            self._token, given.strip(), signing_in=path == SIGN_IN
-        )
+
+def _bearer_token(headers: Headers) -> str:
+    # Starlette reads headers as Latin-1, and a token may be UTF-8.
+    sent = headers.get("authorization", "").encode("latin-1").decode(errors="replace")
+    scheme, _, token = sent.partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""

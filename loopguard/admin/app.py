@@ -9,8 +9,8 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp
 
 from loopguard import text
-from loopguard.admin import metrics, page, routes, tokens
-from loopguard.admin.access import SIGN_IN, Access, error_response
+from loopguard.admin import metrics, page, routes
+from loopguard.admin.access import Access, error_response
 from loopguard.admin.context import Deployment, NoParams
 from loopguard.admin.errors import ApiError, as_api_errors
 from loopguard.admin.reading import SlowQueryCache, read
@@ -34,9 +34,6 @@ def admin_app(services: Services, token: str, agent_url: str = "") -> ASGIApp:
             return JSONResponse({"status": "the database is down"}, 503)
         return JSONResponse({"status": "ready"})
 
-    async def sign_in(_request: Request) -> Response:
-        return JSONResponse({"token": tokens.for_page(token)})
-
     async def api(request: Request) -> Response:
         method = "GET" if request.method == "HEAD" else request.method
         route, variables = routes.find(method, request.scope["path"])
@@ -55,13 +52,12 @@ def admin_app(services: Services, token: str, agent_url: str = "") -> ASGIApp:
     served: list[BaseRoute] = [
         Route("/healthz", healthz),
         Route("/readyz", readyz),
-        Route(SIGN_IN, sign_in, methods=["POST"]),
         Route("/api/{path:path}", api, methods=_METHODS),
         *metrics.routes(services),
         *page.routes(),
     ]
     app = Starlette(routes=served, exception_handlers={ApiError: _explain, HTTPException: _explain})
-    return Access(app, token, local=services.settings.admin_local)
+    return Access(app, services, token)
 
 
 async def _params(route: routes.AdminRoute, request: Request) -> BaseModel:

@@ -15,6 +15,7 @@ from loopguard.units import NANO, Count, Dollars, nanodollars
 _WINDOWS = {"hour": 600, "day": 3600}
 _DAY = 86400
 _MIN_WINDOW = 60
+_SOON_SECONDS = 900
 _HORIZON = 3650 * _DAY
 
 
@@ -29,9 +30,11 @@ def list_budgets(context: Context, _: NoParams) -> list[View]:
 
 def grant(context: WriteContext, body: Grant, name: str) -> View:
     period = controls.named_period(context.budget_periods(), name)
-    controls.grant(context.work, period, nanodollars(body.usd) if body.usd else 0, body.tokens)
-    outcome = context.work.events[-1].text.replace("A person granted", "Granted")
-    return views.budget(period, context.work.open_period(period)) | {"outcome": outcome}
+    usd = nanodollars(body.usd) if body.usd else 0
+    granted = controls.grant(context.work, period, usd, body.tokens)
+    budget = views.budget(period, context.work.open_period(period))
+    still = " It is still used up." if budget["state"] == "used_up" else ""
+    return budget | {"outcome": f"Granted the budget {budget['name']} {granted} more.{still}"}
 
 
 def _with_forecast(context: Context, period: BudgetPeriod) -> View:
@@ -49,7 +52,9 @@ def _with_forecast(context: Context, period: BudgetPeriod) -> View:
     end = now + min(lasts) if lasts else None
     if end and end >= (period.end or now + _HORIZON):
         end = None
+    runs_out_soon = budget["state"] == "ok" and end and end - now < _SOON_SECONDS
     return budget | {
+        "state": "low" if runs_out_soon else budget["state"],
         "usd_per_hour": usd * 3600,
         "tokens_per_hour": round(tokens * 3600),
         "runs_out_at": views.moment(end and int(end)),

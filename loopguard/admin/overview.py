@@ -8,25 +8,48 @@ from itertools import islice
 from typing import Literal
 
 import sqlalchemy as sa
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from loopguard.admin.context import Context, NoParams
+from loopguard.admin import attention
+from loopguard.admin.context import Context
 from loopguard.sessions import views
+from loopguard.sessions.status import IDLE_AFTER_SECONDS
 from loopguard.sessions.views import View
 from loopguard.store import activity, approvals, queries
-from loopguard.store.records import Session
 from loopguard.units import NANO
 
-_MOST = 50  # of each list
+_MAX_RUNNING = 50
 _NEWEST = 10
-_DAY = 86400
-_NEAR_CAP = 0.8
 # Seconds to a bar, and bars.
 _RANGES = {"5m": (5, 60), "1h": (60, 60), "24h": (1800, 48), "7d": (10800, 56), "30d": (43200, 60)}
 
 
+class OverviewQuery(BaseModel):
+    limit: int = Field(50, ge=1, le=1000)  # of approvals, and of sessions that need attention
+
+
 class SpendQuery(BaseModel):
     range: Literal["5m", "1h", "24h", "7d", "30d"] = "1h"
+
+
+def overview(context: Context, query: OverviewQuery) -> View:
+    now, settings, deployment = time.time(), context.settings, context.deployment
+    running = _running(context, now)
+    waiting = approvals.waiting(context.connection)
+    return {
+        "now": views.moment(now),
+        "agent_url": deployment.agent_url or f"http://127.0.0.1:{settings.port}",
+        "upstream": bool(settings.upstream),
+        "keys_required": deployment.keys_required,
+        "provider_keys": sorted(n for n, each in settings.upstreams.items() if each.api_key_env),
+        "observe": settings.observe,
+        "timezone": settings.timezone,
+        "empty": not running["running"] and not queries.sessions(context.connection, 1)[0],
+        **running,
+        "approval_count": len(waiting),
+        "approvals": views.waiting_approvals(context.connection, waiting[: query.limit]),
+        **_attention(context, now, query.limit),
+    }
 
 
 def spend(context: Context, query: SpendQuery) -> View:
@@ -35,71 +58,38 @@ def spend(context: Context, query: SpendQuery) -> View:
     )
 
 
-def overview(context: Context, _: NoParams) -> View:
-    now, settings, connection = time.time(), context.settings, context.connection
+def _running(context: Context, now: float) -> View:
+    connection, since = context.connection, now - IDLE_AFTER_SECONDS
     burn = context.deployment.cache.get(
-        "burn", connection, lambda c: activity.burn_rates(c, time.time()), stale_ok=True
+        "burn", connection, lambda c: activity.burn_rates(c, now, since), stale_ok=True
     )
-    running, total = activity.running(connection, now, _MOST)
-    if total > _MOST:  # the dearest, and the newest, which have had no time to be dear
-        running = [*islice(burn, _MOST - _NEWEST), *running[:_NEWEST]]
+    ids, total = activity.running(connection, since, _MAX_RUNNING)
+    if total > _MAX_RUNNING:  # the dearest, and the newest, which have had no time to be dear
+        ids = list(dict.fromkeys([*islice(burn, _MAX_RUNNING - _NEWEST), *ids[:_NEWEST]]))
     listed = [
-        views.session(session, settings) | {"usd_per_hour": burn.get(session.id, 0)}
-        for session in activity.sessions_by_id(connection, running)
+        views.session(session, context.settings) | {"usd_per_hour": burn.get(session.id, 0)}
+        for session in activity.sessions_by_id(connection, ids)
     ]
-    waiting = approvals.waiting(connection)
     # By doublings of the burn rate, so that rows do not trade places with every call.
     listed.sort(key=lambda s: (-int(s["usd_per_hour"] * 100).bit_length(), s["id"]))
-    return {
-        "now": views.moment(now),
-        "agent_url": context.deployment.agent_url or f"http://127.0.0.1:{settings.port}",
-        "upstream": bool(settings.upstream),
-        "observe": settings.observe,
-        "empty": not running and not queries.sessions(connection, 1)[0],
-        "usd_per_hour": sum(burn.values()),
-        "running_count": total,
-        "running": listed,
-        "approval_count": len(waiting),
-        "approvals": [{"id": name, "session": owner} for name, owner in waiting[:_MOST]],
-        "attention": _attention(connection, now, listed),
-    }
+    return {"usd_per_hour": sum(burn.values()), "running_count": total, "running": listed}
 
 
-def _attention(connection: sa.Connection, now: float, running: list[View]) -> list[View]:
-    """Sessions that a person should look at, the most pressing first."""
-    found: dict[str, View] = {}
-
-    def add(concern: str, session: Session | View, text: str) -> None:
-        view = session if isinstance(session, dict) else views.session(session)
-        found.setdefault(view["id"], view | {"concern": concern, "concern_text": text})
-
-    for session in queries.sessions(connection, _MOST, state="paused", since=now - 7 * _DAY)[0]:
-        add("paused", session, session.message)
-    loops = {event.session_id: event for event in activity.open_loops(connection, now, _MOST)}
-    for session in sorted(activity.sessions_by_id(connection, list(loops)), key=lambda s: s.id):
-        if session.state == "active":
-            add("looping", session, loops[session.id].text)
-    for view in running:
-        if view["reason"] and view["reason"] != "denied":
-            add("refused", view, view["message"])
-        elif cap := _near_cap(view):
-            add("near_cap", view, cap)
-    for session in queries.sessions(connection, _MOST, state="stopped", since=now - _DAY)[0]:
-        if session.reason != "operator":
-            add("stopped", session, session.message)
-    return list(found.values())
-
-
-def _near_cap(session: View) -> str:
-    for used, cap, name in (
-        ("usd", "max_usd", "spending"),
-        ("tokens", "max_tokens", "token"),
-        ("turns", "max_turns", "turn"),
-        ("seconds", "timeout", "time"),
-    ):
-        if session[cap] and session[used] >= _NEAR_CAP * session[cap]:
-            return f"It has used {min(session[used] / session[cap], 1):.0%} of its {name} cap."
-    return ""
+def _attention(context: Context, now: float, limit: int) -> View:
+    ids = context.deployment.cache.get(
+        "attention",
+        context.connection,
+        lambda connection: attention.ranked_session_ids(connection, now),
+        stale_ok=True,
+    )
+    # On a large ledger the ids may be a few seconds old, so the listed ones are judged again.
+    listed = [
+        views.session(session, context.settings)
+        | {"concern": found.kind, "concern_text": found.text, "occurrence": found.occurrence}
+        for session in activity.sessions_by_id(context.connection, ids[:limit])
+        if (found := attention.concern(session, now))
+    ]
+    return {"attention_count": len(listed) + len(ids[limit:]), "attention": listed}
 
 
 def _spend(connection: sa.Connection, step: int, count: int) -> View:

@@ -37,9 +37,12 @@ def parse_groups(by: object) -> list[str]:
     return groups
 
 
-class ReportQuery(TimeRange):
-    by: Annotated[list[str], BeforeValidator(parse_groups)] = Field(["team"])
+class TableQuery(TimeRange):
     format: Annotated[Literal["json", "csv"], BeforeValidator(lambda v: str(v).lower())] = "json"
+
+
+class ReportQuery(TableQuery):
+    by: Annotated[list[str], BeforeValidator(parse_groups)] = Field(["team"])
 
 
 def report(context: Context, query: ReportQuery) -> list[View] | str:
@@ -65,15 +68,18 @@ def report(context: Context, query: ReportQuery) -> list[View] | str:
             sums[name] = sums.get(name, 0) + getattr(total, name)
     rows = [row | {name: row[name] / NANO for name in _MONEY} for row in merged.values()]
     rows.sort(key=lambda row: (row.get("month", ""), row.get("day", ""), -row["usd"]))
-    return to_csv(query.by, rows) if query.format == "csv" else rows
+    return to_csv([*query.by, *MEASURES], rows) if query.format == "csv" else rows
 
 
-def to_csv(groups: list[str], rows: list[View]) -> str:
+def to_csv(columns: list[str], rows: list[View]) -> str:
     output = io.StringIO()
-    writer = csv.DictWriter(output, [*groups, *MEASURES], lineterminator="\n")
-    writer.writeheader()
-    for row in rows:
-        quoted = {g: "'" + row[g] for g in groups if row[g].lstrip().startswith(_FORMULA_SIGNS)}
-        money = {name: f"{Decimal(round(row[name] * NANO)) / NANO:f}" for name in _MONEY}
-        writer.writerow(row | quoted | money)
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([_cell(row[column]) for column in columns] for row in rows)
     return output.getvalue()
+
+
+def _cell(value: str | float) -> str:
+    if isinstance(value, str):
+        return "'" + value if value.lstrip().startswith(_FORMULA_SIGNS) else value
+    return f"{Decimal(round(value * NANO)) / NANO:f}"  # never with an exponent

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 from starlette.routing import compile_path
 
-from loopguard.admin import approvals, budgets, overview, report, sessions
+from loopguard.admin import approvals, budgets, keys, loop_report, overview, report, sessions
 from loopguard.admin.context import Context, Deployment, NoParams, WriteContext
 from loopguard.admin.errors import ApiError, as_api_errors
 from loopguard.admin.reading import SlowQueryCache
@@ -33,9 +33,11 @@ class AdminRoute(NamedTuple):
 
 
 ROUTES = (
-    AdminRoute("GET", "/api/overview", overview.overview),
+    AdminRoute("GET", "/api/overview", overview.overview, overview.OverviewQuery),
     AdminRoute("GET", "/api/spend", overview.spend, overview.SpendQuery),
     AdminRoute("GET", "/api/report", report.report, report.ReportQuery),
+    AdminRoute("GET", "/api/report/loops", loop_report.loop_report, report.TableQuery),
+    AdminRoute("GET", "/api/facets", sessions.facets),
     AdminRoute("GET", "/api/sessions", sessions.list_sessions, sessions.SessionsQuery),
     AdminRoute("GET", "/api/sessions/{id}", sessions.get_session),
     AdminRoute("GET", "/api/sessions/{id}/timeline", sessions.timeline, sessions.TimelineQuery),
@@ -43,12 +45,17 @@ ROUTES = (
     AdminRoute("POST", "/api/sessions/{id}/resume", sessions.resume, sessions.Resume),
     AdminRoute("POST", "/api/sessions/{id}/stop", sessions.stop),
     AdminRoute("POST", "/api/sessions/{id}/steer", sessions.steer, sessions.Steer),
+    AdminRoute("POST", "/api/sessions/{id}/rename", sessions.rename, sessions.Rename),
+    AdminRoute("POST", "/api/sessions/{id}/revoke-passes", sessions.revoke_passes),
     AdminRoute("GET", "/api/budgets", budgets.list_budgets),
     AdminRoute("POST", "/api/budgets/{name:path}/grant", budgets.grant, budgets.Grant),
     AdminRoute("GET", "/api/approvals", approvals.list_approvals),
     AdminRoute("GET", "/api/approvals/{id}", approvals.get_approval),
     AdminRoute("POST", "/api/approvals/{id}/approve", approvals.approve, approvals.Approve),
     AdminRoute("POST", "/api/approvals/{id}/deny", approvals.deny, approvals.Deny),
+    AdminRoute("GET", "/api/keys", keys.list_keys),
+    AdminRoute("POST", "/api/keys", keys.create, keys.NewKey),
+    AdminRoute("DELETE", "/api/keys/{id}", keys.revoke),
 )
 
 

@@ -11,22 +11,27 @@ _PAGE_SECONDS = 30 * 86400
 
 def for_link(token: str) -> str:
     """For the link that start-up prints. It only signs a browser in: here, and for an hour."""
-    return _signed(_link_key(token), int(time.time()) + _LINK_SECONDS)
+    return _signed(_link_key(token), str(int(time.time()) + _LINK_SECONDS))
 
 
 def for_page(token: str) -> str:
     """What a browser keeps. Every replica takes it, until the admin token is changed."""
-    return _signed(_page_key(token), int(time.time()) + _PAGE_SECONDS)
+    # The random part lets one browser be signed out without another.
+    return _signed(_page_key(token), f"{int(time.time()) + _PAGE_SECONDS}.{secrets.token_hex(8)}")
 
 
 def accepts(token: str, given: str, *, signing_in: bool) -> bool:
     """A page's token cannot sign in again, or it would never expire."""
-    if _same(given, token):
+    if same(given, token):
         return True
+    key = _link_key(token) if signing_in else _page_key(token)
+    return expires_at(given) >= time.time() and same(given, _signed(key, given.rpartition(".")[0]))
+
+
+def expires_at(given: str) -> int:
+    """When a link's or a page's token says that it expires, or 0 if it is neither."""
     until = given.partition(".")[0]
-    if not (until.isascii() and until.isdigit() and len(until) < 12) or int(until) < time.time():
-        return False
-    return _same(given, _signed(_link_key(token) if signing_in else _page_key(token), int(until)))
+    return int(until) if until.isascii() and until.isdigit() and len(until) < 12 else 0
 
 
 @functools.cache
@@ -40,9 +45,9 @@ def _page_key(token: str) -> bytes:
     return b"page " + token.encode(errors="replace")
 
 
-def _signed(key: bytes, until: int) -> str:
-    return f"{until}.{hmac.digest(key, str(until).encode(), 'sha256')[:16].hex()}"
+def _signed(key: bytes, claim: str) -> str:
+    return f"{claim}.{hmac.digest(key, claim.encode(errors='replace'), 'sha256')[:16].hex()}"
 
 
-def _same(first: str, second: str) -> bool:
+def same(first: str, second: str) -> bool:
     return hmac.compare_digest(first.encode(errors="replace"), second.encode(errors="replace"))

@@ -59,6 +59,7 @@ def decide(
     for label, count in {match.label: len(match.calls) for match in due}.items():
         session.passes[label] -= count
         session.asked_at_turn[label] = session.account.turns
+    session.passes = {label: left for label, left in session.passes.items() if left}
     work.emit(events.ToolCallApproved(text=f"Approved in advance: {preview}.", **place))
     return ApprovalOutcome()
 
@@ -75,6 +76,7 @@ def _ask_a_person(
     request = (call.lineage.thread, call.request.chain() if call.request else 0)
     digest = xxh3_64_hexdigest(ascii((request, [(c.name, c.arguments) for c, _ in shown])).encode())
     if earlier := approvals.awaited_at(work.connection, session.id, digest, row.started_at):
+        approvals.take_over(work.connection, earlier.id, row.replica)
         return earlier  # it may have been decided while the model answered the retry
     first = dict(shown)[asking[0].calls[0]]
     calls = [{"tool": each.tool, "arguments": each.arguments} for _, each in shown]

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -30,6 +31,8 @@ from loopguard.wire.rewriter import PlainRewriter, Rewriter
 
 KEEP_ALIVE_SECONDS = 2
 _POLL_SECONDS = 0.2
+# A rule that takes longer than this in the event loop is tried again in a thread.
+_INLINE_SECONDS = 0.002
 # How long a decided reply waits for a client that hung up to ask again.
 _RETRY_SECONDS = 120
 
@@ -51,12 +54,24 @@ class HeldResponse:
     rewriter: Rewriter
     line: str
     gated: bool
+    cut_line: str = ""  # set if our output limit cut the reply
     remainder: "asyncio.Future[_Remainder] | None" = None
-    listener: ClientConnection | None = None  # the latest try of its request
+    clients: list[ClientConnection] = field(default_factory=list)  # one for each try
 
     @property
     def plain(self) -> bool:
         return isinstance(self.rewriter, PlainRewriter)
+
+    @property
+    def abandoned(self) -> bool:
+        return bool(self.clients) and all(client.gone for client in self.clients)
+
+    def finish(self) -> _Remainder:
+        """The rest of the reply, with its tool calls."""
+        if self.cut_line:
+            lines = "\n\n".join(filter(None, (self.line, self.cut_line)))
+            return _Remainder(self.rewriter.finish_at_limit(lines))
+        return _Remainder(self.rewriter.finish(self.line))
 
 
 def _key(call: PreparedCall) -> tuple[object, ...]:
@@ -85,17 +100,17 @@ class Approvals:
         for held in self._held.get(_key(call), ()) if self._held else ():
             # A first turn that names no session looks like a new run of the same prompt, so it
             # counts as a retry only if the earlier one has hung up.
-            abandoned = held.listener is not None and held.listener.gone
             if held.call.lineage.session == call.lineage.session or (
-                abandoned and call.lineage.parent is None
+                held.abandoned and call.lineage.parent is None
             ):
-                held.listener = None
+                held.clients = [client for client in held.clients if not client.gone]
                 return held
         return None
 
     async def release(self, held: HeldResponse, flow: Flow, again: bool = False) -> None:
         """Finish a reply. `again`: for a retry, which has had none of it yet."""
-        agent = held.listener = flow.client
+        agent = flow.client
+        held.clients.append(agent)
         if again:
             if not await self._obey_orders(held, agent):
                 return
@@ -104,7 +119,7 @@ class Approvals:
                 await agent.write(b"".join(held.sent))
         else:
             calls = held.rewriter.calls() if held.gated else []
-            if matched := tool_calls.matches(held.call.settings.approvals, calls):
+            if matched := tool_calls.matches(held.call.settings.approvals, calls, _INLINE_SECONDS):
                 held.remainder = asyncio.ensure_future(self._decide(held, calls, matched))
                 self._held.setdefault(_key(held.call), []).append(held)
         remainder = await self._until_decided(held, agent)
@@ -144,7 +159,7 @@ class Approvals:
     ) -> _Remainder | None:
         """None if the agent is not to be answered."""
         if held.remainder is None:
-            return _Remainder(held.rewriter.finish(held.line))
+            return held.finish()
         while True:
             done, _ = await asyncio.wait([held.remainder], timeout=KEEP_ALIVE_SECONDS)
             if agent.gone:
@@ -173,6 +188,10 @@ class Approvals:
         self, held: HeldResponse, calls: list[ToolCall], matched: list[Match]
     ) -> _Remainder:
         ledger, call, turn = self._services.ledger, held.call, held.turn
+        if any(match.timed_out for match in matched):
+            matched = await asyncio.to_thread(tool_calls.matches, call.settings.approvals, calls)
+            if not matched:
+                return held.finish()
         # Masking a whole file takes a while, which neither the loop nor the ledger can spare.
         shown = await asyncio.to_thread(lambda: [(c, call_display.show(c)) for c in calls])
         try:
@@ -183,9 +202,9 @@ class Approvals:
         except LedgerDown:
             down = "nobody can be asked while LoopGuard's database is down"
             decision = ApprovalOutcome(None if call.settings.observe else down)
-        denial = await self._wait(decision.pending) if decision.pending else decision.denial
+        denial = await self._wait(held, decision.pending) if decision.pending else decision.denial
         if denial is None:
-            return _Remainder(held.rewriter.finish(held.line))
+            return held.finish()
         if turn.memo.calls:  # the provider remembers the calls, and will want their results
             turn.memo.denied = True
             with contextlib.suppress(LedgerDown):
@@ -195,25 +214,32 @@ class Approvals:
         text = "\n\n".join(filter(None, (_denial_text(calls, denial), held.line)))
         return _Remainder(held.rewriter.finish(text, drop_calls=True), denied=True)
 
-    async def _wait(self, approval: Approval) -> str | None:
-        """Gives the reason for a denial, or None for an approval."""
+    async def _wait(self, held: HeldResponse, approval: Approval) -> str | None:
+        """Return the reason for a denial, or None for an approval."""
         deadline = time.monotonic() + approval.expires_at - time.time()
+        replica, recorded_as_gone = self._services.replica, False
 
-        def look(work: UnitOfWork) -> Approval | None:
+        def look(work: UnitOfWork, gone: bool) -> Approval | None:
             if time.monotonic() > deadline:
                 return controls.expire(work, approval.id)
+            if gone and not recorded_as_gone:
+                stored.mark_hung_up(work.connection, approval.id, replica, work.now)
+            elif recorded_as_gone and not gone:
+                stored.take_over(work.connection, approval.id, replica)
             return stored.find(work.connection, approval.id)
 
         while True:
             await asyncio.sleep(_POLL_SECONDS)
+            gone = held.abandoned
             try:
-                now = await self._services.ledger.run(look)
+                latest = await self._services.ledger.run(partial(look, gone=gone))
+                recorded_as_gone = gone
             except LedgerDown:
-                now = None if time.monotonic() > deadline else approval
-            if now is None:
+                latest = None if time.monotonic() > deadline else approval
+            if latest is None:
                 return controls.SILENCE
-            if now.state != "pending":
-                return None if now.state == "approved" else now.reason
+            if latest.state != "pending":
+                return None if latest.state == "approved" else latest.reason
 
 
 def _denial_text(calls: list[ToolCall], reason: str) -> str:

@@ -1,49 +1,64 @@
 """Whether a reply's tool calls pass, are denied, or need a person."""
 
-import re
+import functools
 from typing import Literal, NamedTuple
 
 from loopguard.config.settings import ApprovalRule
+from loopguard.policy import rule_patterns
+from loopguard.policy.call_display import JsonObject, parse_arguments
 from loopguard.store.records import Session
 from loopguard.text import clean
-from loopguard.wire.body import loads
 from loopguard.wire.response import ToolCall
+
+SEARCH_SECONDS = 0.5  # for one rule and one call
 
 
 class Match(NamedTuple):
     rule: ApprovalRule
     calls: list[ToolCall]
+    timed_out: bool = False  # so it may or may not match, and a person is asked
 
     @property
     def label(self) -> str:
-        return clean(self.rule.label, 1_000)
+        return clean(self.rule.label, 1_000) + (" (ran out of time)" if self.timed_out else "")
+
+    @property
+    def denies(self) -> bool:
+        return self.rule.action == "deny" and not self.timed_out
 
 
-def matches(rules: tuple[ApprovalRule, ...], calls: list[ToolCall]) -> list[Match]:
+def matches(
+    rules: tuple[ApprovalRule, ...], calls: list[ToolCall], seconds: float = SEARCH_SECONDS
+) -> list[Match]:
     """The rules that match any of the calls, those that deny first."""
-    found = (Match(rule, [call for call in calls if _matches(rule, call)]) for rule in rules)
-    return sorted((m for m in found if m.calls), key=lambda m: m.rule.action != "deny")
+    found: list[Match] = []
+    searchable = functools.cache(_searchable_texts)
+    for rule in rules:
+        named = [call for call in calls if rule.names(call.name)]
+        results = [
+            rule.match is None
+            or rule_patterns.search(rule.match, searchable(call.arguments), seconds)
+            for call in named
+        ]
+        for wanted in (True, None):
+            if these := [c for c, result in zip(named, results, strict=True) if result is wanted]:
+                found.append(Match(rule, these, timed_out=wanted is None))
+    return sorted(found, key=lambda match: not match.denies)
 
 
-def _matches(rule: ApprovalRule, call: ToolCall) -> bool:
-    return rule.names(call.name) and (
-        rule.match is None or any(re.search(rule.match, text) for text in _readings(call.arguments))
-    )
-
-
-def _readings(arguments: str) -> list[str]:
-    """Arguments as sent and as the tool will read them, so that escapes hide nothing."""
-    texts, values = [arguments], [loads(arguments.encode(errors="replace"))]
+def _searchable_texts(arguments: str) -> list[str]:
+    """Arguments as the tool will read them and as sent, so that escapes hide nothing."""
+    texts, values = [arguments], [parse_arguments(arguments)]
     while values:
         value = values.pop()
         if isinstance(value, str):
             texts.append(value)
-        elif isinstance(value, dict):
-            values += value.values()
+        elif isinstance(value, JsonObject):
+            values += (inner for _, inner in value.pairs)
         elif isinstance(value, list):
             values += value
             texts.append(" ".join(word for word in value if isinstance(word, str)))  # an argv
-    return texts
+    return sorted(texts, key=len)  # a short one may match before a long one uses up the time
 
 
 def check(
@@ -51,11 +66,12 @@ def check(
 ) -> tuple[Literal["pass", "deny", "stopped", "ask"], list[Match]]:
     """Return the verdict on a reply's tool calls, and the matches that it rests on."""
     due = [match for match in matched if _is_due(match, session)]
-    if due and due[0].rule.action == "deny":
+    if due and due[0].denies:
         return "deny", due
     if session.ordered == "stopped":  # while this reply was on its way
         return "stopped", due
-    asking = [match for match in due if session.passes.get(match.label, 0) < len(match.calls)]
+    passes = session.passes if session.state == "active" else {}
+    asking = [match for match in due if passes.get(match.label, 0) < len(match.calls)]
     return ("ask", asking) if asking else ("pass", due)
 
 

@@ -25,7 +25,8 @@ class NotPossible(Exception):
     pass
 
 
-def _session(work: UnitOfWork, session_id: str) -> Session:
+def existing(work: UnitOfWork, session_id: str) -> Session:
+    """Lock a session that is about to be changed. Raises `NotFound`."""
     session = work.session(clean(session_id))
     if session is None:
         raise NotFound(f"There is no session {clean(session_id)!r}. See: loopguard sessions")
@@ -34,18 +35,20 @@ def _session(work: UnitOfWork, session_id: str) -> Session:
 
 
 def pause(work: UnitOfWork, session_id: str) -> Session:
-    session = _session(work, session_id)
+    session = existing(work, session_id)
     text = f"A person paused this session. To go on: {messages.resume_command(session.id)}"
+    session.passes = {}
     state.transition(work, session, Trigger.PAUSE, "operator", text)
     work.emit(events.SessionPaused(text=text, session=session.id, reason="operator"))
     return session
 
 
 def stop(work: UnitOfWork, session_id: str) -> Session:
-    session = _session(work, session_id)
+    session = existing(work, session_id)
     for approval in approvals.pending(work.connection, session.id):
         deny(work, approval.id, STOPPED)
     text = messages.operator_stopped(session.id)
+    session.passes = {}
     state.transition(work, session, Trigger.STOP, "operator", text, alert=True)
     work.emit(events.SessionStopped(text=text, session=session.id, reason="operator"))
     return session
@@ -53,10 +56,14 @@ def stop(work: UnitOfWork, session_id: str) -> Session:
 
 def resume(work: UnitOfWork, session_id: str, caps: Caps | None = None, phase: str = "") -> Session:
     """Lift a stop or pause, take any loop as no loop, and raise caps. Spend stays as it is."""
-    session = _session(work, session_id)
+    session = existing(work, session_id)
     if phase and phase not in session.phases:
         raise NotFound(f"Session {session.id} has no phase {clean(phase)!r}.")
     _raise_caps(session, caps or {}, phase, session.waiting_since or work.now)
+    exempt = exemptions(session, caps or {})
+    if session.state != "active":
+        session.passes = {}
+    session.loops = {}
     session.resumes += 1
     state.transition(work, session, Trigger.RESUME)
     account = session.account
@@ -69,8 +76,28 @@ def resume(work: UnitOfWork, session_id: str, caps: Caps | None = None, phase: s
         session.reported = ""
     raised = ", ".join(f"{name} {show(name, cap)}" for name, cap in (caps or {}).items())
     text = f"A person resumed it, with {raised}." if raised else "A person resumed it."
-    work.emit(events.SessionResumed(text=text, session=session.id, reason="operator"))
+    no_loop = exempt is not None
+    work.emit(
+        events.SessionResumed(
+            text="A person said that it was no loop, and resumed it." if no_loop else text,
+            session=session.id,
+            reason="operator",
+            no_loop=no_loop or None,
+            exempt=exempt,
+        )
+    )
     return session
+
+
+def exemptions(session: Session, caps: Caps) -> list[str] | None:
+    """If a resume with these caps means "no loop", the settings that would exempt its loops.
+
+    None if it has another purpose: to raise a cap, or to lift a halt that no loop caused.
+    """
+    halted_otherwise = session.state != "active" and session.reason != "loop"
+    if caps or halted_otherwise or not (session.loops or session.reason == "loop"):
+        return None
+    return list(dict.fromkeys(loop.exempt for loop in session.loops.values() if loop.exempt))
 
 
 def _raise_caps(session: Session, caps: Caps, phase: str, now: float) -> None:
@@ -86,13 +113,18 @@ def _raise_caps(session: Session, caps: Caps, phase: str, now: float) -> None:
 
 def steer(work: UnitOfWork, session_id: str, text: str) -> Session:
     """Queue a message for the agent's next turn."""
-    session = _session(work, session_id)
+    session = existing(work, session_id)
     text = text.strip().encode(errors="replace").decode()
     if not text or len(text) > MAX_STEER_CHARACTERS:
         raise NotPossible(f"A message needs 1 to {MAX_STEER_CHARACTERS:,} characters.")
     if len(session.steers) >= _MAX_STEERS:
         raise NotPossible(f"{_MAX_STEERS} messages are waiting for the agent's next turn already.")
     session.steers = [*session.steers, text]
+    # The message clears the loop of the thread that gets it: the paused one, or the next to call.
+    paused = session.paused_thread if session.state == "paused" else None
+    session.loops = {
+        thread: loop for thread, loop in session.loops.items() if loop.stopped and thread != paused
+    }
     if state.transition(work, session, Trigger.LOOP_CLEARED):
         session.steers_kept_until = work.now + _KEPT_FOR_PAUSED_SECONDS
     report = "A person sent a message for the next turn."
@@ -102,10 +134,20 @@ def steer(work: UnitOfWork, session_id: str, text: str) -> Session:
 
 def rename(work: UnitOfWork, session_id: str, title: str) -> Session:
     """Give a session a name for people. An empty one takes it away."""
-    session = _session(work, session_id)
+    session = existing(work, session_id)
     session.title = clean(title.strip(), 80)
     text = f"A person named it {session.title}." if session.title else "A person removed its name."
     work.emit(events.SessionRenamed(text=text, session=session.id, reason="operator"))
+    return session
+
+
+def revoke_passes(work: UnitOfWork, session_id: str) -> Session:
+    """Take back what was approved in advance."""
+    session = existing(work, session_id)
+    if left := sum(session.passes.values()):
+        text = f"A person took back {left:,} {'pass' if left == 1 else 'passes'}."
+        work.emit(events.PassesRevoked(text=text, session=session.id, reason="operator"))
+    session.passes = {}
     return session
 
 
@@ -113,7 +155,7 @@ def _pending(work: UnitOfWork, approval_id: str) -> tuple[Approval, Session]:
     approval = approvals.find(work.connection, clean(approval_id))
     if approval is None:
         raise NotFound(f"There is no approval {clean(approval_id)!r}. See: loopguard approvals")
-    session = _session(work, approval.session_id)
+    session = existing(work, approval.session_id)
     approval = approvals.find(work.connection, approval.id) or approval  # now under the lock
     if approval.state != "pending":
         raise NotPossible(f"That call has been {approval.state} already.")
@@ -158,6 +200,8 @@ def expire(work: UnitOfWork, approval_id: str) -> Approval | None:
 def record_denial(
     work: UnitOfWork, session: Session, preview: str, reason: str, by: str, call: Call | None = None
 ) -> None:
+    """A denial also ends all passes, or a denied call could come back and pass unasked."""
+    session.passes = {}
     text = f"Denied {preview}" + (f": {reason}" if reason else ".")
     if session.state == "active":
         state.explain(session, "denied", text)
@@ -183,8 +227,8 @@ def named_period(spans: list[BudgetPeriod], name: str) -> BudgetPeriod:
     raise NotFound(f"There is no budget {clean(name)!r}. The budgets are: {known}.")
 
 
-def grant(work: UnitOfWork, span: BudgetPeriod, usd: int = 0, tokens: int = 0) -> None:
-    """Add to a budget for its current period only."""
+def grant(work: UnitOfWork, span: BudgetPeriod, usd: int = 0, tokens: int = 0) -> str:
+    """Add to a budget for its current period only. Returns the amounts in words."""
     budget = span.budget
     if not usd and not tokens:
         raise NotPossible("Say how much to grant, in dollars or tokens.")
@@ -195,6 +239,7 @@ def grant(work: UnitOfWork, span: BudgetPeriod, usd: int = 0, tokens: int = 0) -
     period.granted_usd += usd
     period.granted_tokens += tokens
     granted: Caps = {"max_usd": usd, "max_tokens": tokens}
-    amounts = [show(name, amount) for name, amount in granted.items() if amount]
-    text = f"A person granted the budget {budget.name} {' and '.join(amounts)} more."
+    amounts = " and ".join(show(name, amount) for name, amount in granted.items() if amount)
+    text = f"A person granted the budget {budget.name} {amounts} more."
     work.emit(events.BudgetGranted(text=text, reason="operator", budget=budget.name))
+    return amounts

@@ -1,6 +1,7 @@
 """The ledger as JSON, the same for the admin API, the agent's own route and the CLI."""
 
 import time
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,14 +11,22 @@ from xxhash import xxh3_64_hexdigest
 
 from loopguard.config import Settings
 from loopguard.loops import Fingerprint
+from loopguard.sessions import status
 from loopguard.sessions.turn_cache import decode_memo
 from loopguard.spend.budgets import BudgetPeriod
 from loopguard.spend.caps import Account, Caps
 from loopguard.store import accounting, approvals, queries
 from loopguard.store.records import Approval, Call, EventRow, PeriodTally, Session
+from loopguard.store.runs import RunRecord
 from loopguard.units import NANO
 
 View = dict[str, Any]
+_LOW_BUDGET_SHARE = 0.9
+_FORWARDED = ("allow", "note", "final_answer")
+_AGENT_WARNINGS = {
+    "hung_up": "Its agent has hung up. An approval reaches it only if it retries.",
+    "restarted": "LoopGuard has restarted, and the reply is lost. Approving will not run it.",
+}
 
 
 def moment(seconds: float | None) -> str | None:
@@ -31,7 +40,7 @@ def dollars(nano: int | None) -> float | None:
     return None if nano is None else nano / NANO
 
 
-def _account(account: Account, configured: Caps, now: float) -> View:
+def _account(account: Account, configured: Caps, now: float, last_call_at: float) -> View:
     caps = account.caps(configured)
     return {
         "turns": account.turns,
@@ -45,22 +54,38 @@ def _account(account: Account, configured: Caps, now: float) -> View:
         "max_turns": caps.get("max_turns"),
         "timeout": caps["timeout"] / 1000 if "timeout" in caps else None,
         "seconds": account.used("timeout", now) / 1000,
+        "worked_seconds": _worked(account, now, last_call_at) / 1000,
         "started_at": moment(account.started_at),
     }
 
 
+def _worked(account: Account, now: float, last_call_at: float) -> int:
+    """Milliseconds up to the end of the latest call. Older versions did not store them."""
+    if account.held_turns:
+        return account.used("timeout", now)
+    return account.worked or account.used("timeout", min(now, last_call_at))
+
+
 def session(session: Session, settings: Settings | None = None) -> View:
-    now = session.waiting_since or time.time()  # the clock stands while a person is waited for
-    phases = (
-        {"name": name, **_account(account, settings.phase_caps(name) if settings else {}, now)}
-        for name, account in session.phases.items()
-    )
+    now, last_call_at = time.time(), status.last_call_at(session)
+    clock = session.waiting_since or now  # it stands still while a person is waited for
+    workflow_caps = session.run.phase_caps if session.run else {}
+
+    def phase(name: str, account: Account) -> View:
+        caps = (settings.phase_caps(name) if settings else {}) | workflow_caps.get(name, {})
+        return {"name": name, **_account(account, caps, clock, last_call_at)}
+
+    current = status.of(session, now)
     return {
         "id": session.id,
+        "title": session.title or None,
+        "project": session.project or None,
+        "status": current.name,
+        "status_text": current.text,
         "state": session.state,
         "reason": session.reason or None,
         "message": session.message or None,
-        **_account(session.account, session.caps, now),
+        **_account(session.account, session.caps, clock, last_call_at),
         "input_tokens": session.input_tokens,
         "cache_read_tokens": session.cache_read_tokens,
         "cache_write_tokens": session.cache_write_tokens,
@@ -76,14 +101,47 @@ def session(session: Session, settings: Settings | None = None) -> View:
         "client": session.client or None,
         "model": session.model or None,
         "phase": session.phase or None,
-        "phases": list(phases),
+        "phases": [phase(name, account) for name, account in session.phases.items()],
+        "stops": session.stops,
+        "loops": [
+            {"thread": thread, **msgspec.structs.asdict(loop), "at": moment(loop.at)}
+            for thread, loop in session.loops.items()
+        ],
+        "passes": [{"rule": rule, "left": left} for rule, left in session.passes.items() if left],
+        "provider_errors": session.provider_errors,
+        "provider_message": status.provider_failure(session) or None,
+        "run": _run(session.run, now) if session.run else None,
+        "last_call_at": moment(last_call_at),
         "waiting_since": moment(session.waiting_since),
         "updated_at": moment(session.updated_at),
     }
 
 
-def call(call: Call) -> View:
-    prints = decode_memo(call.memo).prints if call.memo else ()
+def _run(run: RunRecord, now: float) -> View:
+    fields: View = msgspec.to_builtins(run)
+    del fields["phase_caps"]
+    times = {name: moment(fields[name]) for name in ("reported_at", "waiting_until")}
+    return fields | times | {"state": run.state(now)}
+
+
+def calls(calls: list[Call]) -> list[View]:
+    """A call has `failed` if the provider gave it an error, or a cut reply that was retried."""
+    views: list[View] = []
+    cut_short: dict[tuple[str, int], View] = {}  # by thread and history
+    for call in calls:
+        memo = decode_memo(call.memo) if call.memo else None
+        ended = call.state != "held" and call.action in _FORWARDED
+        view = _call(call, memo.prints if memo else ())
+        view["failed"] = ended and (call.status >= 400 or call.state == "void")
+        if memo and (earlier_try := cut_short.pop((call.thread, memo.chain), None)):
+            earlier_try["failed"] = True
+        if memo and call.state == "provisional" and ended:
+            cut_short[call.thread, memo.chain] = view
+        views.append(view)
+    return [view | {"fingerprint": None} if view["failed"] else view for view in views]
+
+
+def _call(call: Call, prints: tuple[Fingerprint, ...]) -> View:
     return {
         "id": call.id,
         "at": moment(call.started_at),
@@ -136,24 +194,42 @@ def timeline(
     most: int | None = None,
     thread: str | None = None,
 ) -> View:
-    """A session with its latest calls and events, oldest first."""
+    """A session with the latest calls and events of all its threads or of one, oldest first."""
+    threads = queries.threads(connection, of.id)
+    latest = queries.calls(connection, of.id, most and most + 1, thread)
+    shown = latest[-most:] if most else latest
     return session(of, settings) | {
         "steers": of.steers,
-        "approvals": [{"id": name} for name, _ in approvals.waiting(connection, of.id)],
+        "approvals": waiting_approvals(connection, approvals.waiting(connection, of.id)),
         "threads": [
             {"id": row.thread, "turns": row.turns, "usd": row.usd / NANO, "tokens": row.tokens}
-            for row in queries.threads(connection, of.id)
+            for row in threads
         ],
-        "calls": [call(each) for each in queries.calls(connection, of.id, most, thread)],
+        "calls": calls(shown),
+        "has_earlier_calls": len(shown) < len(latest),
+        "pruned_calls": max(of.account.turns - sum(row.turns for row in threads), 0),
+        "retention": settings.retention,
         "events": [event(each) for each in queries.events(connection, of.id, most, thread)],
     }
+
+
+def is_used_up(span: BudgetPeriod, period: PeriodTally) -> bool:
+    """Whether nothing is left, or less than the call that it last refused would need."""
+    spent, needed = (period.usd, period.tokens), (period.needed_usd, period.needed_tokens)
+    units = zip(accounting.limits(span, period), spent, needed, strict=True)
+    return any(cap is not None and cap - used < max(need, 1) for cap, used, need in units)
 
 
 def budget(span: BudgetPeriod, period: PeriodTally) -> View:
     usd, tokens = accounting.limits(span, period)
     rule = span.budget
+    shares = (used / cap for used, cap in ((period.usd, usd), (period.tokens, tokens)) if cap)
+    low = max(shares, default=0) >= _LOW_BUDGET_SHARE
+    owners = [f"{kind} {name}" for kind, name in (("team", rule.team), ("key", rule.key)) if name]
     return {
         "name": rule.name,
+        "state": "used_up" if is_used_up(span, period) else "low" if low else "ok",
+        "scope": ", ".join([*(owners or ["everyone"]), *rule.models]),
         "team": rule.team,
         "key": rule.key,
         "models": list(rule.models),
@@ -162,11 +238,13 @@ def budget(span: BudgetPeriod, period: PeriodTally) -> View:
         "usd": period.usd / NANO,
         "held_usd": period.held_usd / NANO,
         "max_usd": dollars(usd),
+        "needed_usd": period.needed_usd / NANO,
         "granted_usd": period.granted_usd / NANO,
         "left_usd": None if usd is None else max(usd - period.usd - period.held_usd, 0) / NANO,
         "tokens": period.tokens,
         "held_tokens": period.held_tokens,
         "max_tokens": tokens,
+        "needed_tokens": period.needed_tokens,
         "granted_tokens": period.granted_tokens,
         "left_tokens": None
         if tokens is None
@@ -176,8 +254,28 @@ def budget(span: BudgetPeriod, period: PeriodTally) -> View:
     }
 
 
-def approval(approval: Approval) -> View:
+def _agent(replica: str, hung_up_at: float, replicas: Collection[str]) -> View:
+    """Whether anybody still waits for an approval. `replicas` are the ids of those that run."""
+    state = "restarted" if replica not in replicas else "hung_up" if hung_up_at else "waiting"
+    return {"agent": state, "warning": _AGENT_WARNINGS.get(state)}
+
+
+def waiting_approvals(connection: sa.Connection, waiting: list[approvals.Waiting]) -> list[View]:
+    """Pending approvals without their calls, which can be long and never change."""
+    replicas = queries.replica_ids(connection) if waiting else ()
+    return [
+        {
+            "id": each.id,
+            "session": each.session_id,
+            **_agent(each.replica, each.hung_up_at, replicas),
+        }
+        for each in waiting
+    ]
+
+
+def approval(approval: Approval, replicas: Collection[str] = ()) -> View:
     return {
+        **_agent(approval.replica, approval.hung_up_at, replicas),
         "id": approval.id,
         "session": approval.session_id,
         "state": approval.state,

@@ -1,4 +1,6 @@
-"""Queries on what has been going on lately. Each reads a range of time from an index."""
+"""Queries on recent activity, for the live page. Each reads a range of time from an index."""
+
+from collections.abc import Iterator
 
 import sqlalchemy as sa
 
@@ -7,68 +9,91 @@ from loopguard.store.records import EventRow, Session, id_at
 from loopguard.store.unit_of_work import decode_session
 from loopguard.units import NANO
 
-# A session that has made no call for this long is idle.
-RUNNING_SECONDS = 120
-BURN_SECONDS = 300
-_SHORTEST_BURN_SECONDS = 30
-# A loop that goes on is stopped within this many turns of its note.
-_TURNS_TO_STOP = 4
+_BURN_SECONDS = 300
+_MIN_BURN_SECONDS = 30
 _SESSION, _CALL, _EVENT = tables.sessions.c, tables.calls.c, tables.events.c
 _PAID = _CALL.state.in_(("settled", "provisional"))
 # Spelled out, since a partial index is not used for a bound value.
 _CALLING = sa.select(_CALL.session_id).where(sa.text("calls.state = 'held'"))
 
 
-def running(connection: sa.Connection, now: float, most: int) -> tuple[list[str], int]:
-    """The latest sessions with a recent call or one in flight, and how many there are."""
-    recent, going = _SESSION.updated_at >= now - RUNNING_SECONDS, _SESSION.state != "stopped"
+def running(connection: sa.Connection, since: float, most: int) -> tuple[list[str], int]:
+    """The latest sessions that were active since a moment or are in a call, and their count."""
+    recent = _SESSION.updated_at >= since
+    stopped, finished = _SESSION.state == "stopped", _SESSION.run.not_in(("", "open"))
+    going = ~stopped & ~finished
     latest = sa.select(_SESSION.id).where(recent, going).order_by(_SESSION.updated_at.desc())
     owners = sa.select(_SESSION.id, recent).where(going, _SESSION.id.in_(_CALLING))
     slow = [name for name, is_recent in connection.execute(owners) if not is_recent]
-    # Two counts that indexes answer, in place of one that would read every row.
-    count = sa.select(sa.func.count()).where(recent)
-    stopped = connection.scalar(count.where(queries.HALTED, _SESSION.state == "stopped")) or 0
-    total = (connection.scalar(count) or 0) - stopped + len(slow)
-    return [*connection.scalars(latest.limit(most)), *slow][:most], total
+
+    # Counts that indexes answer, in place of one that would read every row.
+    def count(*conditions: sa.ColumnExpressionArgument[bool]) -> int:
+        return connection.scalar(sa.select(sa.func.count()).where(recent, *conditions)) or 0
+
+    ended = count(queries.HALTED, stopped) + count(queries.IS_RUN, finished, ~stopped)
+    return [*connection.scalars(latest.limit(most)), *slow][:most], count() - ended + len(slow)
+
+
+def eventful_sessions(
+    connection: sa.Connection, *, active_since: float, ended_since: float, paused_since: float
+) -> Iterator[Session]:
+    """Those at work, those with a stop or a run of late, and those that are paused."""
+    lately = _SESSION.updated_at >= ended_since
+    ids = sa.union(
+        sa.select(_SESSION.id).where(_SESSION.updated_at >= active_since),
+        sa.select(_SESSION.id).where(
+            lately, (_SESSION.stops > 0) | (_SESSION.state != "active") | (_SESSION.run != "")
+        ),
+        sa.select(_SESSION.id).where(
+            queries.HALTED, _SESSION.state == "paused", _SESSION.updated_at >= paused_since
+        ),
+        _CALLING,
+    )
+    bodies = connection.scalars(sa.select(_SESSION.body).where(_SESSION.id.in_(ids))).all()
+    return map(decode_session, bodies)
 
 
 def sessions_by_id(connection: sa.Connection, ids: list[str]) -> list[Session]:
-    bodies = connection.scalars(sa.select(_SESSION.body).where(_SESSION.id.in_(ids)))
-    return [decode_session(body) for body in bodies]
+    """In the order of `ids`."""
+    rows = connection.execute(sa.select(_SESSION.id, _SESSION.body).where(_SESSION.id.in_(ids)))
+    bodies = dict(rows.tuples().all())
+    return [decode_session(bodies[name]) for name in ids if name in bodies]
 
 
-def burn_rates(connection: sa.Connection, now: float) -> dict[str, float]:
-    """Dollars an hour over the last minutes, of each session that is at work. The dearest first."""
+def burn_rates(connection: sa.Connection, now: float, since: float) -> dict[str, float]:
+    """Dollars an hour over the last minutes, highest first, of sessions active since then."""
     # An expression, or SQLite walks the whole index of sessions to save itself a sort.
     owner = _CALL.session_id.concat(sa.literal_column("''")).label("owner")
     sums = (sa.func.sum(_CALL.usd).label("usd"), sa.func.min(_CALL.started_at).label("first"))
-    recent = sa.select(owner, *sums).where(_CALL.id >= id_at(now - BURN_SECONDS), _PAID)
+    recent = sa.select(owner, *sums).where(_CALL.id >= id_at(now - _BURN_SECONDS), _PAID)
     spent = recent.group_by(owner).subquery()
-    at_work = (_SESSION.updated_at >= now - RUNNING_SECONDS) | _SESSION.id.in_(_CALLING)
+    at_work = (_SESSION.updated_at >= since) | _SESSION.id.in_(_CALLING)
     query = sa.select(spent).join(tables.sessions, _SESSION.id == spent.c.owner)
     rates = [
-        (int(usd) / NANO * 3600 / max(now - first, _SHORTEST_BURN_SECONDS), name)
+        (int(usd) / NANO * 3600 / max(now - first, _MIN_BURN_SECONDS), name)
         for name, usd, first in connection.execute(query.where(_SESSION.state == "active", at_work))
     ]
     return {name: rate for rate, name in sorted(rates, reverse=True)}
 
 
-def open_loops(connection: sa.Connection, now: float, most: int) -> list[EventRow]:
-    """Each session's latest loop warning, unless a person or later turns have overtaken it."""
-    warning = sa.and_(_EVENT.kind.in_(("note", "observed")), _EVENT.reason == "loop")
-    query = sa.select(tables.events).where(
-        _EVENT.id >= id_at(now - BURN_SECONDS), warning | _EVENT.kind.in_(("steer", "resume"))
+def loop_events(connection: sa.Connection, since: float) -> list[EventRow]:
+    """In order: loop notes, stops and recoveries, and what people did that can end a loop."""
+    about_a_loop = (_EVENT.reason == "loop") & (_EVENT.kind != "observed")
+    by_a_person = (_EVENT.reason == "operator") & _EVENT.kind.in_(("resume", "steer", "stop"))
+    query = sa.select(tables.events).where(_EVENT.id >= id_at(since), about_a_loop | by_a_person)
+    return [EventRow(*row) for row in connection.execute(query.order_by(_EVENT.id))]
+
+
+def spend_after(connection: sa.Connection, note: EventRow, until_id: str) -> tuple[int, int]:
+    """The calls and nanodollars of a thread, from the call that carried a note up to an id."""
+    query = sa.select(sa.func.count(), sa.func.sum(_CALL.usd)).where(
+        _CALL.session_id == note.session_id,
+        _CALL.id >= note.call_id,
+        _CALL.thread == note.thread,
+        _PAID,
     )
-    rows = connection.execute(query.order_by(_EVENT.id.desc()).limit(most)).all()
-    latest = {row.session_id: EventRow(*row) for row in reversed(rows)}
-
-    def overtaken(event: EventRow) -> bool:
-        later = sa.select(sa.func.count()).where(
-            _CALL.session_id == event.session_id, _CALL.id > event.id, _CALL.thread == event.thread
-        )
-        return event.kind == "note" and (connection.scalar(later) or 0) > _TURNS_TO_STOP
-
-    return [event for event in latest.values() if event.reason == "loop" and not overtaken(event)]
+    calls, usd = connection.execute(query.where(_CALL.id < until_id) if until_id else query).one()
+    return calls, int(usd or 0)
 
 
 def spend_by_time(connection: sa.Connection, since: int, step: int) -> dict[int, tuple[int, int]]:

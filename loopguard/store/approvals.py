@@ -1,4 +1,6 @@
-"""Tool calls that wait for a person. Change one only while its session's row is locked."""
+"""Tool calls that wait for a person. Decide one only while its session's row is locked."""
+
+from typing import NamedTuple
 
 import sqlalchemy as sa
 from msgspec.structs import asdict
@@ -7,6 +9,15 @@ from loopguard.store import tables
 from loopguard.store.records import Approval
 
 _COLUMN = tables.approvals.c
+
+
+class Waiting(NamedTuple):
+    """A pending approval without its calls, which can be long."""
+
+    id: str
+    session_id: str
+    replica: str
+    hung_up_at: float
 
 
 def add(connection: sa.Connection, approval: Approval) -> None:
@@ -25,12 +36,23 @@ def pending(connection: sa.Connection, session_id: str | None = None) -> list[Ap
     return [Approval(*row) for row in connection.execute(query)]
 
 
-def waiting(connection: sa.Connection, session_id: str = "") -> list[tuple[str, str]]:
-    """The id and session of each pending one, without its calls, which can be long."""
-    query = sa.select(_COLUMN.id, _COLUMN.session_id).where(_COLUMN.state == "pending")
+def waiting(connection: sa.Connection, session_id: str = "") -> list[Waiting]:
+    query = sa.select(*_COLUMN[Waiting._fields]).where(_COLUMN.state == "pending")
     if session_id:
         query = query.where(_COLUMN.session_id == session_id)
-    return [(row.id, row.session_id) for row in connection.execute(query.order_by(_COLUMN.id))]
+    return [Waiting(*row) for row in connection.execute(query.order_by(_COLUMN.id))]
+
+
+def take_over(connection: sa.Connection, approval_id: str, replica: str) -> None:
+    """Record that an agent is waiting for the decision at this replica."""
+    approval = tables.approvals.update().where(_COLUMN.id == approval_id)
+    connection.execute(approval.values(replica=replica, hung_up_at=0))
+
+
+def mark_hung_up(connection: sa.Connection, approval_id: str, replica: str, now: float) -> None:
+    """Record that the agent has left, unless its retry has reached another replica already."""
+    approval = tables.approvals.update().where(_COLUMN.id == approval_id)
+    connection.execute(approval.where(_COLUMN.replica == replica).values(hung_up_at=now))
 
 
 def awaited_at(

@@ -1,7 +1,8 @@
 """Reads sessions, their calls and their events. Nothing here takes a lock."""
 
+from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -11,8 +12,10 @@ from loopguard.store.records import Call, EventRow, PeriodTally, Session, id_at
 from loopguard.store.unit_of_work import decode_session
 from loopguard.text import clean
 
-# The condition of a partial index, which is used only if the query spells it out.
+# The conditions of partial indexes, which are used only if the query spells them out.
 HALTED = sa.text("state != 'active'")
+IS_RUN = sa.text("run != ''")
+FACETS = ("team", "client", "model")
 
 
 def session(connection: sa.Connection, session_id: str) -> Session | None:
@@ -21,47 +24,79 @@ def session(connection: sa.Connection, session_id: str) -> Session | None:
     return decode_session(body) if body else None
 
 
+class SessionFilter(NamedTuple):
+    """An empty field matches every session."""
+
+    state: str = ""
+    team: str = ""
+    client: str = ""
+    model: str = ""
+    prefix: str = ""  # of the id
+    containing: str = ""
+    had_stop: bool = False
+    runs_only: bool = False
+    # A session matches if any part of its life lies between these.
+    since: float = 0
+    until: float | None = None
+
+    def conditions(self) -> Iterator[sa.ColumnExpressionArgument[bool]]:
+        column = tables.sessions.c
+        for name in ("state", *FACETS):
+            if wanted := getattr(self, name):
+                yield column[name] == clean(wanted)
+        if self.state in ("paused", "stopped"):
+            yield HALTED
+        if self.prefix:
+            yield column.id.startswith(clean(self.prefix), autoescape=True)
+        if self.containing:
+            texts = column["id", "team", "title", "project"]
+            part = clean(self.containing)
+            yield sa.or_(*(text.icontains(part, autoescape=True) for text in texts))
+        if self.had_stop:
+            yield (column.stops > 0) | (column.state == "stopped")
+        if self.runs_only:
+            yield IS_RUN
+        if self.since:
+            yield column.updated_at >= self.since
+        if self.until is not None:
+            began = sa.case((column.started_at > 0, column.started_at), else_=column.updated_at)
+            yield began < self.until
+
+
+_EVERY_SESSION = SessionFilter()
+
+
 def sessions(
     connection: sa.Connection,
     most: int,
     after: str = "",
     *,
+    matching: SessionFilter = _EVERY_SESSION,
     by_spend: bool = False,
-    state: str = "",
-    team: str = "",
     prefix: str = "",
-    containing: str = "",
-    since: float = 0,
-    until: float | None = None,
 ) -> tuple[list[Session], str | None]:
     """A page of sessions, the latest or dearest first, and the cursor of the next page.
 
     Raises `ValueError` for a bad cursor.
     """
     column = tables.sessions.c
+    matching = matching._replace(prefix=prefix) if prefix else matching
     rank = column.usd if by_spend else column.updated_at
-    query = sa.select(column.body, rank).order_by(rank.desc(), column.id.desc())
+    query = sa.select(column.body, rank).where(*matching.conditions())
     if after:
         last_rank, _, last_id = after.partition("_")
         number = int(Decimal(last_rank)) if by_spend else float(last_rank)
         query = query.where(sa.tuple_(rank, column.id) < (number, clean(last_id)))
-    for name, wanted in (("state", state), ("team", team)):
-        query = query.where(column[name] == clean(wanted)) if wanted else query
-    if state in ("paused", "stopped"):
-        query = query.where(HALTED)
-    if prefix:
-        query = query.where(column.id.startswith(clean(prefix), autoescape=True))
-    if containing:
-        texts = (column.id, column.team)
-        part = clean(containing)
-        query = query.where(sa.or_(*(text.icontains(part, autoescape=True) for text in texts)))
-    if since:
-        query = query.where(column.updated_at >= since)
-    if until is not None:
-        query = query.where(column.updated_at < until)
-    rows = connection.execute(query.limit(most + 1)).all()
+    rows = connection.execute(query.order_by(rank.desc(), column.id.desc()).limit(most + 1)).all()
     page = [decode_session(body) for body, _ in rows[:most]]
     return page, f"{rows[most - 1][1]!r}_{page[-1].id}" if len(rows) > most else None
+
+
+def facet_values(connection: sa.Connection, name: str, most: int) -> list[str]:
+    """The teams, clients or models that sessions have: the commonest `most`, by name."""
+    column = tables.sessions.c[name]
+    query = sa.select(column).where(column != "").group_by(column)
+    return sorted(connection.scalars(query.order_by(sa.func.count().desc()).limit(most)))
 
 
 def calls(
@@ -108,6 +143,10 @@ def ordered_since(connection: sa.Connection, moment: float) -> list[str]:
         event.id >= id_at(moment), event.reason == "operator"
     )
     return sorted(set(connection.scalars(recent)))
+
+
+def replica_ids(connection: sa.Connection) -> set[str]:
+    return set(connection.scalars(sa.select(tables.replicas.c.id)))
 
 
 def key_names(connection: sa.Connection) -> dict[str, str]:

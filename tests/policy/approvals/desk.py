@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from tests.support import Call, eventually
 
-RULES = """
+RULES = r"""
 [loops]
 on_stop = "pause"
 
@@ -22,6 +22,10 @@ reason = "Disks are off limits."
 [[approvals]]
 match = "reboot"
 timeout = 0.3
+
+[[approvals]]
+match = 'curl.*\|.*sh'
+action = "deny"
 
 [[approvals]]
 tool = "deploy_*"
