@@ -16,9 +16,15 @@ import msgspec
 from msgspec.structs import replace
 
 from loopguard.spend import families
-from loopguard.spend.media_tokens import MediaTokens, longest_seconds, media_tokens
+from loopguard.spend.media_tokens import (
+    MediaTokens,
+    expected_seconds,
+    longest_seconds,
+    media_tokens,
+)
 from loopguard.spend.rates import MILLION, Price, Rates, round_up
 from loopguard.wire.apis.base import SERVER_TOOLS, STORED_ITEMS
+from loopguard.wire.media import Media
 from loopguard.wire.request import HALF_DAY_CACHE, LONG_CACHE, NO_CACHE, SHORT_CACHE, Request
 from loopguard.wire.response import Usage
 
@@ -83,7 +89,7 @@ class CostBound(msgspec.Struct, frozen=True):
     output_allowance: int  # output tokens held on top, for reasoning outside the limit
     allowance_needs_tools: bool  # turning tools off removes the need for `allowance`
     searchable_tools: int  # bytes of tools that the provider may load, which a count leaves out
-    audio_seconds: int  # of an upload, for models that bill by duration
+    uploads: tuple[Media, ...]  # for models that bill sound by the second
     caching: int  # the longest cache lifetime asked for
     has_media: bool
     has_tools: bool
@@ -110,8 +116,9 @@ class CostBound(msgspec.Struct, frozen=True):
     def input_usd(self, tools: bool = True) -> int:
         """Return the nanodollars held whatever the output limit, with `tools` on or off."""
         rates = self.rates()
-        fees = (rates.request or 0) + self.audio_seconds * (rates.audio_second or 0)
-        fees += self.choices * (rates.image or 0)
+        fees = (rates.request or 0) + self.choices * (rates.image or 0)
+        if rates.audio_second:
+            fees += sum(map(longest_seconds, self.uploads)) * rates.audio_second
         if self.unbounded == SERVER_TOOLS and (tools or not self.allowance_needs_tools):
             fees += SEARCHES_ALLOWED_FOR * (rates.web_search or 0)
         reasoning = self.output_allowance * self.choices * rates.highest_output
@@ -146,7 +153,8 @@ class CostBound(msgspec.Struct, frozen=True):
             cache_write=written,
             cache_write_1h=written if self.caching == LONG_CACHE else 0,
             cache_write_12h=written if self.caching == HALF_DAY_CACHE else 0,
-            audio_seconds=self.audio_seconds,
+            audio_seconds=sum(map(expected_seconds, self.uploads)),
+            images=self.choices if self.rates().image else 0,
         )
 
     def plus_tokens(self, tokens: int) -> "CostBound":
@@ -223,6 +231,8 @@ def bound(
     model = (behind or options.model)[:200]
     markers = [piece.caching for piece in request.pieces]
     markers += [extra.caching for _, extra in request.extras]
+    if options.stored_settings:  # the provider keeps its instructions, with their markers
+        markers.append(SHORT_CACHE)
     caching = max(markers, default=NO_CACHE)
 
     size = _whole_input(request, model, allowance)
@@ -266,7 +276,7 @@ def bound(
         output_allowance=output_allowance,
         allowance_needs_tools=unbounded == SERVER_TOOLS and not offer.hosted_without_tools,
         searchable_tools=offer.deferred_bytes if offer.searches_tools else 0,
-        audio_seconds=sum(longest_seconds(u) for u in options.uploads if u.kind != "image"),
+        uploads=options.uploads,
         caching=caching,
         has_media=request.has_media or bool(options.uploads),
         has_tools=request.has_tools,
@@ -372,7 +382,7 @@ def _expected_growth(request: Request) -> int:
     sizes = [sum(map(len, request.items[a:b])) for a, b in zip(starts, ends, strict=False)]
     size = min(sizes) if len(sizes) == 2 and not request.has_media else 0
     # With no route that counts them, new bytes are held as a token each.
-    return max(size // _TYPICAL_BYTES_PER_TOKEN if request.api.countable else size, _MIN_GROWTH)
+    return max(size // _TYPICAL_BYTES_PER_TOKEN if request.countable else size, _MIN_GROWTH)
 
 
 def _output_limits(

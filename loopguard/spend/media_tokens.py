@@ -6,7 +6,9 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from loopguard.spend.rates import Price
 from loopguard.wire.media import Media
+from loopguard.wire.response import Usage
 
 _UNKNOWN_SIDE = 100_000  # pixels; so large that every formula gives its maximum
 _PAGE = Media("image", 0, width=1_700, height=2_200, detail="high")  # US Letter at 200 dpi
@@ -19,6 +21,8 @@ _MIN_AUDIO_BYTES_PER_SECOND = 750
 # For a file that cannot be measured: how far text compresses, and video at a low bit rate.
 _MAX_COMPRESSION = 4
 _VIDEO_BYTES_PER_TOKEN = 50
+_MIN_AUDIO_TOKENS_PER_SECOND = 10
+_TOKENS_PER_PICTURE_MADE = 4_160  # a square one of high quality
 _GEMINI_RESOLUTIONS = {"ultra_high": 2_240, "low": 280, "medium": 560}
 
 _Formula = Callable[[int, int, str], int]
@@ -111,6 +115,27 @@ def longest_seconds(recording: Media) -> int:
     return recording.size // _MIN_AUDIO_BYTES_PER_SECOND + 1
 
 
+def expected_seconds(recording: Media) -> int:
+    """Return a recording's length, or a guess from its size."""
+    return recording.seconds or longest_seconds(recording) // 8
+
+
+def in_priced_units(usage: Usage, price: Price) -> Usage | None:
+    """Convert usage that is reported in a unit with no rate. Return None if there is no need."""
+    rates = price.base
+    if price.free:
+        return None
+    if usage.images and rates.image is None:
+        tokens = usage.images * _TOKENS_PER_PICTURE_MADE
+        return Usage(output=tokens, output_image=tokens)
+    if usage.audio_seconds and rates.audio_second is None:
+        tokens = usage.audio_seconds * _AUDIO_TOKENS_PER_SECOND
+        return Usage(input=tokens, input_audio=tokens)
+    if rates.audio_second and not rates.input and usage.input and not usage.audio_seconds:
+        return Usage(audio_seconds=math.ceil(usage.input / _MIN_AUDIO_TOKENS_PER_SECOND))
+    return None
+
+
 def media_tokens(model: str, files: Iterable[Media], detail: str, allowance: int) -> MediaTokens:
     """Add up the files' tokens. A file that cannot be measured counts for up to `allowance`."""
     each = [_file_tokens(model, file, detail, allowance) for file in files if file.kind != "text"]
@@ -131,7 +156,7 @@ def _file_tokens(model: str, file: Media, detail: str, allowance: int) -> MediaT
     if file.kind == "audio" or file.seconds:
         rate = _AUDIO_TOKENS_PER_SECOND if file.kind == "audio" else _VIDEO_TOKENS_PER_SECOND
         highest = longest_seconds(file) * rate
-        return MediaTokens(file.size, highest // 32, file.seconds * rate or highest // 8, highest)
+        return MediaTokens(file.size, highest // 32, expected_seconds(file) * rate, highest)
     if file.pages:
         # Each page is billed as a picture and as its text, and nothing limits the text.
         highest = file.pages * (picture_tokens(model, _PAGE) + _PAGE_TEXT_TOKENS)

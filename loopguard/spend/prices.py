@@ -12,6 +12,7 @@ from genai_prices.data_snapshot import DataSnapshot
 
 from loopguard import providers
 from loopguard.spend import additions
+from loopguard.spend.media_tokens import in_priced_units
 from loopguard.spend.overrides import PriceOverride
 from loopguard.spend.price_list import BEDROCK_ID, PriceList
 from loopguard.spend.rates import FREE, Price
@@ -133,9 +134,24 @@ class PriceCatalog:
 
     def bill(self, provider: str, asked: str, reply: ResponseSummary, now: float) -> Bill:
         """Return what a reply with usage cost."""
+        if reply.reported_usd is None or self._is_configured(asked, reply.model):
+            return self._bill_by_usage(provider, asked, reply, now)
+        stated = nanodollars(reply.reported_usd)
+        if providers.for_price_list(provider).states_cost:
+            return Bill(stated, estimated=False, unpriced=False)
+        bill = self._bill_by_usage(provider, asked, reply, now)
+        # Any other host may be a gateway that passes on its cost, or one that always says zero.
+        # So its figure can raise the charge, as an estimate, and never lower it.
+        if stated > bill.usd:
+            return Bill(stated, estimated=True, unpriced=False)
+        return bill
+
+    def _is_configured(self, *models: str) -> bool:
+        tables = filter(None, map(self._override, models))
+        return any(override.sets_price for _, override in tables)
+
+    def _bill_by_usage(self, provider: str, asked: str, reply: ResponseSummary, now: float) -> Bill:
         assert reply.usage is not None
-        if reply.reported_usd is not None and self._trusts_stated_cost(provider, asked, reply):
-            return Bill(nanodollars(reply.reported_usd), estimated=False, unpriced=False)
         self._remember_service(provider, asked, reply)
         if reply.usage.model:  # a fallback answered, which says nothing of the name asked for
             price = self.price(provider, reply.usage.model, reply.tier, now, reply.region)
@@ -143,20 +159,14 @@ class PriceCatalog:
             price = self._answering_price(provider, asked, reply, now)
         if price is None:
             return Bill(0, estimated=False, unpriced=True)
-        usd = 0 if reply.unbilled else price.cost(reply.usage)
-        estimated = price.estimated
+        converted = in_priced_units(reply.usage, price)
+        usd = 0 if reply.unbilled else price.cost(converted or reply.usage)
+        estimated = price.estimated or converted is not None
         for usage in (*reply.extra, *reply.fees):
             own = self.price(provider, usage.model, "", now, reply.region) if usage.model else None
             usd += (own or price).cost(usage)
             estimated = estimated or (own or price).estimated
         return Bill(usd, estimated, unpriced=False)
-
-    def _trusts_stated_cost(self, provider: str, asked: str, reply: ResponseSummary) -> bool:
-        """Other hosts put zero or their own units in that field, and the config always wins."""
-        if not providers.for_price_list(provider).states_cost:
-            return False
-        tables = filter(None, map(self._override, (asked, reply.model)))
-        return not any(override.sets_price for _, override in tables)
 
     def _answering_price(
         self, provider: str, asked: str, reply: ResponseSummary, now: float

@@ -10,8 +10,10 @@ from loopguard.units import NANO
 from loopguard.wire.apis.anthropic import MESSAGES
 from loopguard.wire.apis.gemini import GEMINI
 from loopguard.wire.apis.openai_chat import CHAT
+from loopguard.wire.apis.openai_media import IMAGES, TRANSCRIPTION
 from loopguard.wire.apis.openai_responses import RESPONSES
 from loopguard.wire.media import Attachment, Media, measure
+from loopguard.wire.parser import RequestParser
 from loopguard.wire.response import Usage
 from tests.spend.samples import b64, catalog, noise, parse, pdf, png, wav
 
@@ -149,6 +151,20 @@ def test_a_file_that_an_earlier_turn_counted_is_bounded():
     assert 40_010 < held.max_input < 41_000 and not held.unbounded
 
 
+@pytest.mark.parametrize(("model", "most"), [("whisper-1", 0.008), ("gpt-4o-transcribe", 0.2)])
+def test_a_transcription_is_held_by_the_length_of_its_sound(model, most):
+    form = b'--b\r\nContent-Disposition: form-data; name="model"\r\n\r\n%b\r\n' % model.encode()
+    form += b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.wav"\r\n\r\n'
+    held = bound_of(RequestParser().read(TRANSCRIPTION, "/", form + wav(60) + b"\r\n--b--\r\n"))
+    assert 0.006 <= held.hold(held.max_output)[0] / NANO < most
+    assert held.likely_usage().audio_seconds == 60
+
+
+def test_each_picture_to_be_made_is_held_for():
+    held = bound_of(parse(IMAGES, model="gpt-image-1", prompt="A cat.", n=3))
+    assert 3 * 0.25 <= held.hold(held.max_output)[0] / NANO < 1
+
+
 DEFERRED = [{"name": "t", "description": "x" * 210_000, "input_schema": {}, "defer_loading": True}]
 SEARCH = {"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_regex"}
 
@@ -162,7 +178,6 @@ SEARCH = {"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_r
     ],
     ids=["unused", "referenced", "searchable"],
 )
-@pytest.mark.xfail(reason="the request field is not read yet")
 def test_deferred_tools_are_held_when_they_can_be_loaded(tools, result, loaded):
     earlier = after(to_claude(user("Go."), tools=tools), Usage(500, 10))
     call = {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "find"}]}
@@ -172,7 +187,6 @@ def test_deferred_tools_are_held_when_they_can_be_loaded(tools, result, loaded):
     assert (held.with_count(600).max_input > 210_000) == (SEARCH in tools)
 
 
-@pytest.mark.xfail(reason="the request field is not read yet")
 def test_each_fallback_model_is_held_for():
     fallbacks = [{"model": "claude-fable-5-1", "max_tokens": 64_000}]
     held = bound_of(to_claude(user("x" * 10_000), fallbacks=fallbacks))
@@ -187,7 +201,6 @@ def test_groks_reasoning_is_held_as_output_beyond_the_limit():
     assert 10_100 * 15 <= held.hold(100)[0] / 1_000 < 10_400 * 15
 
 
-@pytest.mark.xfail(reason="the request field is not read yet")
 def test_geminis_search_is_held_for_even_with_tools_off():
     path = "/v1beta/models/gemini-3.5-flash:generateContent"
     held = bound_of(parse(GEMINI, path, contents=[], tools=[{"googleSearch": {}}]))
@@ -195,7 +208,6 @@ def test_geminis_search_is_held_for_even_with_tools_off():
     assert held.input_tokens() > 50_000
 
 
-@pytest.mark.xfail(reason="the request field is not read yet")
 def test_a_12_hour_cache_is_held_at_its_rate():
     fields = {"input": "x" * 100_000, "prompt_cache_options": {"ttl": "12h"}}
     assert bound_of(parse(RESPONSES, model="gpt-6.2-astra", **fields)).input_usd() >= 2 * NANO

@@ -23,8 +23,12 @@ def billed(provider, model, usage=USAGE, tables=None, **reply):
 
 
 @pytest.mark.parametrize("provider", ["", "openai", "groq", "azure"])
-def test_a_stated_cost_is_ignored_from_a_host_not_known_to_state_it(provider):
+def test_a_lower_stated_cost_is_ignored_from_a_host_not_known_to_state_it(provider):
     assert billed(provider, "gpt-4.1", reported_usd=Decimal(0))[0] == 0.28
+
+
+def test_a_higher_stated_cost_from_another_host_is_charged_as_an_estimate():
+    assert billed("", "gpt-4.1", reported_usd=Decimal("0.3")) == (0.3, True)
 
 
 @pytest.mark.parametrize("provider", ["openrouter", "x-ai", "perplexity"])
@@ -198,6 +202,18 @@ def test_searches_at_google_have_a_fee(model, usage, usd):
 def test_pictures_and_transcriptions_are_priced(model, usage, usd):
     tables = {"dall-e-3": {"per_image": 0.04}, "my-ears": {"per_minute": 0.01}}
     assert billed("openai", model, usage, tables) == (usd, False)
+
+
+@pytest.mark.parametrize(
+    ("model", "usage", "usd"),
+    [
+        ("gpt-image-1", Usage(images=1), 0.1664),
+        ("gpt-4o-transcribe", Usage(audio_seconds=100), 0.0192),
+        ("whisper-1", Usage(6_000, 900), 0.06),
+    ],
+)
+def test_usage_in_a_unit_that_has_no_rate_is_estimated_and_not_free(model, usage, usd):
+    assert billed("openai", model, usage) == (usd, True)
 
 
 @pytest.mark.parametrize(
