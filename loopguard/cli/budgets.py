@@ -1,13 +1,13 @@
 """`loopguard budgets [grant]`."""
 
-import time
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from loopguard.cli import options
-from loopguard.cli.output import local, print_json, print_table, usd
+from loopguard.cli import key_holder, options
+from loopguard.cli.client import Where, segment
+from loopguard.cli.output import local, print_json, print_table, printable, usd
 
 app = typer.Typer()
 
@@ -18,26 +18,29 @@ def budgets(
     as_json: options.Json = False,
     config: options.Config = None,
     database: options.Database = None,
+    server: options.Server = None,
     daily_usd: options.DailyUsd = None,
 ) -> None:
-    """Show what each budget has spent, holds and has left."""
-    context.obj = (config, database, daily_usd)
+    """Show what each budget has spent, holds and has left. A key holder sees their own."""
+    where = Where(config, database, server)
+    context.obj = (where, daily_usd)
     if context.invoked_subcommand:
         return
-    from loopguard.sessions import views
-    from loopguard.store import queries
-
-    settings, ledger = options.open_ledger(config, database, daily_usd=daily_usd)
-    with ledger.read() as connection:
-        spans = queries.spans(connection, settings.all_budgets, time.time())
-        listed = [views.budget(span, queries.period(connection, span)) for span in spans]
+    own = key_holder.read(where)
+    listed = own["budgets"] if own else where.connect(daily_usd=daily_usd).get("/api/budgets")
     if as_json:
         print_json(listed)
     elif listed:
-        headings = ("Budget", "For", "Period", ">Spent", ">Held", ">Left", ">Cap", "Resets")
-        print_table(headings, (row for budget in listed for row in _rows(budget)))
+        print_budgets(listed)
+    elif own:
+        print("No budget applies to you.")
     else:
         print("There are no budgets. Add [[budgets]] to loopguard.toml, or serve with --daily-usd.")
+
+
+def print_budgets(listed: list[dict[str, Any]]) -> None:
+    headings = ("Budget", "For", "Period", ">Spent", ">Held", ">Left", ">Cap", "Resets")
+    print_table(headings, (row for budget in listed for row in _rows(budget)))
 
 
 def _rows(budget: dict[str, Any]) -> list[tuple[object, ...]]:
@@ -59,33 +62,19 @@ def _rows(budget: dict[str, Any]) -> list[tuple[object, ...]]:
 def grant(
     context: typer.Context,
     name: Annotated[str, Argument(help="The budget's name.")],
-    dollars: Annotated[str, Option("--usd", metavar="N", help="Dollars to add.")] = "0",
-    tokens: Annotated[str, Option(metavar="N", help="Tokens to add.")] = "0",
+    dollars: Annotated[str | None, Option("--usd", metavar="N", help="Dollars to add.")] = None,
+    tokens: Annotated[str | None, Option(metavar="N", help="Tokens to add.")] = None,
     config: options.Config = None,
     database: options.Database = None,
+    server: options.Server = None,
     daily_usd: options.DailyUsd = None,
 ) -> None:
     """Add to a budget, for its current period only."""
-    from loopguard.config import ConfigError
-    from loopguard.sessions import controls
-    from loopguard.store import queries
-    from loopguard.store.transaction import transact
-    from loopguard.store.unit_of_work import UnitOfWork
-    from loopguard.units import parse_count, parse_usd
-
-    try:
-        amounts = parse_usd(dollars), parse_count(tokens)
-    except ValueError as error:
-        raise ConfigError(str(error)) from None
     # These options may stand before the word "grant" as well.
-    earlier_config, earlier_database, earlier_daily = context.obj
-    settings, ledger = options.open_ledger(
-        config or earlier_config, database or earlier_database, daily_usd=daily_usd or earlier_daily
+    before, daily_before = context.obj
+    where = Where(config or before.config, database or before.database, server or before.server)
+    granted = where.first_that_has(
+        lambda api: api.post(f"/api/budgets/{segment(name)}/grant", usd=dollars, tokens=tokens),
+        daily_usd=daily_usd or daily_before,
     )
-
-    def add(work: UnitOfWork) -> str:
-        spans = queries.spans(work.connection, settings.all_budgets, work.now)
-        controls.grant(work, controls.named_period(spans, name), *amounts)
-        return work.events[-1].text
-
-    print(transact(ledger, add).replace("A person granted", "Granted"))
+    print(printable(granted["outcome"]))

@@ -19,10 +19,11 @@ def check(
     config: options.Config = None,
 ) -> None:
     """Read the config as `serve` would, and say what it means."""
-    from loopguard.config import Source, upstreams
+    from loopguard.config import upstreams
+    from loopguard.desk.source import SourceWithSetups
     from loopguard.server.banner import describe_caps
 
-    source = Source.find(file or config)
+    source = SourceWithSetups.find(file or config)
     settings = source.read(serving=True)
     print(
         f"{source.path} is valid."

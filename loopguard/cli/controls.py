@@ -1,50 +1,33 @@
-"""`loopguard resume | pause | stop | steer | approvals | approve | deny`.
+"""`loopguard resume | pause | stop | steer | rename | approvals | approve | deny`.
 
 They write to the ledger, so they reach every replica and every `loopguard run` that shares it.
 """
 
 from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from loopguard.cli import options
-from loopguard.cli.output import local, print_json, printable
-
-if TYPE_CHECKING:
-    from loopguard.store.records import Approval, Session
+from loopguard.cli.client import Where, segment
+from loopguard.cli.output import escaped, local, print_json, printable
+from loopguard.cli.sessions import View, session_path
 
 ApprovalId = Annotated[str, Argument(metavar="ID", help="As `loopguard approvals` shows it.")]
 
 
-def _on_session(
-    config: Path | None,
-    database: str | None,
-    given: str,
-    control: Callable[..., "Session"],
-    *arguments: Any,
-) -> "Session":
-    from loopguard.cli.sessions import find
-    from loopguard.store.transaction import transact
-
-    ledger = options.open_ledger(config, database)[1]
-    session_id = find(ledger, given).id
-    # Whether there is a webhook is for the server's config to say, which this one may not be.
-    return transact(ledger, lambda work: control(work, session_id, *arguments), announces=True)
+def act_on_session(where: Where, given: str, action: str, **body: Any) -> View:
+    """Post an action to a session, print what it did, and return the session."""
+    session: View = where.first_that_has(
+        lambda api: api.post(f"{session_path(api, given)}/{action}", **body)
+    )
+    print(printable(session["outcome"]))
+    return session
 
 
-def _on_approval(
-    config: Path | None,
-    database: str | None,
-    given: str,
-    control: Callable[..., "Approval"],
-    argument: object,
-) -> "Approval":
-    from loopguard.store.transaction import transact
-
-    ledger = options.open_ledger(config, database)[1]
-    return transact(ledger, lambda work: control(work, given.strip().lower(), argument))
+def _decide(where: Where, given: str, action: str, **body: Any) -> None:
+    path = f"/api/approvals/{segment(given.strip().lower())}/{action}"
+    print(printable(where.first_that_has(lambda api: api.post(path, **body))["outcome"]))
 
 
 def resume(
@@ -58,42 +41,45 @@ def resume(
     ] = "",
     config: options.Config = None,
     database: options.Database = None,
+    server: options.Server = None,
 ) -> None:
     """Lift a stop or pause ("that was no loop"), or raise a session's caps."""
-    from loopguard.config.validation import as_flag, validate
-    from loopguard.sessions import controls
-    from loopguard.spend.caps import CapSettings
-
-    given = {
-        "max_usd": max_usd,
-        "max_tokens": max_tokens,
-        "max_turns": max_turns,
-        "timeout": timeout,
-    }
-    caps = validate(CapSettings, given, lambda location: as_flag(location[0])).caps()
-    session = _on_session(config, database, session_id, controls.resume, caps, phase)
-    if session.state != "active":
-        print(f"{session.id} is still at its cap. {session.message}")
+    session = act_on_session(
+        Where(config, database, server),
+        session_id,
+        "resume",
+        max_usd=max_usd,
+        max_tokens=max_tokens,
+        max_turns=max_turns,
+        timeout=timeout,
+        phase=phase,
+    )
+    if session.get("exempt"):
+        print("To allow this from now on, add to loopguard.toml:")
+        for line in "\n".join(session["exempt"]).splitlines():
+            print(f"  {printable(line)}")
+    if session["state"] != "active":
         raise Exit(1)
-    print(f"Resumed {session.id}. If its agent has exited, start it again in the same session.")
 
 
 def pause(
-    session_id: options.SessionId, config: options.Config = None, database: options.Database = None
+    session_id: options.SessionId,
+    config: options.Config = None,
+    database: options.Database = None,
+    server: options.Server = None,
 ) -> None:
     """Hold a session's next calls until it is resumed."""
-    from loopguard.sessions import controls
-
-    print(f"Paused {_on_session(config, database, session_id, controls.pause).id}.")
+    act_on_session(Where(config, database, server), session_id, "pause")
 
 
 def stop(
-    session_id: options.SessionId, config: options.Config = None, database: options.Database = None
+    session_id: options.SessionId,
+    config: options.Config = None,
+    database: options.Database = None,
+    server: options.Server = None,
 ) -> None:
     """Refuse a session's calls from now on."""
-    from loopguard.sessions import controls
-
-    print(f"Stopped {_on_session(config, database, session_id, controls.stop).id}.")
+    act_on_session(Where(config, database, server), session_id, "stop")
 
 
 def steer(
@@ -101,41 +87,67 @@ def steer(
     text: Annotated[list[str], Argument(help="The message.")],
     config: options.Config = None,
     database: options.Database = None,
+    server: options.Server = None,
 ) -> None:
     """Put a message into the agent's next turn."""
-    from loopguard.sessions import controls
+    message = " ".join(text).encode(errors="replace").decode()
+    act_on_session(Where(config, database, server), session_id, "steer", text=message)
 
-    session = _on_session(config, database, session_id, controls.steer, " ".join(text))
-    halted = session.state == "stopped" or session.ordered == "paused"
-    when = f"once it is resumed: it is {session.state}" if halted else "with its next turn"
-    print(f"{session.id} gets the message {when}.")
+
+def rename(
+    session_id: options.SessionId,
+    title: Annotated[list[str], Argument(help='The new name, or "" for none.')],
+    config: options.Config = None,
+    database: options.Database = None,
+    server: options.Server = None,
+) -> None:
+    """Give a session a name to show in lists. Its id stays."""
+    name = printable(" ".join(title))
+    act_on_session(Where(config, database, server), session_id, "rename", title=name)
 
 
 def approvals(
-    as_json: options.Json = False, config: options.Config = None, database: options.Database = None
+    as_json: options.Json = False,
+    revoke: Annotated[
+        str | None,
+        Option(metavar="SESSION", help="Take back the calls that `approve --next` allowed."),
+    ] = None,
+    config: options.Config = None,
+    database: options.Database = None,
+    server: options.Server = None,
 ) -> None:
     """Show the tool calls that wait for a person."""
-    from loopguard.sessions import views
-    from loopguard.store import approvals
-
-    with options.open_ledger(config, database)[1].read() as connection:
-        pending = [views.approval(approval) for approval in approvals.pending(connection)]
+    where = Where(config, database, server)
+    if revoke is not None:
+        act_on_session(where, revoke, "revoke-passes")
+        return
+    pending = pending_approvals(where)
     if as_json:
-        return print_json(pending)
-    if not pending:
-        return print("Nothing waits for approval.")
+        print_json(pending)
+    elif pending:
+        print_approvals(pending, server)
+    else:
+        print("Nothing waits for approval.")
+
+
+def pending_approvals(where: Where) -> list[View]:
+    """List what waits at the likeliest LoopGuard, and at every other one that runs here."""
+    found = (approval for api in where.all_running() for approval in api.get("/api/approvals"))
+    return list({approval["id"]: approval for approval in found}.values())
+
+
+def print_approvals(pending: list[View], server: str | None) -> None:
     for approval in pending:
         until = local(approval["expires_at"], "%H:%M:%S")
         print(f"{approval['id']}  session {approval['session']}, denied at {until} if undecided")
         print(f"  rule: {printable(approval['rule'])}")
         for call in approval["calls"]:
-            print(f"  call: {call['tool']} {_spelled_out(call['arguments'])}")
-    return print("Decide with: loopguard approve ID, or loopguard deny ID")
-
-
-def _spelled_out(text: str) -> str:
-    """What a terminal would hide or act on is shown as an escape."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+            print(f"  call: {escaped(call['tool'])} {escaped(call['arguments'])}")
+        if approval.get("warning"):
+            print(f"  {printable(approval['warning'])}")
+    which = pending[0]["id"] if len(pending) == 1 else "ID"
+    which += f" --server {printable(server)}" if server else ""
+    print(f"Decide with: loopguard approve {which}, or loopguard deny {which}")
 
 
 def approve(
@@ -145,12 +157,10 @@ def approve(
     ] = 0,
     config: options.Config = None,
     database: options.Database = None,
+    server: options.Server = None,
 ) -> None:
     """Let a held tool call through."""
-    from loopguard.sessions import controls
-
-    approval = _on_approval(config, database, approval_id, controls.approve, following)
-    print(f"Approved {approval.preview}.")
+    _decide(Where(config, database, server), approval_id, "approve", next=following)
 
 
 def deny(
@@ -158,12 +168,10 @@ def deny(
     reason: Annotated[str, Option(metavar="TEXT", help="The agent is told this.")] = "",
     config: options.Config = None,
     database: options.Database = None,
+    server: options.Server = None,
 ) -> None:
     """Refuse a held tool call."""
-    from loopguard.sessions import controls
-
-    approval = _on_approval(config, database, approval_id, controls.deny, reason)
-    print(f"Denied {approval.preview}.")
+    _decide(Where(config, database, server), approval_id, "deny", reason=printable(reason))
 
 
-COMMANDS: tuple[Callable[..., None], ...] = (resume, pause, stop, steer, approve, deny)
+COMMANDS: tuple[Callable[..., None], ...] = (resume, pause, stop, steer, approve, deny, rename)

@@ -1,4 +1,4 @@
-"""Turns the errors that a user can mend into a message and an exit code."""
+"""Turns the errors that a user can fix into a message and an exit code."""
 
 import contextlib
 import sys

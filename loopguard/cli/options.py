@@ -1,13 +1,9 @@
-"""Options that several commands share, and the ledger that they lead to."""
+"""Options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
-
-if TYPE_CHECKING:
-    from loopguard.config import Settings
-    from loopguard.store.database import Database as OpenDatabase
 
 Config = Annotated[
     Path | None,
@@ -19,6 +15,14 @@ Database = Annotated[
         "--database",
         metavar="URL",
         help="A SQLite file or postgresql:// URL. Default: in your data folder.",
+    ),
+]
+Server = Annotated[
+    str | None,
+    Option(
+        "--server",
+        metavar="URL",
+        help="An admin port; takes LOOPGUARD_ADMIN_TOKEN. Default: the one running here.",
     ),
 ]
 Upstream = Annotated[
@@ -39,14 +43,9 @@ DailyUsd = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 SessionId = Annotated[str, Argument(metavar="ID", help="A session's id, or the start of one.")]
-
-
-def open_ledger(
-    config: Path | None, database: str | None, *, create: bool = False, **flags: str | None
-) -> "tuple[Settings, OpenDatabase]":
-    from loopguard.config import load
-    from loopguard.store import database as store
-
-    settings = load(config, database=database, **flags)
-    # A mistyped path should be an error, not a new and empty ledger.
-    return settings, store.Database(settings.database, create=create or not settings.database)
+Since = Annotated[
+    str | None, Option("--since", metavar="WHEN", help="Such as 2h, 7d or 2026-12-01.")
+]
+Until = Annotated[
+    str | None, Option("--until", metavar="WHEN", help="Up to, and not including, this.")
+]

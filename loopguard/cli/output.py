@@ -5,17 +5,29 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
+from loopguard.text import clean
+
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 
 
 def printable(value: object) -> str:
-    return "".join(c if c.isprintable() else " " for c in ("" if value is None else str(value)))
+    """Turn a value into one line of text, with spaces for what a terminal would act on."""
+    text = "" if value is None else str(value)
+    return clean(text, len(text))
+
+
+def escaped(text: str) -> str:
+    """Show what a terminal would hide or act on as an escape, such as \\x1b."""
+    return "".join(
+        given if given == shown else given.encode("unicode_escape").decode()
+        for given, shown in zip(text, printable(text), strict=True)
+    )
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A heading that begins with ">" is of a column of figures."""
+    """Print a table. A heading that begins with ">" marks a column that is aligned right."""
     from rich import box
     from rich.console import Console
     from rich.table import Table

@@ -55,10 +55,10 @@ def serve(
         name: value for name, value in locals().items() if name != "config" and value is not False
     }
     from loopguard import server
-    from loopguard.config import Source
+    from loopguard.desk.source import SourceWithSetups
     from loopguard.sinks import log
 
-    source = Source.find(config, **flags)
+    source = SourceWithSetups.find(config, **flags)
     settings = source.read(serving=True)
     log.set_up(settings.log_format)
     server.run(_serve(settings, source))
@@ -71,7 +71,7 @@ async def _serve(settings: "Settings", source: "Source") -> None:
     from loopguard.desk import running
     from loopguard.server import Server, memory
     from loopguard.server.banner import banner, describe_caps, sign_in_link
-    from loopguard.sinks.log import EventLog, log
+    from loopguard.sinks.log import log
 
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
 
@@ -82,7 +82,7 @@ async def _serve(settings: "Settings", source: "Source") -> None:
 
     _raise_file_limit()
     async with contextlib.AsyncExitStack() as stack:
-        server = await stack.enter_async_context(Server(settings, source, [EventLog()]))
+        server = await stack.enter_async_context(Server(settings, source))
         stack.enter_context(running.recorded(server))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(on_signal))

@@ -1,21 +1,19 @@
 """`loopguard sessions [ID]`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from loopguard.cli import options
+from loopguard.cli.client import AdminClient, Where, segment
 from loopguard.cli.output import local, print_json, print_table, printable, usd
-
-if TYPE_CHECKING:
-    from loopguard.store.database import Database
-    from loopguard.store.records import Session
 
 View = dict[str, Any]
 _LEGEND = (
     "Dollars are list prices, or the provider's own figure. ~ includes "
     "estimates; ? leaves out unpriced calls."
 )
+_PAGE_SIZE, _MAX_CALLS = 1000, 100_000
 
 
 def sessions(
@@ -23,66 +21,95 @@ def sessions(
         str | None, Argument(metavar="[ID]", help="Show this session's timeline.")
     ] = None,
     as_json: options.Json = False,
-    limit: Annotated[int, Option(min=1, help="How many sessions to list.")] = 50,
+    limit: Annotated[int, Option(min=1, metavar="N", help="How many sessions to list.")] = 50,
+    sort: Annotated[
+        str, Option(metavar="updated|usd", help="The latest or the costliest first.")
+    ] = "updated",
+    since: options.Since = None,
+    until: options.Until = None,
     config: options.Config = None,
     database: options.Database = None,
+    server: options.Server = None,
 ) -> None:
     """List sessions, or show one's steps, cost and interventions."""
-    from loopguard.sessions import views
-    from loopguard.store import queries
-
-    settings, ledger = options.open_ledger(config, database)
-    with ledger.read() as connection:
-        if session_id is not None:
-            timeline = views.timeline(connection, find(ledger, session_id), settings)
-            return print_json(timeline) if as_json else _print_timeline(timeline)
-        found, more = queries.sessions(connection, limit)
-    listed = [views.session(session, settings) for session in found]
+    where = Where(config, database, server)
+    if session_id is not None:
+        timeline = where.first_that_has(
+            lambda api: api.get(f"{session_path(api, session_id)}/timeline", limit=_MAX_CALLS)
+        )
+        return print_json(timeline) if as_json else _print_timeline(timeline)
+    api, query = where.connect(), {"sort": sort.lower(), "since": since, "until": until}
+    listed: list[View] = []
+    cursor = ""
+    while cursor is not None and len(listed) < limit:
+        size = min(limit - len(listed), _PAGE_SIZE)
+        page = api.get("/api/sessions", limit=size, cursor=cursor, **query)
+        listed, cursor = listed + page["sessions"], page["next"]
     if as_json:
         return print_json(listed)
+    if not listed and (since or until):
+        return print("No sessions in that time.")
     if not listed:
-        return print(
-            f"No sessions in {ledger.label} yet. Start `loopguard serve`, and point an agent at it."
+        return print(f"No sessions in {api.label} yet. To guard an agent: loopguard setup claude")
+    print_sessions(listed)
+    return print(f"\n{_LEGEND}" + (" There are more: raise --limit." if cursor else ""))
+
+
+def session_path(api: AdminClient, given: str) -> str:
+    """Return the API path of the session with this id, or with the only id that begins so."""
+    prefix = given.strip() or " "  # an empty one would match every session
+    page = api.get("/api/sessions", prefix=prefix, limit=2)
+    if len(page["sessions"]) == 1:
+        return f"/api/sessions/{segment(page['sessions'][0]['id'])}"
+    from loopguard.sessions.controls import NotFound, NotPossible
+
+    if not page["sessions"]:
+        raise NotFound(
+            f"There is no session {given!r} in {api.label}. If it is on another LoopGuard, "
+            "pass that one's --server, --database or --config."
         )
+    try:
+        api.get(path := f"/api/sessions/{segment(prefix)}")
+    except NotFound:
+        raise NotPossible(
+            f"More than one session begins with {given!r}: give more of its id."
+        ) from None
+    return path
+
+
+def print_sessions(listed: list[View]) -> None:
     print_table(
-        ("Session", "State", "Client", "Model", ">Turns", ">Tokens", ">Spent", ">Cap", "Last call"),
+        ("Session", "Name", "State", "Model", ">Turns", ">Tokens", ">Spent", ">Cap", "Last call"),
         (
             (
-                s["id"],
-                _state(s),
-                s["client"],
-                s["model"],
-                s["turns"],
-                f"{s['tokens']:,}",
-                _cost(s),
-                usd(s["max_usd"]),
-                local(s["updated_at"]),
+                session["id"],
+                name_of(session),
+                _state(session),
+                session["model"],
+                session["turns"],
+                f"{session['tokens']:,}",
+                _cost(session),
+                usd(session["max_usd"]),
+                local(session["updated_at"]),
             )
-            for s in listed
+            for session in listed
         ),
     )
-    return print(f"\n{_LEGEND}" + (" There are more: raise --limit." if more else ""))
 
 
-def find(ledger: "Database", given: str) -> "Session":
-    from loopguard.sessions.controls import NotFound
-    from loopguard.store import queries
-
-    with ledger.read() as connection:
-        exact = queries.session(connection, given.strip())
-        prefix = given.strip() or " "  # an empty one would match every session
-        matches = [exact] if exact else queries.sessions(connection, 2, prefix=prefix)[0]
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
-        raise NotFound(f"More than one session begins with {given!r}: give more of its id.")
-    raise NotFound(
-        f"There is no session {given!r} in {ledger.label}. If the server uses another "
-        "ledger, pass its --database or --config."
-    )
+def name_of(session: View) -> str:
+    """Return the name that a person gave a session, or else its client and project."""
+    known = (session["client"], session.get("project"))
+    return session.get("title") or " in ".join(filter(None, known))
 
 
 def _state(session: View) -> str:
+    run = session.get("run") or {}
+    if run.get("state") == "dead":
+        return "run died"
+    if run.get("state") == "finished":
+        changed = len(run.get("changed_gate_files") or ())
+        return f"run ended: {run['outcome']}" + (f" ({changed} gate files changed)" * bool(changed))
     return str(session["state"]) + (f" ({session['reason']})" if session["reason"] else "")
 
 
@@ -92,9 +119,10 @@ def _cost(view: View) -> str:
 
 def _print_timeline(session: View) -> None:
     cap = f" of {usd(session['max_usd'])}" if session["max_usd"] is not None else ""
+    name = f" ({printable(name_of(session))})" if name_of(session) else ""
     print(
-        f"{session['id']}: {_state(session)}, {session['turns']} turns, {session['tokens']:,} "
-        f"tokens, {_cost(session)}{cap}"
+        f"{session['id']}{name}: {_state(session)}, {session['turns']} turns, "
+        f"{session['tokens']:,} tokens, {_cost(session)}{cap}"
     )
     for phase in session["phases"]:
         print(

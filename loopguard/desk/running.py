@@ -22,6 +22,7 @@ class RunningServer(NamedTuple):
     ledger: str
     config: str  # the path of its config file, or empty
     private: bool  # it belongs to one `loopguard run`
+    has_upstream: bool  # where paths without a provider go
     started_at: float
 
 
@@ -35,6 +36,7 @@ def recorded(server: "Server", *, private: bool = False) -> Iterator[None]:
         server.services.database.label,
         str(server.config_path or ""),
         private,
+        bool(server.services.settings.upstream),
         time.time(),
     )
     port = server.admin_url.rpartition(":")[2]

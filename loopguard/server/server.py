@@ -6,7 +6,7 @@ import importlib.util
 import os
 import secrets
 import sys
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine
 from hmac import compare_digest
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import urlsplit
@@ -21,7 +21,6 @@ from loopguard.frontends.asgi import ProxyApp
 from loopguard.frontends.intercept import trust
 from loopguard.frontends.upstream_client import AiohttpClient
 from loopguard.guard.guard import Guard
-from loopguard.guard.observers import Observer
 from loopguard.server.listener import Listener, bind, url_of
 from loopguard.server.reloading import follow
 from loopguard.store import keys
@@ -49,10 +48,8 @@ class Server:
     With a `source`, edits to its file apply while it runs.
     """
 
-    def __init__(
-        self, settings: Settings, source: Source | None = None, observers: Sequence[Observer] = ()
-    ) -> None:
-        self._settings, self._source, self._observers = settings, source, observers
+    def __init__(self, settings: Settings, source: Source | None = None) -> None:
+        self._settings, self._source = settings, source
         self.config_path = source.path.absolute() if source and source.path else None
         given = os.environ.get(TOKEN_VARIABLE, "").strip()
         self.token, self.token_is_given = given or secrets.token_urlsafe(24), bool(given)
@@ -78,7 +75,7 @@ class Server:
             _check_exposure(settings, database)
             self.guard = Guard(settings, database)
             self.services = self.guard.services
-            self.services.observers += self._observers
+            self.services.admin_url = self.admin_url
             stack.push_async_callback(self.guard.close)
             await self.guard.start()
             self._client = AiohttpClient(settings.upstream_timeout)
@@ -93,7 +90,7 @@ class Server:
             self._listeners.append(Listener(app, agents, settings.drain_timeout, secure))
             if settings.intercept:
                 await self._intercept(after_drain)
-            if self._source is not None and self._source.path is not None:
+            if self._source is not None:
                 stack.callback(asyncio.create_task(follow(self._source, self.services)).cancel)
             self._stack = stack.pop_all()
         return self

@@ -1,0 +1,256 @@
+"""The admin API as commands use it: over HTTP, or straight on a ledger with no server.
+
+`--server`, `--database` or `--config` says where. With none of them, a command goes to a server
+that is running on this machine, or else to the ledger that the config names.
+"""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
+from urllib.parse import quote, urlsplit
+
+if TYPE_CHECKING:
+    from loopguard.desk.running import RunningServer
+
+T = TypeVar("T")
+Params = Mapping[str, Any]
+TOKEN_VARIABLE = "LOOPGUARD_ADMIN_TOKEN"
+_LEDGER_VARIABLES = ("LOOPGUARD_CONFIG", "LOOPGUARD_DATABASE", "LOOPGUARD_DATABASE_URL")
+_TIMEOUT_SECONDS = 120  # a report on a large ledger takes a while
+
+
+class AdminClient(ABC):
+    label: str  # the ledger or the server, for messages
+    server: "RunningServer | None" = None  # if it runs on this machine
+
+    def get(self, path: str, **query: Any) -> Any:
+        return self.call("GET", path, query)
+
+    def post(self, path: str, **body: Any) -> Any:
+        return self.call("POST", path, body)
+
+    def call(self, method: str, path: str, params: Params) -> Any:
+        """Return the reply's JSON, or its text for CSV. Parameters that are None are left out.
+
+        Raises `NotFound`, `NotPossible`, `DatabaseError` or `ConfigError`.
+        """
+        given = {name: value for name, value in params.items() if value is not None}
+        status, reply = self._send(method, path, given)
+        if status >= 300:
+            _raise(status, reply, given)
+        return reply
+
+    @abstractmethod
+    def _send(self, method: str, path: str, params: Params) -> tuple[int, Any]:
+        """Return the status, with the reply or the error's message."""
+
+
+class LedgerClient(AdminClient):
+    def __init__(self, config: Path | None, create: bool, flags: Params) -> None:
+        from loopguard.config import load
+        from loopguard.store.database import Database
+
+        self._settings = settings = load(config, **flags)
+        # A mistyped path should be an error, not a new and empty ledger.
+        self._database = Database(settings.database, create=create or not settings.database)
+        self.label = self._database.label
+
+    def _send(self, method: str, path: str, params: Params) -> tuple[int, Any]:
+        from loopguard.admin import routes
+        from loopguard.admin.errors import ApiError
+
+        try:
+            return 200, routes.call(self._database, self._settings, method, path, params)
+        except ApiError as error:
+            return error.status, str(error)
+
+
+class HttpClient(AdminClient):
+    def __init__(self, url: str, token: str, server: "RunningServer | None" = None) -> None:
+        import httpx
+
+        self.url, self.server = url, server
+        self.label = server.ledger if server else url
+        direct = server is not None or urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")
+        self._http = httpx.Client(
+            base_url=url,
+            headers={"authorization": f"Bearer {token}".encode(errors="replace")},
+            timeout=httpx.Timeout(_TIMEOUT_SECONDS, connect=10),
+            # A transport of our own leaves HTTP_PROXY unused. The certificate of a server that
+            # runs here is for its public name, so it cannot be checked against this address.
+            transport=httpx.HTTPTransport(verify=server is None) if direct else None,
+        )
+
+    def accepts_token(self) -> bool:
+        """Whether the server is there and knows us, which a killed one's successor does not."""
+        import httpx
+
+        try:
+            return self._http.get("/api/sessions?limit=1").status_code in (200, 503)
+        except httpx.TimeoutException:
+            return True  # only slow: another ledger must not be used in its place
+        except httpx.HTTPError:
+            return False
+
+    def _send(self, method: str, path: str, params: Params) -> tuple[int, Any]:
+        import json
+
+        import httpx
+
+        try:
+            if method == "GET":
+                reply = self._http.get(path, params=dict(params))
+            else:
+                reply = self._http.request(method, path, content=json.dumps(params))
+            if reply.headers.get("content-type", "").startswith("text/csv"):
+                return reply.status_code, reply.text
+            value = reply.json()
+            return reply.status_code, value if reply.is_success else value["error"]["message"]
+        except httpx.HTTPError as error:
+            return 503, f"No answer from {self.url}: {error or type(error).__name__}"
+        except (ValueError, LookupError, TypeError):
+            return 503, f"What answers at {self.url} is not LoopGuard's admin port."
+
+
+class Where(NamedTuple):
+    """The options that say which LoopGuard a command is for."""
+
+    config: Path | None
+    database: str | None
+    server: str | None
+
+    def connect(self, *, create: bool = False, **flags: str | None) -> AdminClient:
+        """`flags` are settings for a ledger that is opened here. `create` may make one."""
+        return next(self.candidates(create=create, **flags))
+
+    def candidates(self, *, create: bool = False, **flags: str | None) -> Iterator[AdminClient]:
+        """Yield each LoopGuard that the command could mean, the likeliest first."""
+        if self.server:
+            if self.database or self.config:
+                _usage("--server: give it without --database and --config")
+            yield _remote(self.server)
+            return
+        settings = {**flags, "database": self.database}
+        if self.is_explicit:
+            yield LedgerClient(self.config, create, settings)
+            return
+        here = Path("loopguard.toml").absolute()
+        # A server that was started with this folder's config comes first, flags and all.
+        servers = sorted(_running_servers(), key=lambda api: not _reads(api, here))
+        if not (servers and _reads(servers[0], here)) and _names_a_ledger(here):
+            yield LedgerClient(None, create, settings)
+            yield from servers
+        else:
+            yield from servers
+            yield LedgerClient(None, create, settings)
+
+    def all_running(self) -> list[AdminClient]:
+        """Return the likeliest LoopGuard, and every other server that runs on this machine."""
+        first = self.connect()
+        others = [] if self.is_explicit else _running_servers()
+        return [first, *(api for api in others if api.label != first.label)]
+
+    @property
+    def is_explicit(self) -> bool:
+        return any((*self, *map(os.environ.get, _LEDGER_VARIABLES)))
+
+    def first_that_has(self, action: Callable[[AdminClient], T], **flags: str | None) -> T:
+        """Run an action on each candidate until one has the session or the like that it names."""
+        missing: Exception | None = None
+        candidates = self.candidates(create=False, **flags)
+        while True:
+            try:
+                client = next(candidates, None)
+                if client is None:
+                    break
+                return action(client)
+            except Exception as error:
+                from loopguard.sessions.controls import NotFound
+                from loopguard.store.database import DatabaseError
+
+                # A later candidate's broken ledger must not hide what the first one said.
+                if not isinstance(error, (NotFound, DatabaseError) if missing else NotFound):
+                    raise
+                missing = missing or error
+        assert missing is not None
+        raise missing
+
+
+def segment(text: str) -> str:
+    """Quote a name for a URL's path. Dots too, or ".." would climb out of it."""
+    return quote(text.encode(errors="replace"), safe="").replace(".", "%2E")
+
+
+def server_url(given: str) -> str:
+    """Tidy the value of --server, which may lack its scheme or be a link copied from the page."""
+    url = given.strip() if "://" in given else f"http://{given.strip()}"
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or parts.username or re.search(r"\s", url):
+        _usage("--server: is not a web address: write one like https://loopguard.example.com:4748")
+    return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
+
+
+def _remote(given: str) -> HttpClient:
+    from loopguard.desk import agent_port, running
+
+    url = server_url(given)
+    # That port would pass the request on to a provider, with the admin token in it.
+    if agent_port.is_agent_port(url):
+        _usage(f"--server: {url} is the agents' port. Give the admin port, which is often 4748.")
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    if token and token.isprintable():
+        return HttpClient(url, token)
+    here = {server.admin_url: server for server in running.servers()}
+    server = here.get(url.replace("//localhost", "//127.0.0.1"))
+    if server is None:
+        _usage(f"--server needs that server's admin token, in {TOKEN_VARIABLE}.")
+    return HttpClient(server.admin_url, server.token, server)
+
+
+def _running_servers() -> list[HttpClient]:
+    from loopguard.desk import running
+
+    clients = (HttpClient(server.admin_url, server.token, server) for server in running.servers())
+    return [client for client in clients if client.accepts_token()]
+
+
+def _reads(api: HttpClient, config: Path) -> bool:
+    return api.server is not None and api.server.config == str(config)
+
+
+def _names_a_ledger(config: Path) -> bool:
+    if not config.exists():
+        return False
+    from loopguard.config import load
+
+    return bool(load(config).database)
+
+
+def _usage(message: str) -> NoReturn:
+    from loopguard.config import ConfigError
+
+    raise ConfigError(message)
+
+
+def _raise(status: int, message: str, params: Params) -> NoReturn:
+    """Raise the error for a status. The API names a bad field, and here that becomes its flag."""
+    if status == 401:
+        _usage(f"The server did not accept the token in {TOKEN_VARIABLE}.")
+    if status in (404, 409):
+        from loopguard.sessions.controls import NotFound, NotPossible
+
+        raise (NotFound if status == 404 else NotPossible)(message)
+    if status >= 500:
+        from loopguard.store.database import DatabaseError
+
+        raise DatabaseError(message)
+    for name in params:
+        message = re.sub(rf"(^|; ){name}:", rf"\1--{name.replace('_', '-')}:", message)
+    _usage(message)

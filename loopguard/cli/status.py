@@ -1,0 +1,128 @@
+"""`loopguard status` and `loopguard statusline`."""
+
+import sys
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from loopguard.cli import key_holder, options
+from loopguard.cli.budgets import print_budgets
+from loopguard.cli.client import AdminClient, HttpClient, Where
+from loopguard.cli.controls import pending_approvals, print_approvals
+from loopguard.cli.output import print_json, printable, usd
+from loopguard.cli.sessions import View, name_of, print_sessions
+
+_LATEST = 5
+
+
+def statusline(
+    server: Annotated[
+        str | None,
+        Option(metavar="URL", help="The agents' port. Default: from ANTHROPIC_BASE_URL."),
+    ] = None,
+    after: Annotated[
+        str | None, Option(metavar="CMD", help="Your own status line, to print first.")
+    ] = None,
+) -> None:
+    """Print one line for Claude Code's status bar, from the JSON that it sends on stdin."""
+    from loopguard.desk import statusline
+
+    statusline.run(server, after)
+
+
+def status(
+    as_json: options.Json = False,
+    config: options.Config = None,
+    database: options.Database = None,
+    server: options.Server = None,
+) -> None:
+    """Show the server, spend, budgets and what waits for a person, and check each agent's set-up.
+
+    Exits 1 if an agent that was set up cannot reach LoopGuard.
+    """
+    from loopguard.desk import checks, installs
+
+    where = Where(config, database, server)
+    agents = [
+        {"agent": install.agent, "server": install.server, "reaches": not problem}
+        | {"problem": problem or None}
+        for install in installs.every()
+        for problem in [checks.problem_with(install)]
+    ]
+    if not as_json:
+        _print_agents(agents)
+    if own := key_holder.read(where):
+        api = None
+        state = {"server": {"running": True, "url": own["url"]}, "budgets": own["budgets"]}
+    else:
+        state = _read_state(api := where.connect(), where)
+    if as_json:
+        print_json(state | {"agents": agents})
+    else:
+        _print_state(state, api, server)
+    if not all(agent["reaches"] for agent in agents):
+        raise Exit(1)
+
+
+def _read_state(api: AdminClient, where: Where) -> View:
+    from loopguard.desk import agent_port, running
+
+    overview = api.get("/api/overview")
+    url, admin_url = None, None
+    if isinstance(api, HttpClient):
+        url, admin_url = overview["agent_url"], api.url
+    else:
+        for server in running.servers():
+            if server.ledger == api.label and agent_port.is_agent_port(server.url):
+                url, admin_url = server.url, server.admin_url
+    day = api.get("/api/spend", range="24h")
+    return {
+        "server": {"running": bool(url), "url": url, "admin_url": admin_url, "ledger": api.label},
+        "spend": {"usd_24h": day["usd"], "calls_24h": day["calls"]}
+        | {"usd_per_hour": overview["usd_per_hour"]},
+        "budgets": api.get("/api/budgets"),
+        "approvals": pending_approvals(where),
+        "attention": overview["attention"],
+        "sessions": api.get("/api/sessions", limit=_LATEST)["sessions"],
+    }
+
+
+def _print_agents(agents: list[dict[str, Any]]) -> None:
+    from loopguard.desk.agents import AGENTS
+
+    for agent in agents:
+        verdict = agent["problem"] or f"reaches LoopGuard at {agent['server']}."
+        print(f"{AGENTS[agent['agent']].TITLE}: {printable(verdict)}")
+
+
+def _print_state(state: View, api: AdminClient | None, given_server: str | None) -> None:
+    from loopguard.desk import service
+
+    server = state["server"]
+    if server["running"]:
+        print(f"LoopGuard is running at {printable(server['url'])}.")
+    else:
+        print(f"No LoopGuard server is running here. Start one: {service.how_to_start()}")
+    if api is not None:
+        if server["admin_url"]:
+            sign_in = f"#token={api.server.token}" if api.server and sys.stdout.isatty() else ""
+            print(f"Page    {server['admin_url']}/{sign_in}")
+        spend = state["spend"]
+        print(f"Ledger  {printable(server['ledger'])}")
+        print(f"Spend   {usd(spend['usd_24h'])} in 24 hours, {usd(spend['usd_per_hour'])} an hour")
+    if state["budgets"]:
+        print()
+        print_budgets(state["budgets"])
+    if api is None:
+        return
+    if state["sessions"]:
+        print()
+        print_sessions(state["sessions"])
+    print()
+    for session in state["attention"]:
+        name = f" ({name_of(session)})" if name_of(session) else ""
+        print(printable(f"{session['id']}{name}: {session['concern_text']}"))
+    if state["approvals"]:
+        print_approvals(state["approvals"], given_server)
+    elif not state["attention"]:
+        print("Nothing waits for a person.")

@@ -1,0 +1,50 @@
+"""Codex: the base URL of the provider that its config.toml selects."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from loopguard.config import ConfigError
+from loopguard.desk.formats import dig
+from loopguard.desk.plan import KEY_HEADER, Plan
+
+TITLE = "Codex"
+_SUBSCRIPTION_URL = "https://chatgpt.com/backend-api/codex"
+
+
+def configure(plan: Plan) -> None:
+    home = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
+    path, key = home / "config.toml", plan.destination.key
+    config = plan.read(path)
+    profile = ("profiles", str(config.get("profile")), "model_provider")
+    selector = profile if dig(config, *profile) else ("model_provider",)
+    provider = str(dig(config, *selector) or "openai")
+    if provider != "openai":
+        table = ("model_providers", provider)
+        if not (own := dig(config, *table, "base_url")):
+            raise ConfigError(f"{path}: the provider {provider!r} has no base_url to replace.")
+        plan.set(path, (*table, "base_url"), plan.base_url("openai", own, "/v1"))
+        if key:
+            plan.set(path, (*table, "http_headers", KEY_HEADER), key)
+        return
+
+    login = plan.read(home / "auth.json")
+    own = config.get("openai_base_url") or os.environ.get("OPENAI_BASE_URL")
+    if not own and login.get("tokens") and not login.get("OPENAI_API_KEY"):
+        own = _SUBSCRIPTION_URL
+    url = plan.base_url("openai", own, "/v1")
+    key_in_shell = not login and bool(os.environ.get("OPENAI_API_KEY"))
+    if not key and not key_in_shell:
+        plan.set(path, ("openai_base_url",), url)
+        return
+    # The built-in provider can neither send a header nor read OPENAI_API_KEY.
+    ours: dict[str, Any] = {"name": "LoopGuard", "base_url": url, "wire_api": "responses"}
+    ours |= {"env_key": "OPENAI_API_KEY"} if key_in_shell else {"requires_openai_auth": True}
+    ours |= {"http_headers": {KEY_HEADER: key}} if key else {}
+    plan.set(path, selector, "loopguard")
+    plan.set(path, ("model_providers", "loopguard"), ours)
+
+
+def overrides() -> list[tuple[str, str]]:
+    """Nothing but a flag beats the user's config: a project's cannot set a provider."""
+    return []

@@ -1,0 +1,56 @@
+"""Whether an agent that was set up would really reach LoopGuard, from this folder and shell."""
+
+from pathlib import Path
+
+from loopguard.config import ConfigError
+from loopguard.desk import agent_port, service
+from loopguard.desk.agents import AGENTS
+from loopguard.desk.formats import parse, read_bytes
+from loopguard.desk.installs import Install
+from loopguard.desk.plan import Destination, still_holds
+
+# Without these the agent is still guarded.
+_OPTIONAL = {"statusLine", "CLAUDE_CODE_GATEWAY_HINT_HEADERS"}
+
+
+def problem_with(install: Install) -> str:
+    """Say what keeps an agent's calls from LoopGuard, and what to do. Returns "" if nothing."""
+    try:
+        return _changed_setting(install) or _override(install) or _server_problem(install)
+    except ConfigError as error:
+        return str(error)
+
+
+def _changed_setting(install: Install) -> str:
+    for file in install.edited:
+        path = Path(file.path)
+        settings = parse(path, read_bytes(path))
+        for edit in file.edits:
+            if _OPTIONAL.isdisjoint(edit.keys) and not still_holds(edit, settings):
+                again = f"loopguard setup {install.agent}"
+                again += "" if install.local else f" --server {install.server}"
+                return f"{'.'.join(edit.keys)} in {path} has changed. To set it again: {again}"
+    return ""
+
+
+def _override(install: Install) -> str:
+    ours = Destination(install.server, install.local, bare_paths=False)
+    for source, url in AGENTS[install.agent].overrides():
+        if not ours.serves(url):
+            return f"Here it goes round LoopGuard, because {source} beats the set-up."
+    return ""
+
+
+def _server_problem(install: Install) -> str:
+    try:
+        agent_port.read_session(install.server, key=install.key)
+    except agent_port.KeyRefused as error:
+        again = f"LOOPGUARD_KEY=YOUR_KEY loopguard setup {install.agent} --server {install.server}"
+        return f"{error} With a key: {again}"
+    except (OSError, ValueError) as error:
+        remedy = f"Start it: {service.how_to_start()}" if install.local else "Tell its admin"
+        return (
+            f"LoopGuard is not answering at {install.server} ({error}), so every call will fail. "
+            f"{remedy}. Or go without it: loopguard setup {install.agent} --undo"
+        )
+    return ""
