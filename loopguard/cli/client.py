@@ -77,7 +77,7 @@ class HttpClient(AdminClient):
         direct = server is not None or urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")
         self._http = httpx.Client(
             base_url=url,
-            headers={"authorization": f"Bearer {token}".encode(errors="replace")},
+            headers={b"authorization": f"Bearer {token}".encode(errors="replace")},
             timeout=httpx.Timeout(_TIMEOUT_SECONDS, connect=10),
             # A transport of our own leaves HTTP_PROXY unused. The certificate of a server that
             # runs here is for its public name, so it cannot be checked against this address.
