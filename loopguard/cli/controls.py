@@ -58,7 +58,7 @@ def resume(
         print("To allow this from now on, add to loopguard.toml:")
         for line in "\n".join(session["exempt"]).splitlines():
             print(f"  {printable(line)}")
-    if session["state"] != "active":
+    if session["blocked"]:
         raise Exit(1)
 
 

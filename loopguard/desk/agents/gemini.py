@@ -32,9 +32,11 @@ def configure(plan: Plan) -> None:
         plan.set(path, (_HEADERS,), ", ".join(headers))
     if sign_in is None:  # with a base URL, it does not start until this is chosen
         plan.set(settings, _SIGN_IN, "gemini-api-key")
+    if not path.exists() and (hidden := _home() / ".env").is_file():
+        plan.notes.append(f"It will stop reading {hidden}. Copy what it needs to {path}.")
     plan.notes.append(
-        "Gemini CLI reads only the nearest .env file. In a project that has its own, copy these "
-        f"lines there. If your key is in {_home() / '.env'}, move it to {path}."
+        "Gemini CLI reads only the nearest .env file, and only in a folder that you trust. To "
+        "guard it everywhere, also export these variables in your shell's profile."
     )
 
 
