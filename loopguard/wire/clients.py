@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from loopguard.wire.body import loads, obj
+from loopguard.wire.body import loads, obj, string
 from loopguard.wire.request import Request
 
 # Claude Code's request for a summary keeps its tools, and has no header unless asked for one.
@@ -23,6 +23,8 @@ class ClientInfo(NamedTuple):
     codex: bool = False  # it retries a 402, and counts only data as a sign of life
     attempt: str = ""  # a fresh start of the agent, which continues no earlier thread
     project: str = ""  # our header's value, as it was sent
+    installation: str = ""  # the client's id for this copy of it, which outlasts a session
+    detached: bool = False  # a side call with a session id of its own
 
 
 def identify(headers: Mapping[str, str], request: Request | None) -> ClientInfo:
@@ -48,7 +50,16 @@ def _known(headers: Mapping[str, str], request: Request | None) -> ClientInfo:
     if codex or session:
         turn = obj(loads(get("x-codex-turn-metadata", "{}").encode(errors="replace")))
         side = turn.get("request_kind", "turn") != "turn" or get("x-openai-subagent") == "compact"
-        return ClientInfo(name, session, get("thread-id", ""), side=side, codex=codex)
+        detached = turn.get("thread_source") == "thread_title"
+        return ClientInfo(
+            name,
+            session,
+            get("thread-id", ""),
+            side=side or detached,
+            codex=codex,
+            installation=string(turn.get("installation_id")),
+            detached=detached,
+        )
     if session := get("x-opencode-session-id") or get("x-session-id") or get("x-session-affinity"):
         # Others send x-session-id too, for a whole run with all its threads.
         opencode = "x-opencode-session-id" in headers or "x-parent-session-id" in headers

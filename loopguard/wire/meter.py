@@ -44,14 +44,13 @@ class Meter:
         encoding: str = "",
         wants_text: bool = False,
         tracks_output: bool = False,
-        wants_text_end: bool = False,
         decodes_all: bool = False,
     ) -> None:
         self.reading = ResponseSummary()
         self.size = 0
         self._api = api
         self._framing = framing
-        self._wants_text, self._decodes_all = wants_text, decodes_all or wants_text_end
+        self._wants_text, self._decodes_all = wants_text, decodes_all
         self._find_output = api.output_pattern.find if tracks_output else None
         self._output: Output = []
         self._kept = b""
