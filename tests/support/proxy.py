@@ -54,18 +54,19 @@ class Proxy:
     `stretched` names fixed time limits, such as "guard.relay._STREAM_GRACE_SECONDS", that the
     test has to act within. They are made 30 times as long, so that a stall cannot use them up.
     `shortened` names limits that the test has to wait out. They are made a tenth as long.
+    `now` is a Unix time at which its clock starts.
     `cold` starts a fresh interpreter, which is slow, in place of a fork (see forking.py).
     """
 
     def __init__(
         self, folder, upstream, *flags, config="", env=None, database=None,
-        stretched=(), shortened=(), cold=False,
+        stretched=(), shortened=(), now=None, cold=False,
     ):  # fmt: skip
         self.folder, self.upstream, self.flags, self.config = folder, upstream, flags, config
         self.env = {"LOOPGUARD_ADMIN_TOKEN": ADMIN_TOKEN, **(env or {})}
         self.database = folder / "ledger.db" if database is None else database
         self.scaled = dict.fromkeys(stretched, 30) | dict.fromkeys(shortened, 0.1)
-        self.cold, self.process = cold, None
+        self.now, self.cold, self.process = now, cold, None
         self._log = folder / "output.txt"
         self._clients = {}
 
@@ -111,12 +112,15 @@ class Proxy:
         return self
 
     def _program(self):
-        if not self.scaled:
-            return ["-m", "loopguard"]
         lines = []
+        if self.now:
+            shift = self.now - time.time()
+            lines.append(f"import time; time.time = lambda real=time.time: real() + {shift}")
         for name, factor in self.scaled.items():
             module, limit = name.rsplit(".", 1)
             lines.append(f"import loopguard.{module} as m; m.{limit} *= {factor}")
+        if not lines:
+            return ["-m", "loopguard"]
         return ["-c", "\n".join([*lines, "import loopguard.__main__"])]
 
     def _announced(self, label, start):

@@ -33,6 +33,7 @@ ALSO_ACCEPTED = {
     "messages|hosted-messages": "temperature top_p top_k output_format",
     "responses": "client_metadata",
     r"openai.*(EasyInputMessageParam|input_\w*param.Message)": "id",
+    r"openai.*beta_response_.*|.*EasyInput.*": "internal_chat_message_metadata_passthrough",
     r"openai.*CustomToolCallParam": "status",
     "chat": "reasoning thinking usage provider models reasoning_format",
     r"openai.*chat_completion_(\w*message|content_part|function_tool)\w*_param.*": "*",
