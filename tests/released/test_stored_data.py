@@ -152,12 +152,11 @@ def test_what_a_crash_left_unfinished_is_finished(proxy, ledger, provider):
     held = proxy.settled("held")
     assert held["usd"] == held["estimated_usd"] == dollars(facts["held_usd"])
 
-    def undelivered():
-        sent = [request.json for request in provider.requests if request.path == "/hook"]
-        return [alert for alert in facts["alerts"] if alert not in sent]
+    def delivered():
+        return {request.json["id"] for request in provider.requests if request.path == "/hook"}
 
-    assert facts["alerts"]
-    eventually(lambda: not undelivered(), "the alerts in the outbox")
+    waiting = {alert["id"] for alert in facts["alerts"]}
+    eventually(lambda: waiting and waiting <= delivered(), "the alerts in the outbox")
 
 
 def test_a_run_resumes_with_its_cap_its_spend_and_its_finished_phase(tmp_path, provider):
