@@ -143,7 +143,7 @@ def print_approvals(pending: list[View], server: str | None) -> None:
         print(f"  rule: {printable(approval['rule'])}")
         for call in approval["calls"]:
             print(f"  call: {escaped(call['tool'])} {escaped(call['arguments'])}")
-        if approval.get("warning"):
+        if approval["warning"]:
             print(f"  {printable(approval['warning'])}")
     which = pending[0]["id"] if len(pending) == 1 else "ID"
     which += f" --server {printable(server)}" if server else ""

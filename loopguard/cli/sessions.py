@@ -99,18 +99,14 @@ def print_sessions(listed: list[View]) -> None:
 
 def name_of(session: View) -> str:
     """Return the name that a person gave a session, or else its client and project."""
-    known = (session["client"], session.get("project"))
-    return session.get("title") or " in ".join(filter(None, known))
+    known = (session["client"], session["project"])
+    return session["title"] or " in ".join(filter(None, known))
 
 
 def _state(session: View) -> str:
-    run = session.get("run") or {}
-    if run.get("state") == "dead":
-        return "run died"
-    if run.get("state") == "finished":
-        changed = len(run.get("changed_gate_files") or ())
-        return f"run ended: {run['outcome']}" + (f" ({changed} gate files changed)" * bool(changed))
-    return str(session["state"]) + (f" ({session['reason']})" if session["reason"] else "")
+    if session["state"] != "active" and not session["run"]:
+        return f"{session['state']} ({session['reason']})"
+    return str(session["status_text"]).lower()
 
 
 def _cost(view: View) -> str:

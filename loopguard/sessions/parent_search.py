@@ -13,13 +13,16 @@ from loopguard.wire.request import Request
 
 
 class ParentSearch:
-    """`thread` is the client's own name for it, or empty."""
+    """Sets the lineage's parent. `thread` is the client's own id for the thread, or empty."""
 
     def __init__(self, turns: TurnCache, request: Request, lineage: Lineage, thread: str) -> None:
         self._turns, self._request, self._lineage, self._thread = turns, request, lineage, thread
 
     def in_memory(self, start: int, trusted: bool) -> bool:
-        """Nearly always the parent is the turn before. `trusted`: no replica has a newer twin."""
+        """Try the usual case, in which the parent is cached. Returns whether it was found.
+
+        `trusted` means that no other replica can have a newer turn with the same history.
+        """
         recall, chain = self._turns.recall, self._request.chain(start)
         call_keys = self._call_keys(start, chain)
         parent = next(filter(None, map(recall, call_keys)), None)
@@ -34,6 +37,7 @@ class ParentSearch:
         return self._lineage.parent is not None
 
     async def in_ledger(self, starts: list[int], own: LinkKey, latest: LinkKey) -> None:
+        """Try every kind of evidence, before each of the replies that begin at `starts`."""
         request, lineage = self._request, self._lineage
         size = len(request.marks) - request.start
         candidates = [(start, self._keys(start)) for start in starts]
@@ -56,9 +60,9 @@ class ParentSearch:
             if called and called.memo.chain == request.chain(start):
                 return lineage.follow(called, start, extends=True)
             # A client that keeps only its last step always seems to extend the first request.
-            kin = chained and called and chained.memo.session == called.memo.session
+            same_session = chained and called and chained.memo.session == called.memo.session
             expected = (0, *(key for _, key in call_keys))
-            answered_otherwise = chained and kin and chained.memo.called not in expected
+            answered_otherwise = chained and same_session and chained.memo.called not in expected
             if chained and not answered_otherwise:
                 return lineage.follow(self._unextended(chained), start, extends=True)
             tailed = await load(tail_key)
@@ -106,12 +110,20 @@ class ParentSearch:
         )
 
     def _unextended(self, turn: Turn | None, like: int | None = None) -> Turn | None:
-        """Of runs that have been alike so far, the latest that nothing has continued yet."""
-        candidate = turn
-        while candidate and (
-            candidate.extended
-            or candidate.call.state == "void"
-            or like not in (None, candidate.memo.called)
-        ):
+        """Among runs with the same history, return the latest turn that nothing has continued.
+
+        One with this request's system prompt and tools comes first, since different programs
+        can be given the same task. `like` is the link of the tool call that it must have made.
+        """
+        if turn is None or not turn.twin:
+            return turn
+        pieces, fallback = self._request.piece_keys(), None
+        candidate: Turn | None = turn
+        while candidate:
+            spent = candidate.extended or candidate.call.state == "void"
+            if not spent and like in (None, candidate.memo.called):
+                if candidate.memo.pieces == pieces:
+                    return candidate
+                fallback = fallback or candidate
             candidate = self._turns.recall(candidate.twin)
-        return candidate or turn
+        return fallback or turn

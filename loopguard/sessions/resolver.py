@@ -1,45 +1,44 @@
 """Works out which session and thread a request belongs to."""
 
+import asyncio
 import contextlib
-import os
 import time
 
 from xxhash import xxh3_64_hexdigest
 
+from loopguard.sessions import project
 from loopguard.sessions.lineage import Lineage
 from loopguard.sessions.parent_search import ParentSearch
+from loopguard.sessions.pools import Pools, is_idle, new_session_name
 from loopguard.sessions.turn_cache import LinkKey, Turn, TurnCache, link_key, link_scope
 from loopguard.store.ledger import Ledger, LedgerDown
 from loopguard.store.records import NAME, Caller
-from loopguard.store.unit_of_work import Prefetch
 from loopguard.wire.apis.base import ConversationApi
 from loopguard.wire.clients import ClientInfo
 from loopguard.wire.request import Request
 
-POOL_IDLE_SECONDS = 600
 ALONE = "-"  # the thread of calls with neither tools nor history
 # A request's parent is looked for before each of its last few replies.
 _REPLIES_TRIED = 4
-_MAX_POOLS = 10_000
+# Where a summary is looked for: in this many opening items, and in the longest lines of each.
+_SUMMARY_ITEMS, _SUMMARY_LINES, _SUMMARY_SEARCHED = 3, 30, 50_000
+# A title call belongs to the session that its client began at most this long before.
+_DETACHED_SECONDS = 10
+_DETACHED_TRIES, _DETACHED_PAUSE_SECONDS = 10, 0.1
 
 
 def _usable(name: str) -> str:
-    return (
-        name
-        if not name or NAME.fullmatch(name)
-        else xxh3_64_hexdigest(name.encode(errors="replace"))
-    )
-
-
-def _new_name() -> str:
-    return "auto-" + os.urandom(5).hex()
+    """Hash a client's id if it cannot be a session's name as it is."""
+    if not name or NAME.fullmatch(name):
+        return name
+    return xxh3_64_hexdigest(name.encode(errors="replace"))
 
 
 class SessionResolver:
     def __init__(self, ledger: Ledger, turns: TurnCache) -> None:
         self._ledger, self.turns = ledger, turns
         self._shared = ledger.database.shared
-        self._pools: dict[int, tuple[str, float]] = {}
+        self._pools = Pools(ledger)
 
     async def stored_reply(self, caller: Caller, reply_id: str) -> Turn | None:
         return await self._by_link(link_key(link_scope(caller.key_id), "reply", reply_id))
@@ -52,6 +51,7 @@ class SessionResolver:
         caller: Caller,
         credential: str,
     ) -> Lineage:
+        """Find a request's session, thread and parent. `named` is from our URL or header."""
         owner = link_scope(caller.key_id)
         keys: list[LinkKey] = []
         if not named and client.parent:
@@ -59,6 +59,9 @@ class SessionResolver:
             above = await self._by_link(link_key(owner, "member", client.parent))
             named = above.memo.session if above else _usable(client.parent)
             keys.append(link_key(owner, "member", client.session))
+        if not named and client.detached:
+            key = link_key(owner, "installation", client.installation)
+            named = await self._latest_of_installation(key)
         named = named or _usable(client.session)
         scope = link_scope(caller.key_id, named, "" if named else credential, client.attempt)
         thread = (
@@ -70,11 +73,14 @@ class SessionResolver:
         if request is not None and request.api.history_field:
             with contextlib.suppress(LedgerDown):  # the request's own history still serves
                 await self._link_history(request, side, lineage)
-        kin = lineage.parent or lineage.same
-        lineage.session = named or (kin.memo.session if kin else "")
-        if not lineage.session:
-            tools = request is not None and request.has_tools
-            lineage.session = _new_name() if tools else await self._pool(lineage)
+        if not named:
+            await self._infer(request, client, lineage)
+        if client.project:
+            lineage.project = project.from_header(client)
+        elif request is not None and request.has_tools and not lineage.extends:
+            lineage.project = project.from_prompt(client, request)
+        if client.installation and not side and not lineage.parent:
+            lineage.keys.append(link_key(owner, "installation", client.installation))
         if lineage.alone and not side:
             lineage.parent = await self._by_link(lineage.alone_key)
         return lineage
@@ -88,35 +94,52 @@ class SessionResolver:
             return await self.turns.load(found[key]) if found else None
         return known
 
-    async def _pool(self, lineage: Lineage) -> str:
-        """Unlinked calls without tools share a session until their credential falls idle."""
-        scope, key = lineage.scope, link_key(lineage.scope, "pool")
-        lineage.keys.append(key)
-        name, seen_at = self._pools.get(scope, ("", 0.0))
-        if time.time() - seen_at > POOL_IDLE_SECONDS:
-            name = _new_name()
-            with contextlib.suppress(LedgerDown):
-                name = await self._stored_pool(key) or name
-            raced, seen_at = self._pools.get(scope, ("", 0.0))
-            name = raced if time.time() - seen_at <= POOL_IDLE_SECONDS else name
-        if len(self._pools) > _MAX_POOLS:
-            self._pools.clear()
-        self._pools[scope] = (name, time.time())
-        return name
+    async def _latest_of_installation(self, key: LinkKey) -> str:
+        """Name the session that a client has just begun. Its first call may be just behind us."""
+        for _ in range(_DETACHED_TRIES):
+            turn = await self._by_link(key)
+            if turn and time.time() - turn.call.started_at < _DETACHED_SECONDS:
+                return turn.memo.session
+            await asyncio.sleep(_DETACHED_PAUSE_SECONDS)
+        return ""
 
-    async def _stored_pool(self, key: LinkKey) -> str:
-        turn = await self._by_link(key)
-        if turn is None:
-            return ""
-        name = turn.call.session_id
-        session = await self._ledger.run(lambda work: work.session(name), Prefetch((name,)))
-        return (
-            session.name
-            if session and time.time() - session.updated_at <= POOL_IDLE_SECONDS
-            else ""
-        )
+    async def _infer(self, request: Request | None, client: ClientInfo, lineage: Lineage) -> None:
+        """Choose the session of a request that names none."""
+        has_tools = request is not None and request.has_tools
+        lineage.may_summarise = not has_tools and not lineage.alone
+        if related := lineage.parent or lineage.same:
+            lineage.session = related.memo.session
+            if lineage.parent and not has_tools:
+                self._pools.note_conversation(client.name, lineage)
+            return
+        if request is not None and request.api.history_field and not lineage.alone:
+            with contextlib.suppress(LedgerDown):
+                lineage.session = await self._session_before_compaction(request, lineage)
+        if not lineage.session and has_tools:
+            lineage.session = new_session_name()
+        elif not lineage.session:
+            lineage.may_summarise = True
+            name = await self._pools.session_for(self.turns, request, client.name, lineage)
+            lineage.session = name
+
+    async def _session_before_compaction(self, request: Request, lineage: Lineage) -> str:
+        """Name the session that a request summarises, or whose summary it opens with."""
+        opening = link_key(lineage.scope, "opening", request.root())
+        if request.has_tools:
+            lineage.keys.append(opening)
+        keys = [] if request.has_tools else [opening]
+        for index in range(request.start, len(request.items))[:_SUMMARY_ITEMS]:
+            if (entry := request.entry(index)).role == "user":
+                for text in entry.texts[-_SUMMARY_ITEMS:]:
+                    keys += lineage.summary_keys(text[:_SUMMARY_SEARCHED], _SUMMARY_LINES)
+        found = await self.turns.look_up(keys)
+        turn = await self.turns.load(max(found.values())) if found else None
+        if turn is None or (is_idle(turn.call.started_at) and not request.reply_starts(1)):
+            return ""  # a new task may well quote an old answer
+        return turn.memo.session
 
     async def _link_history(self, request: Request, side: bool, lineage: Lineage) -> None:
+        """Set a request's thread, find its parent, and list the links that will lead to it."""
         scope, own_thread, options = lineage.scope, lineage.thread, request.options
         starts = request.reply_starts(_REPLIES_TRIED)
         lineage.alone = not (starts or request.has_tools or request.stateful)
@@ -147,7 +170,7 @@ class SessionResolver:
                 lineage.follow(before, len(request.marks), extends=False, size=size)
         if starts or request.stateful:
             lineage.same = lineage.same or self.turns.recall(own)
-        elif not lineage.session and request.has_tools:
+        elif not lineage.session:
             lineage.twin = self.turns.recall(own)
 
         if parent := lineage.parent:
