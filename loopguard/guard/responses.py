@@ -4,7 +4,7 @@ from typing import Any
 
 from loopguard.guard.interfaces import ClientConnection, Headers
 from loopguard.wire.apis.base import Api
-from loopguard.wire.body import encode
+from loopguard.wire.body import encode, obj
 
 
 class Refusal(Exception):
@@ -38,14 +38,15 @@ async def respond_json(agent: ClientConnection, status: int, headers: Headers, v
     await respond(agent, status, headers, "application/json", encode(value))
 
 
-async def refuse(
-    agent: ClientConnection, api: Api, refusal: Refusal, retries_402: bool = False
-) -> None:
-    status = 400 if refusal.status == 402 and retries_402 else refusal.status
+async def refuse(agent: ClientConnection, api: Api, refusal: Refusal, codex: bool = False) -> None:
+    """Send a refusal as the API's own kind of error."""
+    # Codex retries a 402 five times.
+    status = 400 if refusal.status == 402 and codex else refusal.status
     headers = verdict_headers(refusal.session, "reject", refusal.reason) + api.error_headers(status)
     headers.append(("x-should-retry", "true" if status >= 500 else "false"))
     if status == 503:
         headers.append(("retry-after", "1"))
-    await respond_json(
-        agent, status, headers, api.error(status, refusal.reason, f"[LoopGuard] {refusal}")
-    )
+    body = api.error(status, refusal.reason, f"[LoopGuard] {refusal}")
+    if codex and status == 400 and "code" in obj(body.get("error")):
+        body["error"]["code"] = "invalid_prompt"  # with any other, it shows the raw JSON
+    await respond_json(agent, status, headers, body)

@@ -16,7 +16,19 @@ def _is_running(session: Session) -> bool:
     return session.run is not None and session.run.outcome is None
 
 
+def _by_whom(session: Session, contact: str) -> str:
+    """A key holder cannot run our commands, so they are told whom to ask."""
+    return (
+        f", ask {contact or 'an admin of this LoopGuard'} to run" if session.caller.key_id else ""
+    )
+
+
+def _amount(cap: CapName, value: int) -> str:
+    return f"{max(value / NANO, 0.01):.2f}" if cap == "max_usd" else str(value)
+
+
 def resume_command(session: str, reached: CapUsage | None = None, needs: int = 0) -> str:
+    """Return the command that lifts a stop, with a cap high enough for the refused call."""
     words = ["loopguard", "resume"]
     options = []
     if reached is not None:
@@ -24,7 +36,7 @@ def resume_command(session: str, reached: CapUsage | None = None, needs: int = 0
         if reached.name == "timeout":
             value = format_duration(max(more, reached.used + reached.cap) / 1000)
         else:
-            value = f"{max(more / NANO, 0.01):.2f}" if reached.name == "max_usd" else str(more)
+            value = _amount(reached.name, more)
         options = ["--phase", reached.phase] if reached.phase else []
         options += ["--" + reached.name.replace("_", "-"), value]
     ordered = [*options, "--", session] if session.startswith("-") else [session, *options]
@@ -51,11 +63,13 @@ def steer_note(text: str) -> str:
     return f"[LoopGuard] A message from the person who oversees this run: {text}"
 
 
-def cap_reached(session: Session, reached: CapUsage, needs: int = 0, last: bool = False) -> str:
+def cap_reached(
+    session: Session, reached: CapUsage, needs: int = 0, last: bool = False, contact: str = ""
+) -> str:
     need = f", and this call could need {show(reached.name, needs)}" if needs else ""
     if last and reached.name in ("max_usd", "max_tokens"):
         need = ", which left room only for a final answer"
-    remedy = f"To go on: {resume_command(session.id, reached, needs)}"
+    remedy = f"To go on{_by_whom(session, contact)}: {resume_command(session.id, reached, needs)}"
     if reached.phase and _is_running(session):
         remedy = _RUN_DECIDES
     return (
@@ -63,12 +77,12 @@ def cap_reached(session: Session, reached: CapUsage, needs: int = 0, last: bool 
     )
 
 
-def loop_stopped(session: Session, summary: str, verb: str = "Stopped") -> str:
+def loop_stopped(session: Session, summary: str, verb: str = "Stopped", contact: str = "") -> str:
     if verb == "Stopped" and _is_running(session):
         return f"Stopped a loop: {summary}. {_RUN_DECIDES}"
     return (
         f"{verb} a loop: {summary}. Give it new instructions, or if that was "
-        f"no loop: {resume_command(session.id)}"
+        f"no loop{_by_whom(session, contact)}: {resume_command(session.id)}"
     )
 
 
@@ -80,17 +94,26 @@ def operator_stopped(session: str) -> str:
     return f"A person stopped this session. To go on: {resume_command(session)}"
 
 
-def budget_spent(span: BudgetPeriod, name: CapName, cap: int, used: int, needs: int) -> str:
+def halted_by_person(session: Session, verb: str = "stopped", contact: str = "") -> str:
+    remedy = f"To go on{_by_whom(session, contact)}: {resume_command(session.id)}"
+    return f"A person {verb} this session. {remedy}"
+
+
+def budget_spent(
+    span: BudgetPeriod, name: CapName, cap: int, used: int, needs: int, contact: str = ""
+) -> str:
     budget = span.budget
     resets = "It does not reset."
     if span.end is not None:
         local = datetime.fromtimestamp(span.end, UTC).astimezone(zone(budget.timezone))
         utc = f" ({datetime.fromtimestamp(span.end, UTC):%Y-%m-%d %H:%M} UTC)"
         resets = f"It resets at {local:%Y-%m-%d %H:%M %Z}{utc if local.utcoffset() else ''}."
-    grant = shlex.join(["loopguard", "budgets", "grant", budget.name, "--" + name[4:], "N"])
+    more = _amount(name, max(cap // 4, used + 2 * needs - cap))
+    grant = shlex.join(["loopguard", "budgets", "grant", budget.name, "--" + name[4:], more])
+    who = f"Ask {contact} to" if contact else "An admin can"
     return (
         f"Stopped by the budget {budget.name}: {show(name, used)} of {show(name, cap)} used, and "
-        f"this call could need {show(name, needs)}. {resets} An admin can add to it: {grant}"
+        f"this call could need {show(name, needs)}. {resets} {who} add to it: {grant}"
     )
 
 
