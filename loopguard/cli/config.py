@@ -17,14 +17,20 @@ app = typer.Typer(help="Work with loopguard.toml.", no_args_is_help=True)
 def check(
     file: Annotated[Path | None, typer.Argument(help="The same as --config.")] = None,
     config: options.Config = None,
+    send_test: Annotated[
+        bool,
+        typer.Option("--send-test", "--notify", help="Send a test notice to each notify URL."),
+    ] = False,
 ) -> None:
     """Read the config as `serve` would, and say what it means."""
     from loopguard.config import upstreams
     from loopguard.desk.source import SourceWithSetups
     from loopguard.server.banner import describe_caps
+    from loopguard.sinks import notify
 
     source = SourceWithSetups.find(file or config)
     settings = source.read(serving=True)
+    notify.check_urls(settings.alerts.notify)
     print(
         f"{source.path} is valid."
         if source.path
@@ -44,6 +50,23 @@ def check(
     for rule in settings.approvals:
         print(f"Approval rule: {rule.action} on {rule.label}.")
     print(f"Loops end with: {settings.loops.on_stop}.")
+    _check_notices(settings.alerts.notify, send_test)
+
+
+def _check_notices(urls: tuple[str, ...], send_test: bool) -> None:
+    from loopguard.config import ConfigError
+    from loopguard.sinks import notify
+
+    if send_test and not urls:
+        raise ConfigError("--send-test: there is nowhere to send it. Set notify under [alerts].")
+    if urls and not send_test:
+        print(f"Notices go to: {', '.join(map(notify.label, urls))}. To try them: --send-test")
+    elif urls:
+        problems = [notify.send(url, notify.TEST_NOTICE) for url in urls]
+        for url, problem in zip(urls, problems, strict=True):
+            print(f"Test notice to {notify.label(url)}: {problem or 'sent'}.")
+        if any(problems):
+            raise typer.Exit(1)
 
 
 def _describe(budget: "Budget") -> str:

@@ -23,6 +23,7 @@ from loopguard.frontends.upstream_client import AiohttpClient
 from loopguard.guard.guard import Guard
 from loopguard.server.listener import Listener, bind, url_of
 from loopguard.server.reloading import follow
+from loopguard.sinks import notify
 from loopguard.store import keys
 from loopguard.store.database import Database
 
@@ -60,6 +61,7 @@ class Server:
 
     async def __aenter__(self) -> Self:
         settings = self._settings
+        notify.check_urls(settings.alerts.notify)
         if settings.intercept:
             _require_mitmproxy()
             leave_own_proxy(settings.intercept_port)

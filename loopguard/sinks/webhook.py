@@ -3,9 +3,7 @@
 import asyncio
 import hashlib
 import hmac
-import logging
 import os
-import time
 from collections.abc import Callable
 
 import aiohttp
@@ -13,15 +11,13 @@ import msgspec
 
 from loopguard.config import Settings
 from loopguard.outbound import tls_context
+from loopguard.sinks.delivery import channels, record_attempt
 from loopguard.store import outbox
 from loopguard.store.ledger import Ledger
 from loopguard.store.records import OutboxMessage
-
-log = logging.getLogger("loopguard")
+from loopguard.store.unit_of_work import UnitOfWork
 
 _TIMEOUT_SECONDS = 10
-# One second, doubling up to an hour: about a day in all.
-_MAX_ATTEMPTS = 36
 
 
 def signature(secret: str, body: bytes) -> str:
@@ -55,27 +51,22 @@ class Webhook:
 
     async def _send_due(self) -> None:
         while url := self._settings().alerts.webhook:
-            message = await self._ledger.run(lambda work: outbox.claim(work.connection, work.now))
+            message = await self._ledger.run(self._claim)
             if message is None:
                 return
-            await self._attempt(url, message)
+            problem = await self._post(url, message)
+            await record_attempt(self._ledger, [message], "The webhook", problem)
 
-    async def _attempt(self, url: str, message: OutboxMessage) -> None:
-        problem = await self._post(url, message)
-        if problem and message.attempts + 1 < _MAX_ATTEMPTS:
-            delay = min(2**message.attempts, outbox.MAX_DELAY_SECONDS)
-            log.warning("The webhook failed (%s), and is tried again in %d s.", problem, delay)
-            due_at = time.time() + delay
-            await self._ledger.run(
-                lambda work: outbox.postpone(work.connection, message.id, due_at)
-            )
-            return
-        if problem:
-            log.error("The webhook failed (%s) for a day, so an alert is dropped.", problem)
-        await self._ledger.run(lambda work: outbox.remove(work.connection, message.id))
+    def _claim(self, work: UnitOfWork) -> OutboxMessage | None:
+        outbox.distribute(work.connection, channels(self._settings()), work.now)
+        messages = outbox.due(work.connection, outbox.WEBHOOK, work.now, most=1)
+        if not messages:
+            return None
+        outbox.lease(work.connection, messages, work.now)
+        return messages[0]
 
     async def _post(self, url: str, message: OutboxMessage) -> str:
-        """Gives what went wrong, without the address: a webhook's URL is its secret."""
+        """Return what went wrong, or "". It never holds the URL, which is a secret."""
         body = _for_slack(message.payload)
         headers = {"content-type": "application/json", "x-loopguard-delivery": message.id}
         if secret := os.environ.get(self._settings().alerts.secret_env, "").strip():
