@@ -12,13 +12,19 @@ JUNK = [
     *([], [None], [[]], [{}], ["x"], {}, {"type": []}, {"type": "text", "text": {}}),
     *("user", "assistant", "model", "system", "tool", "text", "image", "input_image", "document"),
     *("tool_use", "tool_result", "function_call", "reasoning", "message", "ephemeral"),
+    *("[LoopGuard]", "msg_loopguard1", "server_tool_use", "tool_addition", "fallback", "refusal"),
+    *("fallback_message", "configuration_update", "item_reference", "thought", "model_output"),
 ]
 KEYS = """n best_of prompt input stream stream_options max_tokens thinking budget_tokens reasoning
 metadata user_id cache_control cachePoint content type role text tools tool_choice function_call
 functions conversation previous_response_id background service_tier response_format options
 generationConfig generation_config thinkingConfig candidateCount toolConfig inferenceConfig
 additionalModelRequestFields inlineData image images source usage cost cost_in_usd_ticks iterations
-prompt_tokens_details cached_tokens tool_usage status index sequence_number :headers"""
+prompt_tokens_details cached_tokens tool_usage status index sequence_number :headers thread
+fallbacks previous_message_id resumption caller tool defer_loading id call_id signature stop_reason
+trigger to stop_details responseFormat mediaResolution groundingMetadata steps agent request
+response event_type previous_interaction_id grounding_tool_count svg_usage prompt_cache_options
+environment output"""
 
 
 class Choices:

@@ -8,7 +8,7 @@ from fuzz.samples import EXCHANGES, Exchange
 from loopguard.wire.rewriter import PlainRewriter, StreamRewriter
 
 # What we make up for an item or chunk of our own.
-_FRESH = re.compile(rb'msg_loopguard\w+|"created_at":"[^"]*"')
+_FRESH = re.compile(rb'loopguard\w+|"created(_at)?":("[^"]*"|\d+)')
 # Blank lines beyond the one that ends an event mean nothing, and an edit may drop them.
 _EVENT_END = re.compile(rb"(?:\r\n|\r(?!\n)|\n){2,}")
 

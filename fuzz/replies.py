@@ -33,6 +33,14 @@ def reply(choices: Choices, exchange: Exchange) -> bytes:
     return choices.damaged(data) if frames.delimited else data
 
 
+def output(exchange: Exchange, pieces: list[bytes]) -> list:
+    meter, found = Meter(exchange.api, framing(exchange), tracks_output=True, decodes_all=True), []
+    for piece in pieces:
+        meter.feed(piece)
+        found += meter.take_output()
+    return found
+
+
 def metered(exchange: Exchange, pieces: list[bytes], wants_text: bool = False) -> tuple:
     meter = Meter(exchange.api, framing(exchange), wants_text=wants_text)
     for piece in pieces:
@@ -47,6 +55,7 @@ def check(data: bytes) -> None:
     sent = reply(choices, exchange)
     whole = metered(exchange, [sent], wants_text)
     assert metered(exchange, choices.split(sent), wants_text) == whole
+    output(exchange, choices.split(sent))
     if frames := framing(exchange):
         # After a damaged binary frame nothing can be found again, so there splits may differ.
         broken = choices.damaged(sent)

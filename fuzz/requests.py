@@ -32,6 +32,7 @@ def check(data: bytes) -> None:
     request.thread_items(), request.root(), request.tail(), request.prompt(100)
 
     body, counted = request.body.copy(), request.body.copy()
+    notes.insert(request, body, [])
     if anchor := notes.anchor_at_end(request):
         placed = notes.place(request, [notes.Note(anchor, "loop", "[LoopGuard] Stop.")] * 2, "")
         assert len(placed) == 2
@@ -46,6 +47,7 @@ def check(data: bytes) -> None:
         if request.stateful:
             api.answer_calls(body, [ToolCall("id", "bash", "{}", "function_call")], "Denied.")
         api.build_reply("Stopped.", "id", request.body, path)
+    api.enforce_limit(body, "deepseek")
     api.ask_usage(body, "")
     api.count_request(counted, path)
     _read(body.encode()), _read(counted.encode())

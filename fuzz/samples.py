@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from loopguard.wire import routes
 from loopguard.wire.apis.base import Api
 from tests.support import GREP, Agent, Call, Reply, Usage
-from tests.support.apis import APIS, MORE_APIS
+from tests.support.apis import APIS, CODE_ASSIST, INTERACTIONS, MORE_APIS
 from tests.support.model import Model
 from tests.support.received import Received
 
@@ -40,7 +40,7 @@ def _exchange(spoken: Any, stream: bool, said: Reply) -> Exchange:
 
 EXCHANGES = [
     _exchange(api, stream, said)
-    for api in (*APIS, *MORE_APIS)
+    for api in dict.fromkeys((*APIS, *MORE_APIS, INTERACTIONS, CODE_ASSIST))
     for stream in (False, True)
     for said in REPLIES
 ]
@@ -48,7 +48,8 @@ _INPUT = {"model": "test-model", "input": ["Hello"], "prompt": "Hello", "inputTe
 _OTHER_PATHS = """/v1/completions /v1/embeddings /v1/responses/compact /v1/responses/input_tokens
 /v1/messages/count_tokens /v1beta/models/m:countTokens /v1beta/models/m:embedContent /api/generate
 /api/embed /model/m/count-tokens /model/amazon.titan-embed-text-v2/invoke
-/v1/publishers/google/models/text-embedding-005:predict"""
+/v1/publishers/google/models/text-embedding-005:predict /v1/images/generations
+/v1internal:countTokens /backend-api/codex/responses"""
 REQUESTS = [
     *((e.path, e.agent.body()) for e in EXCHANGES[:: len(REPLIES)]),
     *((path, EXCHANGES[0].agent.body() | _INPUT) for path in _OTHER_PATHS.split()),

@@ -209,6 +209,8 @@ class Body:
     def unwrap(self, name: str) -> "Body":
         """Return the object in one field as a body, which `encode` puts back in its place."""
         inner = Body(raw_fields(self.fields.get(name)), self._hidden)
+        if not inner.fields:
+            raise BadRequest(f"The request's body has no object in {name!r}.")
         inner.envelope, inner._wrapped_in = dict(self.fields), name
         return inner
 

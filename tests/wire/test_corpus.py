@@ -1,5 +1,6 @@
 """Recorded exchanges with real providers, replayed through the running proxy."""
 
+import functools
 from collections import defaultdict
 
 import pytest
@@ -7,8 +8,10 @@ import pytest
 from tests.support.corpus import COUNTS, crosses_unchanged, expected_usd, recorded
 
 APIS = {"openai-chat", "openai-responses", "anthropic-messages", "gemini"}
+PARTS = 4  # so that workers can share the replay
 
 
+@functools.cache
 def load():
     return [row for row in recorded() if row["api"] in APIS and "bedrock" not in row["host"]]
 
@@ -35,11 +38,12 @@ def by_call(rows):
     return calls
 
 
-def test_recorded_exchanges_cross_unchanged_and_are_metered(launch, provider, figure):
+@pytest.mark.parametrize("part", range(PARTS))
+def test_recorded_exchanges_cross_unchanged_and_are_metered(launch, provider, figure, part):
     rows = load()
     proxy = launch(config=config(rows, provider.url))
-    results = defaultdict(dict)
-    for call in by_call(rows):
+    results, calls = defaultdict(dict), by_call(rows)
+    for call in calls[len(calls) * part // PARTS : len(calls) * (part + 1) // PARTS]:
         id, expect = call[0]["id"], call[-1]["expect"]
         for row in call:
             base = f"{proxy.url}/s/{id}/{upstream_name(row)}"

@@ -242,6 +242,7 @@ AT_LIMIT = {
     b'"stopReason": "tool_use"': b'"stopReason": "max_tokens"',
     b'"finishReason": "STOP"': b'"finishReason": "MAX_TOKENS"',
     b'"done_reason": "stop"': b'"done_reason": "length"',
+    b'"status": "requires_action"': b'"status": "incomplete"',
     b'"object": "response"': b'"incomplete_details": {"reason": "max_output_tokens"}',
 }
 

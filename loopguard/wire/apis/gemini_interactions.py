@@ -353,11 +353,14 @@ class _InteractionsTail(StreamTail):
             events.append({"event_type": "interaction.created", "interaction": opened})
         # Clients run a call when its step stops, or when the status asks for action.
         in_call = _call(self._open) is not None
-        if self._open and not in_call:
-            events.append({"event_type": "step.stop", "index": self._steps - 1})
+        if self._open.get("type") == "model_output":
+            events += _text_events(self._steps - 1, paragraph(self.has_text, text))[1:]
+        else:
+            if self._open and not in_call:
+                events.append({"event_type": "step.stop", "index": self._steps - 1})
+            events += _text_events(self._steps, paragraph(self.has_text, text))
         status = "requires_action" if self._has_calls and not in_call else "completed"
         last = _interaction(self._id or reply_id, self.model, status, usage or Usage())
-        events += _text_events(self._steps, paragraph(self.has_text, text))
         return [*events, {"event_type": "interaction.completed", "interaction": last}]
 
     def keep_alive(self) -> Json:
