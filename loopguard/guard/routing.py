@@ -22,16 +22,18 @@ class Target(NamedTuple):
     upstream: Upstream
     path: str  # what the upstream gets
     session: str  # as the URL or our header names it, if either does
-    in_url: bool
+    in_url: bool  # the session is named by /s/ID
 
 
 def checked_name(name: str, what: str) -> str:
+    """Return a session's or a phase's name, or raise `Refusal` if it is not a valid one."""
     if not NAME.fullmatch(name):
         raise Refusal(400, "bad_request", f"A {what} is 1 to 128 of A-Z a-z 0-9 . _ : -")
     return name
 
 
 def find(incoming: HttpRequest, upstreams: dict[str, Upstream]) -> Target:
+    """Return where a request goes and which session it names, or raise `Refusal`."""
     path, session = incoming.path, incoming.named.get("x-loopguard-session")
     if not path.startswith("/"):
         raise Refusal(400, "bad_request", "This is a base URL, not a forward proxy.")
@@ -83,10 +85,12 @@ wishes = requested_caps
 
 
 def request_headers(incoming: HttpRequest) -> Headers:
+    """Return the client's headers that go on to the provider."""
     return _end_to_end(incoming.headers, _OURS_TO_SET, incoming.named.get("connection"))
 
 
 def reply_headers(headers: Headers, connection: str | None) -> Headers:
+    """Return the provider's headers that go on to the client."""
     return _end_to_end(headers, _HOP_BY_HOP, connection)
 
 

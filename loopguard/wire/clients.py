@@ -28,6 +28,7 @@ class ClientInfo(NamedTuple):
 
 
 def identify(headers: Mapping[str, str], request: Request | None) -> ClientInfo:
+    """Return what a request's headers and body say about its client."""
     client = _known(headers, request)
     if request is not None and request.options.side:
         client = client._replace(side=True)

@@ -21,7 +21,7 @@ _FIXED_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 
 
 def _ends(data: bytes) -> Iterator[int]:
-    """Where each complete frame ends. Bytes that are no frame count as one, so none is held up."""
+    """Yield the end of each complete frame. Invalid bytes count as one, so that they pass on."""
     at = 0
     while len(data) - at >= _PRELUDE.size:
         size, _, check = _PRELUDE.unpack_from(data, at)
@@ -31,7 +31,7 @@ def _ends(data: bytes) -> Iterator[int]:
 
 
 def _unpack(frame: bytes) -> tuple[dict[str, str], bytes]:
-    """A frame's text headers and its payload; neither, if it is cut or damaged."""
+    """Return a frame's text headers and its payload, both empty if it is cut or damaged."""
     if len(frame) < _OVERHEAD:
         return {}, b""
     size, headers_size, _ = _PRELUDE.unpack_from(frame)

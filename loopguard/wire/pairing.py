@@ -1,4 +1,4 @@
-"""From a conversation's entries to its steps."""
+"""Turns a conversation's entries into steps, by pairing each tool call with its result."""
 
 from loopguard.steps import Action, Step, ThreadItem, UserMessage
 from loopguard.wire.apis.base import Entry, ToolResult

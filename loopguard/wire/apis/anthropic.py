@@ -229,8 +229,9 @@ class Messages(ConversationApi):
             return entry
         entry = Entry("assistant" if role == "assistant" else "user")
         entry.texts = _texts(item.get("content"), entry)
-        if role == "assistant" and entry.texts and OWN_PREFIX in entry.texts[-1]:
-            entry.edited = any(b.get("type") != "text" for b in objects(item.get("content")))
+        if role == "assistant":
+            *before, last = objects(item.get("content")) or [{}]
+            entry.edited = bool(before) and OWN_PREFIX in string(last.get("text"))
         return entry
 
     def repair(self, items: list[Raw], index: int) -> dict[int, Raw | None]:
@@ -253,77 +254,77 @@ class Messages(ConversationApi):
     def offer(self, tools: Any) -> Offer:
         return _offer(objects(tools))
 
-    def read(self, reply: Json, reading: ResponseSummary) -> None:
-        reading.model = string(reply.get("model")) or reading.model
-        reading.id = string(reply.get("id")) or reading.id
+    def read(self, reply: Json, summary: ResponseSummary) -> None:
+        summary.model = string(reply.get("model")) or summary.model
+        summary.id = string(reply.get("id")) or summary.id
         for block in objects(reply.get("content")):
-            self._read_block(block, reading)
-        self._read_usage(obj(reply.get("usage")), reading)
-        self._read_stop(reply, reading)
-        reading.final = reading.usage is not None
+            self._read_block(block, summary)
+        self._read_usage(obj(reply.get("usage")), summary)
+        self._read_stop(reply, summary)
+        summary.final = summary.usage is not None
 
-    def read_event(self, event: Json, reading: ResponseSummary) -> None:
+    def read_event(self, event: Json, summary: ResponseSummary) -> None:
         kind, delta = event.get("type"), obj(event.get("delta"))
         if kind == "message_start":
-            self.read(obj(event.get("message")), reading)
-            reading.final = False
+            self.read(obj(event.get("message")), summary)
+            summary.final = False
         elif kind == "content_block_start":
-            self._read_block(obj(event.get("content_block")), reading)
+            self._read_block(obj(event.get("content_block")), summary)
         elif kind == "content_block_delta":
-            reading.add_text(string(delta.get("text")))
-            if reading.scratch.get("in_call"):
-                reading.add_arguments(string(delta.get("partial_json")))
+            summary.add_text(string(delta.get("text")))
+            if summary.scratch.get("in_call"):
+                summary.add_arguments(string(delta.get("partial_json")))
         elif kind == "content_block_stop":
-            reading.end_arguments()
+            summary.end_arguments()
         elif kind == "message_delta":
-            self._read_usage(obj(event.get("usage")), reading)
-            self._read_stop(delta, reading)
-            reading.final = "output_tokens" in obj(event.get("usage"))
+            self._read_usage(obj(event.get("usage")), summary)
+            self._read_stop(delta, summary)
+            summary.final = "output_tokens" in obj(event.get("usage"))
         elif kind == "message_stop":
-            reading.ended = True
+            summary.ended = True
 
-    def _read_block(self, block: Json, reading: ResponseSummary) -> None:
-        reading.scratch.pop("arguments", None)  # of a call whose other events were not decoded
-        reading.scratch["in_call"] = block.get("type") == "tool_use"
+    def _read_block(self, block: Json, summary: ResponseSummary) -> None:
+        summary.scratch.pop("arguments", None)  # of a call whose other events were not decoded
+        summary.scratch["in_call"] = block.get("type") == "tool_use"
         if block.get("type") == "tool_use":
-            reading.calls.append(_call(block))
+            summary.calls.append(_call(block))
         elif block.get("type") == "fallback":
-            reading.scratch.setdefault("fallbacks", []).append(block)
-            reading.model = string(obj(block.get("to")).get("model")) or reading.model
-        reading.add_text(string(block.get("text")))
+            summary.scratch.setdefault("fallbacks", []).append(block)
+            summary.model = string(obj(block.get("to")).get("model")) or summary.model
+        summary.add_text(string(block.get("text")))
 
-    def _read_stop(self, stop: Json, reading: ResponseSummary) -> None:
-        reading.hit_limit = stop.get("stop_reason") == "max_tokens"
-        if stop.get("stop_reason") == "refusal" and reading.usage and not reading.usage.output:
-            reading.unbilled = obj(stop.get("stop_details")).get("category") not in _BILLED_REFUSALS
+    def _read_stop(self, stop: Json, summary: ResponseSummary) -> None:
+        summary.hit_limit = stop.get("stop_reason") == "max_tokens"
+        if stop.get("stop_reason") == "refusal" and summary.usage and not summary.usage.output:
+            summary.unbilled = obj(stop.get("stop_details")).get("category") not in _BILLED_REFUSALS
 
-    def _read_usage(self, given: Json, reading: ResponseSummary) -> None:
+    def _read_usage(self, given: Json, summary: ResponseSummary) -> None:
         if "input_tokens" not in given and "output_tokens" not in given:
             return
         # A later event overwrites only the counts that it has.
-        usage = reading.scratch.setdefault("usage", {})
+        usage = summary.scratch.setdefault("usage", {})
         usage |= {name: value for name, value in given.items() if value is not None}
-        reading.usage = _usage(usage)
-        reading.tier = string(usage.get("speed"))
-        reading.region = string(usage.get("inference_geo"))
+        summary.usage = _usage(usage)
+        summary.tier = string(usage.get("speed"))
+        summary.region = string(usage.get("inference_geo"))
         steps = objects(usage.get("iterations"))
         # Advisors and compaction lie outside the totals.
-        reading.extra = [_step_usage(step) for step in steps if step.get("type") not in _ATTEMPTS]
+        summary.extra = [_step_usage(step) for step in steps if step.get("type") not in _ATTEMPTS]
         if any(step.get("type") == "fallback_message" for step in steps):
             attempts = [_step_usage(step) for step in steps if step.get("type") in _ATTEMPTS]
-            self._read_fallback(attempts, reading.usage.web_searches, reading)
+            self._read_fallback(attempts, summary.usage.web_searches, summary)
 
-    def _read_fallback(self, steps: list[Usage], searches: int, reading: ResponseSummary) -> None:
+    def _read_fallback(self, steps: list[Usage], searches: int, summary: ResponseSummary) -> None:
         """After a fallback, the totals leave out the attempts that declined, which are billed."""
         *declined, answered = (_total(list(run)) for _, run in groupby(steps, lambda u: u.model))
         answered.web_searches = searches
-        reading.usage, reading.model = answered, answered.model or reading.model
-        blocks: list[Json] = reading.scratch.get("fallbacks", [])
+        summary.usage, summary.model = answered, answered.model or summary.model
+        blocks: list[Json] = summary.scratch.get("fallbacks", [])
         for attempt, block in zip_longest(declined, blocks[: len(declined)]):
             attempt.model = attempt.model or string(obj(obj(block).get("from")).get("model"))
             category = obj(obj(block).get("trigger")).get("category")
             if attempt.output or block is None or category in _BILLED_REFUSALS:
-                reading.extra.append(attempt)
+                summary.extra.append(attempt)
 
     def error(self, status: int, code: str, message: str) -> Json:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")

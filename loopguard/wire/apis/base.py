@@ -166,8 +166,8 @@ class Api(ABC):
     def options(self, body: Body, path: str) -> Options: ...
 
     @abstractmethod
-    def read(self, reply: Json, reading: ResponseSummary) -> None:
-        """Fill in `reading` from a whole reply."""
+    def read(self, reply: Json, summary: ResponseSummary) -> None:
+        """Fill in `summary` from a whole reply."""
 
     @abstractmethod
     def error(self, status: int, code: str, message: str) -> Json: ...
@@ -175,8 +175,8 @@ class Api(ABC):
     def error_headers(self, status: int) -> list[tuple[str, str]]:
         return []
 
-    def read_event(self, event: Json, reading: ResponseSummary) -> None:
-        self.read(event, reading)
+    def read_event(self, event: Json, summary: ResponseSummary) -> None:
+        self.read(event, summary)
 
     def is_opening(self, event: Json) -> bool:
         """Whether an event is one of those that come before any output."""
@@ -310,9 +310,9 @@ class ConversationApi(Api):
 
     def all_calls(self, reply: Json) -> list[ToolCall]:
         """Return every tool call in a whole reply, in all its choices."""
-        reading = ResponseSummary()
-        self.read(reply, reading)
-        return reading.calls
+        summary = ResponseSummary()
+        self.read(reply, summary)
+        return summary.calls
 
     @abstractmethod
     def drop_calls(self, reply: Json, only_cut: bool = False) -> None:

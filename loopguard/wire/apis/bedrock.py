@@ -54,9 +54,9 @@ class TitanEmbeddings(Bedrock):
     def options(self, body: Body, path: str) -> Options:
         return Options(model_and_stream(path)[0])
 
-    def read(self, reply: Json, reading: ResponseSummary) -> None:
+    def read(self, reply: Json, summary: ResponseSummary) -> None:
         if (tokens := number(reply.get("inputTextTokenCount"))) is not None:
-            reading.usage, reading.final = Usage(input=tokens), True
+            summary.usage, summary.final = Usage(input=tokens), True
 
 
 TITAN_EMBEDDINGS = TitanEmbeddings()

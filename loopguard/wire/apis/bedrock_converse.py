@@ -161,8 +161,8 @@ class Converse(bedrock.Bedrock, ConversationApi):
         entry.texts = _texts(item.get("content"), entry)
         if entry.role == "assistant":
             entry.results.clear()  # of tools that Bedrock ran
-            if entry.texts and OWN_PREFIX in entry.texts[-1]:
-                entry.edited = any("text" not in block for block in objects(item.get("content")))
+            *before, last = objects(item.get("content")) or [{}]
+            entry.edited = bool(before) and OWN_PREFIX in string(last.get("text"))
         return entry
 
     def repair(self, items: list[Raw], index: int) -> dict[int, Raw | None]:
@@ -184,40 +184,40 @@ class Converse(bedrock.Bedrock, ConversationApi):
         listed = objects(obj(tools).get("tools"))
         return Offer(bool(listed), any("systemTool" in tool for tool in listed))
 
-    def read(self, reply: Json, reading: ResponseSummary) -> None:
+    def read(self, reply: Json, summary: ResponseSummary) -> None:
         for block in objects(_message(reply).get("content")):
-            reading.add_text(string(block.get("text")))
+            summary.add_text(string(block.get("text")))
             if call := _call(block):
-                reading.calls.append(call)
-        reading.hit_limit |= reply.get("stopReason") == "max_tokens"
+                summary.calls.append(call)
+        summary.hit_limit |= reply.get("stopReason") == "max_tokens"
         router = obj(obj(reply.get("trace")).get("promptRouter"))
-        reading.model = string(router.get("invokedModelId"))
-        reading.tier = string(obj(reply.get("serviceTier")).get("type"))
+        summary.model = string(router.get("invokedModelId"))
+        summary.tier = string(obj(reply.get("serviceTier")).get("type"))
         usage = obj(reply.get("usage"))
         if "inputTokens" not in usage:
             return
         read = count(usage.get("cacheReadInputTokens"))
         written = count(usage.get("cacheWriteInputTokens"))
         long = (part for part in objects(usage.get("cacheDetails")) if part.get("ttl") == "1h")
-        reading.usage = Usage(
+        summary.usage = Usage(
             input=count(usage["inputTokens"]) + read + written,
             output=count(usage.get("outputTokens")),
             cache_read=read,
             cache_write=written,
             cache_write_1h=sum(count(part.get("inputTokens")) for part in long),
         )
-        reading.final = True
+        summary.final = True
 
-    def read_event(self, event: Json, reading: ResponseSummary) -> None:
+    def read_event(self, event: Json, summary: ResponseSummary) -> None:
         if "contentBlockDelta" in event:
-            reading.add_text(string(_delta(event).get("text")))
+            summary.add_text(string(_delta(event).get("text")))
         elif call := _started_call(event):
-            reading.calls.append(call)
+            summary.calls.append(call)
         elif "messageStop" in event:
-            reading.hit_limit = obj(event["messageStop"]).get("stopReason") == "max_tokens"
+            summary.hit_limit = obj(event["messageStop"]).get("stopReason") == "max_tokens"
         elif "metadata" in event:
-            self.read(obj(event["metadata"]), reading)
-            reading.ended = reading.final
+            self.read(obj(event["metadata"]), summary)
+            summary.ended = summary.final
 
     def set_limit(self, body: Body, limit: int, provider: str) -> None:
         own = "max_tokens" in obj(body.get(_OWN_FIELDS))

@@ -25,12 +25,12 @@ class CodeAssist(Gemini):
         options.countable = False  # its count leaves out the instructions and the tools
         return options
 
-    def read(self, reply: Json, reading: ResponseSummary) -> None:
+    def read(self, reply: Json, summary: ResponseSummary) -> None:
         # Of a reply too large to decode, the meter gives only the fields that it found.
-        super().read(obj(reply.get("response")) or reply, reading)
+        super().read(obj(reply.get("response")) or reply, summary)
 
-    def read_event(self, event: Json, reading: ResponseSummary) -> None:
-        super().read_event(obj(event.get("response")), reading)
+    def read_event(self, event: Json, summary: ResponseSummary) -> None:
+        super().read_event(obj(event.get("response")), summary)
 
     def new_tail(self, model: str) -> StreamTail:
         return _CodeAssistTail(model)

@@ -199,14 +199,14 @@ class GeminiEmbeddings(Google):
         model = _MODEL.search(path)
         return Options(model[1] if model else "")
 
-    def read(self, reply: Json, reading: ResponseSummary) -> None:
-        reading.model = string(reply.get("modelVersion")) or reading.model
+    def read(self, reply: Json, summary: ResponseSummary) -> None:
+        summary.model = string(reply.get("modelVersion")) or summary.model
         usage = obj(reply.get("usageMetadata"))
         if "promptTokenCount" not in usage:
             return
         inputs = ("promptTokensDetails", "toolUsePromptTokensDetails")
         thoughts = count(usage.get("thoughtsTokenCount"))
-        reading.usage = Usage(
+        summary.usage = Usage(
             input=count(usage["promptTokenCount"]) + count(usage.get("toolUsePromptTokenCount")),
             output=count(usage.get("candidatesTokenCount")) + thoughts,
             cache_read=count(usage.get("cachedContentTokenCount")),
@@ -220,8 +220,8 @@ class GeminiEmbeddings(Google):
             output_image=_modality(usage, "IMAGE", "candidatesTokensDetails"),
         )
         tier = string(usage.get("serviceTier") or usage.get("trafficType")).lower()
-        reading.tier = _TIERS.get(tier, tier) or reading.tier
-        reading.final = True
+        summary.tier = _TIERS.get(tier, tier) or summary.tier
+        summary.final = True
 
 
 class Gemini(GeminiEmbeddings, ConversationApi):
@@ -287,28 +287,28 @@ class Gemini(GeminiEmbeddings, ConversationApi):
         hosted = bool(kinds - {"functionDeclarations", "function_declarations"})
         return Offer(bool(kinds), hosted, hosted_without_tools=hosted)
 
-    def read(self, reply: Json, reading: ResponseSummary) -> None:
-        super().read(reply, reading)
+    def read(self, reply: Json, summary: ResponseSummary) -> None:
+        super().read(reply, summary)
         for candidate in _candidates(reply)[:1]:
-            reading.hit_limit |= candidate.get("finishReason") == "MAX_TOKENS"
+            summary.hit_limit |= candidate.get("finishReason") == "MAX_TOKENS"
             for part in _parts(candidate):
                 if call := _call(part):
-                    reading.calls.append(call)
+                    summary.calls.append(call)
                 elif not part.get("thought"):
-                    reading.add_text(string(part.get("text")))
+                    summary.add_text(string(part.get("text")))
             if grounding := obj(candidate.get("groundingMetadata")):
                 found = {name: made for name, made in _searches(grounding).items() if made}
-                reading.scratch.setdefault("searches", {}).update(found)
-        if reading.usage:
-            for name, made in reading.scratch.get("searches", {}).items():
-                setattr(reading.usage, name, billed_searches(reading.model, made))
+                summary.scratch.setdefault("searches", {}).update(found)
+        if summary.usage:
+            for name, made in summary.scratch.get("searches", {}).items():
+                setattr(summary.usage, name, billed_searches(summary.model, made))
 
-    def read_event(self, event: Json, reading: ResponseSummary) -> None:
-        self.read(event, reading)
+    def read_event(self, event: Json, summary: ResponseSummary) -> None:
+        self.read(event, summary)
         finished = any(c.get("finishReason") for c in _candidates(event))
         if finished or obj(event.get("promptFeedback")).get("blockReason"):
-            reading.scratch["finished"] = True
-        reading.final = reading.usage is not None and "finished" in reading.scratch
+            summary.scratch["finished"] = True
+        summary.final = summary.usage is not None and "finished" in summary.scratch
 
     def set_limit(self, body: Body, limit: int, provider: str) -> None:
         _set(body, "generationConfig", "maxOutputTokens", limit)

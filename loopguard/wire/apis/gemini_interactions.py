@@ -202,42 +202,42 @@ class Interactions(gemini.Google, ConversationApi):
         hosted = any(kind not in ("function", "computer_use") for kind in kinds)
         return Offer(bool(kinds), hosted, kinds.count("computer_use"), hosted_without_tools=hosted)
 
-    def read(self, reply: Json, reading: ResponseSummary) -> None:
-        reading.model = string(reply.get("model")).removeprefix("models/") or reading.model
-        reading.id = string(reply.get("id")) or reading.id
-        reading.tier = string(reply.get("service_tier")).lower() or reading.tier
-        reading.hit_limit = reply.get("status") == "incomplete"
+    def read(self, reply: Json, summary: ResponseSummary) -> None:
+        summary.model = string(reply.get("model")).removeprefix("models/") or summary.model
+        summary.id = string(reply.get("id")) or summary.id
+        summary.tier = string(reply.get("service_tier")).lower() or summary.tier
+        summary.hit_limit = reply.get("status") == "incomplete"
         if steps := objects(reply.get("steps")):
-            reading.forget_output()
+            summary.forget_output()
             # A fetched interaction can begin with the request's own steps.
             for entry in map(self.entry, steps):
                 if entry.role == "assistant":
-                    reading.calls += entry.calls
-                    reading.add_text("".join(entry.texts))
+                    summary.calls += entry.calls
+                    summary.add_text("".join(entry.texts))
                 else:
-                    reading.forget_output()
-        self._read_usage(reply, reading)
-        reading.final = reading.usage is not None and reply.get("status") not in _UNFINISHED
+                    summary.forget_output()
+        self._read_usage(reply, summary)
+        summary.final = summary.usage is not None and reply.get("status") not in _UNFINISHED
 
-    def _read_usage(self, holder: Json, reading: ResponseSummary) -> None:
+    def _read_usage(self, holder: Json, summary: ResponseSummary) -> None:
         if "total_input_tokens" in (usage := obj(holder.get("usage"))):
-            reading.usage = _usage(usage, reading.model)
+            summary.usage = _usage(usage, summary.model)
 
-    def read_event(self, event: Json, reading: ResponseSummary) -> None:
+    def read_event(self, event: Json, summary: ResponseSummary) -> None:
         kind, delta = event.get("event_type"), obj(event.get("delta"))
         if "interaction" in event:
-            self.read(obj(event["interaction"]), reading)
-            reading.ended = kind == "interaction.completed"
-            reading.final = reading.ended and reading.usage is not None
+            self.read(obj(event["interaction"]), summary)
+            summary.ended = kind == "interaction.completed"
+            summary.final = summary.ended and summary.usage is not None
         elif call := _call(obj(event.get("step"))):
-            reading.calls.append(call)
+            summary.calls.append(call)
         elif delta.get("type") == "arguments_delta":
-            reading.add_arguments(string(delta.get("arguments")))
+            summary.add_arguments(string(delta.get("arguments")))
         elif delta.get("type") == "text":
-            reading.add_text(string(delta.get("text")))
+            summary.add_text(string(delta.get("text")))
         elif kind == "step.stop":
-            reading.end_arguments()
-            self._read_usage(event, reading)
+            summary.end_arguments()
+            self._read_usage(event, summary)
 
     def set_limit(self, body: Body, limit: int, provider: str) -> None:
         body.set("generation_config", "max_output_tokens", to=limit)

@@ -41,14 +41,14 @@ class OllamaEmbeddings(Api):
     def options(self, body: Body, path: str) -> Options:
         return Options(string(body.get("model")))
 
-    def read(self, reply: Json, reading: ResponseSummary) -> None:
-        reading.model = string(reply.get("model")) or reading.model
-        reading.hit_limit = reply.get("done_reason") == "length"
+    def read(self, reply: Json, summary: ResponseSummary) -> None:
+        summary.model = string(reply.get("model")) or summary.model
+        summary.hit_limit = reply.get("done_reason") == "length"
         # A count of zero is left out, and a call that only loads a model has neither.
         counted = reply.keys() & {"prompt_eval_count", "eval_count"}
         if counted or reply.get("done_reason") in ("load", "unload"):
             prompt, output = count(reply.get("prompt_eval_count")), count(reply.get("eval_count"))
-            reading.usage, reading.final = Usage(prompt, output), True
+            summary.usage, summary.final = Usage(prompt, output), True
 
     def error(self, status: int, code: str, message: str) -> Json:
         return {"error": message}
@@ -72,9 +72,9 @@ class OllamaGenerate(OllamaEmbeddings):
         options.structured = bool(body.get("format"))
         return options
 
-    def read_event(self, event: Json, reading: ResponseSummary) -> None:
-        self.read(event, reading)
-        reading.ended = event.get("done") is True
+    def read_event(self, event: Json, summary: ResponseSummary) -> None:
+        self.read(event, summary)
+        summary.ended = event.get("done") is True
 
     def set_limit(self, body: Body, limit: int, provider: str) -> None:
         body.set("options", "num_predict", to=limit)
@@ -104,10 +104,10 @@ class OllamaChat(OllamaGenerate, ConversationApi):
             entry.texts, entry.calls = texts, _calls(item)
         return entry
 
-    def read(self, reply: Json, reading: ResponseSummary) -> None:
-        super().read(reply, reading)
-        reading.add_text(string(_message(reply).get("content")))
-        reading.calls += _calls(_message(reply))
+    def read(self, reply: Json, summary: ResponseSummary) -> None:
+        super().read(reply, summary)
+        summary.add_text(string(_message(reply).get("content")))
+        summary.calls += _calls(_message(reply))
 
     def with_note(self, item: Raw, place: int, text: str, model: str) -> list[Raw]:
         return [item, raw({"role": "user", "content": text})]

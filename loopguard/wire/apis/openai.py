@@ -32,7 +32,7 @@ def content_texts(content: Any, entry: Entry) -> list[str]:
     return texts
 
 
-def read_usage(usage: Json, reading: ResponseSummary) -> None:
+def read_usage(usage: Json, summary: ResponseSummary) -> None:
     """Read the usage object of Chat Completions, Responses or embeddings."""
     prompt = number(usage.get("prompt_tokens", usage.get("input_tokens")))
     total = number(usage.get("total_tokens"))
@@ -44,7 +44,7 @@ def read_usage(usage: Json, reading: ResponseSummary) -> None:
     names = ("prompt_tokens_details", "input_tokens_details", "input_token_details")
     inputs = obj(next(filter(None, map(usage.get, names)), None))
     outputs = obj(usage.get("completion_tokens_details") or usage.get("output_tokens_details"))
-    reading.usage = Usage(
+    summary.usage = Usage(
         input=prompt,
         # Gemini's compatible route and xAI count thinking only in the total.
         output=max(output, count(total) - prompt),
@@ -63,8 +63,8 @@ def read_usage(usage: Json, reading: ResponseSummary) -> None:
         output_image=count(outputs.get("image_tokens")),
         web_searches=count(obj(usage.get("server_tool_use_details")).get("web_search_requests")),
     )
-    reading.reported_usd = _reported_cost(usage)
-    reading.final = True
+    summary.reported_usd = _reported_cost(usage)
+    summary.final = True
 
 
 def _dollars(value: Any) -> Decimal | None:
@@ -85,10 +85,10 @@ def _reported_cost(usage: Json) -> Decimal | None:
     return charged
 
 
-def read_identity(reply: Json, reading: ResponseSummary) -> None:
-    reading.model = string(reply.get("model")) or reading.model
-    reading.id = string(reply.get("id")) or reading.id
-    reading.tier = string(reply.get("service_tier")) or reading.tier
+def read_identity(reply: Json, summary: ResponseSummary) -> None:
+    summary.model = string(reply.get("model")) or summary.model
+    summary.id = string(reply.get("id")) or summary.id
+    summary.tier = string(reply.get("service_tier")) or summary.tier
 
 
 def svg_fees(holders: list[Json]) -> list[Usage]:
@@ -108,9 +108,9 @@ class OpenAi(Api):
     def options(self, body: Body, path: str) -> Options:
         return Options(model_of(body, path))
 
-    def read(self, reply: Json, reading: ResponseSummary) -> None:
-        read_identity(reply, reading)
-        read_usage(obj(reply.get("usage")), reading)
+    def read(self, reply: Json, summary: ResponseSummary) -> None:
+        read_identity(reply, summary)
+        read_usage(obj(reply.get("usage")), summary)
 
     def error(self, status: int, code: str, message: str) -> Json:
         kind = "server_error" if status >= 500 else code

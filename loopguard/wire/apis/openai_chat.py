@@ -122,24 +122,24 @@ class Completions(openai.OpenAi):
             options.unbounded = "fallback models"
         return options
 
-    def read(self, reply: Json, reading: ResponseSummary) -> None:
-        openai.read_identity(reply, reading)
+    def read(self, reply: Json, summary: ResponseSummary) -> None:
+        openai.read_identity(reply, summary)
         choices = objects(reply.get("choices"))
         choice = choices[0] if choices else {}
         usage = reply.get("usage") or obj(reply.get("x_groq")).get("usage") or choice.get("usage")
-        openai.read_usage(obj(usage), reading)
+        openai.read_usage(obj(usage), summary)
         message = obj(choice.get("message") or choice.get("delta"))
-        reading.add_text(string(message.get("content")))
-        reading.calls = reading.calls or _calls(message)
-        reading.hit_limit |= any(each.get("finish_reason") == "length" for each in choices)
+        summary.add_text(string(message.get("content")))
+        summary.calls = summary.calls or _calls(message)
+        summary.hit_limit |= any(each.get("finish_reason") == "length" for each in choices)
 
-    def read_event(self, event: Json, reading: ResponseSummary) -> None:
-        self.read(event, reading)
+    def read_event(self, event: Json, summary: ResponseSummary) -> None:
+        self.read(event, summary)
         if event.get("usage"):
             # Some servers send a running count with every chunk.
             choices = objects(event.get("choices"))
             running = any(c.get("finish_reason") is None and c.get("delta") for c in choices)
-            reading.final = reading.usage is not None and not running
+            summary.final = summary.usage is not None and not running
 
     def set_limit(self, body: Body, limit: int, provider: str) -> None:
         names = [name for name in _LIMITS if body.get(name) is not None]

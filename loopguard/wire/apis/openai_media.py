@@ -59,23 +59,23 @@ class Images(_MediaApi):
     name = "openai-images"
     default_model = openai.IMAGE_MODEL
 
-    def read(self, reply: Json, reading: ResponseSummary) -> None:
-        super().read(reply, reading)
-        if reading.usage is None and (made := len(objects(reply.get("data")))):
-            reading.usage, reading.final = Usage(images=made), True
-        elif reading.usage and not obj(reply.get("usage")).get("output_tokens_details"):
-            reading.usage.output_image = reading.usage.output
-        reading.fees = openai.svg_fees([reply])
+    def read(self, reply: Json, summary: ResponseSummary) -> None:
+        super().read(reply, summary)
+        if summary.usage is None and (made := len(objects(reply.get("data")))):
+            summary.usage, summary.final = Usage(images=made), True
+        elif summary.usage and not obj(reply.get("usage")).get("output_tokens_details"):
+            summary.usage.output_image = summary.usage.output
+        summary.fees = openai.svg_fees([reply])
 
 
 class Transcription(_MediaApi):
     name = "openai-transcription"
 
-    def read(self, reply: Json, reading: ResponseSummary) -> None:
-        super().read(reply, reading)
+    def read(self, reply: Json, summary: ResponseSummary) -> None:
+        super().read(reply, summary)
         seconds = obj(reply.get("usage")).get("seconds", reply.get("duration"))
-        if reading.usage is None and isinstance(seconds, int | float) and 0 <= seconds < 1e9:
-            reading.usage, reading.final = Usage(audio_seconds=math.ceil(seconds)), True
+        if summary.usage is None and isinstance(seconds, int | float) and 0 <= seconds < 1e9:
+            summary.usage, summary.final = Usage(audio_seconds=math.ceil(seconds)), True
 
 
 IMAGES = Images()

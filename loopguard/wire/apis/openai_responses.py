@@ -10,6 +10,7 @@ from msgspec import Raw
 
 from loopguard.wire.apis import openai
 from loopguard.wire.apis.base import (
+    OWN_PREFIX,
     SERVER_AGENTS,
     SERVER_TOOLS,
     STORED_ITEMS,
@@ -155,7 +156,7 @@ def _new_message(text: str) -> Json:
 
 
 def _extend(item: Json, line: str) -> bool:
-    """Add a line to a message item's last text. False if it has none."""
+    """Add a line to a message item's last text. Returns False if it has no text."""
     parts = objects(item.get("content"))
     if item.get("type") != "message" or not parts or parts[-1].get("type") != "output_text":
         return False
@@ -271,7 +272,9 @@ class Compaction(openai.OpenAi):
         if kind in ("message", "agent_message"):
             entry = Entry("assistant" if role == "assistant" and kind == "message" else "user")
             entry.texts = openai.content_texts(item.get("content"), entry)
-            entry.edited = edited
+            # Codex sends a message back without its id.
+            ours = any(text.lstrip().startswith(OWN_PREFIX) for text in entry.texts[:1])
+            entry.edited = edited or (ours and entry.role == "assistant")
             return entry
         call_id = string(
             item.get("call_id") or (kind == "local_shell_call_output" and item.get("id"))
@@ -322,29 +325,29 @@ class Compaction(openai.OpenAi):
     def with_note(self, item: Raw, place: int, text: str, model: str) -> list[Raw]:
         return [item, raw(_user_message(text))]
 
-    def read(self, reply: Json, reading: ResponseSummary) -> None:
-        openai.read_identity(reply, reading)
+    def read(self, reply: Json, summary: ResponseSummary) -> None:
+        openai.read_identity(reply, summary)
         if reply.get("status") not in ("queued", "in_progress"):
-            openai.read_usage(obj(reply.get("usage")), reading)
+            openai.read_usage(obj(reply.get("usage")), summary)
         reason = obj(reply.get("incomplete_details")).get("reason")
-        reading.hit_limit = reason == "max_output_tokens"
+        summary.hit_limit = reason == "max_output_tokens"
         output = objects(reply.get("output"))
         if output:  # a stream's last event may leave out what came before it
-            reading.forget_output()
+            summary.forget_output()
             for item in output:
-                self._read_item(item, reading)
-        if reading.usage:
-            self._read_tool_use(reply, output, reading.usage, reading)
+                self._read_item(item, summary)
+        if summary.usage:
+            self._read_tool_use(reply, output, summary.usage, summary)
 
-    def _read_item(self, item: Json, reading: ResponseSummary) -> None:
+    def _read_item(self, item: Json, summary: ResponseSummary) -> None:
         if call := _call(item):
-            reading.calls.append(call)
+            summary.calls.append(call)
         elif item.get("type") == "message":
             for part in objects(item.get("content")):
-                reading.add_text(string(part.get("text")))
+                summary.add_text(string(part.get("text")))
 
     def _read_tool_use(
-        self, reply: Json, output: list[Json], usage: Usage, into: ResponseSummary
+        self, reply: Json, output: list[Json], usage: Usage, summary: ResponseSummary
     ) -> None:
         tools = obj(reply.get("tool_usage"))
         # Opening a page that a search found is free.
@@ -356,7 +359,7 @@ class Compaction(openai.OpenAi):
         reported = count(obj(tools.get("web_search")).get("num_requests"))
         usage.web_searches = reported or searches or usage.web_searches
         usage.file_searches = sum(item.get("type") == "file_search_call" for item in output)
-        into.fees = openai.svg_fees(output)
+        summary.fees = openai.svg_fees(output)
         images = obj(tools.get("image_gen"))
         if drawn := count(images.get("output_tokens")):
             offered = (
@@ -364,17 +367,17 @@ class Compaction(openai.OpenAi):
             )
             model = string(next(offered, {}).get("model")) or openai.IMAGE_MODEL
             prompt = count(images.get("input_tokens"))
-            into.fees.append(Usage(prompt, drawn, output_image=drawn, model=model))
+            summary.fees.append(Usage(prompt, drawn, output_image=drawn, model=model))
 
-    def read_event(self, event: Json, reading: ResponseSummary) -> None:
+    def read_event(self, event: Json, summary: ResponseSummary) -> None:
         kind = event.get("type")
         if kind == "response.output_item.done":
-            self._read_item(obj(event.get("item")), reading)
+            self._read_item(obj(event.get("item")), summary)
         elif kind == "response.created":
-            openai.read_identity(obj(event.get("response")), reading)
+            openai.read_identity(obj(event.get("response")), summary)
         elif kind in _LAST_EVENTS or "usage" in event:
-            self.read(obj(event.get("response")) or event, reading)
-            reading.ended = True
+            self.read(obj(event.get("response")) or event, summary)
+            summary.ended = True
 
 
 class Responses(Compaction, ConversationApi):

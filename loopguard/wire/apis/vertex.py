@@ -35,10 +35,10 @@ class VertexClaude(Messages):
 class VertexEmbeddings(GeminiEmbeddings):
     name = "vertex-embeddings"
 
-    def read(self, reply: Json, reading: ResponseSummary) -> None:
+    def read(self, reply: Json, summary: ResponseSummary) -> None:
         made = (obj(each.get("embeddings")) for each in objects(reply.get("predictions")))
         if tokens := sum(count(obj(each.get("statistics")).get("token_count")) for each in made):
-            reading.usage, reading.final = Usage(input=tokens), True
+            summary.usage, summary.final = Usage(input=tokens), True
 
 
 VERTEX_CLAUDE = VertexClaude()
