@@ -24,10 +24,33 @@ def run(
     goal: Annotated[
         list[str] | None, Option(metavar="TEXT", help="Done only when a judge says this holds.")
     ] = None,
+    protect: Annotated[
+        list[str] | None,
+        Option(metavar="GLOB", help="Undo changes to these paths before the gates. Repeatable."),
+    ] = None,
+    score: Annotated[
+        str | None,
+        Option(metavar="CMD", help="Prints a number. An attempt that lowers it is rolled back."),
+    ] = None,
     workflow: Annotated[
         Path | None, Option(metavar="FILE", help="Phases. `loopguard init` writes a starter.")
     ] = None,
     attempts: Annotated[str | None, Option(metavar="N", help="Per phase. Default: 3.")] = None,
+    max_idle: Annotated[
+        str | None,
+        Option(
+            metavar="N", help="Give up after N attempts that get nowhere. Default: 3; 0: never."
+        ),
+    ] = None,
+    require_guard: Annotated[
+        bool, Option("--require-guard", help="End the run if the agent's calls skip LoopGuard.")
+    ] = False,
+    notify: Annotated[
+        str | None, Option(metavar="CMD", help="Run at the end, with the summary as JSON on stdin.")
+    ] = None,
+    tag: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Tag the run's calls. Repeatable.")
+    ] = None,
     resume: Annotated[
         bool, Option("--resume", help="Go on with this folder's latest run of this task.")
     ] = False,
@@ -62,7 +85,7 @@ def run(
 
     if os.name != "posix":
         raise ConfigError("`loopguard run` needs Linux, macOS or WSL.")
-    from loopguard.runner.start import Flags, start
+    from loopguard.runner.start import RunFlags, start
     from loopguard.runner.workflow import Job
 
     given = {
@@ -71,7 +94,13 @@ def run(
         "check": check,
         "check_timeout": check_timeout,
         "goal": goal,
+        "protect": protect,
+        "score": score,
         "attempts": attempts,
+        "max_idle": max_idle,
+        "require_guard": require_guard,
+        "notify": notify,
+        "tag": tag,
         "workflow": workflow,
     }
     job = validate(
@@ -89,4 +118,4 @@ def run(
         "upstream": upstream,
         "intercept": intercept or None,
     }
-    raise Exit(start(job, Flags(config, settings, server, resume, run_id, as_json)))
+    raise Exit(start(job, RunFlags(config, settings, server, resume, run_id, as_json)))

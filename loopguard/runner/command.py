@@ -5,16 +5,28 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from loopguard.config import ConfigError
-from loopguard.runner.scripts import Unsafe, shell_scripts
+from loopguard.runner.scripts import UnsafePlaceholder, shell_scripts
 
 PLACEHOLDER = "{prompt}"
 VARIABLE = "LOOPGUARD_PROMPT"
 
-_LAUNCHERS = ("env", "npx", "bunx", "pnpm", "node", "nice", "nohup", "timeout", "caffeinate")
-# By the quote that is open where it stands.
+_LAUNCHERS = (
+    "env",
+    "npx",
+    "bunx",
+    "pnpm",
+    "node",
+    "nice",
+    "nohup",
+    "timeout",
+    "caffeinate",
+    "uvx",
+    "pipx",
+)
+# How the variable is written, by the kind of quote that is open there.
 _EXPANSIONS = {"": f'"${VARIABLE}"', '"': f"${{{VARIABLE}}}", "'": f"'\"${VARIABLE}\"'"}
-_OURS = re.compile(r"(?<!\$)\{prompt\}")  # ${prompt} is the script's own variable
-_PIECE = re.compile(rf"(?s){_OURS.pattern}|\$\(|.")
+_PLACEHOLDER = re.compile(r"(?<!\$)\{prompt\}")  # ${prompt} is the script's own variable
+_PIECE = re.compile(rf"(?s){_PLACEHOLDER.pattern}|\$\(|.")
 _UNQUOTED = re.compile(
     r"""\\[ ]\# | \$\{[^{}'"]*\} | <<<  # these open no comment and no here-document
     | (?<![^\s;&|(])\#.*  # a comment, in which quotes mean nothing
@@ -24,27 +36,29 @@ _UNQUOTED = re.compile(
 
 
 def program_name(word: str) -> str:
-    return re.sub(r"@.*|\.js$", "", Path(word).name)
+    """Return a program's name without its folder or version. `@scope/cli` keeps its scope."""
+    name = re.sub(r"@.*|\.js$", "", Path(word).name)
+    return f"{Path(word).parent}/cli" if name == "cli" and word.startswith("@") else name
 
 
 def find_program(command: Sequence[str], names: Collection[str]) -> int | None:
-    """Where one of these stands in a command such as `npx -y @openai/codex@latest exec`."""
+    """Return the index of one of `names` in a command like `npx -y @openai/codex@latest`."""
     words = command if program_name(command[0]) in _LAUNCHERS else command[:1]
     return next((at for at, word in enumerate(words) if program_name(word) in names), None)
 
 
 def with_prompt(command: Sequence[str], prompt: str) -> list[str]:
-    """A prompt holds checks' output, so a shell's script gets a variable, not the text."""
+    """Fill in the prompt. It holds checks' output, so a shell script gets it as a variable."""
     scripts = require_safe(command)
     return [scripts.get(at) or word.replace(PLACEHOLDER, prompt) for at, word in enumerate(command)]
 
 
 def require_safe(command: Sequence[str]) -> dict[int, str]:
-    """Refuses a command that would run the prompt as code. Gives its scripts, made safe."""
+    """Return its shell scripts made safe, by index. Raises if the prompt would run as code."""
     try:
         scripts = shell_scripts(command, PLACEHOLDER)
         return {at: _with_variable(command[at]) for at in scripts}
-    except Unsafe as why:
+    except UnsafePlaceholder as why:
         raise ConfigError(f"{PLACEHOLDER} cannot stand there: {why}") from None
 
 
@@ -76,12 +90,12 @@ def _with_variable(script: str) -> str:
 
 
 def _here_document(script: str, start: int, delimiter: str) -> str:
-    """Its text, up to its closing line. With none, the `<<` was a shift in some arithmetic."""
+    """Return a here-document's text, or nothing if the `<<` was an arithmetic shift."""
     bare = re.sub(r"""['"\\]""", "", delimiter)
     last_line = re.compile(rf"(?m)^\t*{re.escape(bare)}$").search(script, start)
     body = script[start : last_line.end()] if last_line else ""
-    if _OURS.search(body):
-        raise Unsafe(
+    if _PLACEHOLDER.search(body):
+        raise UnsafePlaceholder(
             "what reads a here-document may run it as code. Pipe it: printf %s {prompt} | agent"
         )
     return body

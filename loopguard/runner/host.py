@@ -8,26 +8,28 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from loopguard.config import ConfigError, Settings
-from loopguard.runner.endings import Ending, Exit
-from loopguard.runner.folder import State
+from loopguard.desk import running
+from loopguard.guard.interfaces import Headers
+from loopguard.runner.failures import Exit, RunFailed
+from loopguard.runner.folder import SavedRun
 from loopguard.runner.output import say, warn
 from loopguard.runner.routing import Routing, own_key
-from loopguard.runner.session import Account as AccountStatus
-from loopguard.runner.session import Session, Unreachable
+from loopguard.runner.session import AccountStatus, GuardUnreachable, SessionClient
 from loopguard.runner.workflow import Phase
 from loopguard.server import TOKEN_VARIABLE, Server
 from loopguard.spend.caps import CAP_NAMES, Account, CapSettings
 from loopguard.store.unit_of_work import Prefetch, UnitOfWork
 
 
-class Host:
-    """A private LoopGuard has the caps as its config, so that a resumed run can have larger ones.
+class GuardHost:
+    """Gives a run's caps to its LoopGuard.
 
-    A team's is sent them, and there they can only tighten.
+    A private one has them as its config, so that a resumed run can have larger ones. A team's
+    is sent them, and there they can only tighten.
     """
 
     def __init__(
-        self, session: Session, server: Server | None, state: State, settings: Settings
+        self, session: SessionClient, server: Server | None, state: SavedRun, settings: Settings
     ) -> None:
         self.session, self.server, self._state, self._settings = session, server, state, settings
 
@@ -45,7 +47,7 @@ class Host:
             waits = any(phase.checkpoint for phase in phases)
             caps = self._unsent("", self._settings.session, ("timeout",) if waits else ())
             status = await self.session.tighten(caps)
-        except Unreachable as error:
+        except GuardUnreachable as error:
             raise ConfigError(str(error)) from None
         state.ledger = ledger
         if status.observing:
@@ -59,20 +61,22 @@ class Host:
             change = {"phase": phase.account, "phase_caps": self._unsent(phase.account, phase)}
             try:
                 status = await self.session.tighten(change)
-            except Unreachable as error:
+            except GuardUnreachable as error:
                 self._state.sent = [s for s in self._state.sent if s.split("=")[0] != phase.account]
-                raise Ending(Exit.AGENT, "server", str(error)) from None
+                raise RunFailed(Exit.AGENT, "server", str(error)) from None
             _say_if_tighter(phase, status.phase(phase.account))
 
-    def _unsent(self, whose: str, caps: CapSettings, but: Sequence[str] = ()) -> dict[str, Any]:
-        """Each cap is sent once, or resuming would undo what a person has raised since."""
+    def _unsent(
+        self, account: str, caps: CapSettings, skipped: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """Return the caps not yet sent. Sending one again would undo a person's raising of it."""
         if self.server is not None:  # a private one has them as its config
             return {}
         unsent: dict[str, Any] = {}
         for name in CAP_NAMES:
             value = getattr(caps, name)
-            mark = f"{whose}={name}={value}"
-            if value is not None and name not in but and mark not in self._state.sent:
+            mark = f"{account}={name}={value}"
+            if value is not None and name not in skipped and mark not in self._state.sent:
                 self._state.sent = [*self._state.sent, mark]
                 unsent[name] = str(value)
         return unsent
@@ -97,13 +101,13 @@ class Host:
 
 def _say_if_tighter(caps: CapSettings, in_force: AccountStatus) -> None:
     for name in CAP_NAMES:
-        wished, held = getattr(caps, name), getattr(in_force, name)
+        wanted, held = getattr(caps, name), getattr(in_force, name)
         # The margin is for rounding on the way through JSON.
-        if wished is not None and held is not None and held < float(wished) * 0.999999:
+        if wanted is not None and held is not None and held < float(wanted) * 0.999999:
             say(f"A run cannot loosen a cap on a server: {name} stays at {held:g}.")
 
 
-def _private(settings: Settings, routing: Routing, phases: Sequence[Phase]) -> Settings:
+def _private_settings(settings: Settings, routing: Routing, phases: Sequence[Phase]) -> Settings:
     by_phase = dict(settings.phases)
     for phase in phases:
         # The workflow's caps are laid over those that the config has for a phase of that name.
@@ -133,8 +137,8 @@ def _private(settings: Settings, routing: Routing, phases: Sequence[Phase]) -> S
     )
 
 
-def _within(caps: CapSettings, most: CapSettings) -> CapSettings:
-    pairs = {name: (getattr(caps, name), getattr(most, name)) for name in CAP_NAMES}
+def _within(caps: CapSettings, limit: CapSettings) -> CapSettings:
+    pairs = {name: (getattr(caps, name), getattr(limit, name)) for name in CAP_NAMES}
     lower: dict[str, Any] = {name: min(pair) for name, pair in pairs.items() if None not in pair}
     return caps.model_copy(update=lower)
 
@@ -145,19 +149,25 @@ async def hosting(
     server_url: str | None,
     routing: Routing,
     phases: Sequence[Phase],
-    state: State,
-) -> AsyncIterator[Host]:
+    state: SavedRun,
+    labels: Headers,
+) -> AsyncIterator[GuardHost]:
     async with contextlib.AsyncExitStack() as stack:
         server = None
         if server_url is None:
             # It is not told of the config file, so an agent that edits the file gains nothing.
-            server = await stack.enter_async_context(Server(_private(settings, routing, phases)))
+            server = await stack.enter_async_context(
+                Server(_private_settings(settings, routing, phases))
+            )
             stack.callback(server.abandon_calls)
+            stack.enter_context(running.recorded(server, private=True))
             # The token is shown only to a person, never to a log that the agent could read.
             shown = sys.stderr.isatty() and not os.environ.get(TOKEN_VARIABLE)
             say(f"Watch it at {server.admin_url}/" + (f"#token={server.token}" if shown else ""))
-        session = Session(server.url if server else server_url or "", state.id, own_key())
+        session = SessionClient(
+            server.url if server else server_url or "", state.id, own_key(), labels
+        )
         stack.push_async_callback(session.close)
-        host = Host(session, server, state, settings)
+        host = GuardHost(session, server, state, settings)
         await host.open(phases, server.services.database.label if server else server_url or "")
         yield host

@@ -4,12 +4,14 @@ import contextlib
 import logging
 import re
 import sys
+from collections.abc import Sequence
 
+_NAMES_LISTED = 10
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)")
 
 
 def plain(text: str) -> str:
-    """Other programs' output without colours, or anything else that a terminal would obey."""
+    """Return text without colours, or anything else that a terminal would obey."""
     text = _ESCAPES.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
     return "".join(c if c.isprintable() or c in "\n\t" else " " for c in text)
 
@@ -27,22 +29,33 @@ def warn(text: str) -> None:
     say(f"WARNING: {text}")
 
 
-class Voice(logging.Handler):
-    """Holds its lines back while an agent is drawing on the screen. The server logs through it."""
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def listed(names: Sequence[str], total: int | None = None) -> str:
+    """Return the first few names, and how many more there are."""
+    shown = names[:_NAMES_LISTED]
+    more = (total or len(names)) - len(shown)
+    return ", ".join(shown) + (f" and {more:,} more" if more else "")
+
+
+class DeferredLog(logging.Handler):
+    """Prints lines, or holds them back while an agent is drawing on the screen."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.hushed = False
+        self._deferring = False
         self._held: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.tell(self.format(record) if record.exc_info else record.getMessage())
+        self.add(self.format(record) if record.exc_info else record.getMessage())
 
-    def tell(self, text: str) -> None:
+    def add(self, text: str) -> None:
         self._held.append(text)
-        self.hush(self.hushed)
+        self.defer(self._deferring)
 
-    def hush(self, hushed: bool) -> None:
-        self.hushed = hushed
-        while self._held and not hushed:
+    def defer(self, deferring: bool) -> None:
+        self._deferring = deferring
+        while self._held and not deferring:
             say(self._held.pop(0))

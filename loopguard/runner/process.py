@@ -8,24 +8,24 @@ import subprocess
 import termios
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import IO, Any, Self
 
 import psutil
 
-from loopguard.runner.strays import MARK, Census
+from loopguard.runner.descendants import MARK, Descendants
 
-Sink = Callable[[bytes], None]
+OutputHandler = Callable[[bytes], None]
 
 # The group's first member. If we are killed its input closes, and it ends the group, with the
-# strays that we last wrote to it. And Ctrl-C ends it, which is how we learn of one that went to
-# an agent that has the terminal.
-_KEEPER = (
+# strays (descendants that have left the group) that we last wrote to it.
+# Ctrl-C ends it too, which is how we learn of one that went to an agent that has the terminal.
+_WATCHDOG = (
     "trap '' TERM HUP QUIT; trap 'exit 130' INT; "
     "while read line; do case $line in end) exit;; esac; strays=$line; done; kill -s KILL $strays 0"
 )
-_PATIENCE_SECONDS = 3
-_CENSUS_SECONDS = 1
+_GRACE_SECONDS = 3
+_SCAN_SECONDS = 1
 _MAX_STRAYS = 200  # so that their line is written whole, or not at all
 _STDIN = 0
 
@@ -45,7 +45,7 @@ def _give_terminal(group: int) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-class Group:
+class ProcessGroup:
     """Use with `async with`. A stream is inherited, or goes to a descriptor or a function."""
 
     def __init__(
@@ -53,25 +53,25 @@ class Group:
         command: Sequence[str],
         env: Mapping[str, str],
         *,
-        listens: bool,
-        stdout: Sink | int | None = None,
-        stderr: Sink | int | None = None,
+        reads_input: bool,
+        stdout: OutputHandler | int | None = None,
+        stderr: OutputHandler | int | None = None,
     ) -> None:
         self._command, self._streams = command, (stdout, stderr)
-        self._census = Census()
-        self._env = {**env, MARK: self._census.mark}
-        self._terminal = listens and has_terminal()
+        self._descendants = Descendants()
+        self._env = {**env, MARK: self._descendants.mark}
+        self._terminal = reads_input and has_terminal()
         # From the background, reading a terminal would freeze it.
-        deaf = not listens or (os.isatty(_STDIN) and not self._terminal)
-        self._stdin = subprocess.DEVNULL if deaf else None
+        no_input = not reads_input or (os.isatty(_STDIN) and not self._terminal)
+        self._stdin = subprocess.DEVNULL if no_input else None
         self._modes: list[Any] = termios.tcgetattr(_STDIN) if self._terminal else []
-        self._pumps: list[threading.Thread] = []
-        self._strays = ""  # as the keeper last heard
-        self._counted_at = 0.0
+        self._readers: list[threading.Thread] = []
+        self._strays = ""  # as the watchdog last heard
+        self._scanned_at = 0.0
 
     async def __aenter__(self) -> Self:
-        self._keeper = subprocess.Popen(
-            ["/bin/sh", "-c", _KEEPER],
+        self._watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHDOG],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -79,7 +79,7 @@ class Group:
             process_group=0,
         )
         if self._terminal:
-            _give_terminal(self._keeper.pid)
+            _give_terminal(self._watchdog.pid)
         stdout, stderr = (subprocess.PIPE if callable(s) else s for s in self._streams)
         try:
             self._process = subprocess.Popen(
@@ -88,7 +88,7 @@ class Group:
                 stdin=self._stdin,
                 stdout=stdout,
                 stderr=stderr,
-                process_group=self._keeper.pid,
+                process_group=self._watchdog.pid,
             )
         except BaseException:
             self._close()
@@ -96,31 +96,33 @@ class Group:
         pipes = (self._process.stdout, self._process.stderr)
         for pipe, sink in zip(pipes, self._streams, strict=True):
             if callable(sink):
-                self._pumps.append(threading.Thread(target=_pump, args=(pipe, sink), daemon=True))
-                self._pumps[-1].start()
+                self._readers.append(
+                    threading.Thread(target=_copy_output, args=(pipe, sink), daemon=True)
+                )
+                self._readers[-1].start()
         self.exited = asyncio.ensure_future(asyncio.to_thread(self._process.wait))
         return self
 
     async def __aexit__(self, *_: object) -> None:
         try:
-            self._take_census()
-            self._census.find_marked()
+            self._scan()
+            self._descendants.find_marked()
             self._signal(signal.SIGTERM)
             self._signal(signal.SIGCONT)
-            deadline = time.monotonic() + _PATIENCE_SECONDS
+            deadline = time.monotonic() + _GRACE_SECONDS
             while self._any_alive() and time.monotonic() < deadline:
                 await asyncio.sleep(0.02)
         finally:
-            self._take_census()
+            self._scan()
             self._close()
         await self.exited
-        for pump in self._pumps:  # not for ever: a process that we lost may hold the pipe
-            await asyncio.to_thread(pump.join, _PATIENCE_SECONDS)
+        for reader in self._readers:  # not for ever: a process that we lost may hold the pipe
+            await asyncio.to_thread(reader.join, _GRACE_SECONDS)
 
     @property
     def interrupted(self) -> bool:
         """Whether Ctrl-C was typed while the command had the terminal."""
-        return self._terminal and self._keeper.poll() in (130, -signal.SIGINT)
+        return self._terminal and self._watchdog.poll() in (130, -signal.SIGINT)
 
     @property
     def interactive(self) -> bool:
@@ -129,59 +131,63 @@ class Group:
             return self._terminal and not termios.tcgetattr(_STDIN)[3] & termios.ICANON
         return False
 
-    def tend(self) -> None:
-        """Call this every so often."""
-        if time.monotonic() - self._counted_at > _CENSUS_SECONDS:
-            self._take_census()
+    def poll(self) -> None:
+        """Track new descendants, and pass on Ctrl-Z. Call this every so often."""
+        if time.monotonic() - self._scanned_at > _SCAN_SECONDS:
+            self._scan()
         with contextlib.suppress(psutil.Error):
-            if self._terminal and psutil.Process(self._keeper.pid).status() == "stopped":
+            if self._terminal and psutil.Process(self._watchdog.pid).status() == "stopped":
                 self._suspend()
 
+    def connects_beyond(self, ports: Collection[int]) -> bool:
+        """Return whether the command has a TCP connection out, other than to these ports."""
+        return self._descendants.connect_beyond(ports)
+
     def _suspend(self) -> None:
-        """Ctrl-Z stopped the group. The user's shell waits for us, so we stop too."""
+        """Stop this process too after Ctrl-Z, since the user's shell is waiting for it."""
         _give_terminal(os.getpgrp())
         os.killpg(os.getpgrp(), signal.SIGTSTP)
         self._terminal = has_terminal()
         if self._terminal:
-            _give_terminal(self._keeper.pid)
+            _give_terminal(self._watchdog.pid)
         self._signal(signal.SIGCONT)
 
-    def _take_census(self) -> None:
-        self._counted_at = time.monotonic()
-        self._census.take(self._keeper.pid, self._process.pid)
-        pids = sorted(stray.pid for stray in self._census.outside(self._keeper.pid))
-        # With the group that each may lead, which holds what it starts after this count.
+    def _scan(self) -> None:
+        self._scanned_at = time.monotonic()
+        self._descendants.scan(self._watchdog.pid, self._process.pid)
+        pids = sorted(stray.pid for stray in self._descendants.outside(self._watchdog.pid))
+        # With the group that each may lead, which holds what it starts after this scan.
         strays = " ".join(f"{pid} -{pid}" for pid in pids[-_MAX_STRAYS:])
-        if strays != self._strays and self._keeper.stdin is not None:
+        if strays != self._strays and self._watchdog.stdin is not None:
             with contextlib.suppress(OSError):
-                os.set_blocking(self._keeper.stdin.fileno(), False)  # it may be stopped
-                os.write(self._keeper.stdin.fileno(), f"{strays}\n".encode())
+                os.set_blocking(self._watchdog.stdin.fileno(), False)  # it may be stopped
+                os.write(self._watchdog.stdin.fileno(), f"{strays}\n".encode())
                 self._strays = strays
 
     def _any_alive(self) -> bool:
-        return self._census.any_alive() or not self.exited.done()
+        return self._descendants.any_alive() or not self.exited.done()
 
     def _signal(self, number: int) -> None:
         with contextlib.suppress(OSError):
-            os.killpg(self._keeper.pid, number)
-        for stray in self._census.outside(self._keeper.pid):
+            os.killpg(self._watchdog.pid, number)
+        for stray in self._descendants.outside(self._watchdog.pid):
             with contextlib.suppress(psutil.Error, OSError):
                 stray.send_signal(number)
 
-    def _dismiss_keeper(self) -> None:
-        """Let it end by itself: killed, it might not yet have acted on a Ctrl-C."""
+    def _dismiss_watchdog(self) -> None:
+        """Let the watchdog exit by itself. If killed, it might not yet have acted on a Ctrl-C."""
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            if self._keeper.stdin is not None:
-                os.write(self._keeper.stdin.fileno(), b"end\n")
-            self._keeper.wait(_PATIENCE_SECONDS)
+            if self._watchdog.stdin is not None:
+                os.write(self._watchdog.stdin.fileno(), b"end\n")
+            self._watchdog.wait(_GRACE_SECONDS)
 
     def _close(self) -> None:
         if self._terminal:
-            self._dismiss_keeper()
+            self._dismiss_watchdog()
         self._signal(signal.SIGKILL)
         if process := getattr(self, "_process", None):
             process.kill()  # a shell with job control leaves the group
-        self._keeper.communicate()
+        self._watchdog.communicate()
         if self._terminal:
             _give_terminal(os.getpgrp())
             with contextlib.suppress(termios.error):
@@ -195,7 +201,7 @@ def _encoded(text: str) -> bytes:
         return text.encode(errors="replace")
 
 
-def _pump(pipe: IO[bytes], sink: Sink) -> None:
+def _copy_output(pipe: IO[bytes], sink: OutputHandler) -> None:
     with pipe:
         while data := os.read(pipe.fileno(), 2**16):
             sink(data)

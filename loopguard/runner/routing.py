@@ -2,44 +2,34 @@
 
 import os
 import re
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
 
-from loopguard.config import Settings, upstreams
+from loopguard import providers
+from loopguard.config import Settings
 from loopguard.config.settings import UpstreamSettings
 from loopguard.config.validation import validate
+from loopguard.desk.installs import original_url
+from loopguard.providers import BaseUrlVariable, Provider
 from loopguard.runner.output import warn
 from loopguard.store import keys
 
-
-class _Sdk(NamedTuple):
-    upstream: str
-    suffix: str  # what its base URL adds to the host
-    variables: tuple[str, ...]
-
-
-_SDKS = (
-    _Sdk("openai", "/v1", ("OPENAI_BASE_URL", "OPENAI_API_BASE")),
-    _Sdk("anthropic", "", ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL")),
-    _Sdk("gemini", "", ("GOOGLE_GEMINI_BASE_URL",)),
-    _Sdk("openrouter", "/api/v1", ("OPENROUTER_BASE_URL", "OPENROUTER_API_BASE")),
-    _Sdk("groq", "", ("GROQ_BASE_URL",)),
-    _Sdk("cerebras", "", ("CEREBRAS_BASE_URL",)),
-    _Sdk("mistral", "/v1", ("MISTRAL_BASE_URL",)),
-    _Sdk("deepseek", "/v1", ("DEEPSEEK_API_BASE",)),
-    _Sdk("xai", "/v1", ("XAI_API_BASE",)),
-    _Sdk("bedrock", "", ("ANTHROPIC_BEDROCK_BASE_URL", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME")),
-    _Sdk("vertex", "/v1", ("ANTHROPIC_VERTEX_BASE_URL",)),
-    _Sdk("vertex", "", ("GOOGLE_VERTEX_BASE_URL",)),
-    _Sdk("azure", "", ("AZURE_OPENAI_ENDPOINT",)),
-)
-_CHAT_ROOTS = {"openrouter": "/api/v1", "groq": "/openai/v1"}
 # A team's server sends a bare path to its --upstream, or else to the one of these that it implies.
-_IMPLIED = {sdk.upstream: sdk.variables[0] for sdk in _SDKS[:3]}
+_IMPLIED = {
+    name: providers.PROVIDERS[name].base_url_variables[0].name
+    for name in ("openai", "anthropic", "gemini")
+}
+# LiteLLM builds a Vertex path only on a base URL that has no path, not even /s/ID.
+BARE_VARIABLE = "VERTEXAI_API_BASE"
+
+
+def unset_beside(variables: Collection[str]) -> list[str]:
+    """Return the variables that clients refuse to have together with these."""
+    return ["ANTHROPIC_FOUNDRY_RESOURCE"] if "ANTHROPIC_FOUNDRY_BASE_URL" in variables else []
 
 
 def own_key() -> str:
-    """The user's LoopGuard key, which may stand in a provider's variable."""
+    """Return the user's LoopGuard key, which may be in a provider's variable."""
     names = (name for name in sorted(os.environ) if name.endswith(("_API_KEY", "_AUTH_TOKEN")))
     borrowed = (key for name in names if (key := _variable(name)).startswith(keys.PREFIX))
     return _variable("LOOPGUARD_KEY") or next(borrowed, "")
@@ -53,39 +43,80 @@ class Routing:
         # Lending an upstream's key takes a LoopGuard key. Without one, callers bring their own.
         lent = {} if own_key() else {"api_key_env": None}
         self._given = {n: given.model_copy(update=lent) for n, given in settings.upstreams.items()}
-        self._named = set(self._given)  # the names that are spoken for
+        self._named = set(self._given)  # the names that are in use
         self.upstreams = dict(self._given)
         if self._forced:
-            for name in (*upstreams.BUILT_IN, *upstreams.CLOUDS):
-                self.upstreams[name] = self._described(self._forced)
+            for row in providers.PROVIDERS.values():
+                if row.built_in or row.base_url_variables:
+                    self.upstreams[row.name] = self._described(self._forced)
         # Where the user has chosen the host, or a team has.
         self.chosen = set(_IMPLIED) if server else {n for n, u in self.upstreams.items() if u.url}
-        self.variables: dict[str, str] = {}
-        for name, suffix, variables in _SDKS:
-            usual = next(filter(None, map(_variable, variables)), "")
-            if usual:
-                self.chosen.add(name)
-            elif name == "azure" and name not in self._given:
-                continue  # some programs take its variable as the order to use Azure
-            for variable in variables:
-                own = _variable(variable) or usual
-                self.variables[variable] = self.path(name, own, variable, suffix)
+        self._warned: set[str] = set()
+        self.variables = self.paths_for(os.environ)
         # A team's server cannot reach this machine's Ollama.
         if not server and (own_host := _ollama_url(_variable("OLLAMA_HOST"))) is not None:
             self.variables["OLLAMA_HOST"] = self.path("ollama", own_host, "OLLAMA_HOST", "")
 
+    def own_url(self, url: str) -> str:
+        """Return the base URL that the user had before `loopguard setup` put its own there."""
+        original = original_url(url) if url and not self._server else None
+        return url if original is None else original
+
+    def paths_for(self, env: Mapping[str, str], where: str = "") -> dict[str, str]:
+        """Return the base path for each variable, given those that the user has set in `env`."""
+        paths = {}
+        for row in providers.PROVIDERS.values():
+            variables = row.base_url_variables
+            own = {each: self.own_url(env.get(each.name, "").strip()) for each in variables}
+            if any(own.values()):
+                self.chosen.add(row.name)
+            for variable in variables:
+                url = own[variable] or _from_sibling(variable, own) or _from_template(row, env)
+                if self._can_set(row, variable, url):
+                    origin = variable.name + where
+                    paths[variable.name] = self.path(row.name, url, origin, variable.suffix)
+        return paths
+
+    def _can_set(self, row: Provider, variable: BaseUrlVariable, own_url: str) -> bool:
+        if self._server and (row.name == "ollama" or not row.built_in):
+            return own_url.startswith(self._server)  # the server may have no such upstream
+        if row.name == "ollama" and not own_url and _variable("OLLAMA_HOST"):
+            return False  # that host must get the name, and with it the free price list
+        if own_url or not variable.only_if_known or row.name in self._given:
+            return True
+        return bool(self._forced) and not row.built_in
+
+    def default_path(self, name: str, suffix: str) -> str:
+        """Return the base path for an agent that would call a built-in provider's own host."""
+        is_redirected = name in self.upstreams and name not in self._given  # by a variable
+        own_url = providers.BUILT_IN[name].url + suffix if is_redirected else ""
+        return self.path(name, own_url, name, suffix)
+
+    def path_to(self, url: str, origin: str) -> str:
+        """Return the base path that leads to any base URL from an agent's own settings."""
+        row = providers.at(url)
+        # Ollama's port is its own. Any server might listen on vLLM's, and not be free.
+        is_known = row is not None and (row.key_variables or row.name == "ollama")
+        if row is not None and is_known and _same_form(url).startswith(_same_form(row.url)):
+            return self.default_path(row.name, urlsplit(url).path.rstrip("/"))
+        version = re.search(r"/v1(beta)?(?=/?$)", url)
+        suffix = version[0] if version else "/v1" if _has_version(url) else ""
+        return self.path("openai", url, origin, suffix)
+
     def path(self, name: str, own_url: str, origin: str, suffix: str) -> str:
-        """The base path for a provider. `own_url` is the base URL that the user had, if any."""
+        """Return a provider's base path. `own_url` is the base URL that the user had, if any."""
         own_url = own_url.rstrip("/")
         if self._server:
             if f"{own_url}/".startswith(f"{self._server}/"):
                 return re.sub(r"^/s/[^/]+", "", own_url.removeprefix(self._server))
-            if own_url not in ("", upstreams.BUILT_IN.get(name, ("",))[0] + suffix):
+            if own_url not in ("", _default_url(name) + suffix, *self._warned):
+                self._warned.add(own_url)
                 warn(f"{origin} is not used: with --server, the server chooses the upstream.")
             return suffix if name in _IMPLIED else f"/{name}{suffix}"
         if self._forced:
             other_version = _has_version(self._forced) and not self._forced.endswith("/v1")
-            return f"/{name}" + ("" if other_version else suffix.removeprefix("/api"))
+            suffix = "/v1" if suffix.endswith("/v1") else suffix
+            return f"/{name}" + ("" if other_version else suffix)
         if not own_url:
             self._named.add(name)
             return f"/{name}{suffix}"
@@ -93,6 +124,8 @@ class Routing:
         # Clients tell some APIs by the /v1 in a base URL, so it stays where they can see it.
         root = own_url.removesuffix("/v1")
         wanted = self._described(root)
+        if name not in providers.BUILT_IN and not wanted.provider:  # such as Claude on Foundry
+            wanted = wanted.model_copy(update={"provider": name})
         unused = f"own-{len(self.upstreams)}" if name in self._named else name
         name = next((other for other, known in self.upstreams.items() if known == wanted), unused)
         self.upstreams[name] = wanted
@@ -100,15 +133,15 @@ class Routing:
         return f"/{name}{own_url.removeprefix(root)}"
 
     def _described(self, url: str) -> UpstreamSettings:
-        """An address that the config describes keeps its price list and its key."""
+        """Return a URL's upstream, with the price list and key that the config gives its host."""
         for name, given in self._given.items():
-            address = given.url or upstreams.BUILT_IN.get(name, ("",))[0]
+            address = given.url or _default_url(name)
             if address and _same_form(url).startswith(_same_form(address)):
                 return given.model_copy(update={"url": url})
         return UpstreamSettings(url=url)
 
     def same_upstream(self, path: str, other: str) -> bool:
-        """Whether two paths lead to one host, so that a key for one is meant for the other."""
+        """Return whether two paths lead to one host, so that one key is meant for both."""
         names = [each.lstrip("/").partition("/")[0] for each in (path, other)]
         urls = [self.upstreams.get(name, UpstreamSettings()).url for name in names]
         if self._server:
@@ -116,21 +149,43 @@ class Routing:
         return len({_same_form(url or name) for url, name in zip(urls, names, strict=True)}) == 1
 
     def chat_root(self, name: str) -> str | None:
-        """The path that `/chat/completions` follows at an upstream, if there is one so named."""
+        """Return the path that a named upstream's routes follow, or None if there is none."""
         if name in _IMPLIED and (self._server or name not in self._given):
             return self.variables[_IMPLIED[name]]
-        if not (self._server or name in self.upstreams or name in upstreams.BUILT_IN):
+        if not (self._server or name in self.upstreams or _default_url(name)):
             return None
         url = None if self._server or name not in self.upstreams else self.upstreams[name].url
-        return f"/{name}" + ("" if _has_version(url or "") else _CHAT_ROOTS.get(name, "/v1"))
+        return f"/{name}" + ("" if _has_version(url or "") else providers.named(name).api_root)
 
 
 def _variable(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
+def _default_url(name: str) -> str:
+    return providers.BUILT_IN.get(name, providers.UNKNOWN).url
+
+
+def _from_sibling(variable: BaseUrlVariable, own: Mapping[BaseUrlVariable, str]) -> str:
+    """Return the URL that the user gave in another of the provider's variables, in this form."""
+    for other, url in own.items() if variable.name != BARE_VARIABLE else ():
+        if url and other.suffix == variable.suffix:
+            return url
+        if url and url.rstrip("/").endswith(other.suffix):
+            return url.rstrip("/").removesuffix(other.suffix) + variable.suffix
+    return ""
+
+
+def _from_template(row: Provider, env: Mapping[str, str]) -> str:
+    """Return the base URL that a cloud's client would build from its environment."""
+    names = re.findall(r"\{(\w+)\}", row.url_template)
+    if not names or not all(re.fullmatch(r"[\w-]+", env.get(name, "")) for name in names):
+        return ""
+    return row.url_template.format_map(env) + row.base_url_variables[0].suffix
+
+
 def _ollama_url(host: str) -> str | None:
-    """Ollama takes a bare host too. A form that we do not know is left to it."""
+    """Return OLLAMA_HOST as a URL, or None for a form that we do not know."""
     if bare := re.fullmatch(r"([A-Za-z0-9.-]+)(:\d{1,5})?", host):
         name = "127.0.0.1" if bare[1] == "0.0.0.0" else bare[1]
         return f"http://{name}{bare[2] or ':11434'}"

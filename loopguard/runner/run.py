@@ -1,73 +1,64 @@
 """Takes a run through its phases, and each phase through its attempts."""
 
-import asyncio
-import contextlib
-import os
-import termios
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from dataclasses import dataclass
 
-from loopguard.runner import artifacts, prompts
-from loopguard.runner.command import VARIABLE, with_prompt
-from loopguard.runner.endings import Ending, Exit, PhaseSpent, Setback
-from loopguard.runner.folder import Folder, Progress, without_secrets
-from loopguard.runner.gates import Gates, exit_text
-from loopguard.runner.host import Host
+from loopguard.runner import artifacts, checkpoint, prompts
+from loopguard.runner.attempt import AgentRunner, Attempt
+from loopguard.runner.failures import AttemptFailed, Exit, PhaseCapReached, RunFailed
+from loopguard.runner.folder import AttemptRecord, PhaseProgress, RunFolder, without_secrets
+from loopguard.runner.gates import Gates
+from loopguard.runner.host import GuardHost
+from loopguard.runner.idle import IdleCounter
 from loopguard.runner.monitor import Monitor
-from loopguard.runner.outcome import (
-    NO_CALLS,
-    made_calls,
-    raise_if_cut_short,
-    raise_if_passed_over,
-    stops_among,
-)
-from loopguard.runner.output import plain, say, show, warn
-from loopguard.runner.process import Group, Sink, has_terminal
-from loopguard.runner.tail import Tail
-from loopguard.runner.tap import Hearing, Tap
-from loopguard.runner.transcript import Transcript
+from loopguard.runner.output import say
+from loopguard.runner.process import has_terminal
+from loopguard.runner.review import Reviewer
+from loopguard.runner.transcript import JudgeTranscript
 from loopguard.runner.workflow import Job, Phase
-from loopguard.units import format_dollars
-
-_OUTPUT_BYTES = 6_000
-_STDIN, _STDOUT, _STDERR = 0, 1, 2
 
 
 @dataclass
-class Run:
+class Runner:
     job: Job
     phases: tuple[Phase, ...]
-    command: list[str]
-    env: dict[str, str]
-    keeps_stdout: bool  # for the summary as JSON
-    folder: Folder
-    host: Host
-    tap: Tap
+    folder: RunFolder
+    host: GuardHost
     monitor: Monitor
+    agent: AgentRunner
+    reviewer: Reviewer
     gates: Gates
-    unguarded: bool = False  # an attempt made no call through the proxy
     had_finished: bool = False  # before it was resumed, and nothing has had to be done again
 
-    async def go(self) -> None:
-        """Returns when all is done, and raises `Setback` otherwise."""
+    async def run(self) -> None:
+        """Return when all is done, and raise `AttemptFailed` otherwise."""
         if self.folder.state.phases:
             self.folder.heading("Resumed")
+            await self._finish_killed_attempt()
         for phase in self.phases:
-            progress = self.folder.state.phases.setdefault(phase.account, Progress())
-            setback = await self._look_again(phase, progress) if progress.finished else None
+            progress = self.folder.state.phases.setdefault(phase.account, PhaseProgress())
+            failure = await self._check_again(phase, progress) if progress.finished else None
             if not progress.finished:
-                await self._work(phase, progress, setback)
+                await self._run_phase(phase, progress, failure)
+                self.reviewer.notices = []
                 progress.stage = "passed"
                 self.folder.save()
             if progress.stage == "passed" and phase.checkpoint:
                 await self._checkpoint(phase, progress)
             elif progress.stage == "waiting":
-                await self._approved(phase, "by resuming the run")
+                await self._record_approval(phase, "by resuming the run")
             progress.stage = "done"
             self.folder.save()
 
-    async def _look_again(self, phase: Phase, progress: Progress) -> Setback | None:
-        """A phase that passed before the run was resumed may not hold now."""
+    async def _finish_killed_attempt(self) -> None:
+        for record in self.folder.state.history[-1:]:
+            record.result = record.result or "killed"
+            phase = next((phase for phase in self.phases if phase.account == record.phase), None)
+            if phase is not None and not record.reviewed:
+                await self.reviewer.review(phase, record)
+
+    async def _check_again(self, phase: Phase, progress: PhaseProgress) -> AttemptFailed | None:
+        """Test a phase that passed before the run was resumed, since its gates may fail now."""
         later = self.phases[self.phases.index(phase) + 1 :]
         following = self.folder.state.phases.get(later[0].account) if later else None
         if following and following.attempts:  # whose work may rightly have changed anything
@@ -76,185 +67,206 @@ class Run:
             await self._require_artifact_still(phase, progress)
         if later:
             return None
-        if setback := await self._setback_of(self.gates.require_artifact_and_checks(phase)):
-            self._record(setback, progress)
+        if phase.only_improves and progress.stage == "done":  # a score can always get better
+            progress.stage = "working"
+            return None
+        if failure := await _failure_of(self.gates.require_artifact_and_checks(phase)):
+            self._record_failure(failure, progress)
         self.had_finished = progress.stage == "done"
-        return setback
+        return failure
 
-    async def _require_artifact_still(self, phase: Phase, progress: Progress) -> None:
+    async def _require_artifact_still(self, phase: Phase, progress: PhaseProgress) -> None:
         try:
             await self.gates.require_artifact(phase, "is still there")
-        except Setback:
+        except AttemptFailed:
             progress.stage = "ungated"  # so that it can be put back, or else is written again
             raise
 
-    async def _work(self, phase: Phase, progress: Progress, setback: Setback | None) -> None:
+    async def _run_phase(
+        self, phase: Phase, progress: PhaseProgress, failure: AttemptFailed | None
+    ) -> None:
         if phase.artifact and progress.artifact_before is None:
             progress.artifact_before = artifacts.stamp(phase.artifact)
         await self.host.enter(phase)
-        journal = self.folder.journal() if self.folder.state.setbacks else ""
+        journal = self.folder.journal() if self.folder.state.failures else ""
         # The agent has been paid for already. A goal would need its transcript, which is gone.
-        if progress.stage == "ungated" and not phase.goal:
-            if not (
-                setback := await self._setback_of(self.gates.require_artifact_and_checks(phase))
-            ):
+        if progress.stage == "ungated" and not (phase.goal or phase.only_improves):
+            failure = await _failure_of(self.gates.require_artifact_and_checks(phase))
+            if failure is None:
                 return
-            self._record(setback, progress)
-        most = phase.attempts or self.job.attempts
+            self._record_failure(failure, progress)
+        await self._make_attempts(phase, progress, failure, journal)
+
+    async def _make_attempts(
+        self, phase: Phase, progress: PhaseProgress, failure: AttemptFailed | None, journal: str
+    ) -> None:
+        limit = phase.attempts or self.job.attempts
         task = prompts.task(self.job.prompt, self.phases, phase)
-        transcript = Transcript() if phase.goal else None
-        for number in range(1, most + 1):
-            lessons = prompts.lessons(
-                self.phases, phase, setback, journal, self.folder.journal_path
+        transcript = JudgeTranscript() if phase.goal else None
+        idle = IdleCounter(self.job.max_idle if phase.max_idle is None else phase.max_idle)
+        for number in range(1, limit + 1):
+            feedback = prompts.feedback(
+                self.phases,
+                phase,
+                failure,
+                self.reviewer.notices,
+                journal,
+                self.folder.journal_path,
             )
-            prompt = "\n\n".join(filter(None, (task, lessons)))
             if transcript is not None:
-                transcript.begin(lessons)
-            hearing = Hearing(os.urandom(4).hex(), phase.account, transcript)
-            attempt = self._attempt(phase, progress, prompt, hearing, f"{number} of {most}")
-            setback = await self._setback_of(attempt)
-            if setback is None:
+                transcript.begin_attempt(feedback)
+            attempt = Attempt(phase, "\n\n".join(filter(None, (task, feedback))), transcript)
+            failure = await _failure_of(self._attempt(attempt, progress, number, limit))
+            if failure is None and (attempt.spent_budget or not phase.only_improves):
                 return
-            if setback.code in (Exit.LOOP, Exit.PERSON):
+            if phase.only_improves:
+                idle.add_score(is_better=attempt.record is not None and attempt.record.is_best)
+            elif failure is not None:
+                idle.add_failure(failure, attempt.record.files if attempt.record else None)
+            if failure is not None and failure.code in (Exit.LOOP, Exit.PERSON):
                 progress.stopped_turns = self.host.session.status.phase(phase.account).turns
-            if number == most or (setback.code is Exit.AGENT and not phase.gated):
+            can_retry = failure is None or failure.code is not Exit.AGENT or phase.can_be_tested
+            if number == limit or idle.is_stuck or not can_retry:
                 progress.stage = "working"
-                raise setback
+                await self._give_up(attempt, progress, failure, idle, number == limit)
+                return
             journal = self.folder.journal()
-            self._record(setback, progress)
+            if failure is not None:
+                self._record_failure(failure, progress)
 
-    async def _setback_of(self, step: Awaitable[None]) -> Setback | None:
-        try:
-            await step
-        except Ending:
-            raise
-        except Setback as setback:
-            return setback
-        return None
+    async def _give_up(
+        self,
+        attempt: Attempt,
+        progress: PhaseProgress,
+        failure: AttemptFailed | None,
+        idle: IdleCounter,
+        used_all: bool,
+    ) -> None:
+        """Make no more attempts. Raises why, unless the best files are good enough."""
+        phase = attempt.phase
+        if failure is not None and failure.reason == "score":  # the best files are back in place
+            failure = await _failure_of(self._pass_gates(attempt))
+        if failure is not None:
+            if idle.is_stuck and not used_all:
+                message = f"{idle.explain()} {failure.message}"
+                raise RunFailed(Exit.GATE, "idle", message, failure.detail)
+            if idle.is_stuck:
+                failure.message = f"{failure.message} {idle.explain()}"
+            raise failure
+        if phase.only_improves and progress.best_score is None:
+            raise RunFailed(Exit.GATE, "score", f"`{phase.score}` never printed a score.")
+        if phase.only_improves and not used_all:
+            if not progress.improved:
+                raise RunFailed(Exit.GATE, "idle", idle.explain())
+            self.folder.note(idle.explain())
+            say(idle.explain())
 
-    def _record(self, setback: Setback, progress: Progress) -> None:
+    def _record_failure(self, failure: AttemptFailed, progress: PhaseProgress) -> None:
         progress.stage = "working"
-        self.folder.state.setbacks += 1
-        self.folder.note(setback.message, setback.detail)
+        self.folder.state.failures += 1
+        if failure.reason != "score":  # which the reviewer has told already
+            self.folder.note(failure.message, failure.detail)
+            say(without_secrets(failure.message))
         self.folder.save()
-        say(without_secrets(setback.message))
 
     async def _attempt(
-        self, phase: Phase, progress: Progress, prompt: str, hearing: Hearing, count: str
+        self, attempt: Attempt, progress: PhaseProgress, number: int, limit: int
     ) -> None:
-        title = f"Phase {phase.name}, attempt" if phase.name else "Attempt"
-        output = Tail(_OUTPUT_BYTES)
+        """Run the agent and then the gates. Raises `AttemptFailed` unless they all pass."""
+        result = "passed"
         try:
-            await self.monitor.settled()
-            self.monitor.raise_if_ended(phase)
-            progress.stage, progress.attempts = "working", progress.attempts + 1
-            self.folder.save()
-            self.folder.heading(f"{title} {progress.attempts}")
-            say(f"{title} {count}.")
-            await self._agent(phase, progress, prompt, hearing, output)
-        except PhaseSpent as spent:
-            # A check may have passed all along, so it cannot show that the work was done.
-            if not (phase.artifact or phase.goal):
-                raise
-            # Nor is work that ended in a loop or a denial made good by running out of budget.
-            if self.host.session.status.phase(phase.account).turns <= progress.stopped_turns:
-                raise
-            say(f"Phase {phase.name} has spent its budget. Its gates decide.")
-            self.folder.note(spent.message)
-            if setback := await self._setback_of(self._pass_gates(phase, hearing, output)):
-                message = f"{setback.message} The phase has spent its budget. {spent.message}"
-                raise Ending(Exit.CAP, spent.reason, message, setback.detail) from None
-            return
-        progress.stage = "ungated"
-        self.folder.save()
-        await self._pass_gates(phase, hearing, output)
-
-    async def _pass_gates(self, phase: Phase, hearing: Hearing, output: Tail) -> None:
-        await self.gates.require_artifact_and_checks(phase)
-        await self.gates.require_goals(phase, hearing, output.text())
-
-    async def _agent(
-        self, phase: Phase, progress: Progress, prompt: str, hearing: Hearing, output: Tail
-    ) -> None:
-        before, self.tap.hearing = self.host.session.status, hearing
-        earlier_events = len(self.monitor.events)
-        env = self.env | {VARIABLE: prompt, "LOOPGUARD_PHASE": phase.name}
-        env["LOOPGUARD_ATTEMPT"] = str(progress.attempts)
-
-        def stream(descriptor: int) -> Sink | int:
-            listened = phase.goal and not os.isatty(descriptor)
-            return output.copying_to(descriptor) if listened else descriptor
-
-        group = Group(
-            with_prompt(self.command, prompt),
-            env,
-            listens=True,
-            stdout=stream(_STDERR if self.keeps_stdout else _STDOUT),
-            stderr=stream(_STDERR),
-        )
-        try:
-            async with group:
-                await self.monitor.agent(group, phase, hearing)
-            if group.interrupted:
-                self.monitor.interrupt("Ctrl-C")
-        except OSError as error:
-            message = f"Cannot run {self.command[0]}: {error.strerror}."
-            raise Ending(Exit.USAGE, "usage", message) from None
+            try:
+                await self._work(attempt, progress, number, limit)
+            except PhaseCapReached as reached:
+                return await self._pass_gates_at_cap(attempt, progress, reached)
+            await self._pass_gates(attempt)
+        except AttemptFailed as failure:
+            result = failure.reason
+            raise
         finally:
-            after = await self.monitor.settled()
-            spent = format_dollars(after.usd - before.usd)
-            self.folder.note(f"Model calls: {after.turns - before.turns}, for {spent}.")
-            stops = stops_among(self.monitor.events[earlier_events:], hearing)
-            for stop in stops:
-                self.folder.note(stop.message)
-            if not made_calls(before, after):
-                self.unguarded = True
-                warn(NO_CALLS)
-        self.monitor.raise_if_ended(phase, overtime=True)
-        raise_if_cut_short(before, after, phase, hearing)
-        raise_if_passed_over(stops, phase, hearing)
-        if code := group.exited.result():
-            raise Setback(Exit.AGENT, "agent", f"The agent {exit_text(code)}.")
+            if attempt.record is not None:
+                attempt.record.result = result
 
-    async def _checkpoint(self, phase: Phase, progress: Progress) -> None:
+    async def _work(
+        self, attempt: Attempt, progress: PhaseProgress, number: int, limit: int
+    ) -> None:
+        """Run the agent between two snapshots. The second is taken however the agent ends."""
+        phase, state = attempt.phase, self.folder.state
+        await self.monitor.settled()
+        self.monitor.raise_if_ended(phase)
+        record = AttemptRecord(state.attempts + 1, phase.account)
+        title = f"Phase {phase.name}, attempt" if phase.name else "Attempt"
+        self.folder.heading(f"{title} {progress.attempts + 1}")
+        await self.reviewer.begin(phase, record, is_first=number == 1)
+        self.monitor.raise_if_ended(phase)
+        attempt.record = record
+        state.history.append(record)
+        progress.stage, progress.attempts = "working", progress.attempts + 1
+        self.folder.save()
+        say(f"{title} {number} of {limit}.")
+        try:
+            await self.agent.run(attempt)
+            progress.stage = "ungated"
+            self.folder.save()
+        finally:
+            rolled_back = await self.reviewer.review(phase, record)
+        self.monitor.raise_if_stopped()
+        if rolled_back is not None:
+            raise rolled_back
+
+    async def _pass_gates_at_cap(
+        self, attempt: Attempt, progress: PhaseProgress, reached: PhaseCapReached
+    ) -> None:
+        """Let the gates decide a phase that has spent its budget, or raise `RunFailed`."""
+        phase = attempt.phase
+        # A check may have passed all along, so it cannot show that the work was done.
+        if not (phase.artifact or phase.goal):
+            raise reached
+        # Nor is work that ended in a loop or a denial made good by running out of budget.
+        if self.host.session.status.phase(phase.account).turns <= progress.stopped_turns:
+            raise reached
+        say(f"Phase {phase.name} has spent its budget. Its gates decide.")
+        self.folder.note(reached.message)
+        if failure := await _failure_of(self._pass_gates(attempt)):
+            message = f"{failure.message} The phase has spent its budget. {reached.message}"
+            raise RunFailed(Exit.CAP, reached.reason, message, failure.detail) from None
+        attempt.spent_budget = True
+
+    async def _pass_gates(self, attempt: Attempt) -> None:
+        phase = attempt.phase
+        await self.gates.require_artifact_and_checks(phase)
+        if phase.goal:
+            diff = await self.reviewer.diff_of_phase(phase, attempt.record)
+            await self.gates.require_goals(phase, attempt.log, attempt.output.text(), diff)
+
+    async def _checkpoint(self, phase: Phase, progress: PhaseProgress) -> None:
         look = f" Look at {phase.artifact}." if phase.artifact else ""
         needs = f"Phase {phase.name} is finished, and needs a person's approval.{look}"
         if not has_terminal():
             progress.stage = "waiting"
-            raise Ending(Exit.PERSON, "checkpoint", f"{needs} There is no terminal to ask at.")
-        termios.tcflush(_STDIN, termios.TCIFLUSH)  # what was typed earlier is no answer
-        question = f"loopguard: {needs} Go on? [y/N] "
-        show(question, end="")
-        if not os.isatty(_STDERR):  # in a log, nobody would see it
-            with contextlib.suppress(OSError), open(os.ttyname(_STDIN), "wb") as terminal:
-                terminal.write(plain(question).encode(errors="replace"))
+            raise RunFailed(Exit.PERSON, "checkpoint", f"{needs} There is no terminal to ask at.")
         try:
-            answer = await _typed_line(self.monitor.until_answered)
+            approved = await checkpoint.confirm(f"{needs} Go on?", self.monitor)
         finally:
             await self.host.set_clocks_back()
-        if answer.strip().lower() not in ("y", "yes"):
+        if not approved:
             progress.stage = "waiting"
-            await self.host.session.record_gate("checkpoint", False, phase.account)
-            raise Ending(Exit.PERSON, "checkpoint", f"Phase {phase.name} was not approved.")
+            await self.gates.record(phase, "checkpoint", phase.name, passed=False)
+            raise RunFailed(Exit.PERSON, "checkpoint", f"Phase {phase.name} was not approved.")
         await self._require_artifact_still(phase, progress)
-        await self._approved(phase, "at the terminal")
+        await self._record_approval(phase, "at the terminal")
 
-    async def _approved(self, phase: Phase, how: str) -> None:
-        await self.host.session.record_gate("checkpoint", True, phase.account)
+    async def _record_approval(self, phase: Phase, how: str) -> None:
+        await self.gates.record(phase, "checkpoint", phase.name, passed=True)
         self.folder.note(f"A person approved phase {phase.name}, {how}.")
 
 
-async def _typed_line(wait: Callable[[asyncio.Future[None]], Awaitable[None]]) -> str:
-    loop = asyncio.get_running_loop()
-    typed: asyncio.Future[None] = loop.create_future()
-    # The loop makes what it watches non-blocking, so it must not be the agents' own descriptor.
-    terminal = os.open(os.ttyname(_STDIN), os.O_RDONLY | os.O_NOCTTY)
-    loop.add_reader(terminal, lambda: None if typed.done() else typed.set_result(None))
+async def _failure_of(step: Awaitable[None]) -> AttemptFailed | None:
+    """Return the failure that a step raises, unless it is one that ends the run."""
     try:
-        await wait(typed)
-        return os.read(terminal, 1024).decode(errors="replace")
-    except OSError:  # the terminal was closed
-        return ""
-    finally:
-        loop.remove_reader(terminal)
-        os.close(terminal)
+        await step
+    except RunFailed:
+        raise
+    except AttemptFailed as failure:
+        return failure
+    return None

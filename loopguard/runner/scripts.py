@@ -48,21 +48,25 @@ _AS_ARGUMENT = """Pass it as an argument: sh -c 'agent "$1"' sh {prompt}"""
 _ON_INPUT = "Send it as input: sh -c 'printf %s {prompt} | ssh HOST agent'"
 
 
-class Unsafe(Exception):
+class UnsafePlaceholder(Exception):
     """Says why the prompt cannot stand where it does, and what to write instead."""
 
 
 def shell_scripts(command: Sequence[str], placeholder: str) -> set[int]:
-    """Where the shell scripts that hold the placeholder are. Any word may start a program."""
+    """Return the indexes of shell scripts that hold the placeholder. Any word may be a program."""
     holders = {at for at, word in enumerate(command) if placeholder in word}
     found = set()
     for at in range(max(holders, default=0)):
         _refuse_other_code(command, at, holders)
         for script in holders.intersection(_scripts_of(command, at)):
             if launcher := _drops_variables(command[:script]):
-                raise Unsafe(f"a shell script behind {launcher} may not get it. {_AS_ARGUMENT}")
+                raise UnsafePlaceholder(
+                    f"a shell script behind {launcher} may not get it. {_AS_ARGUMENT}"
+                )
             if any(shell_scripts(inner, placeholder) for inner in _commands_in(command[script])):
-                raise Unsafe(f"a script within a script would run it as code. {_AS_ARGUMENT}")
+                raise UnsafePlaceholder(
+                    f"a script within a script would run it as code. {_AS_ARGUMENT}"
+                )
             found.add(script)
     return found
 
@@ -75,21 +79,23 @@ def _refuse_other_code(command: Sequence[str], at: int, holders: set[int]) -> No
     name, options = _name(command[at]), _own_options(command, at)
     if name in _JOINERS:
         advice = _ON_INPUT if "ssh" in name else f"Leave {name} out, or use $LOOPGUARD_PROMPT."
-        raise Unsafe(f"{name} would hand it to a shell as code. {advice}")
+        raise UnsafePlaceholder(f"{name} would hand it to a shell as code. {advice}")
     if name == "sudo" and any(re.fullmatch(r"-\w*[is]|--login|--shell", o) for o in options):
-        raise Unsafe("sudo -i and sudo -s would hand it to a shell as code. Leave that option out.")
+        raise UnsafePlaceholder(
+            "sudo -i and sudo -s would hand it to a shell as code. Leave that option out."
+        )
     for names, option in _OTHER_LANGUAGES.items():
         if re.fullmatch(names, name) and holders.intersection(
             _values(command[: at + len(options) + 2], at, option)
         ):
-            raise Unsafe(
+            raise UnsafePlaceholder(
                 f"{name} would read it as code. Give {{prompt}} as an argument of its own, "
                 "or read the variable LOOPGUARD_PROMPT."
             )
 
 
 def _own_options(command: Sequence[str], at: int) -> list[str]:
-    """Up to the first operand: in `python agent.py -c`, the option is the agent's."""
+    """Return a program's options up to its first operand. Later ones belong to what it starts."""
     options: list[str] = []
     with_value = _OPTIONS_WITH_VALUE.get(_name(command[at]).rstrip("0123456789."), ())
     for word in command[at + 1 :]:
@@ -101,7 +107,7 @@ def _own_options(command: Sequence[str], at: int) -> list[str]:
 
 
 def _values(command: Sequence[str], program: int, option: str) -> Iterator[int]:
-    """Where this option's values are, in any of the forms `-c X`, `-cX` and `--command=X`."""
+    """Yield the indexes of an option's values, in the forms `-c X`, `-cX` and `--command=X`."""
     for at in range(program + 1, len(command)):
         if re.fullmatch(option, command[at]):
             yield at + 1
@@ -144,7 +150,7 @@ def _drops_variables(words: Sequence[str]) -> str | None:
 
 
 def _commands_in(script: str) -> list[list[str]]:
-    """A script's simple commands, near enough to find the programs that they start."""
+    """Return a script's simple commands, well enough to find the programs that they start."""
     lexer = shlex.shlex(script.replace("\\\n", ""), posix=True, punctuation_chars=";&|()\n")
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
     try:

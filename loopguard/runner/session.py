@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -9,21 +10,22 @@ import msgspec
 from loopguard.frontends.upstream_client import AiohttpClient
 from loopguard.guard.interfaces import Headers, UpstreamError, read_and_close
 from loopguard.spend.caps import CapName
+from loopguard.store.runs import GateRecord, RunRecord
 from loopguard.wire.body import encode, loads, obj
 
 _ANSWER_SECONDS = 10
 _MAX_REPLY_BYTES = 2**22
 
 
-class Unreachable(Exception):
-    """`lasting`: it answered, and would answer the same again."""
+class GuardUnreachable(Exception):
+    """The run's LoopGuard gave no usable answer. `is_permanent`: asking again would not help."""
 
-    def __init__(self, message: str, lasting: bool = False) -> None:
+    def __init__(self, message: str, is_permanent: bool = False) -> None:
         super().__init__(message)
-        self.lasting = lasting
+        self.is_permanent = is_permanent
 
 
-class Account(msgspec.Struct, kw_only=True):
+class AccountStatus(msgspec.Struct, kw_only=True):
     name: str = ""
     turns: int = 0
     usd: float = 0
@@ -36,25 +38,26 @@ class Account(msgspec.Struct, kw_only=True):
 
     def left(self, cap: CapName) -> float:
         used = {"max_usd": self.usd, "max_tokens": self.tokens, "max_turns": self.turns}
-        most: float | None = getattr(self, cap)
-        return float("inf") if most is None else most - used.get(cap, self.seconds)
+        limit: float | None = getattr(self, cap)
+        return float("inf") if limit is None else limit - used.get(cap, self.seconds)
 
 
-class Event(msgspec.Struct):
+class SessionEvent(msgspec.Struct):
     id: str
     kind: str
     reason: str
     text: str
     thread: str | None = None
+    call: str | None = None
     summary: str = ""  # of a loop
 
 
-class Loop(msgspec.Struct):
+class LoopStatus(msgspec.Struct):
     summary: str
     evidence: list[str]
 
 
-class Status(Account, kw_only=True):
+class SessionStatus(AccountStatus, kw_only=True):
     id: str
     state: str
     reason: str | None = None
@@ -66,20 +69,24 @@ class Status(Account, kw_only=True):
     observing: bool = False
     waiting_since: str | None = None
     updated_at: str | None = None
-    phases: list[Account] = []
-    events: list[Event] = []
-    loop: Loop | None = None
+    phases: list[AccountStatus] = []
+    events: list[SessionEvent] = []
+    loop: LoopStatus | None = None
+    run: Any = msgspec.UNSET  # unset if the server is too old to keep a run's record
 
-    def phase(self, name: str) -> Account:
-        return next((phase for phase in self.phases if phase.name == name), Account())
+    def phase(self, name: str) -> AccountStatus:
+        return next((phase for phase in self.phases if phase.name == name), AccountStatus())
 
 
-class Session:
-    def __init__(self, server_url: str, name: str, key: str) -> None:
-        self.url, self._server_url = f"{server_url}/s/{name}", server_url
+class SessionClient:
+    def __init__(
+        self, server_url: str, name: str, key: str, labels: Sequence[tuple[str, str]] = ()
+    ) -> None:
+        self.url, self.server_url = f"{server_url}/s/{name}", server_url
         self._key: Headers = [("x-loopguard-key", key)] if key else []
+        self.labels = list(labels)  # headers that name the run's project and tags
         self._client = AiohttpClient(silence_seconds=3600)
-        self.status = Status(id=name, state="active")
+        self.status = SessionStatus(id=name, state="active")
 
     async def close(self) -> None:
         await self._client.close()
@@ -87,39 +94,51 @@ class Session:
     async def send(
         self, method: str, path: str, headers: Headers, body: Any
     ) -> tuple[int, dict[str, str], Any]:
-        """One request in this session, with JSON both ways."""
-        headers = [*headers, *self._key, ("content-type", "application/json")]
+        """Send JSON in this session, and return the reply's status, headers and JSON."""
+        headers = [*headers, *self._key, *self.labels, ("content-type", "application/json")]
         sent = b"" if body is None else encode(body)
         reply = await self._client.send(method, self.url + path, headers, sent)
         data = await read_and_close(reply, _MAX_REPLY_BYTES)
         return reply.status, dict(reply.headers), loads(data)
 
-    async def read(self) -> Status:
-        return await self._own("GET", "/loopguard", None)
+    async def read(self) -> SessionStatus:
+        return await self._request("GET", "/loopguard", None)
 
-    async def tighten(self, change: dict[str, Any]) -> Status:
-        return await self._own("PUT", "/loopguard", change)
+    async def tighten(self, change: dict[str, Any]) -> SessionStatus:
+        return await self._request("PUT", "/loopguard", change)
 
-    async def record_gate(self, gate: str, passed: bool, phase: str) -> None:
-        with contextlib.suppress(Unreachable):  # it is only for the timeline
-            result = {"gate": gate, "passed": passed, "phase": phase}
-            await self._own("POST", "/loopguard/gates", result)
+    async def record_gate(self, gate: GateRecord) -> None:
+        """Add a gate's result to the timeline. A failure to do so is ignored."""
+        result = msgspec.to_builtins(gate)
+        if self.status.run is msgspec.UNSET:
+            del result["name"]
+        with contextlib.suppress(GuardUnreachable):
+            await self._request("POST", "/loopguard/gates", result)
 
-    async def _own(self, method: str, path: str, body: Any) -> Status:
-        where = f"The LoopGuard at {self._server_url}"
+    async def report_run(self, record: RunRecord) -> None:
+        """Store the run's record with its session. A failure to do so is ignored."""
+        if self.status.run is not msgspec.UNSET:
+            with contextlib.suppress(UpstreamError, TimeoutError):
+                async with asyncio.timeout(_ANSWER_SECONDS):
+                    await self.send("PUT", "/loopguard/run", [], msgspec.to_builtins(record))
+
+    async def _request(self, method: str, path: str, body: Any) -> SessionStatus:
+        where = f"The LoopGuard at {self.server_url}"
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 code, _, answer = await self.send(method, path, [], body)
         except (UpstreamError, TimeoutError) as error:
-            raise Unreachable(f"{where} cannot be reached: {str(error) or 'timed out'}.") from None
+            raise GuardUnreachable(
+                f"{where} cannot be reached: {str(error) or 'timed out'}."
+            ) from None
         with contextlib.suppress(msgspec.ValidationError):
-            self.status = msgspec.convert(answer, Status)
+            self.status = msgspec.convert(answer, SessionStatus)
             return self.status
         why = error_text(answer) or "Is that its port for agents, which is usually 4747?"
         advice = " Give it to the run as LOOPGUARD_KEY." if code == 401 else ""
         if code == 401 and self._key:
             advice = " If the key is for a team's LoopGuard, name that one with --server."
-        raise Unreachable(f"{where} answered {code}. {why}{advice}", lasting=code < 500)
+        raise GuardUnreachable(f"{where} answered {code}. {why}{advice}", is_permanent=code < 500)
 
 
 def error_text(answer: Any) -> str:

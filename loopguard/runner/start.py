@@ -5,10 +5,11 @@ import contextlib
 import json
 import shutil
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import quote
 
 from xxhash import xxh3_64_hexdigest
 
@@ -16,19 +17,25 @@ from loopguard import server
 from loopguard.config import ConfigError, Settings, Source
 from loopguard.config.settings import UpstreamSettings
 from loopguard.config.validation import as_flag, validate
+from loopguard.guard.interfaces import Headers
 from loopguard.runner import agents, environment, summary
+from loopguard.runner.attempt import AgentRunner
 from loopguard.runner.command import require_safe
-from loopguard.runner.endings import Setback
-from loopguard.runner.folder import Folder
-from loopguard.runner.gates import Gates
+from loopguard.runner.failures import AttemptFailed
+from loopguard.runner.folder import RunFolder
+from loopguard.runner.gates import Gates, gate_records
 from loopguard.runner.host import hosting
 from loopguard.runner.judge import Judge
 from loopguard.runner.monitor import Monitor
-from loopguard.runner.output import Voice, say, show, warn
+from loopguard.runner.output import DeferredLog, say, show, warn
+from loopguard.runner.reporting import RunReporter, notify
+from loopguard.runner.review import Reviewer
 from loopguard.runner.routing import Routing, own_key
-from loopguard.runner.run import Run
+from loopguard.runner.run import Runner
+from loopguard.runner.session import SessionStatus
 from loopguard.runner.tap import Tap
 from loopguard.runner.workflow import Job, Phase
+from loopguard.runner.workspace import find_repository, open_workspace
 from loopguard.sinks import log
 from loopguard.spend import caps
 
@@ -36,8 +43,8 @@ _LIMITS = (*caps.CAP_NAMES, "daily_usd")
 
 
 @dataclass(frozen=True)
-class Flags:
-    """Those that say where to run, and how."""
+class RunFlags:
+    """The flags of `loopguard run` that say where to run, and how."""
 
     config: Path | None
     settings: Mapping[str, str | bool | None]
@@ -47,20 +54,27 @@ class Flags:
     as_json: bool
 
 
-def start(job: Job, flags: Flags) -> int:
+def start(job: Job, flags: RunFlags) -> int:
+    """Carry out a run, and return its exit code. Raises `ConfigError` for bad usage."""
     phases = job.phases()
     _check_command(job)
-    folder = _folder(job, phases, flags)
+    folder = _open_folder(job, phases, flags)
     state = folder.state
+    # Protected paths that are left out on resuming stay protected.
+    state.protect = job.protect or state.protect
+    phases = job.model_copy(update={"protect": state.protect}).phases()
     # A cap that is left out on resuming is still the run's cap.
     state.caps |= {name: str(value) for name in _LIMITS if (value := flags.settings.get(name))}
     server_url = _server_url(flags)
     source = Source.find(flags.config, **{**flags.settings, **state.caps})
     settings = source.read(serving=server_url is None)
-    log.set_up("text", Voice())
+    log.set_up("text", DeferredLog())
     if server_url is not None:
-        settings = _without_what_is_the_servers(settings)
-    return server.run(_conduct(job, phases, flags, server_url, settings, folder))
+        settings = _without_server_settings(settings)
+    result = server.run(_run(job, phases, flags, server_url, settings, folder))
+    if job.notify:
+        notify(job.notify, result)
+    return int(result["exit_code"])
 
 
 def _check_command(job: Job) -> None:
@@ -76,21 +90,24 @@ def _check_command(job: Job) -> None:
         warn("without {prompt} in its command, the agent is not told why a gate failed.")
 
 
-def _folder(job: Job, phases: tuple[Phase, ...], flags: Flags) -> Folder:
+def _open_folder(job: Job, phases: tuple[Phase, ...], flags: RunFlags) -> RunFolder:
     # Caps and phases' prompts are left out, so that they can be mended before resuming.
     outline = [(phase.account, phase.artifact, phase.check, phase.goal) for phase in phases]
     task = xxh3_64_hexdigest(ascii([job.prompt, outline]).encode())
     gated = any(phase.gated for phase in phases)
+    scored = any(phase.score for phase in phases)
     if not flags.resume and not flags.run_id:
-        folder = Folder.new(task)
+        folder = RunFolder.new(task)
     else:
-        folder = Folder.to_resume(task, flags.run_id)
+        folder = RunFolder.to_resume(task, flags.run_id)
         folder.lock()
         state = folder.state
         if state.gated and not gated:
             raise ConfigError(
                 f"{state.id} has gates. Give its --check, --goal or --workflow again."
             )
+        if state.scored and not scored:
+            raise ConfigError(f"{state.id} has a score. Give its --score again.")
         if state.task != task:
             if not flags.run_id:
                 raise ConfigError(
@@ -101,11 +118,12 @@ def _folder(job: Job, phases: tuple[Phase, ...], flags: Flags) -> Folder:
             state.task, last = task, state.phases.get(phases[-1].account)
             if last is not None and last.finished:  # but it was another task that it finished
                 last.stage = "ungated" if phases[-1].gated else "working"
-    folder.state.gated = gated
+    folder.state.gated, folder.state.scored = gated, scored
+    folder.state.gates = gate_records(phases, folder.state.gates)
     return folder
 
 
-def _server_url(flags: Flags) -> str | None:
+def _server_url(flags: RunFlags) -> str | None:
     if flags.server is None:
         return None
     for name in ("daily_usd", "intercept"):
@@ -119,56 +137,77 @@ def _server_url(flags: Flags) -> str | None:
     return checked.removesuffix("/v1")
 
 
-def _without_what_is_the_servers(settings: Settings) -> Settings:
+def _without_server_settings(settings: Settings) -> Settings:
     for name, given in (("budgets", settings.all_budgets), ("approval rules", settings.approvals)):
         if given:
             warn(f"the {name} that are set here do not apply: with --server, only the server's do.")
     return settings.replacing(budgets=(), daily_usd=None, approvals=())
 
 
-def _describe_caps(settings: Settings, run: Run) -> str:
-    status = run.host.session.status
+def _describe_caps(settings: Settings, status: SessionStatus, phases: Sequence[Phase]) -> str:
     in_force = caps.CapSettings(**{name: getattr(status, name) for name in caps.CAP_NAMES}).caps()
     if held := settings.session_caps() | in_force:
         return "Caps: " + ", ".join(caps.show(name, cap) for name, cap in held.items()) + "."
-    if settings.all_budgets or all(phase.caps() for phase in run.phases):
+    if settings.all_budgets or all(phase.caps() for phase in phases):
         return "It has no cap of its own."
     return "No cap is set: spend is only metered. Set one with --max-usd 5."
 
 
-async def _conduct(
+async def _run(
     job: Job,
     phases: tuple[Phase, ...],
-    flags: Flags,
+    flags: RunFlags,
     server_url: str | None,
     settings: Settings,
-    folder: Folder,
-) -> int:
+    folder: RunFolder,
+) -> summary.Summary:
     routing = Routing(settings, server_url)
-    point = agents.pointer_for(job.command, routing)
+    configure = agents.prepare(job.command, routing, job.require_guard)
     judge = Judge(settings, routing) if any(phase.goal for phase in phases) else None
+    repository = find_repository(phases)
     async with contextlib.AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        host = await enter(hosting(settings, server_url, routing, phases, folder.state))
-        tap = await enter(Tap(host.session.url, own_key()))
+        labels = _labels(job)
+        host = await enter(hosting(settings, server_url, routing, phases, folder.state, labels))
+        session = host.session
+        tap = await enter(Tap(session, own_key(), host.server))
         scratch = stack.enter_context(TemporaryDirectory("-loopguard", ignore_cleanup_errors=True))
 
         at = (agents.recognise(job.command) or 0) + 1
         env = environment.for_agent(settings, routing, tap, folder, host.server)
         launch = agents.Launch(list(job.command[at:]), env, tap.url, Path(scratch))
-        if point is not None:
-            point(launch)
+        if configure is not None:
+            configure(launch)
         command = [*job.command[:at], *launch.arguments]
 
-        monitor = Monitor(host.session, folder, settings.session.timeout if server_url else None)
-        log.set_up("text", monitor.voice)
+        monitor = Monitor(session, folder, settings.session.timeout if server_url else None)
+        log.set_up("text", monitor.log)
         _catch_signals(monitor)
-        check_env = environment.for_checks(settings)
-        gates = Gates(host.session, folder, monitor, judge, check_env, job.check_timeout)
-        run = Run(job, phases, command, env, flags.as_json, folder, host, tap, monitor, gates)
         verb = "Resuming" if folder.state.phases else "Starting"
-        say(f"{verb} {host.session.status.id}. {_describe_caps(settings, run)}")
-        return await _finish(run, flags.as_json)
+        say(f"{verb} {session.status.id}. {_describe_caps(settings, session.status, phases)}")
+        folder.lock()
+        folder.forget_summary()
+        folder.save()
+        workspace = stack.enter_context(open_workspace(repository, folder, phases))
+        reporter = await enter(RunReporter(session, folder, phases))
+        check_env = environment.for_checks(settings)
+        gates = Gates(session, folder, monitor, judge, check_env, job.check_timeout)
+        agent = AgentRunner(
+            command, env, flags.as_json, job.require_guard, session, folder, tap, monitor, reporter
+        )
+        reviewer = Reviewer(workspace, folder, gates)
+        runner = Runner(job, phases, folder, host, monitor, agent, reviewer, gates)
+        result = await _run_and_summarise(runner, flags.as_json)
+        await reporter.finish(result)
+        return result
+
+
+def _labels(job: Job) -> Headers:
+    """Return the headers by which the ledger lists the run."""
+    labels = [("x-loopguard-project", quote(Path.cwd().name, errors="replace"))]
+    if job.tag:
+        labels.append(("x-loopguard-tags", "; ".join(job.tag).encode().decode("latin-1")))
+    return labels
 
 
 def _catch_signals(monitor: Monitor) -> None:
@@ -179,25 +218,24 @@ def _catch_signals(monitor: Monitor) -> None:
             loop.add_signal_handler(number, monitor.interrupt, how)
 
 
-async def _finish(run: Run, as_json: bool) -> int:
-    folder, end = run.folder, None
-    folder.lock()
+async def _run_and_summarise(runner: Runner, as_json: bool) -> summary.Summary:
+    folder, end = runner.folder, None
     try:
-        await run.go()
-    except Setback as setback:
-        end = setback
-        if setback.reason != "checkpoint":
-            folder.state.setbacks += 1
+        await runner.run()
+    except AttemptFailed as failure:
+        end = failure
+        if failure.reason != "checkpoint":
+            folder.state.failures += 1
     folder.save()
-    current = await run.monitor.read_last()
-    status = run.host.session.status
+    current = await runner.monitor.read_for_summary()
+    status = runner.host.session.status
     result = summary.summarise(
         folder,
-        run.phases,
+        runner.phases,
         status,
         end,
-        unguarded=run.unguarded,
-        had_finished=run.had_finished,
+        unguarded=runner.agent.unguarded,
+        had_finished=runner.had_finished,
         spend_is_current=current,
     )
     folder.note(
@@ -209,5 +247,5 @@ async def _finish(run: Run, as_json: bool) -> int:
     say(summary.as_text(result))
     if as_json:
         with contextlib.suppress(OSError):  # summary.json has it, and the exit code matters more
-            print(json.dumps(result))
-    return int(result["exit_code"])
+            print(json.dumps(result), flush=True)
+    return result

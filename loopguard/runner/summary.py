@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from loopguard.runner.endings import Exit, Setback
-from loopguard.runner.folder import Folder, Progress, without_secrets
+import msgspec
+
+from loopguard.runner.failures import AttemptFailed, Exit
+from loopguard.runner.folder import PhaseProgress, RunFolder, SavedRun, without_secrets
 from loopguard.runner.outcome import NO_CALLS
-from loopguard.runner.session import Account, Status
+from loopguard.runner.output import listed
+from loopguard.runner.score import format_score
+from loopguard.runner.session import AccountStatus, SessionStatus
 from loopguard.runner.workflow import JUDGE_PHASE, Phase
 from loopguard.units import format_dollars, format_duration
 
@@ -28,20 +32,23 @@ _NEXT = {
     "operator": f"Then {_AGAIN}.",
     "budget": f"Then {_AGAIN}.",
     "unpriced": f"Then {_AGAIN}.",
+    "idle": f"Read the journal, add what the agent should know to it, and {_AGAIN}.",
 }
 
 
-def _spend(account: Account) -> Summary:
+def _spend(account: AccountStatus) -> Summary:
     return {"turns": account.turns, "tokens": account.tokens, "usd": account.usd}
 
 
-def _phase_state(progress: Progress) -> str:
+def _phase_state(progress: PhaseProgress) -> str:
     if not progress.finished:
         return "unfinished" if progress.attempts else "not started"
     return "done" if progress.stage == "done" else "awaiting approval"
 
 
 def _why_done(phases: Sequence[Phase], had_finished: bool) -> str:
+    if not had_finished and phases[-1].only_improves:
+        return "Every gate passed." if any(phase.gated for phase in phases) else ""
     if not had_finished:
         gated = any(phase.gated for phase in phases)
         return "Every gate passed." if gated else "The agent exited 0. There was no gate to pass."
@@ -52,11 +59,27 @@ def _why_done(phases: Sequence[Phase], had_finished: bool) -> str:
     return " ".join(parts)
 
 
+def _message(
+    state: SavedRun, phases: Sequence[Phase], end: AttemptFailed | None, had_finished: bool
+) -> str:
+    """Return why the run ended, with all that must be seen wherever its outcome is shown."""
+    parts = [end.message if end else _why_done(phases, had_finished)]
+    if state.changed_gate_files:
+        files = listed(state.changed_gate_files)
+        parts.append(f"WARNING: files that decide the gates were changed or deleted: {files}.")
+    if (progress := state.last_scored) is not None and progress.best_score is not None:
+        score = f"The best score is {format_score(progress.best_score)}"
+        if progress.first_score is not None and progress.improved:
+            score += f", up from {format_score(progress.first_score)}"
+        parts.append(score + ("." if progress.improved else ", which is no improvement."))
+    return without_secrets(" ".join(filter(None, parts)))
+
+
 def summarise(
-    folder: Folder,
+    folder: RunFolder,
     phases: Sequence[Phase],
-    status: Status,
-    end: Setback | None,
+    status: SessionStatus,
+    end: AttemptFailed | None,
     *,
     unguarded: bool,
     had_finished: bool,
@@ -65,7 +88,7 @@ def summarise(
     state, code = folder.state, end.code if end else Exit.DONE
     rows = []
     for phase in phases:
-        progress = state.phases.get(phase.account, Progress())
+        progress = state.phases.get(phase.account, PhaseProgress())
         row = {"name": phase.name, "state": _phase_state(progress), "attempts": progress.attempts}
         rows.append(row | _spend(status.phase(phase.account)))
     # Those that the agent named itself, with the header.
@@ -76,9 +99,13 @@ def summarise(
         "exit_code": int(code),
         "outcome": code.name.lower(),
         "reason": end.reason if end else "done",
-        "message": without_secrets(end.message) if end else _why_done(phases, had_finished),
+        "message": _message(state, phases, end, had_finished),
         "detail": without_secrets(end.detail) if end else "",
-        "attempts": sum(progress.attempts for progress in state.phases.values()),
+        "attempts": state.attempts,
+        "gates": msgspec.to_builtins(state.gates),
+        "changed_gate_files": state.changed_gate_files,
+        "undone_files": sorted({path for record in state.history for path in record.undone}),
+        "score": state.best_score,
         **_spend(status),
         "estimated": status.estimated,
         "unpriced": status.unpriced,
@@ -107,9 +134,13 @@ def _table(summary: Summary) -> list[str]:
     return ["  " + "  ".join(map(format, cells, layout)) for cells in table]
 
 
+def headline(code: Exit) -> str:
+    return f"{_HEADLINES[code]} (exit {code:d})."
+
+
 def as_text(summary: Summary) -> str:
     code = Exit(summary["exit_code"])
-    lines = [f"{_HEADLINES[code]} (exit {code:d}). {summary['message']}"]
+    lines = [f"{headline(code)} {summary['message']}"]
     lines += [f"    {line}" for line in summary["detail"].splitlines()]
     lines += ["", *_table(summary)]
     caveat = ", and some calls had no price" if summary["unpriced"] else ""
@@ -118,7 +149,10 @@ def as_text(summary: Summary) -> str:
         "",
         f"It took {format_duration(summary['seconds'])}. Dollars are at list prices{caveat}.",
     ]
+    if summary["undone_files"]:
+        lines.append(f"Changes to protected files were undone: {listed(summary['undone_files'])}.")
     lines.append(f"The journal: {summary['journal']}")
+    lines.append(f"Each attempt and its changes: loopguard runs {summary['id']}")
     if not summary["spend_is_current"]:
         lines.append("WARNING: the ledger could not be read at the end, so more may be spent.")
     if summary["unguarded"]:

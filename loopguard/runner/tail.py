@@ -5,22 +5,22 @@ import os
 import re
 import threading
 
-from loopguard.runner.process import Sink
+from loopguard.runner.process import OutputHandler
 
 
 class Tail:
     """Keeps the end of a stream, however long the stream is."""
 
-    def __init__(self, most: int) -> None:
-        self._most, self._kept, self._cut = most, b"", False
+    def __init__(self, limit: int) -> None:
+        self._limit, self._kept, self._cut = limit, b"", False
         self._lock = threading.Lock()
 
     def write(self, data: bytes) -> None:
         with self._lock:
-            self._cut |= len(self._kept) + len(data) > self._most
-            self._kept = (self._kept + data)[-self._most :]
+            self._cut |= len(self._kept) + len(data) > self._limit
+            self._kept = (self._kept + data)[-self._limit :]
 
-    def copying_to(self, descriptor: int) -> Sink:
+    def copying_to(self, descriptor: int) -> OutputHandler:
         def write(data: bytes) -> None:
             self.write(data)
             with contextlib.suppress(OSError):

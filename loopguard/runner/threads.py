@@ -13,23 +13,25 @@ class Threads:
         self._by_reply: dict[str, int] = {}
         self._standing: dict[int, str] = {}
         self._reasons: set[str] = set()
+        self._turns: list[tuple[str, int]] = []  # each one's call id and thread
 
     def __len__(self) -> int:
-        """Conversations that open alike count once."""
+        """Return the number of conversations. Those that open alike count once."""
         return len(self._by_opening)
 
-    def turn(self, client: ClientInfo, request: Request) -> int:
-        """The number of this request's thread, which is carrying on."""
+    def turn(self, client: ClientInfo, request: Request, call_id: str) -> int:
+        """Return the number of a request's thread, and clear its stop and those of later ones."""
         thread = self._by_reply.get(request.options.previous) if request.stateful else None
         if thread is None:
             root = 0 if client.thread or request.stateful else request.root()
             key = (client.session, client.thread or request.options.conversation, root)
             # An agent that is started twice with one prompt opens the same way both times.
-            afresh = root and not request.reply_starts(1)
-            if afresh or key not in self._by_opening:
+            is_new = root and not request.reply_starts(1)
+            if is_new or key not in self._by_opening:
                 self._by_opening[key] = self._count = self._count + 1
             thread = self._by_opening[key]
         self._standing = {n: reason for n, reason in self._standing.items() if n < thread}
+        self._turns.append((call_id, thread))
         return thread
 
     def replied(self, thread: int, reply_id: str, calls_tools: bool) -> None:
@@ -43,10 +45,18 @@ class Threads:
         self._standing[thread] = reason
         self._reasons.add(reason)
 
+    def deny(self, call_id: str) -> None:
+        """Record a denial that is learnt of late, from the session's events."""
+        for index, (known, thread) in enumerate(self._turns):
+            if known == call_id:
+                self._reasons.add("denied")
+                if all(later > thread for _, later in self._turns[index + 1 :]):
+                    self._standing[thread] = "denied"
+
     def stands(self, reason: str) -> bool:
-        """Whether a thread was left at such a stop, and no earlier thread has carried on."""
+        """Return whether a thread was left at such a stop, and no earlier one carried on."""
         return reason in self._standing.values()
 
     def got_past(self, reason: str) -> bool:
-        """Not so for a stop that we did not hear, as with `--intercept`."""
+        """Return whether such a stop was seen in a thread, and the agent has carried on since."""
         return reason in self._reasons and not self.stands(reason)

@@ -9,30 +9,30 @@ _MAX_PER_ITEM = 4_000
 _MAX_KEPT = 200_000
 
 
-def clip(text: str, most: int) -> str:
-    """Keep both ends: a result's verdict is at its end, and its subject at its start."""
-    if len(text) <= most:
+def clip(text: str, limit: int) -> str:
+    """Shorten text in the middle, since a result opens with its subject and ends with a verdict."""
+    if len(text) <= limit:
         return text
-    head = most // 4
-    return f"{text[:head]}\n[{len(text) - most:,} characters left out]\n{text[head - most :]}"
+    head = limit // 4
+    return f"{text[:head]}\n[{len(text) - limit:,} characters left out]\n{text[head - limit :]}"
 
 
-class Transcript:
+class JudgeTranscript:
     """Grows by what is new in each request, so compaction and sub-agents lose nothing."""
 
     def __init__(self) -> None:
         self._lines: deque[str] = deque()
         self._size = 0
         self._seen: set[tuple[int, bytes]] = set()
-        self._lessons = ""
+        self._feedback = ""
 
-    def begin(self, lessons: str) -> None:
-        """Start an attempt. What its prompt says of earlier verdicts must not sway the next."""
-        self._seen, self._lessons = set(), lessons
+    def begin_attempt(self, feedback: str) -> None:
+        """`feedback` is left out of the transcript, so that one verdict cannot sway the next."""
+        self._seen, self._feedback = set(), feedback
         if self._lines:
             self._add("RUNNER", "The agent was started again.")
 
-    def hear_request(self, request: Request) -> None:
+    def add_request(self, request: Request) -> None:
         for index in range(request.start, len(request.marks)):
             key = (index, request.marks[index].key)
             if key in self._seen and not request.stateful:
@@ -44,16 +44,19 @@ class Transcript:
             for text in entry.texts if entry.role != "system" else ():
                 self._add(
                     "AGENT" if entry.role == "assistant" else "USER",
-                    text.replace(self._lessons, ""),
+                    text.replace(self._feedback, ""),
                 )
             for call in entry.calls:
                 self._add("TOOL CALL", f"{call.name} {call.arguments}")
 
-    def hear_reply(self, request: Request, reading: ResponseSummary) -> None:
-        """The last reply is in no request, and neither is one that the provider stores."""
-        self._add("AGENT", reading.text)
-        for call in reading.calls if request.stateful else ():
+    def add_reply(self, request: Request, reply: ResponseSummary) -> None:
+        """Add a reply. No later request holds the last one, or one that the provider stores."""
+        self._add("AGENT", reply.text)
+        for call in reply.calls if request.stateful else ():
             self._add("TOOL CALL", f"{call.name} {call.arguments}")
+
+    def add_stop(self, reason: str) -> None:
+        self._add("RUNNER", f"The agent was cut short ({reason}).")
 
     def _add(self, speaker: str, text: str) -> None:
         # Indented, so that a text cannot pass one of its own lines off as another speaker's.

@@ -19,6 +19,7 @@ from loopguard.config.files import read_toml
 from loopguard.config.validation import Location, normalise, place_in, validate
 from loopguard.runner.command import PLACEHOLDER
 from loopguard.spend.caps import CapSettings
+from loopguard.store.records import NAME
 from loopguard.units import Count, PositiveDuration
 
 # The judge's calls have an account of their own, so that a spent phase can still be judged.
@@ -54,17 +55,30 @@ class Phase(CapSettings):
     check: Texts = ()
     check_timeout: PositiveDuration | None = None
     goal: Texts = ()
+    protect: Texts = ()
+    score: Text | None = None
     attempts: Attempts | None = None
+    max_idle: Count | None = None
     checkpoint: bool = False
 
     @property
     def account(self) -> str:
-        """Its name in the ledger, which takes fewer characters than people do."""
-        return re.sub(r"[^A-Za-z0-9._:-]", _spelled, self.name.strip())[:128]
+        """The phase's name in the ledger, which allows only a few kinds of character."""
+        return re.sub(r"[^A-Za-z0-9._:-]", _ascii_form, self.name.strip())[:128]
 
     @property
     def gated(self) -> bool:
         return bool(self.artifact or self.check or self.goal)
+
+    @property
+    def can_be_tested(self) -> bool:
+        """Whether a gate or a score could show that another attempt did better."""
+        return self.gated or self.score is not None
+
+    @property
+    def only_improves(self) -> bool:
+        """Whether it has a score, and no check or goal to say when the work is done."""
+        return self.score is not None and not (self.check or self.goal)
 
     @field_validator("name")
     @classmethod
@@ -77,23 +91,24 @@ class Phase(CapSettings):
 
     @field_validator("max_usd", "max_tokens", "max_turns", "timeout")
     @classmethod
-    def _leaves_room(cls, cap: Any) -> Any:
+    def _not_zero(cls, cap: Any) -> Any:
         if cap == 0:
             raise ValueError("is 0, so the phase could never run")
         return cap
 
 
-def _spelled(character: re.Match[str]) -> str:
+def _ascii_form(character: re.Match[str]) -> str:
     return "-" if character[0].isascii() else f"{ord(character[0]):x}"
 
 
 class Workflow(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
+    protect: Texts = ()  # in every phase
     phases: tuple[Phase, ...]
 
     @model_validator(mode="after")
-    def _can_be_told_apart(self) -> Self:
+    def _has_distinct_phases(self) -> Self:
         if not 0 < len(self.phases) <= _MAX_PHASES:
             raise ValueError(f"phases: a workflow needs 1 to {_MAX_PHASES} [[phases]]")
         accounts = [phase.account.casefold() for phase in self.phases]
@@ -114,7 +129,21 @@ def read_workflow(path: Path) -> tuple[Phase, ...]:
         label = repr(name) if isinstance(name, str) and name.strip() else index + 1
         return place_in(f"{path}: phase {label}", location[2:3])
 
-    return validate(Workflow, table, source_of).phases
+    workflow = validate(Workflow, table, source_of)
+    return tuple(_protecting(phase, workflow.protect) for phase in workflow.phases)
+
+
+def _protecting(phase: Phase, globs: tuple[str, ...]) -> Phase:
+    return phase.model_copy(update={"protect": globs + phase.protect})
+
+
+def _tag(text: str) -> str:
+    name, has_value, value = (part.strip() for part in text.partition("="))
+    if not (NAME.fullmatch(name) and has_value and value):
+        raise ValueError(f"{text!r} is not NAME=VALUE, as in project=atlas")
+    if ";" in value or not value.isprintable():
+        raise ValueError(f"{text!r} has a semicolon or a control character: give each tag its flag")
+    return f"{name}={value}"
 
 
 class Job(BaseModel):
@@ -125,14 +154,21 @@ class Job(BaseModel):
     check: Texts = ()
     check_timeout: PositiveDuration = 600.0
     goal: Texts = ()
+    protect: Texts = ()
+    score: Text | None = None
     attempts: Attempts = 3
+    max_idle: Count = 3
+    require_guard: bool = False
+    notify: Text | None = None
+    tag: tuple[Annotated[str, AfterValidator(_tag)], ...] = ()
     workflow: Path | None = None
 
     def phases(self) -> tuple[Phase, ...]:
-        """Without a workflow, one phase with no name. The flags' gates are the last phase's."""
+        """Return the workflow's phases, or one with no name. The flags' gates go to the last."""
         if self.workflow is None:
             return (self._only_phase(),)
-        *earlier, last = phases = read_workflow(self.workflow)
+        phases = [_protecting(phase, self.protect) for phase in read_workflow(self.workflow)]
+        *earlier, last = phases
         for phase in phases:
             texts = (self.prompt or "") + phase.prompt
             if len(texts.encode(errors="replace")) > MAX_TEXT_BYTES:
@@ -140,14 +176,25 @@ class Job(BaseModel):
                     f"{self.workflow}: phase {phase.name!r}: prompt: with --prompt it is over "
                     f"{MAX_TEXT_BYTES:,} bytes: put it in a file, and name the file"
                 )
-        gates = {"check": last.check + self.check, "goal": last.goal + self.goal}
+        gates = {
+            "check": last.check + self.check,
+            "goal": last.goal + self.goal,
+            "score": self.score or last.score,
+        }
         return (*earlier, last.model_copy(update=gates))
 
     def _only_phase(self) -> Phase:
         prompt = self.prompt or "\n".join(self.goal)
         if not prompt and self.takes_prompt:
             raise ConfigError("The command has {prompt}, so give --prompt or --workflow.")
-        return Phase.model_construct(name="", prompt=prompt, check=self.check, goal=self.goal)
+        return Phase.model_construct(
+            name="",
+            prompt=prompt,
+            check=self.check,
+            goal=self.goal,
+            protect=self.protect,
+            score=self.score,
+        )
 
     @property
     def takes_prompt(self) -> bool:

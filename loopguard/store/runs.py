@@ -13,11 +13,12 @@ DEAD_AFTER_SECONDS = 15
 # The session's row is rewritten on every call, so the record has to stay small.
 MAX_GATES = 100
 MAX_FILES = 20
+MAX_TEXT = 500
 
 GateKind = Literal["artifact", "check", "goal", "checkpoint"]
 RunOutcome = Literal["done", "agent", "usage", "cap", "loop", "gate", "person"]
 RunState = Literal["running", "waiting", "finished", "dead"]
-_Text = Annotated[str, Meta(max_length=500)]
+_Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 
 
 class GateRecord(msgspec.Struct):

@@ -1,17 +1,17 @@
 """Runs the real `loopguard run` in a scratch project, against the scripted provider."""
 
 import json
+import os
+import subprocess
 import sys
 from pathlib import Path
 
 import psutil
 
-from tests.support import KEY, MODEL, Call, Reply, eventually, new_id, price_table
+from tests.support import KEY, MODEL, Call, Reply, eventually, forking, new_id, price_table
 from tests.support.proxy import require_loopback, scratch_env
 from tests.support.received import strings
 from tests.support.reference import ROOT
-
-from . import forked
 
 SDK_AGENT = [sys.executable, str(ROOT / "examples/small_agent.py"), "{prompt}"]
 LIGHT_AGENT = [sys.executable, "-S", str(Path(__file__).with_name("light_agent.py"))]
@@ -36,6 +36,14 @@ def is_judges(request):
     return "You are the judge" in text_of(request)
 
 
+def git(folder, *arguments):
+    who = "-c", "user.name=Test", "-c", "user.email=test@localhost"
+    env = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_OPTIONAL_LOCKS": "0"}
+    done = subprocess.run(["git", *who, *arguments], cwd=folder, env=env, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    return os.fsdecode(done.stdout)
+
+
 def gone(pid):
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
@@ -48,8 +56,7 @@ class Running:
         self.project, self.process, self._streams = project, process, streams
 
     def wait(self):
-        self.process.join(500)
-        self.code = self.process.exitcode
+        self.code = self.process.wait(500)
         return self
 
     @property
@@ -84,13 +91,25 @@ class Project:
     def __exit__(self, *_):
         for process in self._started:
             process.kill()
-            process.join()
+            process.wait()
 
     def configure(self, toml):
         self.write("loopguard.toml", toml + price_table())
 
     def write(self, name, text):
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         (self.path / name).write_text(text)
+
+    def git(self, *arguments, folder=""):
+        return git(self.path / folder, *arguments)
+
+    def commit(self, **files):
+        """Make the project a repository, with all its files committed."""
+        for name, text in files.items():
+            self.write(name, text)
+        self.git("init", "-q")
+        self.git("add", "-A")
+        self.git("commit", "-qm", "Start")
 
     def write_home(self, name, text):
         file = self.root / "home" / name
@@ -109,10 +128,12 @@ class Project:
 
     def launch(self, *arguments, **env):
         streams = [self.root / f"{name}-{len(self._started)}.txt" for name in ("out", "err")]
-        for stream in streams:
-            stream.touch()
         env = scratch_env(self.root, **self.env | env)
-        self._started.append(forked.start([*map(str, arguments)], self.path, env, *streams))
+        command = ["-m", "loopguard", *map(str, arguments)]
+        with streams[0].open("ab") as out, streams[1].open("ab") as err:
+            self._started.append(
+                forking.start(command, cwd=self.path, env=env, stdout=out, stderr=err)
+            )
         return Running(self, self._started[-1], streams)
 
     def start(self, *flags, agent=LIGHT_AGENT, upstream=True, **env):

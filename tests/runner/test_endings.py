@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from loopguard.runner.process import _CENSUS_SECONDS
+from loopguard.runner.process import _SCAN_SECONDS
 from tests.support import Gate, Raw, Reply, Usage, eventually, obedient, stuck
 
 from .harness import DONE, LIGHT_AGENT, SDK_AGENT, bash, busy, gone
@@ -186,7 +186,7 @@ def test_a_child_that_left_the_group_ends_when_the_run_is_killed(project, proxy)
     run = project.start("--server", proxy.url, agent=agent)
     pids = project.pids("pids", 3)
     eventually(lambda: os.getsid(pids[1]) == pids[1], "the child to leave the group")
-    time.sleep(_CENSUS_SECONDS)
+    time.sleep(_SCAN_SECONDS)
     # A count is now due. The run takes it between two readings of its session, so we await two.
     for count in (1, 2):
         proxy.admin("POST", f"/api/sessions/{project.run_folder.name}/steer", json={"text": "Hi."})

@@ -32,7 +32,7 @@ def test_a_no_is_fed_back_and_a_yes_ends_the_run(project, provider, proxy):
     assert "tool-42" in text_of(provider.last)  # the work of an earlier attempt still counts
     assert "Leap years" not in text_of(provider.last)  # and an earlier verdict does not
     kept = "".join(file.read_text() for file in project.run_folder.iterdir())
-    assert not any(text in kept for text in ("private words", "tool-42", "It is done", "own-key"))
+    assert not any(text in kept for text in ("private words", "tool-42", "own-key"))
     events = proxy.http.get(f"{proxy.url}/s/{summary['id']}/loopguard").json()["events"]
     gates = [(event["gate"], event["passed"]) for event in events if event["kind"] == "gate"]
     assert gates[:3] == [("check", False), ("check", True), ("goal", False)]

@@ -7,7 +7,7 @@ import pytest
 
 from loopguard.store.database import Database
 from loopguard.store.transaction import transact
-from tests.support import Agent, Reply, Usage, eventually, stuck
+from tests.support import Agent, Reply, Usage, eventually, fresh_result, stuck
 from tests.support.reference import ROOT
 
 from .harness import DONE, SDK_AGENT, bash, busy, gone
@@ -203,7 +203,7 @@ def test_a_program_that_drives_its_own_phases_gets_a_cap_for_each(shared_proxy, 
     for header in ("plan; max_turns=2", "review", "review; max_turns=50", "build; max_tokens=15k"):
         agent = Agent(proxy, api, headers={"x-loopguard-phase": header}, **session or {})
         session = {"session": agent.session}
-        answers = agent.run(200)
+        answers = agent.run(fresh_result, turns=200)
         turns.append(sum(answer.action != "reject" for answer in answers))
     assert turns[:3] == [2, 4, 0]
     assert answers[-1].reason == "max_tokens"

@@ -36,8 +36,8 @@ def test_a_bad_file_is_refused_by_phase_and_key(tmp_path, text, problem):
 
 
 def test_a_file_is_read_as_people_type_it(tmp_path):
-    text = '[[Phases]]\nName = "Étude du code"\nprompt = "x"\nMax-USD = $5\nmax_tokens = 15k\n'
-    text += 'timeout = 2h\ncheck = ["a", "b"]\ncheckpoint = yes\n'
+    text = '[[Phases]]\nName = "Étude du code"\nprompt = "x"\nMax-USD = "$5"\nmax_tokens = "15k"\n'
+    text += 'timeout = "2h"\ncheck = ["a", "b"]\ncheckpoint = "yes"\n'
     (tmp_path / "w.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     [phase] = read_workflow(tmp_path / "w.toml")
     assert phase.caps() == {"max_usd": 5 * 10**9, "max_tokens": 15_000, "timeout": 7_200_000}

@@ -1,40 +1,61 @@
-"""What some agents need beyond base URL variables. None of the user's files is edited."""
+"""What some agents need beyond base URL variables. None of the user's files is edited.
+
+To add an agent, write a module with `NAMES` and `prepare`, and list it in `_MODULES`.
+"""
 
 import os
 import re
 from collections.abc import Sequence
 
-from loopguard.runner.agents import claude, codex, gemini, opencode
-from loopguard.runner.agents.launch import Launch, Pointer
+from loopguard.config import ConfigError
+from loopguard.runner.agents import (
+    aider,
+    claude,
+    cline,
+    codex,
+    continue_cli,
+    gemini,
+    mini_swe_agent,
+    opencode,
+    openhands,
+    pi,
+    qwen,
+)
+from loopguard.runner.agents.launch import CannotGuard, Configure, Launch
 from loopguard.runner.command import find_program, program_name
+from loopguard.runner.output import warn
 from loopguard.runner.routing import Routing
 
-__all__ = ["Launch", "Pointer", "pointer_for", "recognise"]
+__all__ = ["Launch", "prepare", "recognise"]
 
-_AGENTS = {
-    "claude": claude,
-    "claude-code": claude,
-    "codex": codex,
-    "gemini": gemini,
-    "gemini-cli": gemini,
-    "opencode": opencode,
-    "opencode-ai": opencode,
-}
+_MODULES = (
+    *(aider, claude, cline, codex, continue_cli, gemini),
+    *(mini_swe_agent, opencode, openhands, pi, qwen),
+)
+_BY_NAME = {name: module for module in _MODULES for name in module.NAMES}
 
 
 def recognise(command: Sequence[str]) -> int | None:
-    """Where a known agent stands in the command."""
-    return find_program(command, _AGENTS)
+    """Return the index of a known agent in the command."""
+    return find_program(command, _BY_NAME)
 
 
-def pointer_for(command: Sequence[str], routing: Routing) -> Pointer | None:
-    """Reads the agent's own settings, and adds the upstreams that they name to `routing`."""
+def prepare(command: Sequence[str], routing: Routing, require_guard: bool) -> Configure | None:
+    """Read the agent's own settings, and add the upstreams that they name to `routing`.
+
+    Returns the function that points the agent at the run, once the run has an address.
+    """
     at = recognise(command)
     if at is None:
         return None
     assigned = (word.split("=", 1) for word in command[:at] if re.match(r"\w+=", word))
     env = os.environ | dict(assigned)
-    pointer: Pointer = _AGENTS[program_name(command[at])].prepare(
-        list(command[at + 1 :]), env, routing
-    )
-    return pointer
+    module = _BY_NAME[program_name(command[at])]
+    try:
+        configure: Configure = module.prepare(list(command[at + 1 :]), env, routing)
+    except CannotGuard as why:
+        if require_guard:
+            raise ConfigError(f"--require-guard: {why}") from None
+        warn(f"its calls may not be guarded: {why}")
+        return None
+    return configure

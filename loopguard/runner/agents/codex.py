@@ -6,14 +6,23 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from loopguard.runner.agents.launch import Launch, Pointer, dig, merged, read_json, values_of
+from loopguard import providers
+from loopguard.runner.agents.launch import (
+    Configure,
+    Launch,
+    dig,
+    merged,
+    read_json,
+    read_text,
+    values_of,
+)
 from loopguard.runner.routing import Routing
 from loopguard.wire.body import Json, obj
 
-_SUBSCRIPTION_URL = "https://chatgpt.com/backend-api/codex"
+NAMES = ("codex",)
 
 
-def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Pointer:
+def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Configure:
     home = Path(env.get("CODEX_HOME") or Path.home() / ".codex")
     given = merged(*map(_override, values_of(arguments, "-c", "--config")))
     config = _read(home / "config.toml")
@@ -31,29 +40,30 @@ def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Poin
     key = "openai_base_url" if provider == "openai" else f"model_providers.{provider}.base_url"
     own = dig(config, *key.split("."))
     subscribed = login.get("tokens") and not (login.get("OPENAI_API_KEY") or "CODEX_API_KEY" in env)
-    if provider == "openai" and subscribed and not own:
-        own = _SUBSCRIPTION_URL
+    own = routing.own_url(own)
     path = routing.variables["OPENAI_BASE_URL"]
     if own:
         path = routing.path("openai", own, f"{key} in Codex's config", "/v1")
+    elif provider == "openai" and subscribed:
+        path = routing.default_path("chatgpt", providers.PROVIDERS["chatgpt"].api_root)
 
-    def point(launch: Launch) -> None:
+    def configure(launch: Launch) -> None:
         launch.add("-c", f"{key}={json.dumps(launch.url + path)}")
         if provider == "openai" and not login and env.get("OPENAI_API_KEY"):
             launch.env.setdefault("CODEX_API_KEY", env["OPENAI_API_KEY"])
 
-    return point
+    return configure
 
 
 def _read(path: Path) -> Json:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError):
+        return tomllib.loads(read_text(path))
+    except ValueError:
         return {}
 
 
 def _override(setting: str) -> Json:
-    """`a.b=VALUE`, where a value that is not TOML is a string."""
+    """Parse `a.b=VALUE`, where a value that is not TOML is a string."""
     key, _, text = setting.partition("=")
     value: Any = text.strip()
     with contextlib.suppress(ValueError):

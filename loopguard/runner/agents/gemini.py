@@ -1,34 +1,31 @@
-"""Gemini CLI. With a base URL, it starts only if its settings name a way to sign in."""
+"""Gemini CLI. Each way to sign in reads a base URL variable of its own.
+
+With those set, it starts only if its settings name the way.
+"""
 
 import json
 from pathlib import Path
 
-from loopguard.runner.agents.launch import Launch, Pointer, dig, merged, read_json
-from loopguard.runner.output import warn
+from loopguard.runner.agents.launch import Configure, Launch, dig, merged, read_json
 from loopguard.runner.routing import Routing
 
-_BY_KEY = "gemini-api-key"
+NAMES = ("gemini", "gemini-cli")
+_LOGIN_BY_VARIABLE = {
+    "GOOGLE_GENAI_USE_GCA": "oauth-personal",
+    "GOOGLE_GENAI_USE_VERTEXAI": "vertex-ai",
+}
 
 
-def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Pointer:
+def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Configure:
     home = Path(env.get("GEMINI_CLI_HOME") or Path.home())
     own = read_json(home / ".gemini/settings.json")
     settings = merged(own, read_json(Path(".gemini/settings.json")))
-    chosen = dig(settings, "security", "auth", "selectedType")
-    if chosen not in ("", _BY_KEY, "gateway"):
-        warn(f"Gemini CLI signs in by {chosen}, which takes no base URL. Use an API key.")
+    logins = (login for name, login in _LOGIN_BY_VARIABLE.items() if env.get(name) == "true")
+    auth = {"security": {"auth": {"selectedType": next(logins, "gemini-api-key")}}}
 
-    def point(launch: Launch) -> None:
-        if chosen:
-            return
-        # No flag or variable can say it, so it gets a home of links with one file of ours.
-        stand_in = launch.scratch / "gemini-home"
-        (stand_in / ".gemini").mkdir(parents=True)
-        auth = {"security": {"auth": {"selectedType": _BY_KEY}}}
-        (stand_in / ".gemini/settings.json").write_text(json.dumps(merged(own, auth)))
-        for path in (*home.glob(".gemini/*"), *home.glob(".*")):
-            if not (link := stand_in / path.relative_to(home)).exists():
-                link.symlink_to(path.absolute())
-        launch.env["GEMINI_CLI_HOME"] = str(stand_in)
+    def configure(launch: Launch) -> None:
+        if not dig(settings, "security", "auth", "selectedType"):  # no flag or variable sets it
+            text = json.dumps(merged(own, auth))
+            launch.env["GEMINI_CLI_HOME"] = launch.overlay(home, ".gemini/settings.json", text)
 
-    return point
+    return configure

@@ -1,15 +1,22 @@
 """An agent's arguments and variables, and helpers for reading its own settings."""
 
-import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
+
+from loopguard.desk import jsonc
+from loopguard.text import decode
 from loopguard.wire.body import Json, obj
 
-_STRING = r'"(?:[^"\\]|\\.)*"'
+_ASSIGNMENT = re.compile(r"""(?m)^[ \t]*(?:export +)?(\w+) *= *["']?([^\s"']*)""")
+
+
+class CannotGuard(Exception):
+    """The agent's settings give no way to send its calls through LoopGuard. Says what to do."""
 
 
 @dataclass
@@ -17,15 +24,38 @@ class Launch:
     arguments: list[str]  # those after the agent's name
     env: dict[str, str]
     url: str  # the run's, which base paths follow
-    scratch: Path  # private, and gone when the run ends
+    scratch: Path  # a private folder, which is deleted when the run ends
 
     def add(self, *arguments: str) -> None:
-        """After the user's own options, since the last one wins."""
+        """Add options after the user's own, since the last one wins."""
         end = self.arguments.index("--") if "--" in self.arguments else len(self.arguments)
         self.arguments[end:end] = arguments
 
+    def set_option(self, flag: str, value: str) -> None:
+        """Give an option this value in place of the user's, or else add it."""
+        if next(values_of(self.arguments, flag), None) is None:
+            self.add(flag, value)
+        for at, word in enumerate(self.arguments):
+            if word == "--":
+                break
+            if word == flag:
+                self.arguments[at + 1] = value
+            elif word.startswith(f"{flag}="):
+                self.arguments[at] = f"{flag}={value}"
 
-Pointer = Callable[[Launch], None]
+    def overlay(self, folder: Path, name: str, text: str) -> str:
+        """Return a folder of links to all that `folder` holds, in which file `name` has `text`."""
+        overlay = self.scratch / "overlay"
+        (overlay / name).parent.mkdir(parents=True)
+        (overlay / name).write_text(text, "utf-8")
+        for level in Path(name).parents:
+            for entry in (folder / level).glob("*"):
+                if not (link := overlay / level / entry.name).exists():
+                    link.symlink_to(entry.absolute())
+        return str(overlay)
+
+
+Configure = Callable[[Launch], None]
 
 
 def values_of(arguments: list[str], *flags: str) -> Iterator[str]:
@@ -37,21 +67,40 @@ def values_of(arguments: list[str], *flags: str) -> Iterator[str]:
             yield from [value] if joined else arguments[at + 1 : at + 2]
 
 
-def parse_json(text: str) -> Json:
-    """With comments and trailing commas. The agent is the one to complain of anything worse."""
-    for unwanted in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[}\]])"):
-        text = re.sub(f"({_STRING})|{unwanted}", r"\1", text, flags=re.DOTALL)
+def last_value(arguments: list[str], *flags: str) -> str:
+    return ["", *values_of(arguments, *flags)][-1]
+
+
+# A file that is missing or invalid reads as empty. The agent is the one to complain of it.
+
+
+def read_text(path: Path) -> str:
     try:
-        return obj(json.loads(text))
+        return decode(path.read_bytes(), "replace")
+    except OSError:
+        return ""
+
+
+def parse_json(text: str) -> Json:
+    try:
+        return jsonc.loads(text)
     except ValueError:
         return {}
 
 
 def read_json(path: Path) -> Json:
+    return parse_json(read_text(path))
+
+
+def read_yaml(path: Path) -> Json:
     try:
-        return parse_json(path.read_text("utf-8-sig", errors="replace"))
-    except OSError:
+        return obj(yaml.safe_load(read_text(path)))
+    except yaml.YAMLError:
         return {}
+
+
+def read_dotenv(path: Path) -> dict[str, str]:
+    return dict(_ASSIGNMENT.findall(read_text(path)))
 
 
 def merged(*layers: Json) -> Json:
@@ -62,6 +111,7 @@ def merged(*layers: Json) -> Json:
 
 
 def dig(value: Any, *keys: str) -> str:
+    """Return the string under nested keys, or an empty one."""
     for key in keys:
         value = obj(value).get(key)
     return value if isinstance(value, str) else ""

@@ -4,10 +4,11 @@ import json
 import re
 from pathlib import Path
 
-from loopguard.runner.agents.launch import Launch, Pointer, dig, merged, parse_json, read_json
+from loopguard.runner.agents.launch import Configure, Launch, dig, merged, parse_json, read_json
 from loopguard.runner.routing import Routing
 from loopguard.wire.body import obj
 
+NAMES = ("opencode", "opencode-ai")
 _VARIABLE = "OPENCODE_CONFIG_CONTENT"
 # By its name for a provider: our name, the variable with the user's base URL, and the API's root.
 _PROVIDERS = {
@@ -23,7 +24,7 @@ _PROVIDERS = {
 }
 
 
-def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Pointer:
+def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Configure:
     home = Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "opencode"
     files = [home / "config.json", *sorted(home.glob("opencode.json*"))]
     files += [Path(env["OPENCODE_CONFIG"])] if env.get("OPENCODE_CONFIG") else []
@@ -38,15 +39,16 @@ def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Poin
     }
     for provider, entry in obj(config.get("provider")).items():
         own = dig(entry, "options", "baseURL")
-        if own := re.sub(r"\{env:(\w+)\}", lambda found: env.get(found[1], ""), own):
+        own = re.sub(r"\{env:(\w+)\}", lambda found: env.get(found[1], ""), own)
+        if own := routing.own_url(own):
             name = _PROVIDERS[provider][0] if provider in _PROVIDERS else "openai"
             origin = f"provider.{provider}.options.baseURL in OpenCode's config"
             paths[provider] = routing.path(
                 name, own, origin, "/v1beta" if name == "gemini" else "/v1"
             )
 
-    def point(launch: Launch) -> None:
+    def configure(launch: Launch) -> None:
         ours = {name: {"options": {"baseURL": launch.url + path}} for name, path in paths.items()}
         launch.env[_VARIABLE] = json.dumps(merged(given, {"provider": ours}))
 
-    return point
+    return configure

@@ -1,4 +1,4 @@
-"""The ways in which an attempt falls short and a run ends."""
+"""Exit codes, and the exceptions that fail an attempt or end a run."""
 
 from enum import IntEnum
 
@@ -13,8 +13,8 @@ class Exit(IntEnum):
     PERSON = 13
 
 
-class Setback(Exception):
-    """An attempt fell short, and another may do better.
+class AttemptFailed(Exception):
+    """An attempt failed, and another may succeed.
 
     `reason` is one word for programs. `detail` is the evidence, such as a check's output.
     """
@@ -24,9 +24,9 @@ class Setback(Exception):
         self.code, self.reason, self.message, self.detail = code, reason, message, detail
 
 
-class Ending(Setback):
-    """No further attempt would help."""
+class RunFailed(AttemptFailed):
+    """The run must end, since no further attempt would help."""
 
 
-class PhaseSpent(Ending):
-    """A phase's own cap is reached. The run goes on only if that phase's gates hold."""
+class PhaseCapReached(RunFailed):
+    """A phase has reached its own cap. The run goes on only if that phase's gates pass."""

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import sys
+from collections.abc import Collection
 
 import psutil
 
@@ -12,8 +13,8 @@ MARK = "LOOPGUARD_GROUP"
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-class Census:
-    """Make it before the command starts. It holds for one command at a time."""
+class Descendants:
+    """The processes of one command. Create this before the command starts."""
 
     def __init__(self) -> None:
         self.mark = os.urandom(8).hex()
@@ -22,13 +23,13 @@ class Census:
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         self._others = set(psutil.Process().children())
 
-    def take(self, keeper: int, command: int) -> None:
-        """Also reaps the orphans that have ended. The two that we started are reaped elsewhere."""
+    def scan(self, watchdog: int, command: int) -> None:
+        """Find new descendants, and reap ended orphans. These two are reaped by their `Popen`."""
         for child in psutil.Process().children():
             with contextlib.suppress(psutil.Error, OSError):
-                if child.pid not in (keeper, command):
+                if child.pid not in (watchdog, command):
                     os.waitpid(child.pid, os.WNOHANG)
-                if child.pid != keeper and child not in self._others and child.is_running():
+                if child.pid != watchdog and child not in self._others and child.is_running():
                     self.found.update([child, *child.children(recursive=True)])
         self.found = {process for process in self.found if process.is_running()}
 
@@ -39,13 +40,22 @@ class Census:
                     self.found.add(process)
 
     def outside(self, group: int) -> list[psutil.Process]:
-        """Agents run their shell commands in new groups, which a signal to this one misses."""
+        """Return those in other groups, where agents put their shell commands."""
         strays = []
         for process in self.found:
             with contextlib.suppress(OSError):
                 if os.getpgid(process.pid) != group:
                     strays.append(process)
         return strays
+
+    def connect_beyond(self, ports: Collection[int]) -> bool:
+        """Return whether any has a TCP connection to a port that is neither these nor their own."""
+        connections = []
+        for process in self.found:
+            with contextlib.suppress(psutil.Error, OSError):
+                connections += process.net_connections("tcp")
+        own = {*ports, *(each.laddr.port for each in connections if each.laddr)}
+        return any(each.raddr and each.raddr.port not in own for each in connections)
 
     def any_alive(self) -> bool:
         for process in self.found:

@@ -1,0 +1,42 @@
+"""aider. Its config and .env files beat the variables, and `--set-env` beats those files."""
+
+from pathlib import Path
+
+from loopguard.runner.agents.launch import (
+    Configure,
+    Launch,
+    dig,
+    last_value,
+    merged,
+    read_dotenv,
+    read_yaml,
+    values_of,
+)
+from loopguard.runner.routing import Routing
+
+NAMES = ("aider", "aider-chat")
+_FLAG = "--openai-api-base"
+
+
+def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Configure:
+    repository = next((each for each in Path.cwd().parents if (each / ".git").exists()), Path())
+    folders = (Path.home(), repository, Path())
+    own: dict[str, str] = {}
+    for file in (*(each / ".env" for each in folders), Path(last_value(arguments, "--env-file"))):
+        own |= read_dotenv(file)
+    own |= dict(each.partition("=")[::2] for each in values_of(arguments, "--set-env"))
+    config = merged(*(read_yaml(folder / ".aider.conf.yml") for folder in folders))
+    by_option = last_value(arguments, _FLAG) or (env | own).get("AIDER_OPENAI_API_BASE")
+    if by_option := by_option or dig(config, _FLAG.removeprefix("--")):
+        own["OPENAI_API_BASE"] = by_option
+    paths = routing.paths_for(env | own, " in aider's settings")
+
+    def configure(launch: Launch) -> None:
+        for name, path in paths.items():
+            launch.env[name] = launch.url + path
+            if name in own:
+                launch.add("--set-env", f"{name}={launch.url}{path}")
+        if by_option:
+            launch.add(_FLAG, launch.url + paths["OPENAI_API_BASE"])
+
+    return configure

@@ -1,0 +1,22 @@
+"""mini-swe-agent. The variables beat its .env file, so a base URL there must be the upstream."""
+
+import sys
+from pathlib import Path
+
+from loopguard.runner.agents.launch import Configure, Launch, read_dotenv
+from loopguard.runner.routing import Routing
+
+NAMES = ("mini", "mini-swe-agent")
+
+
+def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Configure:
+    configs = Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    if sys.platform == "darwin":
+        configs = Path.home() / "Library/Application Support"
+    home = Path(env.get("MSWEA_GLOBAL_CONFIG_DIR") or configs / "mini-swe-agent")
+    paths = routing.paths_for(read_dotenv(home / ".env") | env, f" in {home / '.env'}")
+
+    def configure(launch: Launch) -> None:
+        launch.env.update({name: launch.url + path for name, path in paths.items()})
+
+    return configure
