@@ -42,8 +42,8 @@ def by_call(rows):
 def test_recorded_exchanges_cross_unchanged_and_are_metered(launch, provider, figure, part):
     rows = load()
     proxy = launch(config=config(rows, provider.url))
-    results, calls = defaultdict(dict), by_call(rows)
-    for call in calls[len(calls) * part // PARTS : len(calls) * (part + 1) // PARTS]:
+    results = defaultdict(dict)
+    for call in by_call(rows)[part::PARTS]:
         id, expect = call[0]["id"], call[-1]["expect"]
         for row in call:
             base = f"{proxy.url}/s/{id}/{upstream_name(row)}"
