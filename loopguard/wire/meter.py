@@ -7,7 +7,7 @@ from typing import Any
 
 from loopguard.wire import compression
 from loopguard.wire.apis.base import Api
-from loopguard.wire.body import Json, loads, number, obj, objects
+from loopguard.wire.body import Json, as_text, loads, number, obj, objects
 from loopguard.wire.framing import JSON_ARRAY, Framing
 from loopguard.wire.output import Output
 from loopguard.wire.response import TEXT_KEPT, ResponseSummary
@@ -16,6 +16,7 @@ from loopguard.wire.response import TEXT_KEPT, ResponseSummary
 _MAX_KEPT = 2**20
 # Only a delimited frame can be skimmed. Any other that is longer than this is taken for garbage.
 _MAX_FRAME = 2**25
+_ERROR_KEPT = 500
 _COUNT = re.compile(r"(?!max).*(?:[Tt]okens|TokenCount|eval_count)$")
 
 
@@ -134,6 +135,8 @@ class Meter:
             failed = self._api.is_failure(reply)
             self._opening = failed or self._api.is_opening(reply)
             self.reading.refused = self._opening and (failed or self.reading.refused)
+        if error := self._api.error_in(reply):
+            self.reading.error = as_text(error)[:_ERROR_KEPT]
         before = self.reading.usage
         read(reply, self.reading)
         usage = self.reading.usage

@@ -69,6 +69,7 @@ class ResponseSummary(msgspec.Struct):
     final: bool = False  # `usage` is the whole bill, not a figure from mid-stream
     ended: bool = False  # a client may act on what it has, and hang up
     refused: bool = False  # an error came before any output, though the status was a success
+    error: str = ""  # the start of an error in a successful reply, if its event was decoded
     unbilled: bool = False  # the provider does not charge for `usage`
     hit_limit: bool = False  # the reply ended at its output limit
     calls: list[ToolCall] = []  # in a stream, maybe only the first, and without arguments

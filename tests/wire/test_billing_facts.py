@@ -158,3 +158,10 @@ def test_a_multipart_form_gives_its_model_and_its_files():
     options = read("/v1/images/edits", form).options
     assert (options.model, options.choices) == ("gpt-image-2", 3)
     assert [(file.kind, file.width) for file in options.uploads] == [("image", 2048)]
+
+
+def test_an_error_after_some_output_is_reported_and_is_no_refusal():
+    text = {"type": "content_block_delta", "delta": {"text": "Hi"}}
+    failure = {"type": "error", "error": {"type": "overloaded_error"}}
+    summary = metered(MESSAGES, [text, failure], decodes_all=True)
+    assert (summary.error, summary.refused) == ('{"type":"overloaded_error"}', False)

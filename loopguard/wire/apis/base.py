@@ -182,11 +182,16 @@ class Api(ABC):
         """Whether an event is one of those that come before any output."""
         return event.get(self.event_type_field) in self.opening_events
 
+    def error_in(self, event: Json) -> Any:
+        """Return the error that a successful reply or one of its events reports, if any."""
+        inner = obj(event.get("response")) or event
+        return inner.get("error") or (inner if inner.get("type") == "error" else None)
+
     def is_failure(self, event: Json) -> bool:
         """Whether a reply or event reports an error, and holds no output."""
         inner = obj(event.get("response")) or event
-        fails = inner.get("error") or inner.get("type") == "error"
-        return bool(fails) and not any(map(inner.get, ("output", "choices", "candidates")))
+        has_output = any(map(inner.get, ("output", "choices", "candidates")))
+        return bool(self.error_in(event)) and not has_output
 
     def history(self, body: Body) -> list[Raw]:
         return raw_items(body.fields.get(self.history_field)) or []

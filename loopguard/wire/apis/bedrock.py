@@ -40,9 +40,9 @@ class Bedrock(Api):
         other = "InternalServerException" if status >= 500 else "ValidationException"
         return [("x-amzn-errortype", _ERROR_TYPES.get(status, other))]
 
-    def is_failure(self, event: Json) -> bool:
+    def error_in(self, event: Json) -> Any:
         kind = obj(event.get(":headers")).get(":message-type")
-        return kind in ("exception", "error") or super().is_failure(event)
+        return event if kind in ("exception", "error") else super().error_in(event)
 
     def counted(self, reply: Any) -> int:
         return count(obj(reply).get("inputTokens"))
