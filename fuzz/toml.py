@@ -1,4 +1,4 @@
-"""A config or workflow file loads, or gets a ConfigError. Repair never changes valid TOML."""
+"""A config or workflow file loads, or gets a ConfigError. Valid TOML is read unchanged."""
 
 import contextlib
 import tempfile

@@ -17,7 +17,7 @@ BACKSLASH_ADVICE = "put text that has a backslash in 'single quotes'"
 
 
 class ConfigError(Exception):
-    """The message names the source, the key and what to write instead."""
+    """A setting is invalid. The message names its source, its key and what to write instead."""
 
 
 def _inner_model(annotation: Any) -> tuple[type[BaseModel] | None, bool]:
@@ -56,6 +56,7 @@ def normalise(model: type[BaseModel], table: Any, where: str) -> Any:
 
 
 def validate(model: type[M], table: Table, source_of: Callable[[Location], str]) -> M:
+    """Build `model` from a table. Raises ConfigError, with one line for each problem."""
     try:
         return model.model_validate(table)
     except ValidationError as error:
@@ -64,7 +65,7 @@ def validate(model: type[M], table: Table, source_of: Callable[[Location], str])
 
 
 def place_in(source: object, location: Location) -> str:
-    """Such as `loopguard.toml: budgets[2].max_usd`."""
+    """Name a key and its source, such as `loopguard.toml: budgets[2].max_usd`."""
     return f"{source}: {_dotted(location)}".rstrip(": ")
 
 
@@ -101,6 +102,7 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
 
 
 def _suggest(root: type[BaseModel], location: Location, value: Any) -> str:
+    """Advise on an unknown key: the table that it belongs in, or the nearest known key."""
     model, in_collection = root, False
     for part in location[:-1]:
         if in_collection:  # this part is an index, or a name that the user chose
@@ -112,14 +114,15 @@ def _suggest(root: type[BaseModel], location: Location, value: Any) -> str:
     # TOML reads [prices.gpt-4.1] as a table "1" inside "gpt-4".
     if isinstance(value, dict) and len(location) == 3 and key[:1].isdigit():
         return f'a name with a dot needs quotes: [{location[0]}."{location[1]}.{key}"]'
-    elsewhere = [table for table, name in _places(root) if name == key]
+    elsewhere = [table for table, name in _known_keys(root) if name == key]
     near = difflib.get_close_matches(key.lower(), model.model_fields, 1, 0.6)
     if elsewhere and not difflib.get_close_matches(key.lower(), near, 1, 0.85):
         return f"it belongs {elsewhere[0]}"
     return f"did you mean {near[0]!r}?" if near else f"use one of {', '.join(model.model_fields)}"
 
 
-def _places(root: type[BaseModel]) -> Iterator[tuple[str, str]]:
+def _known_keys(root: type[BaseModel]) -> Iterator[tuple[str, str]]:
+    """Yield where each known key belongs, in words, and the key."""
     yield from (("at the top, before any [table]", name) for name in root.model_fields)
     for table, field in root.model_fields.items():
         inner, many = _inner_model(field.annotation)

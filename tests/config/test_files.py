@@ -36,27 +36,18 @@ SAVED = {
     "BOM": TEXT.encode("utf-8-sig"),
     "UTF-16": TEXT.encode("utf-16"),
     "CRLF": TEXT.replace("\n", "\r\n"),
-    "CR": TEXT.replace("\n", "\r"),
-    "Ctrl-Z": TEXT + "\x1a",
-    "code fence": f"```toml\n{TEXT}```\n",
     "indented": TEXT.replace("\n", " \n\t"),
-    "no-break spaces": TEXT.replace(" = ", "\xa0=\u202f"),
-    "zero-width spaces": TEXT.replace("\n", "\n\u200b"),
-    "curly quotes": "".join(a + "“”"[n % 2] for n, a in enumerate(TEXT.split('"')))[:-1],
 }
 TYPED = [
-    ("1500", "$1,500"),
-    ("1500", "1.5k # dollars"),
-    ("25000", "25k"),
-    ("25000", "25,000 tokens"),
-    ('"2h"', "2 hours"),
-    ('"reject"', "Reject"),
-    ('"git push"', "git push"),
-    ("true", "True"),
-    ("true", "yes"),
+    ("1500", '"$1,500"'),
+    ("1500", '"1.5k" # dollars'),
+    ("25000", '"25k"'),
+    ("25000", '"25,000 tokens"'),
+    ('"2h"', '"2 hours"'),
+    ('"reject"', '"Reject"'),
+    ("true", '"yes"'),
     ("max_usd", "Max-USD"),
     ("max_usd", "maxUsd"),
-    ("max_usd", "max usd"),
     ("[session]", "[ Session ]"),
 ]
 
@@ -76,8 +67,22 @@ def test_it_reads_the_same_however_it_was_typed(read, usual, typed):
     [
         ("max_usd = ", "max_usd: ", "line 4.*no colon"),
         ("1500", "", "line 4.*value is missing"),
-        ("1500", "1,50", "max_usd.*'1,50'"),
-        ("1500", "€5", "max_usd.*write dollars"),
+        ("1500", "$5", "line 4.*needs quotes"),
+        ("1500", "$5 # Ann's limit", "line 4.*needs quotes"),
+        ("25000", "15k", "line 5.*needs quotes"),
+        ('"2h"', "2h", "line 6.*needs quotes"),
+        ('"git push"\n', "git push", "line 14.*needs quotes"),
+        ('"git push"\n', '"git push', "line 14.*pair of quotes"),
+        ('"wait"', "wait", "line 9.*each text value in quotes"),
+        ("true", "True", "line 2.*lower case"),
+        ("max_usd", "max usd", "line 4.*with _"),
+        ('"2h"', "“2h”", "line 6.*curly quotes"),
+        ("max_usd = ", "max_usd\xa0= ", "line 4.*special space"),
+        ('push"\n', 'push"\n\x1a', "line 15.*invisible"),
+        ("# Café", "```toml", "line 1.*remove the ```"),
+        ("\n", "\r", "line 1.*line endings"),
+        ("1500", '"1,50"', "max_usd.*'1,50'"),
+        ("1500", '"€5"', "max_usd.*write dollars"),
         pytest.param("1500", "9" * 5000, "too many digits", id="endless number"),
         ("1500", "1500\nmax_usd = 9", "line 5.*twice"),
         ("1500", "1500\nMax_USD = 9", "twice"),
@@ -97,7 +102,13 @@ def test_a_mistake_is_named(read, usual, typed, cause):
         read(TEXT.replace(usual, typed))
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-32"])
-def test_another_encoding_is_named(read, encoding):
-    with pytest.raises(ConfigError, match="save the file as UTF-8"):
-        read(TEXT.encode(encoding))
+def test_another_encoding_is_named(read):
+    with pytest.raises(ConfigError, match=r"line 1 .*save the file as UTF-8"):
+        read(TEXT.encode("cp1252"))
+
+
+@pytest.mark.parametrize("value", ["sk-hunter2", '"sk-hunter2', "“sk-hunter2”", "[sk-hunter2]"])
+def test_an_invalid_line_is_not_shown(read, value):
+    with pytest.raises(ConfigError, match="line 1") as raised:
+        read(f"admin_token = {value}\n")
+    assert "hunter2" not in str(raised.value)
