@@ -16,6 +16,7 @@ from loopguard.cli import (
     prices,
     report,
     run,
+    runs,
     scan,
     serve,
     sessions,
@@ -66,6 +67,7 @@ for view in (
     controls.approvals,
 ):
     app.command(rich_help_panel="Look")(view)
+app.add_typer(runs.app, name="runs", rich_help_panel="Look")
 app.add_typer(budgets.app, name="budgets", rich_help_panel="Look")
 for control in (*controls.COMMANDS, adjust.adjust):
     app.command(rich_help_panel="Step in")(control)
