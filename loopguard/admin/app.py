@@ -44,7 +44,7 @@ def admin_app(services: Services, token: str, agent_url: str = "") -> ASGIApp:
             if method == "GET":
                 result = await read(services, call.read)
             else:
-                result = await services.ledger.run(call.write)
+                result = await services.ledger.run(lambda work: call.write(work, "An admin"))
         if isinstance(result, str):
             return Response(result, media_type="text/csv")
         return JSONResponse(result)

@@ -46,6 +46,7 @@ class WriteContext(Context):
     """For a handler that runs in a ledger transaction, which may be run more than once."""
 
     work: UnitOfWork
+    actor: str  # who makes the change, for the record
 
 
 class NoParams(BaseModel):

@@ -40,6 +40,7 @@ def overview(context: Context, query: OverviewQuery) -> View:
         "now": views.moment(now),
         "agent_url": deployment.agent_url or f"http://127.0.0.1:{settings.port}",
         "upstream": bool(settings.upstream),
+        "upstreams": list(settings.upstreams),
         "keys_required": deployment.keys_required,
         "provider_keys": sorted(n for n, each in settings.upstreams.items() if each.api_key_env),
         "observe": settings.observe,

@@ -5,6 +5,7 @@ returns JSON values, or a string for CSV. A GET handler reads; any other runs in
 """
 
 import functools
+import getpass
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -71,8 +72,8 @@ class RouteCall(NamedTuple):
         context = Context(self.deployment, connection)
         return self.route.handler(context, self.params, **self.variables)
 
-    def write(self, work: UnitOfWork) -> Any:
-        context = WriteContext(self.deployment, work.connection, work)
+    def write(self, work: UnitOfWork, actor: str) -> Any:
+        context = WriteContext(self.deployment, work.connection, work, actor)
         return self.route.handler(context, self.params, **self.variables)
 
 
@@ -120,4 +121,12 @@ def call(
             if method == "GET":
                 return request.read(connection)
         # Likewise, whether there is anywhere to send alerts is for the server to say.
-        return transact(database, request.write, announces=True)
+        write = functools.partial(request.write, actor=_local_user())
+        return transact(database, write, announces=True)
+
+
+def _local_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "A local user"

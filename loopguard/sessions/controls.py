@@ -97,7 +97,8 @@ def exemptions(session: Session, caps: Caps) -> list[str] | None:
     halted_otherwise = session.state != "active" and session.reason != "loop"
     if caps or halted_otherwise or not (session.loops or session.reason == "loop"):
         return None
-    return list(dict.fromkeys(loop.exempt for loop in session.loops.values() if loop.exempt))
+    lines = dict.fromkeys(loop.exempt for loop in session.loops.values() if loop.exempt)
+    return [f"[loops]\n{line}" for line in lines]
 
 
 def _raise_caps(session: Session, caps: Caps, phase: str, now: float) -> None:

@@ -273,7 +273,7 @@ def waiting_approvals(connection: sa.Connection, waiting: list[approvals.Waiting
     ]
 
 
-def approval(approval: Approval, replicas: Collection[str] = ()) -> View:
+def approval(approval: Approval, replicas: Collection[str]) -> View:
     return {
         **_agent(approval.replica, approval.hung_up_at, replicas),
         "id": approval.id,

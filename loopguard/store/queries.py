@@ -73,14 +73,12 @@ def sessions(
     *,
     matching: SessionFilter = _EVERY_SESSION,
     by_spend: bool = False,
-    prefix: str = "",
 ) -> tuple[list[Session], str | None]:
     """A page of sessions, the latest or dearest first, and the cursor of the next page.
 
     Raises `ValueError` for a bad cursor.
     """
     column = tables.sessions.c
-    matching = matching._replace(prefix=prefix) if prefix else matching
     rank = column.usd if by_spend else column.updated_at
     query = sa.select(column.body, rank).where(*matching.conditions())
     if after:
@@ -161,12 +159,6 @@ def enforced_budgets(
     texts = connection.scalars(sa.select(tables.replicas.c.budgets).order_by(tables.replicas.c.id))
     budgets = [*configured, *(budget for text in texts for budget in published(text))]
     return tuple({budget.name.casefold(): budget for budget in budgets}.values())
-
-
-def spans(
-    connection: sa.Connection, configured: tuple[Budget, ...], now: float
-) -> list[BudgetPeriod]:
-    return [budget.span(now) for budget in enforced_budgets(connection, configured)]
 
 
 def period(connection: sa.Connection, span: BudgetPeriod) -> PeriodTally:

@@ -1,9 +1,10 @@
-"""Chromium, as installed on this machine."""
+"""Chromium, as installed on this machine, and what a person does in it."""
 
 from contextlib import contextmanager
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
+from tests.support import ADMIN_TOKEN
 from tests.support.postgres import program
 
 
@@ -12,3 +13,13 @@ def chromium():
     path = program("chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
+
+
+def visit(page, proxy, view=""):
+    page.goto(f"{proxy.admin_url}/#token={ADMIN_TOKEN}")
+    expect(page.get_by_role("link", name="Overview")).to_be_visible()
+    page.goto(f"{proxy.admin_url}/#/{view}")
+
+
+def press(within, name):
+    within.get_by_role("button", name=name, exact=True).click()

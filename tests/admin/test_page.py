@@ -1,5 +1,4 @@
 """The live page in a real browser."""
-# ruff: noqa: F811
 
 import re
 import signal
@@ -9,14 +8,12 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from tests.policy.approvals.conftest import later, proxy  # noqa: F401
-from tests.policy.approvals.desk import REMOVE, bash, held
+from tests.policy.approvals.desk import REMOVE, RULES, bash, held
 from tests.support import ADMIN_TOKEN, CHAT, Agent, Call, Reply, busy, fresh_result, stuck
 from tests.support.proxy import scratch_env
 
-from .browser import chromium
+from .browser import press, visit
 
-expect.set_options(timeout=30_000)
 MARKUP = "<img src=x onerror=document.title='run'><b>bold</b>"
 # Notes what a second click would hit, at the moment when the first has taken its card away.
 WATCH_THE_POINTER = """() => document.addEventListener("click", ({ target, x, y }) => {
@@ -26,32 +23,9 @@ WATCH_THE_POINTER = """() => document.addEventListener("click", ({ target, x, y 
 }, { once: true })"""
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
 @pytest.fixture
-def page(browser):
-    """Fails the test on a script error, a breach of the page's policy, or a request elsewhere."""
-    page, faults = browser.new_page(), []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda said: "Failed to load" in said.text or faults.append(said.text))
-    page.on("request", lambda sent: "//127.0.0.1:" in sent.url or faults.append(sent.url))
-    yield page
-    page.close()
-    assert not faults
-
-
-def visit(page, proxy, view=""):
-    page.goto(f"{proxy.admin_url}/#token={ADMIN_TOKEN}")
-    expect(page.get_by_role("link", name="Overview")).to_be_visible()
-    page.goto(f"{proxy.admin_url}/#/{view}")
-
-
-def press(within, name):
-    within.get_by_role("button", name=name, exact=True).click()
+def proxy(shared_proxy, provider):
+    return shared_proxy(config=RULES)
 
 
 def test_a_newcomer_watches_a_loop_appear_steers_it_and_stops_it(page, launch, provider):

@@ -5,14 +5,14 @@ const PATIENCE_MS = 20_000;
 const feeds = new Set();
 
 class Problem extends Error {
-  constructor(status, message) {
+  constructor(status, message, fields) {
     super(message);
-    this.status = status;
+    Object.assign(this, { status, fields });
   }
 }
 
 export const signedIn = () => Boolean(localStorage.getItem(TOKEN));
-export const signOut = () => localStorage.removeItem(TOKEN);
+export const forgetToken = () => localStorage.removeItem(TOKEN);
 
 /** The browser keeps a token of its own, never the one that it is given. */
 export async function signIn(token) {
@@ -29,7 +29,20 @@ export async function post(path, body = {}) {
   }
 }
 
-async function request(method, path, body, token = localStorage.getItem(TOKEN) ?? "") {
+/** A link cannot carry the token, so the file is fetched and then handed to the browser. */
+export async function download(path, name) {
+  const href = URL.createObjectURL(await (await send("GET", path)).blob());
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
+
+async function request(...parts) {
+  return (await send(...parts)).json().catch(() => {
+    throw new Problem(0, "LoopGuard's answer cannot be read.");
+  });
+}
+
+async function send(method, path, body, token = localStorage.getItem(TOKEN) ?? "") {
   const bytes = String.fromCharCode(...new TextEncoder().encode(token));
   const response = await fetch(`api/${path}`, {
     method,
@@ -39,12 +52,9 @@ async function request(method, path, body, token = localStorage.getItem(TOKEN) ?
   }).catch(() => {
     throw new Problem(0, "LoopGuard does not answer.");
   });
-  const data = await response.json().catch(() => null);
-  if (response.ok && data) return data;
-  throw new Problem(
-    response.status,
-    data?.error?.message ?? `LoopGuard answered ${response.status}.`,
-  );
+  if (response.ok) return response;
+  const { message, fields } = (await response.json().catch(() => null))?.error ?? {};
+  throw new Problem(response.status, message ?? `LoopGuard answered ${response.status}.`, fields);
 }
 
 /** Keeps `data` and `problem` up to date until `stopFeeds`. */
@@ -71,7 +81,7 @@ export class Feed {
     if (round !== this.#round || !feeds.has(this)) return;
     Object.assign(this, outcome);
     // A slow server is asked less often, and so is one whose page nobody is looking at.
-    const least = document.hidden || this.problem ? 2000 : this.restMs;
+    const least = Math.max(this.restMs, document.hidden || this.problem ? 2000 : 0);
     const rest = Math.max(least, Math.min(performance.now() - began, 5000));
     this.#timer = setTimeout(() => feeds.has(this) && this.refresh(), rest);
     this.onChange();

@@ -3,32 +3,35 @@
 import { get, post } from "./api.js";
 import { ask, field, report } from "./dialogs.js";
 import { h } from "./dom.js";
-import { count, duration, secondsUntil, visible } from "./format.js";
-import { button, icon, sessionLink } from "./parts.js";
+import { count, duration, secondsUntil } from "./format.js";
+import { agentText, button, card, sessionLink } from "./parts.js";
 
-const MOST_KNOWN = 200;
+const MAX_KNOWN = 2000;
 const known = new Map();
 
-/** The approvals in full. One never changes while it is pending, so each is fetched once. */
-export async function inFull(waiting) {
+/** The approvals with their calls, which never change and so are fetched once. */
+export async function withCalls(waiting) {
   const found = await Promise.all(waiting.map(({ id }) => known.get(id) ?? get(`approvals/${id}`)));
-  if (known.size > MOST_KNOWN) known.clear();
+  if (known.size > MAX_KNOWN) known.clear();
   for (const approval of found) known.set(approval.id, approval);
-  return found.filter((approval) => approval.state === "pending");
+  return found
+    .map((approval, index) => ({ ...approval, ...waiting[index] }))
+    .filter((approval) => approval.state === "pending");
 }
 
-export function approvalCard(approval) {
+export function approvalCard(approval, session = { id: approval.session }) {
   const decide = (action, body) => post(`approvals/${approval.id}/${action}`, body);
-  const approve = () => report(decide("approve"), "Approved.");
   const approveMore = {
     title: "Approve this call and more",
-    text: `Later calls of ${approval.session} that match “${approval.rule}” pass without asking.`,
+    text:
+      `Later calls of ${approval.session} that match “${approval.rule}” pass without asking. ` +
+      "A denial, a pause or a stop ends that.",
     fields: field(
       "How many more",
       h("input", { name: "next", type: "number", min: 1, value: 5, required: true }),
     ),
     action: "Approve",
-    submit: (body) => decide("approve", body).then(() => `Approved, with the next ${body.next}.`),
+    submit: (body) => decide("approve", body),
   };
   const deny = {
     title: "Deny this call",
@@ -40,29 +43,26 @@ export function approvalCard(approval) {
     ),
     action: "Deny",
     tone: "danger",
-    submit: (body) => decide("deny", body).then(() => "Denied."),
+    submit: (body) => decide("deny", body),
   };
-  const wanted =
-    approval.calls.length > 1
-      ? `make ${count(approval.calls.length, "call")}`
-      : `call ${approval.tool}`;
+  const several = approval.calls.length > 1;
+  const wanted = several ? `make ${count(approval.calls.length, "call")}` : `call ${approval.tool}`;
   const left = duration(secondsUntil(approval.expires_at));
-  return h(
-    "article.card.ask",
-    { key: approval.id, "aria-label": `Approval for ${approval.session}` },
-    h("span.sign", icon("lock")),
-    h(
-      "div.body",
-      h("h3", sessionLink(approval.session), ` wants to ${wanted}`),
+  const waits = approval.agent === "waiting";
+  return card(
+    { key: approval.id, label: `Approval for ${approval.session}`, tone: "ask", sign: "lock" },
+    [
+      h("h3", sessionLink(session), ` ${waits ? "wants" : "asked"} to ${wanted}`),
+      approval.warning && h("p.warning", approval.warning),
       h("p.muted", "Rule ", h("code", approval.rule), `. Denied in ${left} if nobody answers.`),
-    ),
+    ],
     h(
       "div.calls",
-      approval.calls.map((call) => callBlock(call, approval.calls.length > 1)),
+      approval.calls.map((call) => callBlock(call, several)),
     ),
     h(
       "div.actions",
-      button("Approve", approve, { class: "primary" }),
+      button("Approve", () => report(decide("approve")), { class: waits && "primary" }),
       button("Approve next…", () => ask(approveMore)),
       button("Deny", () => ask(deny), { class: "danger" }),
     ),
@@ -70,27 +70,11 @@ export function approvalCard(approval) {
 }
 
 function callBlock(call, named) {
-  const rows = [...(named ? [["tool", call.tool]] : []), ...argumentRows(call.arguments)];
-  return h(
-    "dl.call",
-    rows.map(([name, value]) => [h("dt", visible(name)), h("dd", visible(value))]),
-  );
-}
-
-function argumentRows(text) {
-  try {
-    // Numbers keep their digits: a long id would otherwise be shown rounded.
-    const exact = (_, value, at) =>
-      typeof value === "number" && at ? JSON.rawJSON(at.source) : value;
-    const parsed = JSON.parse(text, exact);
-    const show = ([name, value]) => [
-      name,
-      typeof value === "string" ? value : JSON.stringify(value, null, 2),
-    ];
-    if (text.trimStart().startsWith("{") && Object.keys(parsed).length)
-      return Object.entries(parsed).map(show);
-  } catch {
-    // Free-form input, such as a script or a patch.
-  }
-  return [["input", text]];
+  const rows = call.fields.length ? call.fields : [["input", call.arguments]];
+  const times = Map.groupBy(rows, ([name]) => name);
+  const row = ([name, value]) => [
+    h("dt", agentText(name), times.get(name)?.length > 1 && h("span.warning", " (repeated)")),
+    h("dd", agentText(value)),
+  ];
+  return h("dl.call", named && [h("dt", "tool"), h("dd", agentText(call.tool))], rows.map(row));
 }

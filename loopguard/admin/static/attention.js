@@ -3,46 +3,54 @@
 import { atCap, goOn, noLoop, raiseCap, steer, stop } from "./controls.js";
 import { h } from "./dom.js";
 import { ago, usd } from "./format.js";
-import { button, icon, sessionLink, withoutCommand } from "./parts.js";
+import { agentText, button, card, sessionLink, withoutCommand } from "./parts.js";
 
 const DISMISSED = "loopguard.dismissed";
-const MOST_DISMISSED = 200;
+const MAX_DISMISSED = 900;
 
+// One that is `over` asks for no decision, and can be dismissed.
 const CONCERNS = {
   paused: {
     tone: "warn",
     sign: "pause",
-    says: "is paused",
+    says: () => "is paused",
     actions: (s) => [goOn(s), steer(s), stop(s)],
   },
   looping: {
     tone: "warn",
     sign: "loop",
-    says: "is going in circles",
+    says: () => "is going in circles",
     actions: (s) => [steer(s, { class: "primary" }), noLoop(s), stop(s)],
   },
   near_cap: {
     tone: "warn",
     sign: "gauge",
-    says: "is close to its cap",
+    says: () => "is close to its cap",
     actions: (s) => [raiseCap(s)],
   },
+  failing: { sign: "cross", says: () => "gets errors from its provider", over: true },
   refused: {
-    tone: "bad",
     sign: "cross",
-    says: "had a call refused",
+    says: () => "had a call refused",
     actions: (s) => [atCap(s) && raiseCap(s)],
+    over: true,
   },
   stopped: {
-    tone: "bad",
     sign: "stop",
-    says: "was stopped",
+    says: () => "was stopped",
     actions: (s) => [s.reason !== "budget" && goOn(s)],
+    over: true,
   },
+  thread_stopped: {
+    sign: "stop",
+    says: () => "had a thread stopped",
+    actions: (s) => [noLoop(s)],
+    over: true,
+  },
+  run: { sign: "flag", says: (s) => `has ended. ${s.status_text}`, over: true },
 };
 
-// A session that is stopped again, later, comes back.
-const mark = (session) => `${session.id} ${session.concern} ${session.turns}`;
+const mark = (session) => `${session.id} ${session.concern} ${session.occurrence}`;
 const dismissed = () => localStorage.getItem(DISMISSED)?.split("\n") ?? [];
 
 export function undismissed(sessions) {
@@ -50,30 +58,27 @@ export function undismissed(sessions) {
   return sessions.filter((session) => !marks.has(mark(session)));
 }
 
+/** How many things wait for a person, including those that are not listed. */
+export function needCount(overview) {
+  const hidden = overview.attention.length - undismissed(overview.attention).length;
+  const budgets = overview.budgets.filter(({ state }) => state !== "ok").length;
+  return overview.approval_count + budgets + overview.attention_count - hidden;
+}
+
 export function concernCard(session, redraw) {
-  const { tone, sign, says, actions } = CONCERNS[session.concern];
+  const { tone = "bad", sign, says, actions, over } = CONCERNS[session.concern];
   function dismiss() {
-    localStorage.setItem(
-      DISMISSED,
-      [...dismissed(), mark(session)].slice(-MOST_DISMISSED).join("\n"),
-    );
+    const marks = [...dismissed(), mark(session)].slice(-MAX_DISMISSED);
+    localStorage.setItem(DISMISSED, marks.join("\n"));
     redraw();
   }
-  const over = session.concern === "stopped" || session.concern === "refused";
-  return h(
-    "article.card",
-    { key: session.id, class: tone, "aria-label": `${session.id} ${says}` },
-    h("span.sign", icon(sign)),
-    h(
-      "div.body",
-      h(
-        "h3",
-        sessionLink(session.id),
-        ` ${says}`,
-        h("small", `${usd(session.usd)} · ${ago(session.updated_at)}`),
-      ),
-      h("p.muted", withoutCommand(session.concern_text)),
-    ),
-    h("div.actions", actions(session), over && button("Dismiss", dismiss)),
+  const figures = h("small", `${usd(session.usd)} · ${ago(session.updated_at)}`);
+  return card(
+    { key: session.id, label: `${session.id} ${says(session)}`, tone, sign },
+    [
+      h("h3", sessionLink(session), ` ${says(session)} `, figures),
+      h("p.muted", agentText(withoutCommand(session.concern_text))),
+    ],
+    h("div.actions", actions?.(session), over && button("Dismiss", dismiss)),
   );
 }

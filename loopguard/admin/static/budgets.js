@@ -4,7 +4,7 @@ import { post } from "./api.js";
 import { ask, field } from "./dialogs.js";
 import { h } from "./dom.js";
 import { compact, date, duration, secondsUntil, usd } from "./format.js";
-import { button, icon, meter, nothing, panel } from "./parts.js";
+import { amount, button, card, meter, nothing, panel, separated } from "./parts.js";
 
 const PERIODS = {
   hour: "this hour",
@@ -13,82 +13,84 @@ const PERIODS = {
   month: "this month",
   total: "in all",
 };
-const URGENT_SHARE = 0.9;
-const URGENT_SECONDS = 900;
+const UNITS = [
+  { unit: "usd", name: "Dollars", show: usd, suffix: "" },
+  { unit: "tokens", name: "Tokens", show: compact, suffix: " tokens" },
+];
 
-/** Of a budget's caps, the one that is nearest to being reached. */
-function tightest(budget) {
-  const caps = [
-    { unit: "usd", used: budget.usd, cap: budget.max_usd, show: usd },
-    {
-      unit: "tokens",
-      used: budget.tokens,
-      cap: budget.max_tokens,
-      show: (n) => `${compact(n)} tokens`,
-    },
+const cappedUnits = (budget) => UNITS.filter(({ unit }) => budget[`max_${unit}`] != null);
+const whose = (budget) => `For ${budget.scope}, ${PERIODS[budget.period]}`;
+
+function use(budget, { unit, show, suffix }) {
+  const [spent, held, left, cap] = ["", "held_", "left_", "max_"].map((of) => budget[of + unit]);
+  if (cap == null) return [amount(`${show(spent)}${suffix} spent`), amount("no cap")];
+  return [
+    [amount(show(spent)), " of ", amount(`${show(cap)}${suffix} spent`)],
+    amount(`${show(held)} held`),
+    amount(`${show(left)} left`),
   ];
-  const shares = caps
-    .filter(({ cap }) => cap != null)
-    .map((c) => ({ ...c, share: c.cap ? c.used / c.cap : 1 }));
-  return shares.sort((a, b) => b.share - a.share)[0];
 }
 
-function forecast(budget) {
+function outlook(budget) {
   const resets = budget.resets_at ? `Resets ${date(budget.resets_at)}.` : "It never resets.";
-  if (tightest(budget).share >= 1) return `Used up. ${resets}`;
+  const short = UNITS.find(({ unit }) => budget[`needed_${unit}`]);
+  if (budget.state === "used_up") {
+    const needed = short && short.show(budget[`needed_${short.unit}`]) + short.suffix;
+    return `It refuses calls${short ? `: the last one could have needed ${needed}` : ""}. ${resets}`;
+  }
   if (budget.runs_out_at)
     return `Runs out in ${duration(secondsUntil(budget.runs_out_at))} at this pace. ${resets}`;
-  return `${budget.usd_per_hour || budget.tokens_per_hour ? "Lasts at this pace." : "Not in use lately."} ${resets}`;
+  const inUse = budget.usd_per_hour || budget.tokens_per_hour;
+  return `${inUse ? "Lasts at this pace." : "Not in use lately."} ${resets}`;
 }
 
 function grantButton(budget) {
-  const { unit } = tightest(budget);
   const form = {
     title: `Add to ${budget.name}`,
     text: "The addition lasts until the budget resets.",
-    fields: field(
-      unit === "usd" ? "Dollars" : "Tokens",
-      h("input", { name: unit, required: true }),
-    ),
+    fields: cappedUnits(budget).map(({ unit, name }) => field(name, h("input", { name: unit }))),
     action: "Add",
-    submit: (body) =>
-      post(`budgets/${encodeURIComponent(budget.name)}/grant`, body).then(() => "Added."),
+    submit: (body) => post(`budgets/${encodeURIComponent(budget.name)}/grant`, body),
   };
   return button("Add to it", () => ask(form));
 }
 
-export const isUrgent = (budget) =>
-  tightest(budget).share >= URGENT_SHARE ||
-  (budget.runs_out_at && secondsUntil(budget.runs_out_at) < URGENT_SECONDS);
-
 export function budgetCard(budget) {
-  const { used, cap, show } = tightest(budget);
-  return h(
-    "article.card.warn",
-    { key: `budget ${budget.name}` },
-    h("span.sign", icon("gauge")),
-    h(
-      "div.body",
-      h("h3", `The budget ${budget.name} is running out`),
-      h("p.muted", `${show(used)} of ${show(cap)}. ${forecast(budget)}`),
-    ),
+  const usedUp = budget.state === "used_up";
+  const label = `The budget ${budget.name} is ${usedUp ? "used up" : "running out"}`;
+  return card(
+    { key: `budget ${budget.name}`, label, tone: usedUp ? "bad" : "warn", sign: "gauge" },
+    [
+      h("h3", label),
+      h("p.muted", `${whose(budget)}. ${outlook(budget)}`),
+      cappedUnits(budget).map((unit) => h("p.muted", separated(use(budget, unit)))),
+    ],
     h("div.actions", grantButton(budget)),
   );
 }
 
 export function budgetsPanel(budgets) {
   function row(budget) {
-    const { used, cap, show } = tightest(budget);
+    const usedUp = budget.state === "used_up";
+    const unitRow = (each) => {
+      const cap = budget[`max_${each.unit}`];
+      const label = `${budget.name}: ${each.name} used`;
+      return [
+        cap != null && meter(budget[each.unit], cap, label, usedUp && "bad"),
+        h("small", { class: cap == null && "muted" }, separated(use(budget, each))),
+      ];
+    };
     return h(
       "li",
       { key: budget.name },
+      h("div.spread", h("strong", budget.name), usedUp && h("span.badge.bad", "Used up")),
+      h("small.muted", whose(budget)),
+      UNITS.map(unitRow),
       h(
-        "div.spread",
-        h("span", h("strong", budget.name), h("span.muted", ` ${PERIODS[budget.period]}`)),
-        h("span.figure", show(used), h("span.muted", ` of ${show(cap)}`)),
+        "small",
+        { class: usedUp ? "error" : budget.runs_out_at ? "warning" : "muted" },
+        outlook(budget),
       ),
-      meter(used, cap, `${budget.name} used`),
-      h("small", { class: budget.runs_out_at ? "warning" : "muted" }, forecast(budget)),
     );
   }
   const none = nothing(
@@ -96,9 +98,5 @@ export function budgetsPanel(budgets) {
     h("code", "--daily-usd 20"),
     ".",
   );
-  return panel(
-    "Budgets",
-    null,
-    budgets && (budgets.length ? h("ul.rows", budgets.map(row)) : none),
-  );
+  return panel("Budgets", null, budgets.length ? h("ul.rows", budgets.map(row)) : none);
 }

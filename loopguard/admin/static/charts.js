@@ -50,17 +50,20 @@ export function spendChart({ points, step, usd: total }) {
 
 export function costCurve(session) {
   const calls = session.calls.filter((call) => call.state !== "held");
+  const { usd: total, turns } = session.threads.find(({ id }) => id === session.thread) ?? session;
   // Calls that are not shown, or were pruned, still count.
-  const before = Math.max(session.usd - calls.reduce((sum, call) => sum + call.usd, 0), 0);
-  const showsCap = session.max_usd != null && session.max_usd <= session.usd * 4;
-  const top = ceiling(Math.max(session.usd, showsCap ? session.max_usd : 0));
+  const shown = calls.reduce((sum, call) => sum + call.usd, 0);
+  const before = Math.max(total - shown, 0);
+  const showsCap = session.max_usd != null && session.max_usd <= total * 4;
+  const top = ceiling(Math.max(total, shown, showsCap ? session.max_usd : 0));
   let spent = before;
   const points = calls.map((call, index) => ({
     call,
     x: (index + 1) / calls.length,
     y: (spent += call.usd) / top,
   }));
-  const line = [{ x: 0, y: before / top }, ...points]
+  // A correction can leave the total below what the calls were charged.
+  const line = [{ x: 0, y: before / top }, ...points, { x: 1, y: total / top }]
     .map(({ x, y }) => `${x * 100},${100 - y * 100}`)
     .join(" ");
   const dot = ({ call, x, y }) =>
@@ -70,7 +73,7 @@ export function costCurve(session) {
       "--y": percent(y),
     });
   return frame(
-    `${usd(session.usd)} over ${count(session.turns, "turn")}`,
+    `${usd(total)} over ${count(turns, "turn")}`,
     top,
     calls.length ? [clock(calls[0].at), count(calls.length, "call"), clock(calls.at(-1).at)] : [],
     h(

@@ -1,28 +1,53 @@
 // Asking a person for something, and telling them how it went.
 
 import { h, render } from "./dom.js";
-import { button } from "./parts.js";
+import { button, withoutCommand } from "./parts.js";
+import { restoreFocus } from "./steady.js";
 
 const dialog = document.getElementById("dialog");
 const toaster = document.getElementById("toast");
+const MS_PER_CHARACTER = 70;
 let fading = 0;
+
+dialog.addEventListener("close", restoreFocus);
 
 export function toast(text, tone = "") {
   render(toaster, h("p", { class: tone }, text));
   clearTimeout(fading);
-  fading = setTimeout(() => render(toaster), tone ? 8000 : 4000);
+  fading = setTimeout(() => render(toaster), Math.max(4000, text.length * MS_PER_CHARACTER));
 }
 
-export const report = (work, done) =>
-  work.then(
-    () => toast(done),
-    (problem) => toast(problem.message, "bad"),
+/** Show the server's own account of a change. A setting to copy stays until it is closed. */
+function announce({ outcome, blocked, warning, exempt = [] }) {
+  if (!exempt.length) return toast(withoutCommand(outcome), blocked || warning ? "warn" : "");
+  clearTimeout(fading);
+  const close = button("Close", () => render(toaster));
+  return render(
+    toaster,
+    h("div.panel", h("div", withoutCommand(outcome)), exemptions(exempt), close),
   );
+}
+
+export const exemptions = (settings) => [
+  h("small.muted", "To exempt such steps from now on, add this to loopguard.toml:"),
+  settings.map((setting) => h("blockquote", h("code", setting))),
+];
+
+export const report = (work) => work.then(announce, (problem) => toast(problem.message, "bad"));
 
 export const field = (label, control, hint) =>
   h("label.field", h("span", label), control, hint && h("small", hint));
 
-/** `submit` gets the fields that were filled in, and gives what to say. If it fails, they stay. */
+/** A problem in the form's own words: each field is called by its label. */
+function explain(problem, form) {
+  const label = (name) => form.elements[name]?.labels[0]?.firstChild.textContent;
+  const causes = Object.entries(problem.fields ?? {}).map(([name, cause]) =>
+    label(name) ? `${label(name)}: ${cause}.` : `${cause}.`,
+  );
+  return causes.join(" ") || problem.message;
+}
+
+/** `submit` gets the fields that were filled in, and gives the reply. If it fails, they stay. */
 export function ask({ title, text, fields, action, tone = "primary", submit }) {
   let busy = false;
   async function onsubmit(event) {
@@ -31,10 +56,10 @@ export function ask({ title, text, fields, action, tone = "primary", submit }) {
     busy = true;
     const filled = [...new FormData(event.target)].filter(([, value]) => value.trim());
     try {
-      toast(await submit(Object.fromEntries(filled)));
+      announce(await submit(Object.fromEntries(filled)));
       dialog.close();
     } catch (problem) {
-      draw(problem.message);
+      draw(explain(problem, event.target));
     }
     busy = false;
   }

@@ -65,6 +65,14 @@ function patch(node, child) {
     if (name !== "key" && before[name] !== child.props[name]) set(node, name, child.props[name]);
   }
   patchChildren(node, child.children);
+  // Once a person has used a control, its attribute no longer sets what it shows.
+  for (const [name, otherwise] of [
+    ["value", ""],
+    ["checked", false],
+  ]) {
+    const wanted = child.props[name] ?? otherwise;
+    if (before[name] !== child.props[name] && node[name] !== wanted) node[name] = wanted;
+  }
 }
 
 function set(node, name, value) {

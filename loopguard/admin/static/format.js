@@ -1,18 +1,27 @@
 // Figures and times as people read them.
 
+const EXACT = "loopguard.exact";
+let exact = localStorage.getItem(EXACT) === "true";
 let skew = 0;
 
 /** Ages and countdowns go by the server's clock, which may differ from this device's. */
 export const setClock = (moment) => (skew = Date.parse(moment) - Date.now());
 export const secondsUntil = (moment) => (Date.parse(moment) - Date.now() - skew) / 1000;
 
+export const showsExact = () => exact;
+export const toggleExact = () => localStorage.setItem(EXACT, (exact = !exact));
+
 const numbers = (options) => new Intl.NumberFormat("en-US", options).format;
-const cents = numbers({ style: "currency", currency: "USD" });
-const slivers = numbers({ style: "currency", currency: "USD", maximumSignificantDigits: 2 });
+const dollars = (options) => numbers({ style: "currency", currency: "USD", ...options });
+const cents = dollars({});
+const slivers = dollars({ maximumSignificantDigits: 2 });
+const rounded = numbers({ notation: "compact", maximumFractionDigits: 1 });
+const isSliver = (amount) => amount !== 0 && Math.abs(amount) < 0.00995;
 
 export const whole = numbers({});
-export const compact = numbers({ notation: "compact", maximumFractionDigits: 1 });
-export const usd = (amount) => (amount > 0 && amount < 0.00995 ? slivers(amount) : cents(amount));
+export const exactUsd = dollars({ maximumFractionDigits: 9 });
+export const compact = (amount) => (exact ? whole : rounded)(amount);
+export const usd = (amount) => (exact ? exactUsd : isSliver(amount) ? slivers : cents)(amount);
 export const count = (amount, noun) => `${whole(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 
 export function duration(seconds) {
@@ -37,12 +46,21 @@ function times(options) {
   return (moment) => format(new Date(moment));
 }
 
-export const clock = times({ hour: "2-digit", minute: "2-digit", second: "2-digit" });
-export const minute = times({ hour: "2-digit", minute: "2-digit" });
-export const date = times({ month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
+const DAY = { month: "short", day: "numeric" };
+const MINUTE = { hour: "2-digit", minute: "2-digit" };
+const SECOND = { ...MINUTE, second: "2-digit" };
+const shortDate = times({ ...DAY, ...MINUTE });
+const fullDate = times({ year: "numeric", ...DAY, ...SECOND });
+const isThisYear = (moment) => new Date(moment).getFullYear() === new Date().getFullYear();
+
+export const clock = times(SECOND);
+export const minute = times(MINUTE);
+export const day = times({ weekday: "short", year: "numeric", ...DAY });
+export const date = (moment) => (exact || !isThisYear(moment) ? fullDate : shortDate)(moment);
+
+// A joiner after a letter of another script, or an emoji, is part of the spelling.
+const HIDDEN = /(?![\n\t]|(?<=[^\0-\x7f\p{Cf}])[\u200c\u200d])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
 
 /** Characters that hide or reorder text are spelled out, so that a call reads as it will run. */
-export function visible(text) {
-  const spelled = (character) => `\\u{${character.codePointAt(0).toString(16)}}`;
-  return text.replace(/(?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, spelled);
-}
+export const visible = (text) =>
+  text.replace(HIDDEN, (character) => `\\u{${character.codePointAt(0).toString(16)}}`);

@@ -1,73 +1,91 @@
-// The frame: signing in, the address, the header, and which view is shown.
+// The frame: signing in, the header, and which view is shown.
 
-import { Feed, get, problems, refresh, signIn, signOut, signedIn, stopFeeds } from "./api.js";
-import { inFull } from "./approvals.js";
-import { undismissed } from "./attention.js";
+import { path } from "./address.js";
+import * as api from "./api.js";
+import { needCount } from "./attention.js";
+import { toast } from "./dialogs.js";
 import { h, render } from "./dom.js";
-import { setClock } from "./format.js";
-import { overviewView } from "./overview.js";
+import { showsExact, toggleExact } from "./format.js";
+import { loadOverview, overviewView } from "./overview.js";
 import { icon } from "./parts.js";
 import { sessionView } from "./session.js";
-import { sessionsView } from "./sessions.js";
+import { runsView, sessionsView } from "./sessions.js";
+import { spendView } from "./spend.js";
 import { steadily } from "./steady.js";
-import { signInView } from "./welcome.js";
+import { LINK_EXPIRED, SIGN_IN_ENDED, signInView } from "./welcome.js";
 
 const THEME = "loopguard.theme";
+const TABS = [
+  { section: "", label: "Overview", open: overviewView },
+  { section: "sessions", label: "Sessions", open: sessionsView },
+  { section: "runs", label: "Runs", open: runsView },
+  { section: "spend", label: "Spend", open: spendView },
+];
 const app = document.getElementById("app");
 let overview = null;
 let view = null;
+let viewPath = "";
 let signInError = "";
 let wantsFocus = false;
 
-async function loadOverview() {
-  const data = await get("overview");
-  setClock(data.now);
-  return { ...data, held: await inFull(data.approvals) };
-}
+const currentTab = () => TABS.find(({ section }) => section === path().split("/")[1]) ?? TABS[0];
 
 async function navigate() {
   const token = location.hash.match(/^#token=(.+)/)?.[1];
   if (token) {
     history.replaceState(null, "", "#/"); // out of the address bar and the history
-    await signIn(token).catch(() => (signInError = signedIn() ? "" : "That link has expired."));
+    await api.signIn(token).catch(() => (signInError = api.signedIn() ? "" : LINK_EXPIRED));
   }
-  stopFeeds();
+  api.stopFeeds();
   view = null;
-  if (signedIn()) {
-    const [, section, id] = location.hash.split("/");
-    const open = section !== "sessions" ? overviewView : id ? sessionView : sessionsView;
+  viewPath = path();
+  if (api.signedIn()) {
+    const id = new URLSearchParams(`id=${viewPath.split("/")[2] ?? ""}`).get("id");
     const known = overview?.data ?? null;
-    overview = Object.assign(new Feed(loadOverview, draw), { data: known });
-    view = open(draw, new URLSearchParams(`id=${id}`).get("id"));
+    overview = Object.assign(new api.Feed(loadOverview, draw), { data: known });
+    view = id ? sessionView(draw, id) : currentTab().open(draw);
   }
   draw();
   app.querySelector("input[name=token]")?.focus();
 }
 
-function leave(error = "") {
-  signOut();
+function showSignIn(error = "") {
+  api.forgetToken();
   signInError = error;
   overview = null;
   navigate();
 }
 
+function signOut() {
+  api.stopFeeds();
+  api.post("sign-out").then(
+    () => showSignIn(),
+    (problem) => {
+      if (problem.status === 401) return showSignIn();
+      toast(`This browser is still signed in. ${problem.message}`, "bad");
+      return navigate();
+    },
+  );
+}
+
 function draw() {
-  if (problems().some(({ status }) => status === 401)) return leave("Your sign-in has run out.");
-  const trouble = problems().find(({ status }) => status !== 404);
+  if (api.problems().some(({ status }) => status === 401)) return showSignIn(SIGN_IN_ENDED);
+  const trouble = api.problems().find(({ status }) => status !== 404);
+  const offline = trouble && trouble.status !== 400;
   const data = overview?.data;
   const content = view
     ? data && view(data)
     : signInView(signInError, (error) => ((signInError = error), navigate()));
+  const advice = offline ? " What you see may be out of date." : "";
   const parts = [
-    header(trouble),
-    trouble &&
-      h("p.banner.bad", { role: "alert" }, `${trouble.message} What you see may be out of date.`),
+    header(offline),
+    trouble && h("p.banner.bad", { role: "alert" }, trouble.message + advice),
     data?.observe &&
       h("p.banner.ask", "Observing only: LoopGuard reports what it would do, and changes nothing."),
-    h("main", { key: view ? location.hash : "sign-in" }, content),
+    h("main", { key: view ? viewPath : "sign-in" }, content),
   ];
   steadily(app, () => render(app, parts));
-  const waiting = data ? data.approval_count + undismissed(data.attention).length : 0;
+  const waiting = data ? needCount(data) : 0;
   document.title = waiting ? `(${waiting}) LoopGuard` : "LoopGuard";
   if (wantsFocus && view && app.querySelector("h1")) {
     app.querySelector("h1").focus(); // so that the keyboard and screen readers start at the new view
@@ -75,11 +93,20 @@ function draw() {
   }
 }
 
-function header(trouble) {
-  const inSessions = location.hash.startsWith("#/sessions");
-  const tab = (label, href, current) => h("a", { href, "aria-current": current && "page" }, label);
-  const tool = (label, sign, onclick) =>
-    h("button.plain.tool", { key: sign, "aria-label": label, title: label, onclick }, icon(sign));
+function header(offline) {
+  const tab = (each) =>
+    h(
+      "a",
+      { href: `#/${each.section}`, "aria-current": each === currentTab() && "page" },
+      each.label,
+    );
+  const tool = (label, sign, onclick, props) =>
+    h(
+      "button.plain.tool",
+      { key: sign, "aria-label": label, title: label, onclick, ...props },
+      icon(sign),
+    );
+  const exact = () => (toggleExact(), draw());
   return h(
     "header.top",
     h(
@@ -88,13 +115,11 @@ function header(trouble) {
       h("img", { src: "static/icon.svg", alt: "" }),
       h("span", "LoopGuard"),
     ),
-    h(
-      "nav",
-      view && [tab("Overview", "#/", !inSessions), tab("Sessions", "#/sessions", inSessions)],
-    ),
-    view && h("span.pulse", { class: trouble ? "bad" : "good" }, trouble ? "Offline" : "Live"),
+    h("nav", view && TABS.map(tab)),
+    view && h("span.pulse", { class: offline ? "bad" : "good" }, offline ? "Offline" : "Live"),
+    view && tool("Exact figures", "digits", exact, { "aria-pressed": String(showsExact()) }),
     tool("Switch between light and dark", "theme", switchTheme),
-    view && tool("Sign out", "leave", () => leave()),
+    view && tool("Sign out", "leave", signOut),
   );
 }
 
@@ -107,16 +132,17 @@ function switchTheme() {
 }
 
 addEventListener("hashchange", () => {
+  if (view && path() === viewPath) return (api.refresh(), draw()); // only a filter has changed
   wantsFocus = true;
   scrollTo(0, 0);
-  navigate();
+  return navigate();
 });
 addEventListener("keydown", (event) => {
   const search = app.querySelector("input[type=search]");
-  if (event.key !== "/" || !search || event.target === search) return;
+  if (event.key !== "/" || !search || event.target.matches("input")) return;
   event.preventDefault();
   search.focus();
 });
-document.addEventListener("visibilitychange", () => document.hidden || refresh());
+document.addEventListener("visibilitychange", () => document.hidden || api.refresh());
 document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
 navigate();

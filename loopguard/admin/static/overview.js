@@ -1,29 +1,40 @@
 // The first view: what needs a person, then what is running and what it costs.
 
-import { Feed, get } from "./api.js";
-import { approvalCard } from "./approvals.js";
-import { concernCard, undismissed } from "./attention.js";
-import { budgetCard, budgetsPanel, isUrgent } from "./budgets.js";
+import { Feed, get, refresh } from "./api.js";
+import { approvalCard, withCalls } from "./approvals.js";
+import { concernCard, needCount, undismissed } from "./attention.js";
+import { budgetCard, budgetsPanel } from "./budgets.js";
 import { spendChart } from "./charts.js";
 import { h } from "./dom.js";
-import { count, usd, whole } from "./format.js";
-import { button, choices, nothing, panel, stat } from "./parts.js";
+import { count, setClock, usd, whole } from "./format.js";
+import { amount, button, choices, nothing, panel, stat } from "./parts.js";
 import { sessionTable } from "./table.js";
 import { welcome } from "./welcome.js";
 
 const RANGES = { "5m": "5 min", "1h": "Hour", "24h": "Day", "7d": "Week", "30d": "Month" };
 const RANGE = "loopguard.range";
 const FEW_CARDS = 5;
+const MORE_CARDS = 100;
+const MAX_LISTED = 1000;
+let cardsWanted = FEW_CARDS;
+let dismissedListed = 0;
+
+/** Every view needs this, if only for the count in the tab's title. */
+export async function loadOverview() {
+  const limit = Math.min(cardsWanted + dismissedListed + 45, MAX_LISTED);
+  const [data, budgets] = await Promise.all([get(`overview?limit=${limit}`), get("budgets")]);
+  setClock(data.now);
+  dismissedListed = data.attention.length - undismissed(data.attention).length;
+  return { ...data, budgets, held: await withCalls(data.approvals.slice(0, cardsWanted)) };
+}
 
 export function overviewView(redraw) {
   let range = localStorage.getItem(RANGE);
-  let allCards = false;
   const spend = new Feed(
     async () => get(`spend?range=${(range ??= await fittingRange())}`),
     redraw,
     700,
   );
-  const budgets = new Feed(() => get("budgets"), redraw, 700);
 
   function chooseRange(chosen) {
     localStorage.setItem(RANGE, (range = chosen));
@@ -31,13 +42,15 @@ export function overviewView(redraw) {
   }
 
   function attention(overview) {
+    const owner = (approval) => overview.running.find(({ id }) => id === approval.session);
     const cards = [
-      ...overview.held.map(approvalCard),
-      ...(budgets.data ?? []).filter(isUrgent).map(budgetCard),
+      ...overview.held.map((approval) => approvalCard(approval, owner(approval))),
+      ...overview.budgets.filter(({ state }) => state !== "ok").map(budgetCard),
       ...undismissed(overview.attention).map((session) => concernCard(session, redraw)),
-    ];
-    const total = cards.length + overview.approval_count - overview.approvals.length;
-    const toggle = () => ((allCards = !allCards), redraw());
+    ].slice(0, cardsWanted);
+    const total = needCount(overview);
+    const more = Math.min(total - cardsWanted, MORE_CARDS, MAX_LISTED - cardsWanted);
+    const show = (wanted) => () => ((cardsWanted = wanted), refresh(), redraw());
     return h(
       "section.attention",
       { "aria-label": "Needs attention" },
@@ -47,12 +60,17 @@ export function overviewView(redraw) {
         total ? `${count(total, "thing")} ${total > 1 ? "need" : "needs"} you` : "All is well",
       ),
       !total && h("p.muted", "No agent is looping, near its cap or waiting for you."),
-      allCards ? cards : cards.slice(0, FEW_CARDS),
-      cards.length > FEW_CARDS &&
-        button(allCards ? "Show fewer" : `Show ${cards.length - FEW_CARDS} more`, toggle, {
-          key: "more",
-          class: "plain",
-        }),
+      cards,
+      total > FEW_CARDS &&
+        h(
+          "nav.actions.more",
+          more > 0 &&
+            button(`Show ${more} more`, show(cardsWanted + MORE_CARDS), {
+              key: "more",
+              class: "plain",
+            }),
+          cardsWanted > FEW_CARDS && button("Show fewer", show(FEW_CARDS), { class: "plain" }),
+        ),
     );
   }
 
@@ -63,8 +81,8 @@ export function overviewView(redraw) {
       spend.data && [
         h(
           "div.stats",
-          stat("In this range", usd(spend.data.usd)),
-          stat("Burn rate", [usd(overview.usd_per_hour), h("small", "/h")]),
+          stat("In this range", amount(usd(spend.data.usd))),
+          stat("Burn rate", amount([usd(overview.usd_per_hour), h("small", "/h")])),
           stat("Calls", whole(spend.data.calls)),
         ),
         spendChart(spend.data),
@@ -73,11 +91,11 @@ export function overviewView(redraw) {
   }
 
   return (overview) =>
-    overview.empty
+    overview.empty && !needCount(overview)
       ? welcome(overview)
       : [
           attention(overview),
-          h("div.columns", spendPanel(overview), budgetsPanel(budgets.data)),
+          h("div.columns", spendPanel(overview), budgetsPanel(overview.budgets)),
           running(overview),
         ];
 }
@@ -98,7 +116,7 @@ function running(overview) {
     "Running now",
     h("span.muted", note, h("a", { href: "#/sessions" }, "All sessions")),
     total
-      ? sessionTable(shown, overview, { burn: true })
+      ? sessionTable(shown, { burn: true })
       : nothing("No agent has made a call in the last two minutes."),
   );
 }

@@ -1,9 +1,24 @@
 // Small pieces that several views share.
 
 import { h } from "./dom.js";
-import { compact, duration, secondsUntil, usd, whole } from "./format.js";
+import { compact, duration, exactUsd, usd, visible, whole } from "./format.js";
 
-const IDLE_SECONDS = 120;
+const MASK = "‹masked-secret›";
+const TONES = {
+  running: "good",
+  done: "good",
+  idle: "quiet",
+  denied: "quiet",
+  needs_approval: "ask",
+  looping: "warn",
+  paused: "warn",
+  retrying: "warn",
+};
+const GATE_RESULTS = {
+  true: ["good", "check", "passed"],
+  false: ["bad", "cross", "failed"],
+  null: ["quiet", "pause", "not tried"],
+};
 const ICONS = {
   loop: "M17 2l4 4-4 4M3 11V10a4 4 0 0 1 4-4h14M7 22l-4-4 4-4M21 13v1a4 4 0 0 1-4 4H3",
   pause: "M8 5v14M16 5v14",
@@ -15,6 +30,8 @@ const ICONS = {
   gauge: "M4 18a9 9 0 1 1 16 0M12 14l4-5",
   lock: "M5 11h14v10H5zM8 11V7a4 4 0 0 1 8 0v4",
   eye: "M2 12q10-14 20 0q-10 14-20 0M12 11v2",
+  flag: "M5 21V4h13l-3 4 3 4H5",
+  digits: "M9 4L7 20M17 4l-2 16M4 9h17M3 15h17",
   theme: "M12 3a9 9 0 1 0 9 9 7 7 0 0 1-9-9z",
   leave: "M10 4H4v16h6M15 7l5 5-5 5M20 12H9",
 };
@@ -32,52 +49,81 @@ export const icon = (name) =>
 export const button = (label, onclick, props = {}) =>
   h("button", { type: "button", key: label, onclick, ...props }, label);
 
-export const sessionLink = (id) =>
-  h("a.session-id", { href: `#/sessions/${encodeURIComponent(id)}` }, id);
+export const nameOf = ({ id, title, client, project }) =>
+  title ?? (project ? `${client ?? "Agent"} in ${project}` : id);
+
+export const sessionLink = (session) =>
+  h("a.session-id", { href: `#/sessions/${encodeURIComponent(session.id)}` }, nameOf(session));
 
 export const origin = (session) =>
-  [session.client, session.model, session.team].filter(Boolean).join(" · ");
+  [nameOf(session) !== session.id && session.id, session.client, session.model, session.team]
+    .filter(Boolean)
+    .join(" · ");
 
-export const isIdle = (session) =>
-  !session.in_flight && secondsUntil(session.updated_at) < -IDLE_SECONDS;
+/** Text that an agent wrote, with hidden characters spelled out and masked secrets marked. */
+export const agentText = (text) =>
+  separated(
+    visible(text).split(MASK),
+    h("mark", { title: "LoopGuard hides this secret. The agent has the real one." }, MASK),
+  );
+
+export const separated = (parts, separator = " · ") =>
+  parts.map((part, index) => [index > 0 && separator, part]);
+
+/** A figure, which is never broken across lines. */
+export const amount = (text) => h("span.amount", text);
 
 /** ~ includes estimates, and ? leaves out calls with no price. */
 export function cost(view) {
-  const title =
-    (view.unpriced && "Leaves out calls with no known price") ||
-    (view.estimated && "Includes estimates");
-  return h("span", { title }, view.estimated && "~", usd(view.usd), view.unpriced && "?");
+  const notes = [
+    exactUsd(view.usd),
+    view.estimated && "includes estimates",
+    view.unpriced && "leaves out calls with no known price",
+  ];
+  const title = notes.filter(Boolean).join(", ");
+  return h("span.amount", { title }, view.estimated && "~", usd(view.usd), view.unpriced && "?");
 }
 
-export function badge(session, overview) {
-  const [tone, label] = standing(session, overview);
-  return h("span.badge", { class: tone }, label);
+export function badge({ status, status_text: text, reason, run }) {
+  const byAPerson =
+    status === "failed" ? run.outcome === "person" : status === "stopped" && reason === "operator";
+  const suspect = status === "done" && run.changed_gate_file_count > 0;
+  return h(
+    "span.badge",
+    { class: suspect ? "warn" : byAPerson ? "quiet" : (TONES[status] ?? "bad") },
+    text,
+  );
 }
 
-function standing(session, overview) {
-  const why = { loop: "loop", operator: "by a person", budget: "budget" }[session.reason] ?? "cap";
-  if (session.state === "stopped")
-    return [session.reason === "operator" ? "quiet" : "bad", `Stopped: ${why}`];
-  if (session.state === "paused") return ["warn", `Paused: ${why}`];
-  if (overview?.approvals.some((each) => each.session === session.id))
-    return ["ask", "Needs approval"];
-  const concern = overview?.attention.find((each) => each.id === session.id)?.concern;
-  if (concern === "looping") return ["warn", "Looping"];
-  if (session.reason === "denied") return ["quiet", "Call denied"];
-  if (session.reason) return ["bad", "Refused"];
-  return isIdle(session) ? ["quiet", "Idle"] : ["good", "Running"];
+export function gateList({ gates }) {
+  function row({ gate, name, phase, passed }) {
+    const [tone, sign, result] = GATE_RESULTS[passed];
+    const about = h("small.muted", ` ${gate}${phase ? ` in ${phase}` : ""}, ${result}`);
+    return h("li", { class: tone }, icon(sign), h("span", h("code", agentText(name)), about));
+  }
+  return gates.length ? h("ul.gate-list", gates.map(row)) : h("small.muted", "No gates");
 }
 
-export function meter(used, cap, label) {
+export function meter(used, cap, label, tone) {
   const share = cap ? Math.min(used / cap, 1) : 1;
   return h("div.meter", {
-    class: share >= 0.95 ? "bad" : share >= 0.8 ? "warn" : "good",
+    class: tone || (share >= 0.95 ? "bad" : share >= 0.8 ? "warn" : "good"),
     role: "meter",
     "aria-label": label,
     "aria-valuenow": Math.round(share * 100),
     "--share": share,
   });
 }
+
+/** Something that needs a person. */
+export const card = ({ key, label, tone, sign }, body, ...rest) =>
+  h(
+    "article.card",
+    { key, class: tone, "aria-label": label, tabindex: -1 },
+    h("span.sign", icon(sign)),
+    h("div.body", body),
+    rest,
+  );
 
 export const panel = (title, extra, ...content) =>
   h(
@@ -99,6 +145,26 @@ export function choices(label, options, chosen, choose) {
   return h("div.choices", { role: "group", "aria-label": label }, Object.entries(options).map(one));
 }
 
+/** `options` is a list of values with their labels. */
+export const select = (label, options, chosen, choose) =>
+  h(
+    "select",
+    {
+      key: label,
+      "aria-label": label,
+      value: chosen,
+      onchange: ({ target }) => choose(target.value),
+    },
+    options.map(([value, text]) => h("option", { key: value, value }, text)),
+  );
+
+export function dateInput(label, value, choose) {
+  // While a year is being typed, the field passes through the years 2, 20 and 202.
+  const onchange = ({ target }) => target.checkValidity() && choose(target.value);
+  const input = h("input", { type: "date", min: "2000-01-01", max: "2999-12-31", value, onchange });
+  return h("label.inline", { key: label }, label, input);
+}
+
 /** The page has a button for the command that ends one of LoopGuard's messages. */
 export const withoutCommand = (text) =>
-  text.replace(/(?<=\.) [^.]+: loopguard resume( [\w.:~-]+)+$/, "");
+  text.replace(/(?<=\.) [^.]+: loopguard (resume|budgets grant) [^\n]*$/, "");

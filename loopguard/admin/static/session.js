@@ -1,19 +1,23 @@
-// One session: its figures, threads and phases, its cost curve and its timeline.
+// One session: its figures, run, threads and phases, its cost curve and its timeline.
 
+import { filters, setFilters } from "./address.js";
 import { Feed, get } from "./api.js";
-import { approvalCard, inFull } from "./approvals.js";
+import { approvalCard, withCalls } from "./approvals.js";
 import { costCurve } from "./charts.js";
-import { atCap, goOn, noLoop, pause, raiseCap, steer, stop } from "./controls.js";
+import * as controls from "./controls.js";
 import { h } from "./dom.js";
-import { compact, count, date, usd } from "./format.js";
+import { compact, count, date, duration, usd } from "./format.js";
 import {
   CAPS,
+  agentText,
+  amount,
   badge,
   button,
   cost,
+  gateList,
   icon,
-  isIdle,
   meter,
+  nameOf,
   nothing,
   origin,
   panel,
@@ -23,42 +27,30 @@ import {
 import { timeline } from "./timeline.js";
 
 const FIRST_CALLS = 200;
+const MAX_CALLS = 100_000;
+const SINGLE_CALLS = "Single calls";
+const ENDED_RUN = ["done", "failed", "dead"];
+
+// One thread has an empty id, which an address cannot hold.
+const inAddress = (thread) => thread || "none";
 
 export function sessionView(redraw, id) {
   let limit = FIRST_CALLS;
-  let thread = null;
   const feed = new Feed(load, redraw);
 
   async function load() {
-    const session = await get(`sessions/${encodeURIComponent(id)}/timeline?limit=${limit}`);
-    return { ...session, held: await inFull(session.approvals) };
+    const thread =
+      filters()
+        .get("thread")
+        ?.replace(/^none$/, "") ?? null;
+    const address = new URLSearchParams(thread == null ? { limit } : { limit, thread });
+    const session = await get(`sessions/${encodeURIComponent(id)}/timeline?${address}`);
+    return { ...session, thread, held: await withCalls(session.approvals) };
   }
 
   function showEarlier() {
-    limit *= 3;
+    limit = Math.min(limit * 3, MAX_CALLS);
     feed.refresh();
-  }
-
-  function threadsPanel(session, names) {
-    const row = (each) =>
-      h(
-        "li",
-        { key: each.id },
-        h(
-          "button.spread.plain",
-          {
-            "aria-pressed": String(each.id === thread),
-            title: "Show only this thread on the timeline",
-            onclick: () => ((thread = each.id === thread ? null : each.id), redraw()),
-          },
-          h("strong", names.get(each.id)),
-          h("span.figure", h("span.muted", `${count(each.turns, "turn")} · `), usd(each.usd)),
-        ),
-      );
-    return (
-      session.threads.length > 0 &&
-      panel("Threads", null, h("ul.rows.threads", session.threads.map(row)))
-    );
   }
 
   return (overview) => {
@@ -71,23 +63,30 @@ export function sessionView(redraw, id) {
     }
     if (!session) return null;
     const names = threadNames(session.threads);
-    const steps = timeline(session, names, thread);
+    const chosen = session.thread != null && (names.get(session.thread) ?? "This thread");
     return [
-      heading(session, overview),
-      notices(session),
-      session.held.map(approvalCard),
+      heading(session),
+      notices(session, names),
+      session.held.map((approval) => approvalCard(approval, session)),
       h("section.panel.stats.figures", { "aria-label": "Figures" }, figures(session, overview)),
       h(
         "div.columns.detail",
         panel(
           "Timeline",
-          h("span.muted", thread == null ? "Latest first" : `${names.get(thread)} only`),
-          steps ?? nothing("No calls are on record."),
-          session.calls.length >= limit && button("Show earlier", showEarlier, { class: "plain" }),
+          h("span.muted", chosen ? `${chosen} only` : "Latest first"),
+          timeline(session, names),
+          session.has_earlier_calls
+            ? button("Show earlier", showEarlier, { class: "plain" })
+            : missingCalls(session),
         ),
         h(
           "div.stack",
-          panel("Cost", null, costCurve(session)),
+          runPanel(session),
+          panel(
+            chosen ? `Cost of ${chosen}` : "Cost",
+            controls.adjust(session),
+            costCurve(session),
+          ),
           phasesPanel(session),
           threadsPanel(session, names),
         ),
@@ -96,73 +95,174 @@ export function sessionView(redraw, id) {
   };
 }
 
-function threadNames(threads) {
-  let number = 0;
-  return new Map(
-    threads.map(({ id }) => [id, id && id !== "-" ? `Thread ${++number}` : "Single calls"]),
+function missingCalls({ pruned_calls: pruned, retention, calls }) {
+  if (!pruned) return calls.length === 0 && nothing("No call has been sent to a provider.");
+  return nothing(
+    `The details of ${count(pruned, "earlier call")} were pruned: they are kept for `,
+    `${duration(retention)} (`,
+    h("code", "retention"),
+    "). The totals still include them.",
   );
 }
 
-function heading(session, overview) {
-  const halted = session.state !== "active";
-  const looping = overview.attention.some(
-    (each) => each.id === session.id && each.concern === "looping",
+function threadNames(threads) {
+  let number = 0;
+  return new Map(
+    threads.map(({ id }) => [id, id && id !== "-" ? `Thread ${++number}` : SINGLE_CALLS]),
   );
+}
+
+function heading(session) {
+  const { atCap, goOn, noLoop, pause, raiseCap, steer, stop } = controls;
+  const halted = session.state !== "active" && session.status !== "retrying";
+  const looping = ["looping", "thread_stopped"].includes(session.status);
   const started = session.started_at && `started ${date(session.started_at)}`;
+  const ended = ENDED_RUN.includes(session.status);
   return h(
     "header.heading",
     h(
       "div",
-      h("div.title", h("h1", { tabindex: -1 }, session.id), badge(session, overview)),
+      h(
+        "div.title",
+        h("h1", { tabindex: -1 }, nameOf(session)),
+        badge(session),
+        controls.rename(session),
+      ),
       h("p.muted", [origin(session), session.key, started].filter(Boolean).join(" · ")),
     ),
     h(
       "div.actions",
       { role: "group", "aria-label": "Controls" },
-      halted ? goOn(session) : [looping && noLoop(session), pause(session)],
-      steer(session),
+      halted ? goOn(session) : !ended && [looping && noLoop(session), pause(session)],
+      !ended && steer(session),
       !(halted && atCap(session)) && raiseCap(session),
-      !(session.state === "stopped" && session.reason === "operator") && stop(session),
+      !ended && !(session.state === "stopped" && session.reason === "operator") && stop(session),
     ),
   );
 }
 
-function notices(session) {
-  const notice = (tone, sign, ...text) =>
-    h("p.notice", { class: tone }, icon(sign), h("span", text));
+function notices(session, names) {
+  const notice = (tone, sign, text, action) =>
+    h(
+      "div.notice",
+      { class: tone },
+      icon(sign),
+      h("span", text),
+      action && h("div.actions", action),
+    );
   const paused = session.state === "paused";
+  const unexplained = session.run || session.reason === "loop" ? [] : session.loops;
+  const loopNotice = ({ thread, stopped, summary }) =>
+    notice(stopped ? "bad" : "warn", "loop", [
+      `${names.get(thread) ?? "A thread"} was ${stopped ? "stopped" : "noted"} for a loop: `,
+      agentText(summary),
+      ".",
+    ]);
+  const passes = session.passes.map(({ rule, left }) => [
+    `${left === 1 ? "One more call passes" : `${left} more calls pass`} unasked under the rule `,
+    h("code", rule),
+    ". ",
+  ]);
   return [
     session.message &&
-      notice(paused ? "warn" : "bad", paused ? "pause" : "cross", withoutCommand(session.message)),
+      notice(
+        paused ? "warn" : "bad",
+        paused ? "pause" : "cross",
+        agentText(withoutCommand(session.message)),
+      ),
+    unexplained.map(loopNotice),
+    session.provider_message && notice("bad", "cross", session.provider_message),
+    passes.length > 0 && notice("ask", "lock", passes, controls.revokePasses(session)),
     session.steers.map((text) =>
-      notice("ask", "message", "Waiting for the next turn: ", h("q", text)),
+      notice("ask", "message", ["Waiting for the next turn: ", h("q", text)]),
     ),
   ];
 }
 
+/** What an account has used of a cap. Its time is shown up to its last call. */
+const usedOf = (account, used) => account[used === "seconds" ? "worked_seconds" : used];
+
 function figures(session, overview) {
-  // A session's clock runs on after its last call, which matters only under a timeout.
-  const lasted = (Date.parse(session.updated_at) - Date.parse(session.started_at)) / 1000 || 0;
-  const over = isIdle(session) || session.state === "stopped";
-  const shown = over && session.timeout == null ? { ...session, seconds: lasted } : session;
   const burn = overview.running.find((each) => each.id === session.id)?.usd_per_hour;
   const cached =
     session.input_tokens && Math.round((100 * session.cache_read_tokens) / session.input_tokens);
+  const timedOut = session.timeout != null && session.seconds >= session.timeout;
   const remarks = {
-    usd: burn ? `${usd(burn)} an hour` : "",
-    turns: session.refused_calls ? `${count(session.refused_calls, "call")} refused` : "",
-    tokens: `${compact(session.output_tokens)} out, ${cached}% of input cached`,
+    usd: [
+      burn && `${usd(burn)} an hour`,
+      session.held_usd && `${usd(session.held_usd)} held`,
+      session.estimated && `${usd(session.estimated_usd)} estimated`,
+    ],
+    turns: [session.refused_calls && `${count(session.refused_calls, "call")} refused`],
+    tokens: [`${compact(session.output_tokens)} out`, `${cached}% of input cached`],
+    seconds: [
+      `Last call ${date(session.last_call_at)}`,
+      timedOut && "another needs a later time cap",
+    ],
   };
   return CAPS.map(({ cap, used, name, show }) =>
     stat(
       name,
       [
-        used === "usd" ? cost(session) : show(shown[used]),
-        session[cap] != null && h("small", ` of ${show(session[cap])}`),
+        used === "usd" ? cost(session) : amount(show(usedOf(session, used))),
+        session[cap] != null && h("small", " ", amount(`of ${show(session[cap])}`)),
       ],
-      session[cap] != null && meter(session[used], session[cap], name),
-      h("small.muted", remarks[used]),
+      session[cap] != null && meter(usedOf(session, used), session[cap], name),
+      h("small.muted", remarks[used].filter(Boolean).join(", ")),
     ),
+  );
+}
+
+function runPanel({ run }) {
+  if (!run) return null;
+  const unlisted = run.changed_gate_file_count - run.changed_gate_files.length;
+  const facts = [
+    count(run.attempts, "attempt"),
+    run.score != null && `best score ${run.score}`,
+    run.exit_code != null && `exit ${run.exit_code}`,
+  ];
+  const rows = [
+    run.message && agentText(run.message),
+    run.state === "dead" && `It stopped reporting at ${date(run.reported_at)}, with no outcome.`,
+    run.state === "waiting" && `It waits for the provider until ${date(run.waiting_until)}.`,
+    gateList(run),
+    run.changed_gate_file_count > 0 && [
+      h("strong.warning", "It changed files that its gates rest on"),
+      run.changed_gate_files.map((path) => h("code.step", agentText(path))),
+      unlisted > 0 && h("small.muted", `and ${unlisted} more`),
+    ],
+  ];
+  return panel(
+    "Run",
+    h("span.muted", facts.filter(Boolean).join(" · ")),
+    h(
+      "ul.rows",
+      rows.filter(Boolean).map((row) => h("li", row)),
+    ),
+  );
+}
+
+const turnsAndCost = ({ turns, usd: spent }) =>
+  h("span.figure", h("span.muted", `${count(turns, "turn")} · `), usd(spent));
+
+function threadsPanel(session, names) {
+  function row(thread) {
+    const chosen = thread.id === session.thread;
+    const props = {
+      "aria-pressed": String(chosen),
+      title: "Show only this thread on the timeline",
+      onclick: () => setFilters({ thread: !chosen && inAddress(thread.id) }),
+    };
+    const label = h("strong", names.get(thread.id));
+    return h(
+      "li",
+      { key: thread.id },
+      h("button.spread.plain", props, label, turnsAndCost(thread)),
+    );
+  }
+  return (
+    session.threads.length > 0 &&
+    panel("Threads", null, h("ul.rows.threads", session.threads.map(row)))
   );
 }
 
@@ -178,11 +278,11 @@ function phasesPanel(session) {
           h("strong", phase.name),
           phase.name === session.phase && h("span.muted", " current"),
         ),
-        h("span.figure", h("span.muted", `${count(phase.turns, "turn")} · `), usd(phase.usd)),
+        turnsAndCost(phase),
       ),
       CAPS.filter(({ cap }) => phase[cap] != null).map(({ cap, used, name, show }) => [
-        meter(phase[used], phase[cap], `${phase.name}: ${name}`),
-        h("small.muted", `${name}: ${show(phase[used])} of ${show(phase[cap])}`),
+        meter(usedOf(phase, used), phase[cap], `${phase.name}: ${name}`),
+        h("small.muted", `${name}: ${show(usedOf(phase, used))} of ${show(phase[cap])}`),
       ]),
     );
   return session.phases.length > 0 && panel("Phases", null, h("ul.rows", session.phases.map(row)));

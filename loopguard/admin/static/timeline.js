@@ -1,8 +1,9 @@
 // A session's calls and interventions. Steps that repeat are folded into one entry.
 
+import { exemptions } from "./dialogs.js";
 import { h } from "./dom.js";
-import { clock, compact, count, usd, visible } from "./format.js";
-import { cost, icon, withoutCommand } from "./parts.js";
+import { clock, compact, count, day, usd } from "./format.js";
+import { agentText, cost, icon, withoutCommand } from "./parts.js";
 
 // The longest round of different steps that is still folded.
 const LONGEST_ROUND = 6;
@@ -31,32 +32,54 @@ const EVENTS = {
   approve: ["good", "check", "Approved"],
   deny: ["bad", "cross", "Denied", "The agent never saw the call."],
   observed: ["quiet", "eye", "Observed", "LoopGuard is only observing, so nothing was changed."],
-  gate: ["quiet", "check", "Gate"],
   estimate: ["quiet", "gauge", "Cost estimated"],
+  recovered: ["good", "check", "Recovered"],
+  revoke: ["ask", "lock", "Passes taken back"],
+  rename: ["quiet", "message", "Renamed"],
+  caps: ["quiet", "gauge", "Caps tightened"],
+  adjust: ["ask", "gauge", "Spend corrected"],
+  lowered: ["warn", "gauge", "Limit lowered"],
+  cut: ["bad", "stop", "Reply cut short"],
+  flagged: ["warn", "flag", "Usage flagged"],
+  run_finished: ["quiet", "flag", "Run ended"],
 };
 
-export function timeline(session, threadNames, only) {
-  const shown = (entry) => only == null || !entry.thread || entry.thread === only;
-  const calls = session.calls.filter(shown);
-  const oldest = session.calls.length < session.turns ? (session.calls[0]?.id ?? "") : "";
+export function timeline(session, threadNames) {
+  const { calls, events } = session;
+  const oldest = session.has_earlier_calls ? calls[0].id : "";
   const label = (call) => [threadNames.size > 1 && threadNames.get(call.thread), call.phase];
-  const orders = session.events.filter(({ kind }) => kind === "steer" || kind === "resume");
+  const orders = events.filter(({ kind }) => kind === "steer" || kind === "resume");
+  const answered = calls.filter((call) => !call.failed);
+  const folded = (runs, draw) =>
+    runs.map((run) => [run[0], run.length > 1 ? draw(run, label) : callEntry(run[0], label)]);
   const entries = [
-    ...foldRepeats(calls, orders).map((run) => [
-      run[0].id,
-      run.length > 1 ? repeatEntry(run, label) : callEntry(run[0], label),
-    ]),
-    ...session.events
-      .filter((event) => shown(event) && event.id >= oldest)
-      .map((event) => [event.id, eventEntry(event)]),
+    ...folded(foldRepeats(answered, orders), repeatEntry),
+    ...folded(foldFailures(calls), failureEntry),
+    ...events.filter(({ id }) => id >= oldest).map((event) => [event, eventEntry(event)]),
   ];
-  entries.sort(([first], [second]) => (first < second ? 1 : -1)); // ids begin with the time
-  return entries.length
-    ? h(
-        "ol.timeline",
-        entries.map(([, entry]) => entry),
-      )
-    : null;
+  entries.sort(([first], [second]) => (first.id < second.id ? 1 : -1)); // ids begin with the time
+  return [...Map.groupBy(entries, ([{ at }]) => day(at))].map(([name, ofTheDay]) => [
+    h("h3.day", { key: name }, name),
+    h(
+      "ol.timeline",
+      { key: name },
+      ofTheDay.map(([, entry]) => entry),
+    ),
+  ]);
+}
+
+/** Runs of calls of one thread that the provider failed in the same way. */
+function foldFailures(calls) {
+  const runs = [];
+  for (const thread of Map.groupBy(calls, (call) => call.thread).values()) {
+    thread.forEach((call, index) => {
+      const previous = thread[index - 1];
+      if (!call.failed) return;
+      if (previous?.failed && previous.status === call.status) runs.at(-1).push(call);
+      else runs.push([call]);
+    });
+  }
+  return runs;
 }
 
 /** Runs of calls. One that follows a recent step of its thread again joins that step's run. */
@@ -95,7 +118,7 @@ function entry(selector, key, at, marker, ...content) {
   );
 }
 
-const step = (text) => h("code.step", visible(text));
+const step = (text) => h("code.step", agentText(text));
 
 function callEntry(call, label) {
   const remarks = [
@@ -104,6 +127,7 @@ function callEntry(call, label) {
     call.state === "held"
       ? "waiting for the model"
       : `${compact(call.input_tokens)} in, ${compact(call.output_tokens)} out`,
+    call.failed && call.status < 300 && "no whole answer came",
     call.status >= 300 && `the provider answered ${call.status}`,
     call.unbounded && `no bound: ${call.unbounded}`,
   ];
@@ -140,18 +164,31 @@ function repeatEntry(run, label) {
         h("div", same[0].steps.slice(-3).map(step)),
       ),
     ),
+    foldedCalls(run, "turn", label),
+  );
+}
+
+function failureEntry(run, label) {
+  const { id, at, status } = run[0];
+  const what = status >= 400 ? `answered ${status}` : "gave no whole answer";
+  return entry(
+    "event.quiet",
+    `failures ${id}`,
+    at,
+    icon("cross"),
+    h("strong", `The provider ${what}, ${run.length} times in a row`),
+    foldedCalls(run, "attempt", label),
+  );
+}
+
+function foldedCalls(run, noun, label) {
+  const summary = [count(run.length, noun), ...label(run[0]), `until ${clock(run.at(-1).at)}`];
+  return h(
+    "details",
+    h("summary", summary.filter(Boolean).join(" · ")),
     h(
-      "details",
-      h(
-        "summary",
-        [count(run.length, "turn"), ...label(run[0]), `until ${clock(run.at(-1).at)}`]
-          .filter(Boolean)
-          .join(" · "),
-      ),
-      h(
-        "ol.timeline",
-        run.toReversed().map((call) => callEntry(call, () => [])),
-      ),
+      "ol.timeline",
+      run.toReversed().map((call) => callEntry(call, () => [])),
     ),
   );
 }
@@ -160,7 +197,10 @@ function describe(event) {
   if (event.kind === "note" && event.reason === "operator")
     return ["ask", "message", "Message delivered"];
   if (event.kind === "note" && event.reason !== "loop") return EVENTS.note.with(1, "gauge");
-  return EVENTS[event.kind] ?? ["quiet", "eye", event.kind];
+  if (event.kind === "gate")
+    return event.passed ? ["good", "check", "Gate passed"] : ["bad", "cross", "Gate failed"];
+  const title = event.kind[0].toUpperCase() + event.kind.slice(1).replaceAll("_", " ");
+  return EVENTS[event.kind] ?? ["quiet", "gauge", title];
 }
 
 function eventEntry(event) {
@@ -173,8 +213,9 @@ function eventEntry(event) {
     event.at,
     icon(sign),
     h("strong", title),
-    !fromPerson && h("p", event.held ? step(event.held) : withoutCommand(event.text)),
+    !fromPerson && h("p", event.held ? step(event.held) : agentText(withoutCommand(event.text))),
     meaning && h("small.muted", meaning),
+    event.exempt?.length > 0 && exemptions(event.exempt),
     event.note &&
       (fromPerson ? h("blockquote", event.note) : more("The note", h("blockquote", event.note))),
     event.evidence?.length > 0 && more("The steps behind it", event.evidence.map(step)),

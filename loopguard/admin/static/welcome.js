@@ -5,12 +5,19 @@ import { field, toast } from "./dialogs.js";
 import { h } from "./dom.js";
 import { button } from "./parts.js";
 
+const NEW_LINK = "LoopGuard prints a new link each time it starts: open that, or paste it here.";
+export const LINK_EXPIRED = `That link has expired. ${NEW_LINK}`;
+export const SIGN_IN_ENDED = `Your sign-in has ended, as it may after a restart. ${NEW_LINK}`;
+
 export function signInView(error, done) {
   function onsubmit(event) {
     event.preventDefault();
-    signIn(event.target.token.value.trim()).then(
+    const given = event.target.token.value.trim();
+    const inLink = given.match(/#token=(\S+)/)?.[1];
+    const refusal = inLink ? LINK_EXPIRED : "That is not the admin token.";
+    signIn(inLink ?? given).then(
       () => done(""),
-      (problem) => done(problem.status === 401 ? "That is not the admin token." : problem.message),
+      (problem) => done(problem.status === 401 ? refusal : problem.message),
     );
   }
   const input = h("input", {
@@ -27,16 +34,16 @@ export function signInView(error, done) {
       "p.muted",
       "Open the link that ",
       h("code", "loopguard serve"),
-      " printed, or enter the admin token.",
+      " printed when it last started, or paste it here.",
     ),
     h("input", { hidden: true, autocomplete: "username", value: "admin" }), // for password managers
-    field("Admin token", input, "The value of LOOPGUARD_ADMIN_TOKEN."),
+    field("Admin token or link", input, "The token is the value of LOOPGUARD_ADMIN_TOKEN."),
     error && h("p.error", { role: "alert" }, error),
     h("button.primary", "Sign in"),
   );
 }
 
-export function welcome({ agent_url, upstream }) {
+export function welcome({ agent_url, upstream, keys_required, provider_keys }) {
   const url = new URL(agent_url);
   if (url.hostname === "127.0.0.1") url.hostname = location.hostname; // it may be seen from afar
   const base = (name) => url.origin + (upstream ? "" : `/${name}`);
@@ -50,10 +57,9 @@ export function welcome({ agent_url, upstream }) {
     "section.welcome",
     h("span.badge.good", "Listening for the first call"),
     h("h1", { tabindex: -1 }, "Point an agent at LoopGuard"),
-    h(
-      "p.muted",
-      "Change its base URL and run it as usual, with its own API key. It shows up here with its first call.",
-    ),
+    keys_required || provider_keys.length
+      ? keyAdvice(provider_keys)
+      : h("p.muted", "Change its base URL and run it as usual, with its own API key."),
     h("ul.panel.rows", agents.map(command)),
     h("h2", "No agent at hand?"),
     h(
@@ -61,6 +67,20 @@ export function welcome({ agent_url, upstream }) {
       command(["Watch a few scripted ones, offline and free", "loopguard demo --watch"]),
     ),
   );
+}
+
+function keyAdvice(providerKeys) {
+  const asApiKey = `For ${providerKeys.join(", ")}, use it as the agent's API key. Otherwise send`;
+  return [
+    h("p.muted", "This server needs a LoopGuard key: a provider's key alone gets 401."),
+    h("ul.panel.rows", command(["Make one", "loopguard keys create --team TEAM --name NAME"])),
+    h(
+      "p.muted",
+      `${providerKeys.length ? asApiKey : "Send"} it in the header `,
+      h("code", "x-loopguard-key"),
+      ", beside the agent's own login. Then change the agent's base URL.",
+    ),
+  ];
 }
 
 function command([label, text]) {

@@ -1,0 +1,191 @@
+// Spend by team, key, model and day, as `loopguard report` sums it, and what loop notes achieved.
+
+import { filter, query, setFilters } from "./address.js";
+import { Feed, download, get, post } from "./api.js";
+import { reasonField } from "./controls.js";
+import { ask, field, toast } from "./dialogs.js";
+import { h } from "./dom.js";
+import { compact, count, usd, whole } from "./format.js";
+import { button, choices, dateInput, nothing, panel, select, sessionLink } from "./parts.js";
+
+const GROUPS = {
+  team: "Team",
+  key: "Key",
+  model: "Model",
+  day: "Day",
+  month: "Month",
+  session: "Session",
+};
+const RANGES = { "24h": "24 hours", "7d": "7 days", "30d": "30 days", "": "All time" };
+const MAX_ROWS = 200;
+const REST_MS = 5000;
+// Each is a field, its heading, and how it is shown.
+const SPEND_COLUMNS = [
+  ["usd", "Spent", usd],
+  ["calls", "Calls", whole],
+  ["input_tokens", "Tokens in", compact],
+  ["output_tokens", "Tokens out", compact],
+  ["estimated_usd", "Of it estimated", usd],
+  ["unpriced_calls", "Unpriced calls", whole],
+];
+const LOOP_COLUMNS = [
+  ["notes", "Notes", whole],
+  ["recovered", "Recovered", whole],
+  ["stopped", "Stopped", whole],
+  ["no_loop", "No loop", whole],
+  ["steered", "Steered", whole],
+  ["open", "Open", whole],
+  ["usd_after", "Spent after", usd],
+];
+
+const range = () => ({ since: filter("since"), until: filter("until") });
+const groups = () => (filter("by") || "team").split(",");
+const sum = (rows, name) => rows.reduce((total, row) => total + row[name], 0);
+
+export function spendView(redraw) {
+  const report = new Feed(loadReport, redraw, REST_MS);
+  const loops = new Feed(() => get(`report/loops?${query(range())}`), redraw, REST_MS);
+  return (overview) => [
+    h("h1", { tabindex: -1 }, "Spend"),
+    controls(),
+    report.data && reportPanel(report.data, overview.timezone),
+    loops.data && loopsPanel(loops.data),
+  ];
+}
+
+async function loadReport() {
+  const [by, asked] = [groups(), { by: groups().join(","), ...range() }];
+  return { by, asked, rows: await get(`report?${query(asked)}`) };
+}
+
+function controls() {
+  const [first, second = ""] = groups();
+  const group = (...names) => setFilters({ by: [...new Set(names.filter(Boolean))].join(",") });
+  const others = Object.keys(GROUPS).filter((name) => name !== first);
+  const options = [["", "Then by nothing"], ...others.map((name) => [name, `Then by ${name}`])];
+  const bound = (label, name) =>
+    dateInput(label, filter(name) in RANGES ? "" : filter(name), (day) =>
+      setFilters({ [name]: day }),
+    );
+  return [
+    h(
+      "div.filters",
+      choices("Group by", GROUPS, first, (name) => group(name, second)),
+      select("Then by", options, second, (name) => group(first, name)),
+    ),
+    h(
+      "div.filters",
+      choices("Range of time", RANGES, filter("until") ? null : filter("since"), (since) =>
+        setFilters({ since, until: "" }),
+      ),
+      bound("From", "since"),
+      bound("Before", "until"),
+    ),
+  ];
+}
+
+function sumsTable(label, names, columns, rows) {
+  const name = (row, group) =>
+    group === "session" && row[group] ? sessionLink({ id: row[group] }) : row[group] || "(none)";
+  const figures = (value) =>
+    columns.map(([key, text, show]) => h("td.figure", { "data-name": text }, show(value(key))));
+  const line = (row) =>
+    h(
+      "tr",
+      {
+        key: Object.keys(names)
+          .map((group) => row[group])
+          .join("\n"),
+      },
+      Object.keys(names).map((group) => h("td.label", name(row, group))),
+      figures((key) => row[key]),
+    );
+  const headings = [
+    Object.values(names).map((text) => h("th", text)),
+    columns.map(([, text]) => h("th.figure", text)),
+  ];
+  const total = h("th", { colspan: Object.keys(names).length }, "Total");
+  return h(
+    "div.scrolls",
+    { tabindex: 0, role: "group", "aria-label": label },
+    h(
+      "table.sums",
+      h("thead", h("tr", headings)),
+      h("tbody", rows.slice(0, MAX_ROWS).map(line)),
+      h(
+        "tfoot",
+        h(
+          "tr",
+          total,
+          figures((key) => sum(rows, key)),
+        ),
+      ),
+    ),
+  );
+}
+
+function reportPanel({ by, asked, rows }, timezone) {
+  const save = () =>
+    download(`report?${query({ ...asked, format: "csv" })}`, `loopguard-${by.join("-")}.csv`).catch(
+      (problem) => toast(problem.message, "bad"),
+    );
+  const flags = Object.entries(asked).map(([name, value]) => (value ? ` --${name} ${value}` : ""));
+  const names = Object.fromEntries(by.map((group) => [group, GROUPS[group] ?? group]));
+  const zone = timezone === "local" ? "the server's time zone" : timezone;
+  return panel(
+    "Report",
+    h("div.actions", sum(rows, "estimated_usd") > 0 && writeOff(), button("Download CSV", save)),
+    rows.length
+      ? sumsTable("Spend", names, SPEND_COLUMNS, rows)
+      : nothing("No calls in that time."),
+    h(
+      "p.footnote",
+      rows.length > MAX_ROWS && `The first ${MAX_ROWS} of ${count(rows.length, "row")}. `,
+      `Dollars are list prices, or the provider's own figure. Days are those of ${zone}. Equal to `,
+      h("code", `loopguard report${flags.join("")}`),
+    ),
+  );
+}
+
+function writeOff() {
+  const bound = (label, name, hint, required) =>
+    field(label, h("input", { name, value: filter(name), required, autocomplete: "off" }), hint);
+  const form = {
+    title: "Write off estimates",
+    text: "For calls that were charged an estimate which the provider did not bill, as in an outage.",
+    fields: [
+      h(
+        "div.fields",
+        bound("From", "since", "Such as 2h, or a date.", true),
+        bound("Before", "until", "Optional.", false),
+      ),
+      reasonField(),
+    ],
+    action: "Write off",
+    submit: (body) => post("estimates/write-off", body),
+  };
+  return button("Write off estimates…", () => ask(form));
+}
+
+function loopsPanel(rows) {
+  const [notes, unnoted] = [sum(rows, "notes"), sum(rows, "stops_without_note")];
+  const summary = [
+    notes > 0 &&
+      `After ${whole(sum(rows, "recovered"))} of ${count(notes, "note")} the agent recovered. `,
+    unnoted > 0 && `${count(unnoted, "loop")} had a stop with no note before it. `,
+  ];
+  return panel(
+    "What notes and stops achieved",
+    h("span.muted", summary),
+    rows.length
+      ? [
+          sumsTable("Loop notes", { detector: "Detector" }, LOOP_COLUMNS, rows),
+          h(
+            "p.footnote",
+            "No loop: a person said so. Steered: a person stepped in. Open: no ending is on record. ",
+            "Spent after: by that thread, from the note until its ending.",
+          ),
+        ]
+      : nothing("No loop was noted or stopped in that time."),
+  );
+}
