@@ -99,8 +99,7 @@ class AttemptLog:
 def _provider_error(call: CallFinished) -> ProviderError | None:
     if call.action == "reject" and call.reason not in _TEMPORARY_REFUSALS:
         return None
-    failed_in_stream = call.summary is not None and call.summary.refused
-    if call.status < 400 and not (call.broke_off or call.error or failed_in_stream):
+    body = call.error.decode(errors="replace") or (call.summary.error if call.summary else "")
+    if call.status < 400 and not (call.broke_off or body):
         return None
-    body = call.error.decode(errors="replace")
     return provider_errors.classify(call.status, call.headers, body, time.time())

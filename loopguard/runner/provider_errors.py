@@ -23,6 +23,8 @@ _OUT_OF_CREDIT = re.compile(
 )
 # Gemini says this of a limit per minute too, and then gives a delay.
 _QUOTA = re.compile(r"exceeded your current quota", re.IGNORECASE)
+# In a stream, an error has no status to tell that the request itself is at fault.
+_BAD_REQUEST = re.compile(r"invalid|context.(?:length|window)|content.filter|policy", re.IGNORECASE)
 _DELAY_IN_BODY = re.compile(r'"(?:resets_in_seconds|retryDelay)"\s*:\s*"?([\d.]+)')
 _TIME_IN_BODY = re.compile(r'"resets_at"\s*:\s*(\d+)')
 _MESSAGE = re.compile(r'"(?:message|error)"\s*:\s*"((?:[^"\\]|\\.){1,200})')
@@ -58,7 +60,8 @@ def classify(status: int, headers: Mapping[str, str], body: str, now: float) -> 
     """`body` is the start of the error's body, so it may be incomplete JSON."""
     retry_at = _retry_at(status, headers, body, now)
     needs_payment = _OUT_OF_CREDIT.search(body) or (_QUOTA.search(body) and retry_at is None)
-    may_pass = status in (200, 408, 429) or (status >= 500 and status not in (501, 505))
+    may_pass = status in (408, 429) or (status >= 500 and status not in (501, 505))
+    may_pass |= status == 200 and not _BAD_REQUEST.search(body)
     found = _MESSAGE.search(body)
     message = found[1].removeprefix("[LoopGuard] ").rstrip(".") if found else ""
     return ProviderError(status, message, may_pass and not needs_payment, retry_at)

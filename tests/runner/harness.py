@@ -16,6 +16,14 @@ from tests.support.reference import ROOT
 SDK_AGENT = [sys.executable, str(ROOT / "examples/small_agent.py"), "{prompt}"]
 LIGHT_AGENT = [sys.executable, "-S", str(Path(__file__).with_name("light_agent.py"))]
 DONE = Reply("It is done.")
+# An agent that makes one call, which its argument describes.
+ONE_CALL = """
+import json, os, sys, urllib.request
+variable, path, headers, body = json.loads(sys.argv[1])
+url = os.environ[variable].removesuffix("/v1") + path
+headers["content-type"] = "application/json"
+urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)).read()
+"""
 
 
 def bash(command, **options):
@@ -42,6 +50,17 @@ def git(folder, *arguments):
     done = subprocess.run(["git", *who, *arguments], cwd=folder, env=env, capture_output=True)
     assert done.returncode == 0, done.stderr
     return os.fsdecode(done.stdout)
+
+
+def files_in(folder):
+    """Every file's content or link, and whether it can be run, apart from git's and the run's."""
+    files = {}
+    for path in Path(folder).rglob("*"):
+        name = path.relative_to(folder)
+        if not {".git", ".loopguard"} & set(name.parts) and (path.is_symlink() or path.is_file()):
+            content = os.readlink(path) if path.is_symlink() else path.read_bytes()
+            files[str(name)] = content, bool(path.lstat().st_mode & 0o100)
+    return files
 
 
 def gone(pid):
@@ -82,7 +101,7 @@ class Project:
         self.root, self.provider, self.path = root, provider, root / "project"
         self.path.mkdir()
         self.env = {"MODEL": MODEL, "OPENAI_API_KEY": KEY}
-        self._started = []
+        self._started, self._program = [], ["-m", "loopguard"]
         self.configure("")
 
     def __enter__(self):
@@ -95,6 +114,12 @@ class Project:
 
     def configure(self, toml):
         self.write("loopguard.toml", toml + price_table())
+
+    def shorten(self, name):
+        """Make a fixed wait, such as "runner.monitor._BYPASS_SECONDS", a twentieth as long."""
+        module, limit = name.rsplit(".", 1)
+        code = f"import loopguard.{module} as m, loopguard.cli as c; m.{limit} /= 20; c.main()"
+        self._program = ["-c", code]
 
     def write(self, name, text):
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -129,7 +154,7 @@ class Project:
     def launch(self, *arguments, **env):
         streams = [self.root / f"{name}-{len(self._started)}.txt" for name in ("out", "err")]
         env = scratch_env(self.root, **self.env | env)
-        command = ["-m", "loopguard", *map(str, arguments)]
+        command = [*self._program, *map(str, arguments)]
         with streams[0].open("ab") as out, streams[1].open("ab") as err:
             self._started.append(
                 forking.start(command, cwd=self.path, env=env, stdout=out, stderr=err)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import APIS, KEY, Provider, Raw, Reply, price_table
 
-from .harness import DONE, SDK_AGENT, bash, busy, is_judges, text_of
+from .harness import DONE, ONE_CALL, SDK_AGENT, bash, busy, is_judges, text_of
 
 GOAL = "--goal", "The parser handles dates."
 
@@ -87,13 +87,6 @@ def test_a_configured_judge_gets_its_own_key_and_never_the_agents(project, provi
     assert len(provider.calls) == 1
 
 
-ONE_CALL = """
-import json, os, sys, urllib.request
-variable, path, headers, body = json.loads(sys.argv[1])
-url = os.environ[variable].removesuffix("/v1") + path
-headers["content-type"] = "application/json"
-urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)).read()
-"""
 USUAL = {
     "chat": ("OPENAI_BASE_URL", "gpt-4.1", "gpt-5.4-mini"),
     "responses": ("OPENAI_BASE_URL", "gpt-4.1", "gpt-5.4-mini"),

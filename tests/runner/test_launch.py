@@ -101,6 +101,8 @@ def test_opencodes_own_provider_is_kept_and_pointed_at_the_proxy(project, provid
         (("--check", ""), ["true"], "--check: is blank"),
         (("--max-usd", "five"), ["true"], "--max-usd"),
         (("--max-usd", ""), ["true"], "--max-usd"),
+        (("--tag", "a=b; c=d"), ["true"], "--tag: 'a=b; c=d' has a semicolon"),
+        (("--max-idle", "-1"), ["true"], "--max-idle"),
         (("--resume",), ["true"], "no run to resume"),
         (("--server", "http://127.0.0.1:9"), ["true"], "cannot be reached"),
         (("--prompt", "Work."), ["env", "claude"], "Put {prompt}"),

@@ -1,9 +1,15 @@
 """The run's own hop between the agent and its LoopGuard changes nothing."""
 
+import json
+import sys
+
 import httpx
 import pytest
 
-from tests.support import APIS, CHAT, MODEL, Gate, Raw, Reply, eventually
+from tests.support import APIS, CHAT, MESSAGES, MODEL, Gate, Raw, Reply, eventually
+from tests.support.apis import BEDROCK_CLAUDE
+
+from .harness import ONE_CALL, text_of
 
 
 def test_bytes_errors_cuts_and_refusals_pass_as_they_are(project, provider, proxy):
@@ -40,3 +46,36 @@ def test_bytes_errors_cuts_and_refusals_pass_as_they_are(project, provider, prox
             reply.read()
         upgrade = {"connection": "upgrade", "upgrade": "websocket"}
         assert http.get("/v1/responses", headers=upgrade).status_code == 426
+
+
+@pytest.mark.parametrize("where", ["private", "server"])
+def test_the_judge_reads_what_claude_on_bedrock_said(project, provider, proxy, where):
+    api = BEDROCK_CLAUDE
+    body = api.request(MODEL, "Be brief.", [api.user("Work.")], True, 1000, True)
+    call = ["ANTHROPIC_BEDROCK_BASE_URL", api.path(MODEL, True), api.headers(), body]
+    provider.script(Reply("A claim from Bedrock."), Reply("Yes."))
+    flags = ("--server", proxy.url) if where == "server" else ()
+    bare = 'ANTHROPIC_BEDROCK_BASE_URL=$LOOPGUARD_URL "$@"'  # which leads to --upstream
+    agent = ["sh", "-c", bare, "sh", sys.executable, "-Sc", ONE_CALL, json.dumps(call)]
+    project.start(*flags, "--goal", "It is heard.", agent=agent).ended(0)
+    assert "AGENT: A claim from Bedrock." in text_of(provider.last)
+
+
+def test_every_call_names_the_project_and_carries_the_runs_tags(project, provider):
+    """The provider stands in for a team's server here, to show what that would be sent."""
+    status = Raw(json.dumps({"id": "run", "state": "active"}).encode())
+    provider.script(*[status] * 50)
+    fetch = "curl -s -H 'x-loopguard-tags: step=1' $OPENAI_BASE_URL/models"
+    tags = "--tag", "project=atlas", "--tag", "env = ci"
+    project.start("--server", provider.url, *tags, agent=["sh", "-c", fetch]).ended(0)
+    [sent] = [request.headers for request in provider.requests if "models" in request.path]
+    assert sent["x-loopguard-tags"] == "step=1; project=atlas; env=ci"
+    assert sent["x-loopguard-project"] == "project"
+
+
+def test_an_sdk_that_leaves_out_anthropics_v1_still_reaches_it(project, provider):
+    project.configure(f'[upstreams.anthropic]\nurl = "{provider.url}"\n')
+    body = MESSAGES.request(MODEL, "Be brief.", [MESSAGES.user("Work.")], True, 1000, False)
+    call = json.dumps(["ANTHROPIC_BASE_URL", "/messages", MESSAGES.headers(), body])
+    run = project.start(agent=[sys.executable, "-Sc", ONE_CALL, call], upstream=False)
+    assert (run.ended(0)["turns"], provider.last.path) == (1, "/v1/messages")

@@ -1,7 +1,9 @@
 """Runs on a pseudo-terminal, as from a person's shell."""
 
+import json
 import os
 import select
+import shlex
 import signal
 import subprocess
 import sys
@@ -9,10 +11,10 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support import eventually
+from tests.support import MODEL, eventually
 from tests.support.proxy import scratch_env
 
-from .harness import gone
+from .harness import LIGHT_AGENT, gone
 
 
 class Terminal:
@@ -111,3 +113,20 @@ def test_the_exit_code_survives_streams_that_are_closed_or_full(project, proxy, 
         capture_output=True,
     )
     assert done.returncode == 12, done.stderr
+
+
+def test_an_interactive_agent_outlives_the_time_cap_but_its_calls_are_refused(
+    project, provider, proxy, terminal
+):
+    project.write(
+        "agent.sh",
+        f"""stty -icanon; export MODEL={MODEL}
+        until {shlex.join(LIGHT_AGENT)} 2>&1 | grep 402; do sleep 0.3; done
+        read answer; echo "it heard $answer" """,
+    )
+    terminal.type(f"$PYTHON -m loopguard run --server {proxy.url} --timeout 2s sh agent.sh\n")
+    terminal.expect("402")
+    eventually(lambda: json.loads((project.run_folder / "state.json").read_text())["seconds"] > 4)
+    terminal.type("bye\necho code $?\n")
+    terminal.expect("it heard bye")
+    terminal.expect("code 10")
