@@ -6,25 +6,31 @@ BIN := .venv/bin
 run: .venv/.run
 	$(BIN)/loopguard serve $(ARGS)
 
+# Many tests mostly wait, so there are more workers than cores.
+WORKERS ?= $(shell expr $$(nproc 2> /dev/null || getconf _NPROCESSORS_ONLN) + 2)
 test: .venv/.dev
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+# For mitmproxy and for some of the third-party agents.
+PYTHON_312 ?= $(or $(wildcard .cache/tools/bin/python3.12),python3.12)
 
 # Third-party agents run with no network but loopback, so they are installed first.
+# To install only some, name their sets: make test-agents SETS='. py' ARGS='-k codex'
 LOOPGUARD_CLIENTS ?= .cache/clients
 test-agents: .venv/.dev
-	[ ! -d ../shared/clients ] || [ -x "$(LOOPGUARD_CLIENTS)/py/bin/python" ] \
-		|| ../shared/clients/install.sh "$(LOOPGUARD_CLIENTS)"
+	AGENTS_PYTHON="$(PYTHON_312)" tools/agents/install.sh "$(LOOPGUARD_CLIENTS)" $(SETS)
 	LOOPGUARD_CLIENTS="$(LOOPGUARD_CLIENTS)" unshare -n $$([ "$$(id -u)" = 0 ] || echo -r) \
-		sh -c 'ip link set lo up && exec "$$@"' sh $(BIN)/pytest -m agents --figures tests $(ARGS)
+		sh -c 'ip link set lo up && exec "$$@"' sh \
+		$(BIN)/pytest -m agents --figures --fail-if-none-ran tests $(ARGS)
 
 # mitmproxy needs Python 3.12 and pins its own dependencies, so it gets a second environment.
 # With AGENTS=1, the real agents are run through it too.
 INTERCEPT := .cache/venv-intercept
-INTERCEPT_PYTHON ?= $(or $(wildcard .cache/tools/bin/python3.12),python3.12)
+INTERCEPT_PYTHON ?= $(PYTHON_312)
 test-intercept: $(INTERCEPT)/.dev
 	$(INTERCEPT)/bin/mypy --cache-dir $(INTERCEPT)/mypy --untyped-calls-exclude mitmproxy addons
 	$(INTERCEPT)/bin/pytest -k 'intercept or mitmdump' tests/conformance tests/frontends $(ARGS)
-	$(if $(AGENTS),$(MAKE) test-agents BIN=$(INTERCEPT)/bin -o .venv/.dev ARGS='-k intercept')
+	$(if $(AGENTS),$(MAKE) test-agents BIN=$(INTERCEPT)/bin -o .venv/.dev SETS=. ARGS='-k intercept')
 
 # Our pins hold for all that mitmproxy does not pin itself.
 $(INTERCEPT)/.dev: pyproject.toml constraints.txt
@@ -36,7 +42,7 @@ $(INTERCEPT)/.dev: pyproject.toml constraints.txt
 	@touch $@
 
 test-real-model: .venv/.dev
-	$(BIN)/pytest -m real_model --figures tests/real_model $(ARGS)
+	$(BIN)/pytest -m real_model --figures --fail-if-none-ran tests/real_model $(ARGS)
 
 # LiteLLM, which LoopGuard is measured against, lives in an environment of its own.
 bench: .venv/.dev .cache/litellm/bin/litellm

@@ -105,6 +105,14 @@ def figure(request):
 
 def pytest_addoption(parser):
     parser.addoption("--figures", action="store_true", help="print what the tests measured")
+    parser.addoption("--fail-if-none-ran", action="store_true", help="fail if all were skipped")
+
+
+def pytest_sessionfinish(session, exitstatus):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    none_ran = exitstatus == pytest.ExitCode.OK and reporter and not reporter.getreports("passed")
+    if none_ran and session.config.getoption("--fail-if-none-ran"):
+        session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 
 
 def pytest_terminal_summary(terminalreporter, config):

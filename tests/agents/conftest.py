@@ -1,19 +1,18 @@
 """Real third-party agents, run with no network but loopback. Start with `make test-agents`."""
 
-import json
 import os
 import signal
 import socket
 import subprocess
-import sys
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 
-from tests.support.reference import ROOT, reference
+from tests.support.reference import ROOT
 from tests.support.tap import Tap
+
+RUN_AGENT = ROOT / "tools/agents/run.sh"
 
 # The upstream name in each client's base URL, as docs/clients.md gives it.
 UPSTREAMS = {
@@ -25,6 +24,22 @@ UPSTREAMS = {
     "openai-agents": "openai",
     "pydantic-ai": "openai",
     "langgraph": "openai",
+}
+# These have only the tests in test_every_agent.py.
+MORE_UPSTREAMS = {
+    "claude-agent-sdk": "anthropic",
+    "vercel-ai-anthropic": "anthropic",
+    "vercel-ai": "openai",
+    "aider": "openai",
+    "mini-swe-agent": "openai",
+    "smolagents": "openai",
+    "browser-use": "openai",
+    "crewai": "openai",
+    "qwen": "openai",
+    "openhands": "openai",
+    "cline": "openai",
+    "continue": "openai",
+    "pi": "openai",
 }
 
 
@@ -39,18 +54,6 @@ class Run:
         return [status for status in self.statuses if status >= 400]
 
 
-@dataclass
-class MockModel:
-    url: str
-    log: Path
-
-    @property
-    def paid_calls(self):
-        """The bodies of all model calls, side calls included."""
-        requests = map(json.loads, self.log.read_text().splitlines())
-        return [r["body"] for r in requests if r["body"] and "count" not in r["path"]]
-
-
 @pytest.fixture(params=UPSTREAMS)
 def client(request):
     return request.param
@@ -58,28 +61,10 @@ def client(request):
 
 @pytest.fixture(scope="session")
 def clients_folder():
-    reference("clients/run_client.sh")
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "use `make test-agents`"
-    return ROOT / os.environ.get("LOOPGUARD_CLIENTS", ".cache/clients")
-
-
-@pytest.fixture
-def mock_model(tmp_path):
-    """`mock_model("loop")` greps for ever. `mock_model("obey")` stops at LoopGuard's note."""
-    with ExitStack() as stack:
-
-        def start(scenario):
-            log = tmp_path / f"{scenario}.jsonl"
-            log.touch()
-            command = [sys.executable, reference("clients/mock_llm.py"), "--port", "0"]
-            command += ["--scenario", scenario, "--log", log]
-            server = stack.enter_context(
-                subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-            )
-            stack.callback(server.kill)
-            return MockModel(server.stdout.readline().strip(), log)
-
-        yield start
+    folder = ROOT / os.environ.get("LOOPGUARD_CLIENTS", ".cache/clients")
+    assert (folder / "node_modules/.bin").is_dir(), f"no agents are installed in {folder}"
+    return folder
 
 
 @pytest.fixture
@@ -100,15 +85,15 @@ def run_client(clients_folder, tmp_path):
     def run(client, proxy, *args, **env):
         output = tmp_path / "client-output.txt"
         with Tap(proxy.url) as tap, output.open("w") as sink:
-            base = f"{tap.url}/{UPSTREAMS[client]}"
-            command = [reference("clients/run_client.sh"), clients_folder, client, base]
+            base = f"{tap.url}/{(UPSTREAMS | MORE_UPSTREAMS)[client]}"
+            command = [RUN_AGENT, clients_folder, client, base]
             command += ["Find needle_xyz.", *(arg.replace("{base}", base) for arg in args)]
             env = {"PATH": os.environ["PATH"], "CLIENT_SCRATCH": str(tmp_path / "client"), **env}
             process = subprocess.Popen(
                 command, env=env, stdout=sink, stderr=sink, start_new_session=True
             )
             try:
-                process.wait(120)
+                process.wait(240)
             finally:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)

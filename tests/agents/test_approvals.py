@@ -1,15 +1,13 @@
 """Real agents wait out a long approval, and never run what was denied."""
 
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.policy.approvals.desk import control, decide
-from tests.support import Raw, Reply, eventually
-from tests.support.reference import reference
+from tests.support import Reply, eventually
+from tests.support.agent_models import shell_call
 
 pytestmark = pytest.mark.agents
 
@@ -27,25 +25,17 @@ def client(request):
 def held_run(launch, provider, run_client, client, tmp_path):
     """A client whose first tool call would make a file: (proxy, session, its run, that file)."""
     marker, proxy = tmp_path / "it-ran", launch(config=RULE)
-    mock = [sys.executable, reference("clients/mock_llm.py"), "--port", "0"]
-    mock += ["--command", f"touch {marker}"]
-    with subprocess.Popen(mock, stdout=subprocess.PIPE, text=True) as model:
-        url = model.stdout.readline().strip()
 
-        def calls_its_shell_once(request):
-            if str(marker).encode() in request.raw:
-                return Reply("The file is there.")
-            reply = proxy.http.post(url + request.target, json=request.json)
-            return Raw(reply.content, content_type=reply.headers["content-type"])
+    def calls_its_shell_once(request):
+        if str(marker).encode() in request.raw:
+            return Reply("The file is there.")
+        return shell_call(request, f"touch {marker}") or Reply("A title")
 
-        provider.always(calls_its_shell_once)
-        try:
-            with ThreadPoolExecutor(1) as pool:
-                run = pool.submit(run_client, client, proxy)
-                [held] = eventually(lambda: proxy.admin("GET", "/api/approvals").json(), seconds=90)
-                yield proxy, held["session"], run, marker
-        finally:
-            model.kill()
+    provider.always(calls_its_shell_once)
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(run_client, client, proxy)
+        [held] = eventually(lambda: proxy.admin("GET", "/api/approvals").json(), seconds=90)
+        yield proxy, held["session"], run, marker
 
 
 def test_a_long_approval_is_survived(held_run, provider):

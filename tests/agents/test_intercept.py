@@ -11,14 +11,14 @@ import subprocess
 import sys
 from contextlib import suppress
 
-import httpx
 import pytest
 
 from tests.frontends.certificates import Certificates, TlsProvider
 from tests.frontends.ways import Intercepted, needs_mitmproxy
-from tests.support import Raw, Reply
+from tests.support import agent_models
 from tests.support.proxy import scratch_env
-from tests.support.reference import reference
+
+from .conftest import RUN_AGENT
 
 pytestmark = [pytest.mark.agents, needs_mitmproxy]
 
@@ -32,18 +32,10 @@ UNUSED_BASE_URL = "http://127.0.0.1:9"
 
 
 @pytest.fixture
-def looping(tmp_path, mock_model):
+def looping(tmp_path):
     """A provider behind TLS, whose model greps for as long as it has tools."""
-    model = mock_model("loop")
-
-    def answer(request):
-        if request.tools_off:
-            return Reply("needle_xyz is not in this project.")
-        reply = httpx.post(model.url + request.target, json=request.json, trust_env=False)
-        return Raw(reply.content, content_type=reply.headers["content-type"])
-
     with TlsProvider(Certificates(tmp_path)) as provider:
-        provider.always(answer)
+        provider.always(agent_models.stuck())
         yield provider
 
 
@@ -54,15 +46,8 @@ def hosts_lead_to(provider):
 
 
 def launcher(clients_folder, client):
-    script = reference("clients/run_client.sh")
-    return [
-        script,
-        clients_folder,
-        client,
-        UNUSED_BASE_URL,
-        "Find needle_xyz.",
-        *OWN_HOST[client][0],
-    ]
+    arguments = client, UNUSED_BASE_URL, "Find needle_xyz.", *OWN_HOST[client][0]
+    return [RUN_AGENT, clients_folder, *arguments]
 
 
 def run_to_end(command, env, folder):

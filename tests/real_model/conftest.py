@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from tests.support import eventually
-from tests.support.reference import ROOT, reference
+from tests.support.reference import ROOT
 from tests.support.sockets import free_port
 
 
@@ -35,7 +35,7 @@ class ModelServer:
 def model_server(tmp_path_factory):
     folder = ROOT / os.environ.get("LOOPGUARD_REAL_MODEL", ".cache/real-model")
     port, log = free_port(), tmp_path_factory.mktemp("model") / "log.txt"
-    command = [reference("real-model/serve.sh"), folder, str(port)]
+    command = [ROOT / "tools/real_model/serve.sh", folder, str(port)]
     env = {"LLAMA_ARG_THREADS": "1", **os.environ}  # its threads spin on a busy machine
     with log.open("w") as sink:
         process = subprocess.Popen(

@@ -66,6 +66,7 @@ class Cluster:
 
     def start(self):
         command = [self._programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-k", ""]
+        command += ["-c", "fsync=off"]  # tests end the server, but never the machine
         log = self._folder / "log.txt"
         with log.open("ab") as output:
             self._process = subprocess.Popen(

@@ -1,0 +1,46 @@
+"""Every supported agent is noted and stopped in a loop, and left alone in healthy work."""
+
+import pytest
+
+from tests.support import agent_models, price_table
+from tests.support.checks import NOTE_BY, STOP_BY
+
+from .conftest import MORE_UPSTREAMS, UPSTREAMS
+
+pytestmark = pytest.mark.agents
+
+
+def turns(provider):
+    """The model calls that were steps of the work, and not titles or summaries."""
+    refused = [call.sent for call in provider.calls if call.status != 200]
+    assert not refused, refused[0]
+    return [call for call in provider.calls if agent_models.protocol(call)]
+
+
+def sessions(proxy):
+    return proxy.admin("GET", "/api/sessions").json()["sessions"]
+
+
+@pytest.mark.parametrize("client", MORE_UPSTREAMS)  # test_real_agents.py has the others' loops
+def test_a_loop_is_noted_and_stopped(launch, provider, run_client, client, figure):
+    provider.always(agent_models.loop())
+    proxy = launch()
+    run = run_client(client, proxy)
+    noted = [b"[LoopGuard]" in call.raw for call in turns(provider)]
+    figure("result", f"{len(noted)} paid turns, refusals {run.refusals}, exit {run.code}")
+    assert True in noted[: NOTE_BY + 1], run.output
+    assert len(noted) <= STOP_BY + 1, run.output
+    assert "loop" in {session["reason"] for session in sessions(proxy)}, run.output
+
+
+@pytest.mark.parametrize("client", UPSTREAMS | MORE_UPSTREAMS)
+def test_healthy_work_is_left_alone(launch, provider, run_client, client, tmp_path):
+    provider.always(agent_models.healthy())
+    proxy = launch("--max-usd", "50", config=price_table("mock-model"))
+    run = run_client(client, proxy)
+    assert len(turns(provider)) >= len(agent_models.HEALTHY_WORK), run.output
+    assert (run.code, run.refusals) == (0, []), run.output
+    assert (tmp_path / "client/project/finished").exists(), run.output
+    assert not any(b"[LoopGuard]" in call.raw for call in provider.calls)
+    assert "[LoopGuard]" not in run.output
+    assert sum(session["tokens"] for session in sessions(proxy)) == provider.tokens
