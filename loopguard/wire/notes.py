@@ -46,17 +46,27 @@ def lookup_keys(request: Request) -> set[int]:
     return {lookup_key(m.answers or m.key) for m in request.marks if m.role != "system"}
 
 
+def _place(request: Request, index: int) -> int | None:
+    """Return where a note goes in or after an item, or None if the provider would refuse it."""
+    if request.marks[index].calls or not isinstance(request.api, ConversationApi):
+        return None  # nothing may come between a call and its result
+    earlier = request.last_spoken(index)
+    before = {} if earlier is None else obj(loads(request.items[earlier]))
+    return request.api.note_place(obj(loads(request.items[index])), before)
+
+
+def had_no_place(request: Request, end: int) -> bool:
+    """Whether the earlier request that ended before item `end` could not take a note."""
+    index = request.last_spoken(end)
+    return index is not None and _place(request, index) is None
+
+
 def anchor_at_end(request: Request) -> Anchor | None:
     """Return where a new note goes, or None if this request cannot take one."""
     index = request.last_spoken()
-    if index is None or request.options.side or not isinstance(request.api, ConversationApi):
+    if index is None or request.options.side or (place := _place(request, index)) is None:
         return None
     mark = request.marks[index]
-    earlier = request.last_spoken(index)
-    before = {} if earlier is None else obj(loads(request.items[earlier]))
-    place = request.api.note_place(obj(loads(request.items[index])), before)
-    if place is None or mark.calls:  # nothing may come between a call and its result
-        return None
     calls = request.calls_before(index) if mark.answers else b""
     position = index - request.start
     outline = request.outline(index + 1) if mark.is_result and not mark.answers else 0

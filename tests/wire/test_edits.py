@@ -4,7 +4,7 @@ import pytest
 from openai.types.responses import ResponseInputItemParam
 from pydantic import TypeAdapter
 
-from loopguard.wire import clients
+from loopguard.wire import clients, notes
 from loopguard.wire.apis.anthropic import MESSAGES
 from loopguard.wire.apis.gemini import GEMINI
 from loopguard.wire.apis.openai_responses import RESPONSES
@@ -64,6 +64,7 @@ def test_a_chatgpt_login_takes_no_limit_and_can_still_give_a_final_answer(path, 
 def test_no_note_goes_beside_an_unfinished_server_tool_call(blocks, has_place):
     request = messages([USER, {"role": "assistant", "content": blocks}, RESULT])
     assert (noted(request, NOTE) is not None) is has_place
+    assert notes.had_no_place(request, 3) is not has_place
 
 
 def test_a_denial_drops_the_unanswered_server_tool_call_too():
