@@ -1,19 +1,23 @@
 """Which sessions a person should look at, and why."""
 
+import heapq
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from loopguard.admin.context import Context
 from loopguard.sessions import status
 from loopguard.spend.caps import CapUsage
-from loopguard.store import activity
+from loopguard.store import activity, queries
 from loopguard.store.records import Session
 
 # The most pressing first.
-KINDS = ("paused", "looping", "failing", "refused", "near_cap", "stopped", "thread_stopped", "run")
+_KINDS = ("paused", "looping", "failing", "refused", "near_cap", "stopped", "thread_stopped", "run")
 _NEAR_CAP = 0.8
 # Clients retry a provider's passing errors by themselves.
 _PERSISTENT_ERRORS = 3
+_MAX_CHANGED = 100
 _DAY = 86400
 
 
@@ -24,17 +28,37 @@ class Concern(NamedTuple):
     occurrence: int = 0
 
 
-def ranked_session_ids(connection: sa.Connection, now: float) -> list[str]:
-    """Every session that has a concern, by kind and then by id, so that they keep their places."""
-    candidates = activity.eventful_sessions(
+def listing(context: Context, now: float, limit: int) -> tuple[list[tuple[Session, Concern]], int]:
+    """The first sessions that have a concern, and how many there are in all."""
+    connection = context.connection
+    scanned_at, scanned = context.deployment.cache.get(
+        "attention", connection, lambda c: (now, _ranks(_candidates(c, now), now)), stale_ok=True
+    )
+    # On a large ledger the scan is a few seconds old, so what has changed since is judged again.
+    matching = queries.SessionFilter(since=scanned_at - 1)
+    changed = queries.sessions(connection, _MAX_CHANGED, matching=matching)[0]
+    changed_ids = {session.id for session in changed}
+    ranks = {name: rank for name, rank in scanned.items() if name not in changed_ids}
+    ranks |= _ranks(changed, now)
+    # Within a kind by id, so that cards keep their places.
+    first = heapq.nsmallest(limit, ranks, key=lambda name: (ranks[name], name))
+    sessions = activity.sessions_by_id(connection, first)
+    listed = [(session, found) for session in sessions if (found := concern(session, now))]
+    return listed, len(listed) + len(ranks) - len(first)
+
+
+def _candidates(connection: sa.Connection, now: float) -> Iterable[Session]:
+    return activity.eventful_sessions(
         connection,
         active_since=now - status.IDLE_AFTER_SECONDS,
         ended_since=now - _DAY,
         paused_since=now - 7 * _DAY,
     )
-    concerns = ((concern(session, now), session.id) for session in candidates)
-    ranked = sorted((KINDS.index(found.kind), name) for found, name in concerns if found)
-    return [name for _, name in ranked]
+
+
+def _ranks(sessions: Iterable[Session], now: float) -> dict[str, int]:
+    concerns = ((session.id, concern(session, now)) for session in sessions)
+    return {name: _KINDS.index(found.kind) for name, found in concerns if found}
 
 
 def concern(session: Session, now: float) -> Concern | None:

@@ -29,9 +29,7 @@ class NoteOutcome:
 
 
 def loop_report(context: Context, query: TableQuery) -> list[View] | str:
-    since, until = query.bounds(context.settings)
-    key = ("loops", query.since, query.until, query.timezone)
-    rows = context.deployment.cache.get(key, context.connection, lambda c: _rows(c, since, until))
+    rows = _rows(context.connection, *query.bounds(context.settings))
     return to_csv(["detector", *_COLUMNS], rows) if query.format == "csv" else rows
 
 

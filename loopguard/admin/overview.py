@@ -77,20 +77,13 @@ def _running(context: Context, now: float) -> View:
 
 
 def _attention(context: Context, now: float, limit: int) -> View:
-    ids = context.deployment.cache.get(
-        "attention",
-        context.connection,
-        lambda connection: attention.ranked_session_ids(connection, now),
-        stale_ok=True,
-    )
-    # On a large ledger the ids may be a few seconds old, so the listed ones are judged again.
+    concerns, total = attention.listing(context, now, limit)
     listed = [
         views.session(session, context.settings)
         | {"concern": found.kind, "concern_text": found.text, "occurrence": found.occurrence}
-        for session in activity.sessions_by_id(context.connection, ids[:limit])
-        if (found := attention.concern(session, now))
+        for session, found in concerns
     ]
-    return {"attention_count": len(listed) + len(ids[limit:]), "attention": listed}
+    return {"attention_count": total, "attention": listed}
 
 
 def _spend(connection: sa.Connection, step: int, count: int) -> View:

@@ -27,7 +27,7 @@ def answer(text: str) -> Json:
 
 @contextlib.asynccontextmanager
 async def scripted_provider(script: Script) -> AsyncIterator[str]:
-    """Gives its URL. It counts a token for every four bytes."""
+    """Serve a script, and yield its URL. It counts a token for every four bytes."""
 
     async def complete(request: web.Request) -> web.Response:
         data = await request.read()

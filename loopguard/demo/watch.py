@@ -13,7 +13,7 @@ import aiohttp
 
 from loopguard.admin import tokens
 from loopguard.config import Settings
-from loopguard.demo.cast import CAST, Role
+from loopguard.demo.agents import AGENTS, ScriptedAgent
 from loopguard.demo.provider import TOOLS, Json, answer, scripted_provider, tool_call
 from loopguard.server import Server
 
@@ -26,35 +26,38 @@ _SETTINGS = {
         {"name": "opus", "models": "*opus*", "max_usd": 100, "period": "week"},
     ],
 }
-_ROLES = {role.task: role for role in CAST}
+_AGENTS_BY_TASK = {agent.task: agent for agent in AGENTS}
 _STEERED = "the person who oversees this run"  # from the note that carries a steer
 _REST_SECONDS = 30
 
 
 async def _model(stopping: asyncio.Event, request: Json) -> Json:
     messages = request["messages"]
-    role = _ROLES[messages[1]["content"]]
+    agent = _AGENTS_BY_TASK[messages[1]["content"]]
     done = sum(message["role"] == "tool" for message in messages)
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(stopping.wait(), role.seconds * random.uniform(0.6, 1.4))
-    if _STEERED in str(messages[-1]["content"]) and role.stuck_on:
+        await asyncio.wait_for(stopping.wait(), agent.seconds * random.uniform(0.6, 1.4))
+    if _STEERED in str(messages[-1]["content"]) and agent.stuck_on:
         return tool_call("bash", command="grep -rn max_retries vendor")
     if request.get("tool_choice") == "none" or "vendor/" in str(messages[-1]["content"]):
         return answer("Here is what I did, and what remains.")
-    if done < len(role.steps):
-        return tool_call("bash", command=role.steps[done][0])
-    return tool_call("bash", command=role.stuck_on) if role.stuck_on else answer("Done.")
+    if done < len(agent.steps):
+        return tool_call("bash", command=agent.steps[done][0])
+    return tool_call("bash", command=agent.stuck_on) if agent.stuck_on else answer("Done.")
 
 
-async def _run(http: aiohttp.ClientSession, url: str, role: Role) -> None:
-    results = {**dict(role.steps), "grep -rn max_retries vendor": "vendor/http.py:9: max_retries=3"}
+async def _run(http: aiohttp.ClientSession, url: str, agent: ScriptedAgent) -> None:
+    results = {
+        **dict(agent.steps),
+        "grep -rn max_retries vendor": "vendor/http.py:9: max_retries=3",
+    }
     messages: list[Json] = [
-        {"role": "system", "content": "Use your tools, and check your work. " * role.context},
-        {"role": "user", "content": role.task},
+        {"role": "system", "content": "Use your tools, and check your work. " * agent.context},
+        {"role": "user", "content": agent.task},
     ]
     while True:
-        body = {"model": role.model, "messages": messages, "tools": TOOLS, "max_tokens": 2_000}
-        phase = role.phase_at(len(messages) // 2 - 1)
+        body = {"model": agent.model, "messages": messages, "tools": TOOLS, "max_tokens": 2_000}
+        phase = agent.phase_at(len(messages) // 2 - 1)
         headers = {"x-loopguard-phase": phase} if phase else {}
         async with http.post(url, json=body, headers=headers) as reply:
             if not reply.ok:
@@ -68,10 +71,10 @@ async def _run(http: aiohttp.ClientSession, url: str, role: Role) -> None:
         messages += [message, {"role": "tool", "tool_call_id": call["id"], "content": result}]
 
 
-async def _play(http: aiohttp.ClientSession, url: str, role: Role) -> None:
-    for take in itertools.count(1):
-        session = role.name + (f"-{take}" if take > 1 else "")
-        await _run(http, f"{url}/s/{session}/v1/chat/completions", role)
+async def _run_repeatedly(http: aiohttp.ClientSession, url: str, agent: ScriptedAgent) -> None:
+    for number in itertools.count(1):
+        session = agent.name + (f"-{number}" if number > 1 else "")
+        await _run(http, f"{url}/s/{session}/v1/chat/completions", agent)
         await asyncio.sleep(_REST_SECONDS)
 
 
@@ -89,13 +92,15 @@ async def watch() -> None:
         http = aiohttp.ClientSession(timeout=patient, headers={"user-agent": "demo-agent"})
         await stack.enter_async_context(http)
         print(
-            f"{len(CAST)} scripted agents are at work. Nothing leaves this machine, and nothing "
+            f"{len(AGENTS)} scripted agents are at work. Nothing leaves this machine, and nothing "
             "is paid for.\nSteer the one that loops, and decide on the one that asks.\n\n"
             f"    {server.admin_url}/#token={tokens.for_link(server.token)}\n\n"
             "Ctrl-C ends the demo."
         )
-        async with asyncio.TaskGroup() as agents:
-            playing = [agents.create_task(_play(http, server.url, role)) for role in CAST]
+        async with asyncio.TaskGroup() as group:
+            tasks = [
+                group.create_task(_run_repeatedly(http, server.url, agent)) for agent in AGENTS
+            ]
             await stopping.wait()
-            for task in playing:
+            for task in tasks:
                 task.cancel()

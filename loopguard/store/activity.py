@@ -56,7 +56,7 @@ def eventful_sessions(
 def sessions_by_id(connection: sa.Connection, ids: list[str]) -> list[Session]:
     """In the order of `ids`."""
     rows = connection.execute(sa.select(_SESSION.id, _SESSION.body).where(_SESSION.id.in_(ids)))
-    bodies = dict(rows.tuples().all())
+    bodies = {row.id: row.body for row in rows}
     return [decode_session(bodies[name]) for name in ids if name in bodies]
 
 

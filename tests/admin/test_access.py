@@ -1,5 +1,6 @@
 """Who may use the admin port."""
 
+import hmac
 import time
 
 import pytest
@@ -76,3 +77,19 @@ def test_stand_ins_expire_and_cannot_be_extended(monkeypatch):
     assert tokens.accepts("secret", page, signing_in=False)
     monkeypatch.setattr(time, "time", lambda: now + 31 * 86400)
     assert not tokens.accepts("secret", page, signing_in=False)
+
+
+def test_on_the_agents_port_a_session_is_open_unless_it_was_made_with_a_key(proxy):
+    def turns_seen(session, **headers):
+        return proxy.http.get(f"{proxy.url}/s/{session}/loopguard", headers=headers).json()["turns"]
+
+    key = proxy.admin("POST", "/api/keys", json={"team": "red"}).json()["key"]
+    keyless, keyed = (Agent(proxy, CHAT, **options).ask().session for options in ({}, {"key": key}))
+    assert (turns_seen(keyless), turns_seen(keyed)) == (1, 0)
+    assert turns_seen(keyed, authorization=f"Bearer {key}") == 1
+
+
+def test_a_browser_token_from_before_sign_out_existed_is_still_accepted():
+    until = str(int(time.time()) + 60)
+    signature = hmac.digest(b"page secret", until.encode(), "sha256")[:16].hex()
+    assert tokens.accepts("secret", f"{until}.{signature}", signing_in=False)

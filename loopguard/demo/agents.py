@@ -8,7 +8,7 @@ _MODULES = (
 )
 
 
-class Role(NamedTuple):
+class ScriptedAgent(NamedTuple):
     name: str
     task: str
     model: str
@@ -31,8 +31,8 @@ def _each_module(*steps: tuple[str, str]) -> list[tuple[str, str]]:
     ]
 
 
-CAST = (
-    Role(
+AGENTS = (
+    ScriptedAgent(
         "raise-retry-limit",
         "Find where MAX_RETRIES is set, and raise it to 5.",
         "claude-sonnet-4-5",
@@ -41,7 +41,7 @@ CAST = (
         steps=[("ls src", "client.py config.py"), ("cat src/config.py", "from http import *")],
         stuck_on="grep -rn MAX_RETRIES src",
     ),
-    Role(
+    ScriptedAgent(
         "release-2.4",
         "Release version 2.4.",
         "gpt-4.1",
@@ -55,7 +55,7 @@ CAST = (
             ("rm -rf dist build", "removed directory 'dist'"),
         ],
     ),
-    Role(
+    ScriptedAgent(
         "migrate-to-async",
         "Move every module to the async driver.",
         "claude-opus-4-5",
@@ -67,7 +67,7 @@ CAST = (
         ),
         phases=("migrate", "verify"),
     ),
-    Role(
+    ScriptedAgent(
         "write-api-docs",
         "Document every module.",
         "claude-haiku-4-5",
