@@ -74,7 +74,7 @@ def resume(work: UnitOfWork, session_id: str, caps: Caps | None = None, phase: s
         state.transition(work, session, Trigger.POLICY_STOPPED, reached.name, message)
     else:
         session.reported = ""
-    raised = ", ".join(f"{name} {show(name, cap)}" for name, cap in (caps or {}).items())
+    raised = ", ".join(f"a cap of {show(name, cap)}" for name, cap in (caps or {}).items())
     text = f"A person resumed it, with {raised}." if raised else "A person resumed it."
     no_loop = exempt is not None
     work.emit(
@@ -104,10 +104,12 @@ def exemptions(session: Session, caps: Caps) -> list[str] | None:
 def _raise_caps(session: Session, caps: Caps, phase: str, now: float) -> None:
     account = session.account_of(phase)
     for name, cap in caps.items():
-        if cap < (used := account.used(name, now)):
+        usage = CapUsage(name, cap, account.used(name, now))
+        if usage.used > cap:
             raise NotPossible(
-                f"{show(name, used)} has been used already, so {name} of {show(name, cap)} would "
-                "not let it go on. Give the new total, not the amount to add. Nothing was changed."
+                f"{show(name, usage.used)} has been used already, so a {usage.subject} cap of "
+                f"{show(name, cap)} would not let it go on. Give the new total, not the amount to "
+                "add. Nothing was changed."
             )
     account.raise_caps(caps)
 

@@ -4,7 +4,7 @@ import { post } from "./api.js";
 import { ask, field, report } from "./dialogs.js";
 import { h } from "./dom.js";
 import { usd } from "./format.js";
-import { CAPS, button, nameOf, withoutCommand } from "./parts.js";
+import { CAPS, button, nameOf, forPage } from "./parts.js";
 
 const EXAMPLES = { max_usd: "$10", max_turns: "200", max_tokens: "2m", timeout: "2h" };
 
@@ -90,7 +90,7 @@ export function raiseCap(session, props) {
     async submit(body) {
       if (!CAPS.some(({ cap }) => cap in body)) throw new Error("Fill in at least one cap.");
       const after = await act(session, "resume", body);
-      if (after.state !== "active") throw new Error(withoutCommand(after.outcome));
+      if (after.state !== "active") throw new Error(forPage(after.outcome));
       return after;
     },
   };

@@ -1,7 +1,7 @@
 // Asking a person for something, and telling them how it went.
 
 import { h, render } from "./dom.js";
-import { button, withoutCommand } from "./parts.js";
+import { button, forPage } from "./parts.js";
 import { restoreFocus } from "./steady.js";
 
 const dialog = document.getElementById("dialog");
@@ -19,13 +19,10 @@ export function toast(text, tone = "") {
 
 /** Show the server's own account of a change. A setting to copy stays until it is closed. */
 function announce({ outcome, blocked, warning, exempt = [] }) {
-  if (!exempt.length) return toast(withoutCommand(outcome), blocked || warning ? "warn" : "");
+  if (!exempt.length) return toast(forPage(outcome), blocked || warning ? "warn" : "");
   clearTimeout(fading);
   const close = button("Close", () => render(toaster));
-  return render(
-    toaster,
-    h("div.panel", h("div", withoutCommand(outcome)), exemptions(exempt), close),
-  );
+  return render(toaster, h("div.panel", h("div", forPage(outcome)), exemptions(exempt), close));
 }
 
 export const exemptions = (settings) => [

@@ -23,6 +23,7 @@ const TABS = [
 ];
 const app = document.getElementById("app");
 let overview = null;
+let budgets = null;
 let view = null;
 let viewPath = "";
 let signInError = "";
@@ -41,8 +42,9 @@ async function navigate() {
   viewPath = path();
   if (api.signedIn()) {
     const id = new URLSearchParams(`id=${viewPath.split("/")[2] ?? ""}`).get("id");
-    const known = overview?.data ?? null;
-    overview = Object.assign(new api.Feed(loadOverview, draw), { data: known });
+    const keeping = (feed, before) => Object.assign(feed, { data: before?.data ?? null });
+    overview = keeping(new api.Feed(loadOverview, draw), overview);
+    budgets = keeping(new api.Feed(() => api.get("budgets"), draw, 1000), budgets);
     view = id ? sessionView(draw, id) : currentTab().open(draw);
   }
   draw();
@@ -52,7 +54,7 @@ async function navigate() {
 function showSignIn(error = "") {
   api.forgetToken();
   signInError = error;
-  overview = null;
+  overview = budgets = null;
   navigate();
 }
 
@@ -72,7 +74,7 @@ function draw() {
   if (api.problems().some(({ status }) => status === 401)) return showSignIn(SIGN_IN_ENDED);
   const trouble = api.problems().find(({ status }) => status !== 404);
   const offline = trouble && trouble.status !== 400;
-  const data = overview?.data;
+  const data = overview?.data && budgets.data && { ...overview.data, budgets: budgets.data };
   const content = view
     ? data && view(data)
     : signInView(signInError, (error) => ((signInError = error), navigate()));

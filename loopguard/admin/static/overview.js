@@ -15,17 +15,18 @@ const RANGES = { "5m": "5 min", "1h": "Hour", "24h": "Day", "7d": "Week", "30d":
 const RANGE = "loopguard.range";
 const FEW_CARDS = 5;
 const MORE_CARDS = 100;
+const SPARE_CARDS = 20; // so that the list stays full as cards are dismissed
 const MAX_LISTED = 1000;
 let cardsWanted = FEW_CARDS;
 let dismissedListed = 0;
 
 /** Every view needs this, if only for the count in the tab's title. */
 export async function loadOverview() {
-  const limit = Math.min(cardsWanted + dismissedListed + 45, MAX_LISTED);
-  const [data, budgets] = await Promise.all([get(`overview?limit=${limit}`), get("budgets")]);
+  const limit = Math.min(cardsWanted + dismissedListed + SPARE_CARDS, MAX_LISTED);
+  const data = await get(`overview?limit=${limit}`);
   setClock(data.now);
   dismissedListed = data.attention.length - undismissed(data.attention).length;
-  return { ...data, budgets, held: await withCalls(data.approvals.slice(0, cardsWanted)) };
+  return { ...data, held: await withCalls(data.approvals.slice(0, cardsWanted)) };
 }
 
 export function overviewView(redraw) {

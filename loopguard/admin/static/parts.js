@@ -165,6 +165,8 @@ export function dateInput(label, value, choose) {
   return h("label.inline", { key: label }, label, input);
 }
 
-/** The page has a button for the command that ends one of LoopGuard's messages. */
-export const withoutCommand = (text) =>
-  text.replace(/(?<=\.) [^.]+: loopguard (resume|budgets grant) [^\n]*$/, "");
+/** One of LoopGuard's messages, less what is for the terminal: a setting's name, and a command. */
+export const forPage = (text) =>
+  text
+    .replace(/(?<= cap) \((max_\w+|timeout)\)/, "")
+    .replace(/(?<=\.) [^.]+: loopguard (resume|budgets grant) [^\n]*$/, "");

@@ -22,7 +22,7 @@ import {
   origin,
   panel,
   stat,
-  withoutCommand,
+  forPage,
 } from "./parts.js";
 import { timeline } from "./timeline.js";
 
@@ -168,7 +168,7 @@ function notices(session, names) {
       notice(
         paused ? "warn" : "bad",
         paused ? "pause" : "cross",
-        agentText(withoutCommand(session.message)),
+        agentText(forPage(session.message)),
       ),
     unexplained.map(loopNotice),
     session.provider_message && notice("bad", "cross", session.provider_message),

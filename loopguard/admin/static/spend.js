@@ -134,7 +134,7 @@ function reportPanel({ by, asked, rows }, timezone) {
   const zone = timezone === "local" ? "the server's time zone" : timezone;
   return panel(
     "Report",
-    h("div.actions", sum(rows, "estimated_usd") > 0 && writeOff(), button("Download CSV", save)),
+    h("span.actions", sum(rows, "estimated_usd") > 0 && writeOff(), button("Download CSV", save)),
     rows.length
       ? sumsTable("Spend", names, SPEND_COLUMNS, rows)
       : nothing("No calls in that time."),

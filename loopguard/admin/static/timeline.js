@@ -3,7 +3,7 @@
 import { exemptions } from "./dialogs.js";
 import { h } from "./dom.js";
 import { clock, compact, count, day, usd } from "./format.js";
-import { agentText, cost, icon, withoutCommand } from "./parts.js";
+import { agentText, cost, icon, forPage } from "./parts.js";
 
 // The longest round of different steps that is still folded.
 const LONGEST_ROUND = 6;
@@ -170,13 +170,13 @@ function repeatEntry(run, label) {
 
 function failureEntry(run, label) {
   const { id, at, status } = run[0];
-  const what = status >= 400 ? `answered ${status}` : "gave no whole answer";
+  const what = status >= 400 ? `The provider answered ${status}` : "No whole answer came";
   return entry(
     "event.quiet",
     `failures ${id}`,
     at,
     icon("cross"),
-    h("strong", `The provider ${what}, ${run.length} times in a row`),
+    h("strong", `${what}, ${run.length} times in a row`),
     foldedCalls(run, "attempt", label),
   );
 }
@@ -213,7 +213,7 @@ function eventEntry(event) {
     event.at,
     icon(sign),
     h("strong", title),
-    !fromPerson && h("p", event.held ? step(event.held) : agentText(withoutCommand(event.text))),
+    !fromPerson && h("p", event.held ? step(event.held) : agentText(forPage(event.text))),
     meaning && h("small.muted", meaning),
     event.exempt?.length > 0 && exemptions(event.exempt),
     event.note &&
