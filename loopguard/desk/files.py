@@ -13,6 +13,14 @@ def state_folder(name: str) -> Path:
     return platformdirs.user_state_path("loopguard") / name
 
 
+def records(name: str) -> list[Path]:
+    """List the records in a state folder. A system service may not be allowed to look there."""
+    try:
+        return sorted(state_folder(name).glob("[!.]*.json"))
+    except OSError:
+        return []
+
+
 def write(path: Path, data: bytes, mode: int | None = None) -> None:
     """Replace a file in one step. A symlink stays one, and the mode stays unless one is given."""
     path = path.resolve()

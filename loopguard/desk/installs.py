@@ -49,7 +49,7 @@ def forget(agent: str) -> None:
 
 def every() -> list[Install]:
     found = []
-    for path in sorted(files.state_folder("setups").glob("[a-z]*.json")):
+    for path in files.records("setups"):
         with contextlib.suppress(OSError, msgspec.DecodeError):
             found.append(msgspec.json.decode(path.read_bytes(), type=Install))
     return found

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from loopguard.config import upstreams
+from loopguard import providers
 from loopguard.config.settings import UpstreamSettings
 from loopguard.config.validation import validate
 from loopguard.desk import files, installs
@@ -17,7 +17,7 @@ from loopguard.text import decode
 
 KEY_HEADER = "x-loopguard-key"
 # A server can tell these providers by the path and headers of a call.
-_IMPLIED = ("openai", "anthropic", "gemini")
+_IMPLIED = ("openai", "anthropic", "gemini", "chatgpt", "code-assist")
 
 
 class Destination(NamedTuple):
@@ -71,13 +71,13 @@ class Plan:
         # Under an agent that is set up, the shell has our own URL.
         earlier = installs.original_url(own)
         own = own if earlier is None else earlier
-        if own == upstreams.BUILT_IN.get(provider, ("",))[0] + suffix:
+        if own == providers.named(provider).url + suffix:
             own = ""
         if to.serves(own):
             url, own = own, ""
         elif own and to.local:
             validate(UpstreamSettings, {"url": own}, lambda _: f"The base URL of {agent}")
-            name = re.sub(r"[^a-z0-9]+", "-", f"{agent}-{name or 'upstream'}".lower())
+            name = re.sub(r"[^a-z0-9]+", "-", f"{agent}-{name}-{urlsplit(own).netloc}".lower())
             # Clients tell some APIs by the /v1 in a base URL, so it stays where they can see it.
             root = self.install.upstreams[name] = own.removesuffix("/v1")
             url = f"{to.url}/{name}{own.removeprefix(root)}"
@@ -94,16 +94,18 @@ class Plan:
         self.install.replaced[url] = own
         return url
 
-    def save(self) -> None:
-        """Write the record first, so that a set-up that fails half-way can still be undone."""
+    def save_record(self) -> None:
+        """Do this first: a set-up that then fails can be undone, and servers get its upstreams."""
         for earlier in self._earlier.values():
             restore(earlier)
-        private = [f for f in self.install.edited if self.install.key and Path(f.path).exists()]
-        for file in private:
-            file.mode = Path(file.path).stat().st_mode & 0o777
-        installs.save(self.install)
         for file in self.install.edited:
-            files.write(Path(file.path), file.after, files.PRIVATE if file in private else None)
+            if self.install.key and Path(file.path).exists():
+                file.mode = Path(file.path).stat().st_mode & 0o777
+        installs.save(self.install)
+
+    def write_files(self) -> None:
+        for file in self.install.edited:
+            files.write(Path(file.path), file.after, files.PRIVATE if self.install.key else None)
 
     def _original(self, path: Path) -> bytes | None:
         earlier = self._earlier.get(path.absolute())

@@ -57,7 +57,7 @@ def servers() -> list[RunningServer]:
     One that was killed stays listed until another starts, so it may not answer.
     """
     found = []
-    for path in files.state_folder("servers").glob("[0-9]*.json"):
+    for path in files.records("servers"):
         with contextlib.suppress(OSError, ValueError, TypeError):
             found.append(RunningServer(**json.loads(path.read_bytes())))
     return sorted(found, key=lambda server: (server.private, -server.started_at))
@@ -66,7 +66,7 @@ def servers() -> list[RunningServer]:
 def _remove_dead() -> None:
     import psutil
 
-    for path in files.state_folder("servers").glob("[0-9]*.json"):
+    for path in files.records("servers"):
         pid = path.name.partition("-")[0]
         if pid.isdigit() and not psutil.pid_exists(int(pid)):
             path.unlink(missing_ok=True)

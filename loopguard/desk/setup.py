@@ -1,5 +1,6 @@
 """Works out what `loopguard setup` would change, describes it, and carries it out."""
 
+import contextlib
 import json
 import os
 import re
@@ -77,7 +78,10 @@ def set_up(
     def apply() -> list[str]:
         if cap_edits or unit:
             _write_config(config, cap_edits)
-        plan.save()
+        plan.save_record()
+        if own and plan.install.upstreams:
+            _wait_for_upstreams(own, plan.install)
+        plan.write_files()
         said = [f"Done. To take it back: loopguard setup {agent} --undo"]
         if own and cap_edits and own.config != str(config):
             said.append(f"The running server does not read {config}. Restart it for the caps.")
@@ -169,6 +173,28 @@ def _write_config(path: Path, edits: list[Edit]) -> None:
     files.write(path, data)
 
 
+def _wait_for_upstreams(server: RunningServer, install: Install) -> None:
+    """Until it has reloaded, a server would send the agent's key to the provider's own host."""
+    import httpx
+
+    deadline, headers = (
+        time.monotonic() + _START_SECONDS,
+        {"authorization": f"Bearer {server.token}"},
+    )
+    with httpx.Client(headers=headers, verify=False, trust_env=False) as http:
+        while time.monotonic() < deadline:
+            with contextlib.suppress(httpx.HTTPError, ValueError, KeyError):
+                known = http.get(f"{server.admin_url}/api/overview").json()["upstreams"]
+                if install.upstreams.keys() <= set(known):
+                    return
+            time.sleep(0.2)
+    installs.forget(install.agent)
+    raise ConfigError(
+        "The running server did not take up the new upstream, so the agent is not set up. "
+        "Its log may say why. Stop it, and run this again."
+    )
+
+
 def _start(unit: service.UserService, config: Path, install: Install, taken: bool) -> list[str]:
     was_installed = unit.installed
     if problem := unit.install(config):
@@ -192,6 +218,11 @@ def _advice(install: Install, settings: Settings, own: RunningServer | None) -> 
         said.append(
             f"{title} now works only while `loopguard serve` runs. To keep it running: "
             f"loopguard setup {install.agent} --service"
+        )
+    if settings.approvals and not settings.alerts.notify and install.agent != "claude":
+        said.append(
+            f"{title} has no status line to show a call that waits for approval. "
+            "To be told of one, set notify under [alerts] in LoopGuard's config."
         )
     return [*said, "If its calls ever fail to connect, `loopguard status` says why."]
 

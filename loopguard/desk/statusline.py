@@ -15,6 +15,7 @@ _TIMEOUT_SECONDS = 1
 _OWN_LINE_SECONDS = 10
 _NEAR = 0.8
 _PREVIEW = 60
+_LOOP_STATUSES = {"looping": "possible loop", "thread_stopped": "a thread was stopped"}
 _LOOPBACK = ("http://127.0.0.1", "http://localhost", "http://[::1]")
 
 
@@ -38,7 +39,7 @@ def run(server: str | None, after: str | None) -> None:
 def describe(session: View) -> str:
     """Put what needs a person first, since a narrow terminal cuts off the end."""
     parts = [_concern(session), _spend(session)]
-    budgets = session.get("budgets", ())
+    budgets = session["budgets"]
     parts += [_budget(b) for b in budgets if b["period"] == "day" or _share(b) >= _NEAR]
     if budgets and len(parts) == 2:
         parts.append(_budget(max(budgets, key=_share)))
@@ -61,7 +62,7 @@ def _line(server: str | None, session_id: str) -> str:
             return describe(agent_port.read_session(url, name, key, _TIMEOUT_SECONDS))
         except agent_port.KeyRefused:
             return "LoopGuard: your key is not accepted. See: loopguard status"
-        except (OSError, ValueError):
+        except (OSError, ValueError, KeyError):  # the last from a server of an older version
             continue
     return NO_SERVER
 
@@ -109,18 +110,19 @@ def _output_of(command: str, data: bytes) -> bytes:
 
 def _concern(session: View) -> str:
     """Say what waits for a person, with the command that settles it."""
-    ask = f"ask {session.get('contact') or 'your admin'} to run " if session["key"] else ""
-    if waiting := session.get("approvals"):
+    ask = f"ask {session['contact'] or 'your admin'} to run " if session["key"] else ""
+    if waiting := session["approvals"]:
         call = waiting[0]["preview"]
         call = call if len(call) <= _PREVIEW else call[: _PREVIEW - 3] + "..."
         more = f", and {len(waiting) - 1} more" if waiting[1:] else ""
         return f"approval needed: {ask}loopguard approve {waiting[0]['id']} for {call}{more}"
-    if session["state"] != "active":
+    if session["state"] != "active" or session["status"] == "refused":
         _, found, remedy = (session["message"] or "").rpartition("loopguard ")
-        halted = f"{session['state']} ({session['reason']})"
+        halted = f"{session['status']} ({session['reason']})"
         return f"{halted}: {ask}{found}{remedy}" if found else halted
-    if loop := session.get("loop"):
-        return f"possible loop: {loop['summary'][: 2 * _PREVIEW]}"
+    if session["status"] in _LOOP_STATUSES and session["loops"]:
+        loop = max(session["loops"], key=lambda loop: (loop["stopped"], loop["at"]))
+        return f"{_LOOP_STATUSES[session['status']]}: {loop['summary'][: 2 * _PREVIEW]}"
     return ""
 
 

@@ -9,7 +9,6 @@ from loopguard.desk.formats import dig
 from loopguard.desk.plan import KEY_HEADER, Plan
 
 TITLE = "Codex"
-_SUBSCRIPTION_URL = "https://chatgpt.com/backend-api/codex"
 
 
 def configure(plan: Plan) -> None:
@@ -30,9 +29,10 @@ def configure(plan: Plan) -> None:
 
     login = plan.read(home / "auth.json")
     own = config.get("openai_base_url") or os.environ.get("OPENAI_BASE_URL")
-    if not own and login.get("tokens") and not login.get("OPENAI_API_KEY"):
-        own = _SUBSCRIPTION_URL
-    url = plan.base_url("openai", own, "/v1")
+    if login.get("tokens") and not login.get("OPENAI_API_KEY"):
+        url = plan.base_url("chatgpt", own, "/backend-api/codex")
+    else:
+        url = plan.base_url("openai", own, "/v1")
     key_in_shell = not login and bool(os.environ.get("OPENAI_API_KEY"))
     if not key and not key_in_shell:
         plan.set(path, ("openai_base_url",), url)

@@ -3,12 +3,17 @@
 import os
 from pathlib import Path
 
-from loopguard.config import ConfigError
 from loopguard.desk.formats import dig, parse, read_bytes
 from loopguard.desk.plan import KEY_HEADER, Plan
 
 TITLE = "Gemini CLI"
-_VARIABLE = "GOOGLE_GEMINI_BASE_URL"
+# By the way of signing in: the variable with the base URL, and the provider that it leads to.
+_BY_KEY = ("GOOGLE_GEMINI_BASE_URL", "gemini")
+_BY_SIGN_IN = {
+    "oauth-personal": ("CODE_ASSIST_ENDPOINT", "code-assist"),
+    "compute-default-credentials": ("CODE_ASSIST_ENDPOINT", "code-assist"),
+    "vertex-ai": ("GOOGLE_VERTEX_BASE_URL", "vertex"),
+}
 _HEADERS = "GEMINI_CLI_CUSTOM_HEADERS"
 _SIGN_IN = ("security", "auth", "selectedType")
 
@@ -20,13 +25,9 @@ def _home() -> Path:
 def configure(plan: Plan) -> None:
     settings, path = _home() / ".gemini/settings.json", _home() / ".gemini/.env"
     sign_in = dig(plan.read(settings), *_SIGN_IN)
-    if sign_in not in (None, "gemini-api-key", "gateway"):
-        raise ConfigError(
-            f"Gemini CLI signs in by {sign_in}, which takes no base URL. "
-            "Choose an API key with /auth in Gemini CLI, and run this again."
-        )
+    variable, provider = _BY_SIGN_IN.get(str(sign_in), _BY_KEY)
     variables = plan.read(path) | os.environ
-    plan.set(path, (_VARIABLE,), plan.base_url("gemini", variables.get(_VARIABLE)))
+    plan.set(path, (variable,), plan.base_url(provider, variables.get(variable)))
     if key := plan.destination.key:
         headers = filter(None, (variables.get(_HEADERS), f"{KEY_HEADER}: {key}"))
         plan.set(path, (_HEADERS,), ", ".join(headers))
@@ -41,11 +42,12 @@ def configure(plan: Plan) -> None:
 
 
 def overrides() -> list[tuple[str, str]]:
-    if url := os.environ.get(_VARIABLE):
-        return [(f"the variable {_VARIABLE}", url)]
+    settings = _home() / ".gemini/settings.json"
+    sign_in = dig(parse(settings, read_bytes(settings)), *_SIGN_IN)
+    variable, _ = _BY_SIGN_IN.get(str(sign_in), _BY_KEY)
+    if url := os.environ.get(variable):
+        return [(f"the variable {variable}", url)]
     folders = (Path.cwd(), *Path.cwd().parents)
     paths = (folder / name for folder in folders for name in (".gemini/.env", ".env"))
-    nearest = next(filter(Path.is_file, paths), None)
-    if nearest is None:
-        return []
-    return [(str(nearest), parse(nearest, read_bytes(nearest)).get(_VARIABLE, ""))]
+    nearest = next(filter(Path.is_file, paths), _home() / ".gemini/.env")
+    return [(str(nearest), parse(nearest, read_bytes(nearest)).get(variable, ""))]

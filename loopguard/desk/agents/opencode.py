@@ -5,37 +5,61 @@ import re
 from pathlib import Path
 from typing import Any
 
+from loopguard import providers
 from loopguard.desk.formats import dig, parse, read_bytes
 from loopguard.desk.plan import KEY_HEADER, Plan
 
 TITLE = "OpenCode"
 _FILES = ("opencode.jsonc", "opencode.json")
-# By its name for a provider: our name for it, and what its base URL adds to the host.
-_PROVIDERS = {
-    "anthropic": ("anthropic", "/v1"),
-    "openai": ("openai", "/v1"),
-    "google": ("gemini", "/v1beta"),
-    "openrouter": ("openrouter", "/api/v1"),
-    "groq": ("groq", "/openai/v1"),
-    "cerebras": ("cerebras", "/v1"),
-    "mistral": ("mistral", "/v1"),
-    "deepseek": ("deepseek", "/v1"),
-    "xai": ("xai", "/v1"),
+# By its name for a provider: ours.
+_PROVIDERS = {"google": "gemini"} | {
+    name: name
+    for name in (
+        "anthropic",
+        "openai",
+        "openrouter",
+        "groq",
+        "cerebras",
+        "mistral",
+        "deepseek",
+        "xai",
+    )
 }
+_COMMON = ("anthropic", "openai", "google")  # for someone who has not chosen yet
 
 
 def configure(plan: Plan) -> None:
     home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "opencode"
     paths = [home / name for name in _FILES]
     path = next(filter(Path.exists, paths), paths[-1])
-    own = {name: url for each in reversed(paths) for name, url in _urls(plan.read(each)).items()}
-    for name in _PROVIDERS | own:
-        provider, suffix = _PROVIDERS.get(name, ("openai", "/v1"))
+    configs = [plan.read(each) for each in reversed(paths)]
+    own = {name: url for config in configs for name, url in _urls(config).items()}
+    # OpenCode offers the models of every provider in its config, with a key or without.
+    used = _in_use(plan, configs)
+    for name in dict.fromkeys([*(name for name in _PROVIDERS if name in used), *own]) or _COMMON:
+        provider = providers.named(_PROVIDERS.get(name, "openai"))
+        url = plan.base_url(provider.name, own.get(name), provider.api_root, name)
         options = ("provider", name, "options")
-        plan.set(path, (*options, "baseURL"), plan.base_url(provider, own.get(name), suffix, name))
+        plan.set(path, (*options, "baseURL"), url)
         if key := plan.destination.key:
             plan.set(path, (*options, "headers", KEY_HEADER), key)
-    plan.notes.append("Calls to a provider that is not listed here go round LoopGuard.")
+    plan.notes.append("Only the providers above are guarded. Run this again after you add another.")
+
+
+def _in_use(plan: Plan, configs: list[dict[str, Any]]) -> set[str]:
+    """Name the providers that have a saved login, a key in the shell, or a place in the config."""
+    data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+    used = set(plan.read(data / "opencode/auth.json"))
+    variables = [name.lower() for name in os.environ if name.endswith("_API_KEY")]
+    for name, ours in _PROVIDERS.items():
+        named = (
+            dig(config, "provider", name) is not None
+            or str(config.get("model")).startswith(f"{name}/")
+            for config in configs
+        )
+        if any(named) or any(variable.startswith((name, ours)) for variable in variables):
+            used.add(name)
+    return used
 
 
 def overrides() -> list[tuple[str, str]]:
@@ -45,10 +69,10 @@ def overrides() -> list[tuple[str, str]]:
 
 def _urls(config: dict[str, Any]) -> dict[str, str]:
     """Return the base URL of each provider that has one, with {env:NAME} filled in."""
-    providers = config.get("provider")
-    names = providers if isinstance(providers, dict) else {}
+    declared = config.get("provider")
+    names = declared if isinstance(declared, dict) else {}
     return {
         name: re.sub(r"\{env:(\w+)\}", lambda found: os.environ.get(found[1], ""), url)
         for name in names
-        if isinstance(url := dig(providers, name, "options", "baseURL"), str)
+        if isinstance(url := dig(declared, name, "options", "baseURL"), str)
     }

@@ -22,7 +22,7 @@ class Terminal:
     def screen(self):
         return self._tmux("capture-pane", "-p", "-J")
 
-    def wait_for(self, pattern, seconds=90):
+    def wait_for(self, pattern, seconds=60):
         """Return the last match on the screen. A space in `pattern` also matches a line break."""
         deadline = time.monotonic() + seconds
         while not (found := list(re.finditer(pattern.replace(" ", r"\s+"), self.screen))):

@@ -1,0 +1,184 @@
+"""A day at the desk with real Claude Code and Codex, each in a terminal, from `setup` on."""
+
+import itertools
+import json
+import shlex
+import tomllib
+
+import pytest
+
+from tests.agents.terminal import Terminal
+from tests.support import Call, Gate, Reply, Usage, eventually, loopguard
+from tests.support.proxy import scratch_env
+
+pytestmark = pytest.mark.agents
+
+KEY = "sk-made-up-key-for-a-test"
+RULE = '[[approvals]]\nmatch = "touch"\n'
+RESUME = r"loopguard resume [0-9a-f-]{36}"
+
+
+class Desk:
+    """A user's home and project, with LoopGuard running on a ledger and config of its own."""
+
+    def __init__(self, proxy, provider, clients_folder):
+        self.proxy, self.provider = proxy, provider
+        self.home, self.project = proxy.folder / "home", proxy.folder / "atlas"
+        self.project.mkdir()
+        self.programs = clients_folder / "node_modules/.bin"
+        self.variables = {
+            "PATH": f"{self.programs}:/usr/bin:/bin",
+            "HOME": str(self.home),
+            "SHELL": "/bin/bash",
+            "TERM": "xterm-256color",
+            "ANTHROPIC_API_KEY": KEY,
+            "OPENAI_API_KEY": KEY,
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "DISABLE_AUTOUPDATER": "1",
+        }
+        self.reply = Reply("Hello.")
+        provider.always(self._answer)
+
+    def run(self, line):
+        """Type a command in the project's folder, as it was printed."""
+        done = loopguard(*shlex.split(line)[1:], folder=self.project, env=self.variables)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def open(self, program, *arguments):
+        env = scratch_env(self.proxy.folder, **self.variables)
+        return Terminal([self.programs / program, *arguments], self.proxy.folder, env, self.project)
+
+    def _answer(self, request):
+        if b"thread_title" in request.raw or not request.api.tools(request.body):
+            return Reply('{"title": "A task"}')
+        return self.reply(request) if callable(self.reply) else self.reply
+
+    def calls_once(self, call, then):
+        replies = itertools.chain([Reply(calls=[call])], itertools.repeat(Reply(then)))
+        self.reply = lambda _: next(replies)
+
+    def loops_on(self, call):
+        self.reply = lambda r: Reply(calls=[call]) if r.may_call_tools else Reply("I give up.")
+
+
+@pytest.fixture
+def desk(launch, provider, clients_folder):
+    return Desk(
+        launch("--max-usd", "5", "--daily-usd", "50", config=RULE), provider, clients_folder
+    )
+
+
+def interrupt(desk, terminal, sign):
+    """Press Esc in the middle of a reply. Nothing may stay held for it."""
+    gate = Gate()
+    desk.reply = Reply("A long answer, which goes on and on.", gate=gate, gate_after=3)
+    terminal.say("Tell me more")
+    gate.wait_until_reached()
+    terminal.press("Escape")
+    terminal.wait_for(sign)
+    gate.open()
+    [session] = json.loads(desk.run("loopguard sessions --json"))
+    assert desk.proxy.settled(session["id"])["state"] == "active"
+
+
+def reach_the_cap_and_raise_it(desk, terminal):
+    desk.reply = Reply("That was costly.", usage=Usage(input=1_000, output=400_000))
+    terminal.say("Spend it all")
+    terminal.wait_for("That was costly")
+    desk.reply = Reply("Back at work.")
+    terminal.say("Keep going")
+    terminal.wait_for("spending cap")
+    assert '{"error"' not in terminal.screen
+    desk.run(terminal.wait_for(RESUME + r" --max-usd [\d.]+")[0])
+    terminal.say("Try once more")
+    terminal.wait_for("Back at work")
+
+
+def test_claude_code(desk):
+    def bash(command):
+        return Call("Bash", {"command": command})
+
+    settings = desk.home / ".claude/settings.json"
+    settings.parent.mkdir()
+    own = {"statusLine": {"type": "command", "command": "echo my own line"}}
+    settings.write_text(original := json.dumps(own | {"model": "claude-sonnet-4-5"}))
+    trusted = {str(desk.project): {"hasTrustDialogAccepted": True}}
+    state = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": [KEY[-20:]]}}
+    (desk.home / ".claude.json").write_text(json.dumps(state | {"projects": trusted}))
+    desk.run("loopguard setup claude --yes")
+    assert "Claude Code: reaches LoopGuard" in desk.run("loopguard status")
+
+    with desk.open("claude", "--allowedTools", "Bash") as terminal:
+        terminal.wait_for(r"my own line LoopGuard: \$0.00 of \$5.00 \| daily \$0.00 of \$50.00")
+        desk.reply = Reply("Hello there.", usage=Usage(input=10_000, output=6_000))
+        terminal.say("Good morning")
+        terminal.wait_for(r"LoopGuard: \$0.1\d of \$5.00")
+        assert "claude-cli in atlas" in desk.run("loopguard sessions")
+
+        interrupt(desk, terminal, "Interrupted")
+
+        desk.calls_once(bash("touch approved.txt"), then="The file is made.")
+        terminal.say("Make a file")
+        command = terminal.wait_for(r"approval needed: (loopguard approve \w+) for .*touch")[1]
+        assert not (desk.project / "approved.txt").exists()
+        desk.run(command)
+        terminal.wait_for("The file is made")
+        assert (desk.project / "approved.txt").exists()
+
+        desk.loops_on(bash("grep -rn needle_xyz ."))
+        terminal.say("Find the needle")
+        desk.run(terminal.wait_for(rf"LoopGuard: stopped \(loop\): ({RESUME})")[1])
+        terminal.wait_for(r"LoopGuard: ~?\$")
+
+        reach_the_cap_and_raise_it(desk, terminal)
+
+    desk.run("loopguard setup claude --undo --yes")
+    assert settings.read_text() == original
+
+
+def test_codex(desk):
+    def shell(command):
+        return Call("exec", f"text(await tools.exec_command({json.dumps({'cmd': command})}));")
+
+    config = desk.home / ".codex/config.toml"
+    config.parent.mkdir()
+    config.write_text(
+        '# Mine.\napproval_policy = "never"\nsandbox_mode = "danger-full-access"\n'
+        "check_for_update_on_startup = false\n[analytics]\nenabled = false\n"
+        f'[projects."{desk.project}"]\ntrust_level = "trusted"\n'
+    )
+    original = tomllib.loads(config.read_text())
+    desk.run("loopguard setup codex --yes")
+
+    with desk.open("codex", "--no-daemon") as terminal:
+        terminal.wait_for("Ask Codex")
+        desk.reply = Reply("Hello there.")
+        terminal.say("Good morning")
+        terminal.wait_for("Hello there")
+        eventually(lambda: any(b"thread_title" in call.raw for call in desk.provider.calls))
+        [session] = json.loads(desk.run("loopguard sessions --json"))
+        assert session["project"] == "atlas"
+
+        interrupt(desk, terminal, "interrupted")
+
+        # Codex has no status line, so what waits is looked up.
+        desk.calls_once(shell("touch approved.txt"), then="The file is made.")
+        terminal.say("Make a file")
+        eventually(lambda: desk.proxy.admin("GET", "/api/approvals").json())
+        assert not (desk.project / "approved.txt").exists()
+        desk.run(desk.run("loopguard status").partition("Decide with: ")[2].partition(",")[0])
+        terminal.wait_for("The file is made")
+        assert (desk.project / "approved.txt").exists()
+
+        desk.loops_on(shell("grep -rn needle_xyz ."))
+        terminal.say("Find the needle")
+        desk.run(terminal.wait_for(RESUME)[0])
+        assert desk.proxy.session(session["id"])["state"] == "active"
+
+        reach_the_cap_and_raise_it(desk, terminal)
+
+    desk.run("loopguard setup codex --undo --yes")
+    assert config.read_text().startswith("# Mine.\n")
+    after = tomllib.loads(config.read_text())
+    assert {key: after[key] for key in after.keys() - {"tui", "notice"}} == original
