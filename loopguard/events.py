@@ -113,6 +113,54 @@ class NoteSent(Intervention, frozen=True, kw_only=True):
     note: str
 
 
+class CapWarning(Event, frozen=True, kw_only=True):
+    """A session has come near one of its caps."""
+
+    session: str
+    team: str
+    cap: str
+    text: str
+
+    def alert(self) -> Alert:
+        fields = {"session": self.session, "team": self.team, "reason": self.cap}
+        return Alert("cap_warning", f"Session {self.session}: {self.text}", fields)
+
+
+class LimitLowered(Intervention, frozen=True, kw_only=True):
+    kind = "lowered"
+    limit: int
+    thinking: int | None
+
+
+class StreamCut(Intervention, frozen=True, kw_only=True):
+    """LoopGuard closed a stream, because its hold could not grow or it repeated itself."""
+
+    kind = "cut"
+
+
+class EditDropped(TimelineEvent, frozen=True, kw_only=True):
+    """A provider refused one of LoopGuard's edits, and the call went on without it."""
+
+    kind = "edit_dropped"
+
+
+class UsageFlagged(TimelineEvent, frozen=True, kw_only=True):
+    """A provider reported usage that its request cannot have had."""
+
+    kind = "flagged"
+
+    def alert(self) -> Alert:
+        text = f"Session {self.session}: {self.text}"
+        return Alert("usage_flagged", text, {"session": self.session})
+
+
+class SpendAdjusted(TimelineEvent, frozen=True, kw_only=True):
+    kind = "adjust"
+    usd: float
+    why: str
+    by: str
+
+
 class Observed(Intervention, frozen=True, kw_only=True):
     """What would have been done without `--observe`."""
 

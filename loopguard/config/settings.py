@@ -62,6 +62,10 @@ def _aws_region(name: str) -> str:
     return name
 
 
+def _as_word(value: object) -> object:
+    return re.sub(r"[- ]", "_", value.strip().lower()) if isinstance(value, str) else value
+
+
 def _as_list(value: object) -> object:
     return value.split() if isinstance(value, str) else value
 
@@ -78,6 +82,7 @@ class _Strict(BaseModel):
 
 
 class SessionSettings(CapSettings):
+    holds: Annotated[Literal["rolling", "worst_case"], BeforeValidator(_as_word)] = "rolling"
     unbounded: Annotated[Literal["allow", "refuse"], AnyCase] = "allow"
     unbounded_tokens: Count = 50_000
 

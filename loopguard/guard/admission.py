@@ -12,7 +12,7 @@ from loopguard.guard.flow import Flow
 from loopguard.guard.interfaces import UpstreamError, read_and_close
 from loopguard.guard.responses import Refusal, restarting, verdict_headers
 from loopguard.guard.services import Services
-from loopguard.guard.wait_queue import WAIT_SECONDS
+from loopguard.guard.wait_queue import WAIT_SECONDS, Amounts
 from loopguard.guard.writer import Admission, decide_and_apply
 from loopguard.policy.call import PreparedCall
 from loopguard.policy.decision import Forward, Wait
@@ -35,8 +35,11 @@ class HungUp(Exception):
 
 async def admit(services: Services, flow: Flow, call: PreparedCall) -> Admission:
     """Return a decision that is no `Wait`. Raises `HungUp`, or a `Refusal` worth a retry."""
-    queue = None if call.is_free else services.queues.busy(_queue_names(call))
-    deadline = 0.0
+    if services.outages.is_down(flow.upstream):
+        await services.outages.wait_for_turn(flow.upstream, call.lineage.session)
+    queue, deadline, shortfall = None, 0.0, (0, 0)
+    if services.queues and not call.is_free:
+        queue = services.queues.to_join(_queue_names(call))
     while True:
         if queue is None:
             admission = await _decide(services, call)
@@ -44,7 +47,7 @@ async def admit(services: Services, flow: Flow, call: PreparedCall) -> Admission
             began = time.monotonic()
             deadline = deadline or asyncio.get_running_loop().time() + WAIT_SECONDS
             try:
-                admission = await _decide_in_turn(services, flow, call, queue, deadline)
+                admission = await _decide_in_turn(services, flow, call, queue, deadline, shortfall)
             finally:
                 flow.result.waited += time.monotonic() - began
         call, decision, queue = admission.call, admission.decision, None
@@ -54,7 +57,7 @@ async def admit(services: Services, flow: Flow, call: PreparedCall) -> Admission
             raise HungUp
         began = time.monotonic()
         if decision.on == "capacity":
-            queue = _queue_name(call, decision)
+            queue, shortfall = _queue_name(call, decision), decision.shortfall
         elif decision.on == "count":
             call = await _with_count(flow, call)
         else:
@@ -65,6 +68,9 @@ async def admit(services: Services, flow: Flow, call: PreparedCall) -> Admission
     if flow.client.gone and admission.stored and isinstance(decision, Forward):
         await _release(services, call, admission.row)
         raise HungUp
+    if services.queues and not deadline and isinstance(decision, Forward):
+        row = admission.row
+        services.queues.passed(_queue_names(call), row.id, (row.usd, row.tokens))
     return admission
 
 
@@ -112,12 +118,19 @@ def _queue_name(call: PreparedCall, wait: Wait) -> str:
 
 
 async def _decide_in_turn(
-    services: Services, flow: Flow, call: PreparedCall, queue: str, deadline: float
+    services: Services,
+    flow: Flow,
+    call: PreparedCall,
+    queue: str,
+    deadline: float,
+    shortfall: Amounts,
 ) -> Admission:
     """Wait for the head of a queue, and decide there until this queue is not what is in the way."""
     with contextlib.suppress(TimeoutError):
-        async with services.queues.turn(queue, deadline):
-            while asyncio.get_running_loop().time() < deadline:
+        async with services.queues.turn(queue, deadline) as head:
+            head.shortfall = shortfall
+            while (left := deadline - asyncio.get_running_loop().time()) > 0:
+                call = replace(call, impatient=left < WAIT_SECONDS / 2)
                 if flow.client.gone:
                     raise HungUp
                 admission = await _decide(services, await _renewed(services, flow, call))
@@ -126,6 +139,7 @@ async def _decide_in_turn(
                     return admission
                 if _queue_name(call, wait) != queue:
                     return admission
+                head.shortfall = wait.shortfall
                 await services.queues.until_freed()
     text = f"Other calls have held all that is left of a cap for {WAIT_SECONDS} s. Try again."
     raise Refusal(503, "busy", text, call.lineage.session)
@@ -175,5 +189,6 @@ async def _with_count(flow: Flow, call: PreparedCall) -> PreparedCall:
                 response = await flow.send(body, path)
                 data = await read_and_close(response, 2**16)
                 tokens = api.counted(loads(data)) if response.status == 200 else 0
-    bound = call.bound.recounted(tokens) if tokens else call.bound.uncounted()
-    return replace(call, bound=bound, counted=True)
+    bound = call.bound.with_count(tokens) if tokens else call.bound
+    row = replace(call.row, unbounded=bound.unbounded)
+    return replace(call, row=row, bound=bound, counted=True)

@@ -1,4 +1,4 @@
-"""What a call cost, from what was seen of its reply."""
+"""A call's row as it is settled: as reported, as an estimate, or at no cost."""
 
 import time
 
@@ -10,25 +10,23 @@ from loopguard.store.records import Call
 from loopguard.text import clean
 from loopguard.wire.response import ResponseSummary, Usage
 
-# An estimate for a broken stream allows for thinking that the stream did not show, and for
-# the time that the provider takes to notice that nobody is listening.
-_TOKENS_PER_SECOND = 300
-_UNSEEN_TOKENS = 4_096
-_UNSEEN_TOKENS_UNDER_CAP = 16_000
-_BYTES_PER_STREAMED_TOKEN = 16
+# Usage this many times what a request allowed is taken for the provider's mistake.
+_IMPLAUSIBLE = 1_000
+# Reasoning can go past a tiny limit, so a limit counts as at least this.
+_MIN_ALLOWED_OUTPUT = 100
 
 
 def reported(
-    held: Call, reading: ResponseSummary, prices: PriceCatalog, provider: str, asked: str
+    held: Call, summary: ResponseSummary, prices: PriceCatalog, provider: str, asked: str
 ) -> Call:
-    assert reading.usage is not None
-    bill = prices.bill(provider, asked, reading, held.started_at)
-    usages = (reading.usage, *reading.extra)
+    assert summary.usage is not None
+    bill = prices.bill(provider, asked, summary, held.started_at)
+    usages = (summary.usage, *summary.extra)
     return replace(
         held,
         state="settled",
         ended_at=time.time(),
-        model=clean(reading.model) or held.model,
+        model=clean(summary.model) or held.model,
         usd=bill.usd,
         input_tokens=sum(usage.input for usage in usages),
         cache_read_tokens=sum(usage.cache_read for usage in usages),
@@ -39,42 +37,36 @@ def reported(
     )
 
 
+def is_implausible(row: Call, max_input: int, max_output: int) -> bool:
+    """Whether reported usage is a thousand times what its request allowed."""
+    too_much_output = row.output_tokens >= _IMPLAUSIBLE * max(max_output, _MIN_ALLOWED_OUTPUT)
+    return too_much_output or row.input_tokens >= _IMPLAUSIBLE * max(max_input, _IMPLAUSIBLE)
+
+
 def void(held: Call) -> Call:
     return replace(
         held, state="void", ended_at=time.time(), usd=0, input_tokens=0, output_tokens=0, unpriced=0
     )
 
 
-def in_full(held: Call) -> Call:
-    """The provider may be writing still, so all that was held is taken as spent."""
-    return replace(held, state="provisional", ended_at=time.time(), estimated=1)
+def estimate(held: Call, usd: int, input_tokens: int, output_tokens: int) -> Call:
+    """A charge that the provider's usage, or a person, may still replace."""
+    return replace(
+        held,
+        state="provisional",
+        ended_at=time.time(),
+        estimated=1,
+        usd=usd,
+        input_tokens=input_tokens,
+        output_tokens=output_tokens,
+    )
 
 
-def most_written(size: int, seconds: float, *, streamed: bool, cautious: bool) -> int:
-    seen = size // _BYTES_PER_STREAMED_TOKEN if streamed else size
-    unseen = _UNSEEN_TOKENS_UNDER_CAP if cautious else _UNSEEN_TOKENS
-    return seen + unseen + int(seconds * _TOKENS_PER_SECOND)
-
-
-def refused(held: Call, bound: CostBound, seen: Usage | None, seconds: float) -> Call:
-    """For an error that came before any output. Whether its input is billed, nobody says.
-
-    Clients retry these, so a charge near the hold would soon empty a cap.
-    """
-    if seen is None or not seen.input:
-        seen = Usage(input=max(bound.expected, 1), cache_read=bound.cached)
-    return estimated(held, bound, seen, int(seconds * _TOKENS_PER_SECOND))
-
-
-def estimated(held: Call, bound: CostBound, seen: Usage | None, written: int) -> Call:
-    """For a reply that ended without its usage. `seen` is what it had reported until then."""
-    output = max(min(held.output_tokens, written), seen.output if seen else 0)
-    call = replace(in_full(held), output_tokens=output)
-    if seen is not None and seen.input and not bound.unbounded:
-        call.input_tokens = seen.input
-        call.cache_read_tokens, call.cache_write_tokens = seen.cache_read, seen.cache_write
-        call.usd = bound.price.cost(replace(seen, output=output)) if bound.price else 0
-    else:
-        unused = (held.output_tokens - output) * bound.rates().highest_output
-        call.usd = held.usd - unused // 10**6
-    return call
+def likely(held: Call, bound: CostBound, seen: Usage | None, output: int) -> Call:
+    """The likely cost of a call without usage: its input as `seen` or as expected, and `output`."""
+    usage = seen if seen is not None and seen.input >= bound.min_input // 2 + 1 else None
+    usage = usage or bound.likely_usage()
+    usage = replace(usage, output=max(output, seen.output if seen else 0))
+    row = estimate(held, bound.price.cost(usage) if bound.price else 0, usage.input, usage.output)
+    row.cache_read_tokens, row.cache_write_tokens = usage.cache_read, usage.cache_write
+    return row

@@ -2,6 +2,9 @@
 
 import asyncio
 import logging
+import struct
+import time
+import zlib
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Protocol
 
@@ -13,6 +16,9 @@ from loopguard.wire.rewriter import Rewriter
 log = logging.getLogger("loopguard")
 
 _ERROR_BYTES_KEPT = 4096
+_KEEP_ALIVE_SECONDS = 5
+# A server that streams gzip ends each write with this, and new blocks can follow it.
+_DEFLATE_FLUSH = b"\x00\x00\xff\xff"
 
 
 class Filter(Protocol):
@@ -72,8 +78,11 @@ class MeterFilter:
     def __init__(self, meter: Meter, settle: Callable[[], Awaitable[None]]) -> None:
         self._meter, self._settle = meter, settle
         self._encoded = meter.encoded
+        self.first_chunk_at: float | None = None
 
     async def feed(self, data: bytes, last: bool) -> bytes:
+        if self.first_chunk_at is None:
+            self.first_chunk_at = time.monotonic()
         try:
             if self._encoded:
                 for _ in self._meter.feed_in_steps(data):
@@ -88,17 +97,68 @@ class MeterFilter:
 
 
 class RewriteFilter:
-    """Hides the usage that we asked for, and holds back tool calls and the end of a reply."""
+    """Passes on whole events, less those that the rewriter hides or holds back."""
 
-    def __init__(self, rewriter: Rewriter, keeps_sent: bool) -> None:
-        self._rewriter, self._keeps_sent = rewriter, keeps_sent
+    def __init__(self, rewriter: Rewriter, keeps_sent: bool, keeps_alive: bool) -> None:
+        self._rewriter, self._keeps_sent, self._keeps_alive = rewriter, keeps_sent, keeps_alive
+        self._silent_since = 0.0
         self.sent: list[bytes] = []  # for a retry that joins a reply which waits for approval
 
     async def feed(self, data: bytes, last: bool) -> bytes:
         data = self._rewriter.feed(data) if data else b""
-        if data and self._keeps_sent:
-            self.sent.append(data)
+        if data:
+            self._silent_since = 0
+            if self._keeps_sent:
+                self.sent.append(data)
+        elif self._keeps_alive and not last:
+            return self._keep_alive()
         return data
+
+    def _keep_alive(self) -> bytes:
+        """A long tool call that is held back must not look like a dead stream."""
+        now = time.monotonic()
+        self._silent_since = self._silent_since or now
+        if now - self._silent_since < _KEEP_ALIVE_SECONDS:
+            return b""
+        self._silent_since = now
+        return self._rewriter.keep_alive()
+
+
+class GzipFilter:
+    """Passes gzip on as it came, and shows its content to filters that only read it."""
+
+    def __init__(self, readers: Sequence[Filter]) -> None:
+        self._readers, self._decode = readers, compression.decoder("gzip")
+        self._checksum = self._size = self._accepted = 0
+        self._flushed = False
+
+    async def feed(self, data: bytes, last: bool) -> bytes:
+        checksum, size, accepted = self._checksum, self._size, self._accepted
+        try:
+            for piece in self._decode(data) if self._decode and data else ():
+                checksum, size = zlib.crc32(piece, checksum), size + len(piece)
+                accepted += len(await self._show(piece, last=False))
+                if len(piece) >= compression.PIECE:
+                    await asyncio.sleep(0)
+        except compression.CodingError:
+            self._decode = None
+        if last:
+            await self._show(b"", last=True)
+        self._checksum, self._size, self._accepted = checksum, size, accepted
+        self._flushed = data.endswith(_DEFLATE_FLUSH)
+        return data
+
+    async def _show(self, piece: bytes, last: bool) -> bytes:
+        for reader in self._readers:
+            piece = await reader.feed(piece, last)
+        return piece
+
+    def finish(self, ending: bytes) -> bytes | None:
+        """The rest of the gzip stream, or None unless what was sent stops between two events."""
+        if not (self._flushed and self._decode and self._accepted == self._size):
+            return None
+        checksum, size = zlib.crc32(ending, self._checksum), self._size + len(ending)
+        return zlib.compress(ending, wbits=-15) + struct.pack("<II", checksum, size % 2**32)
 
 
 class ErrorFilter:

@@ -127,12 +127,12 @@ class Flow:
         return Refusal(502, "upstream", text, session)
 
     @contextlib.contextmanager
-    def expire_on_hangup(self, timeout: asyncio.Timeout, grace: float) -> Iterator[None]:
-        """Make `timeout` expire `grace` seconds after the agent hangs up."""
+    def expire_on_hangup(self, timeout: asyncio.Timeout, grace: float | None) -> Iterator[None]:
+        """Make `timeout` expire `grace` seconds after the agent hangs up, or with None never."""
         loop = asyncio.get_running_loop()
 
         def hung_up() -> None:
-            if timeout.when() is None:
+            if grace is not None and timeout.when() is None:
                 timeout.reschedule(loop.time() + grace)
 
         self.client.when_gone(hung_up)

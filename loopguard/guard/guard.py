@@ -12,13 +12,14 @@ from loopguard.guard.flow import CallResult, Flow
 from loopguard.guard.interfaces import ClientConnection, HttpRequest, UpstreamClient
 from loopguard.guard.maintenance import Maintenance
 from loopguard.guard.prepare import parse, prepare
+from loopguard.guard.refused_edits import EditRefused
 from loopguard.guard.relay import Relay
 from loopguard.guard.responses import Refusal, refuse, respond_json
 from loopguard.guard.services import Services
 from loopguard.guard.settlement import OpenCall
 from loopguard.guard.writer import Admission
 from loopguard.policy.call import PreparedCall
-from loopguard.policy.decision import Forward, Reject, Respond
+from loopguard.policy.decision import Forward, Reject, Resend, Respond
 from loopguard.store.database import Database
 from loopguard.wire import clients, compression, routes
 from loopguard.wire.body import BadRequest
@@ -48,7 +49,7 @@ class Guard:
         services, result, route = self.services, CallResult(), None
         try:
             target = routing.find(http, services.upstreams)
-            route = routes.classify(http.method, target.path, http.body)
+            route = routes.classify(http.method, target.path, http.body, http.named)
             if "websocket" in http.named.get("upgrade", "").lower():
                 raise Refusal(426, "websocket", "WebSockets cannot be guarded. Use HTTP.")
             credentials = auth.credentials(http)
@@ -78,17 +79,25 @@ class Guard:
         call = await prepare(services, flow, request, model)  # session, loop state, cost bound
         if held := self._approvals.retried(call):  # its first try still waits for approval
             return await self._approvals.release(held, flow, again=True)
-        admission, refusal = None, None
+        admission, refusal, refused = None, None, None
         try:
-            admission = await admit(services, flow, call)  # the policies decide; money is held
-            match admission.decision:
-                case Reject() | Respond() as decision:
-                    await own_reply.answer(services, flow, admission, decision)
-                case Forward() as decision:
-                    async with OpenCall(services, flow, admission) as open_call:  # settles once
-                        held = await Relay(services, flow, open_call, decision).run()
-                    if held is not None:  # its tool calls or its last line are still to be sent
-                        await self._approvals.release(held, flow)
+            while True:
+                admission = await admit(services, flow, call)  # the policies decide; money is held
+                match admission.decision:
+                    case Reject() | Respond() as decision:
+                        await own_reply.answer(services, flow, admission, decision, refused)
+                    case Resend():
+                        await own_reply.ask_to_resend(flow, admission)
+                    case Forward() as decision:
+                        try:
+                            async with OpenCall(services, flow, admission, decision.hold) as sent:
+                                held = await Relay(services, flow, sent, decision, refused).run()
+                        except EditRefused as error:  # decide again, without that edit
+                            call, refused = error.retry(admission.call), error
+                            continue
+                        if held is not None:  # its end is still to be sent, and may need approval
+                            await self._approvals.release(held, flow)
+                break
         except HungUp:
             pass
         except Refusal as error:

@@ -73,6 +73,24 @@ async def read_and_close(reply: UpstreamResponse, most: int) -> bytes:
     return data
 
 
+class Buffered:
+    """A response that has been read whole."""
+
+    def __init__(self, status: int, headers: Headers, body: bytes) -> None:
+        self.status, self.headers, self.body = status, headers, body
+        self.finished = False
+
+    async def read(self) -> bytes:
+        data, self.finished = b"" if self.finished else self.body, True
+        return data
+
+    def again(self) -> "Buffered":
+        return Buffered(self.status, self.headers, self.body)
+
+    def close(self) -> None:
+        pass
+
+
 class Peeked:
     """A reply whose first bytes have been looked at, and are still to be read."""
 

@@ -13,6 +13,7 @@ from xxhash import xxh3_64_hexdigest
 
 from loopguard.guard.services import Services
 from loopguard.sessions import controls
+from loopguard.sinks.notify import Notices
 from loopguard.sinks.webhook import Webhook
 from loopguard.spend.budgets import BUDGETS, Budget, published
 from loopguard.store import accounting, approvals, backfill, keys, pruning, queries, replicas
@@ -34,7 +35,10 @@ class Maintenance:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._liveness = replicas.Liveness(services.replica)
-        self._alerts = Webhook(services.ledger, lambda: services.settings)
+        self._webhook = Webhook(services.ledger, lambda: services.settings)
+        self._notices = Notices(
+            services.ledger, lambda: services.settings, lambda: services.admin_url
+        )
         self._tasks: list[asyncio.Task[None]] = []
         self._in_force: set[str] = set()
         # Settlements that the database could not take before we had to exit.
@@ -54,7 +58,8 @@ class Maintenance:
             (self._expire_approvals, _BEAT_SECONDS),
             (self._follow_orders, _BEAT_SECONDS),
             (self._watch_ledger, _BEAT_SECONDS),
-            (self._alerts.deliver, 0.5),
+            (self._webhook.deliver, 0.5),
+            (self._notices.deliver, 0.5),
             (self._prune, min(self._services.settings.retention, _PRUNE_SECONDS)),
         )
         self._tasks = [asyncio.create_task(_repeat(*chore)) for chore in chores]
@@ -69,10 +74,12 @@ class Maintenance:
                 await services.ledger.run(
                     lambda work: replicas.leave(work.connection, services.replica)
                 )
-                await self._alerts.deliver()
-        await self._alerts.close()
+                await self._webhook.deliver()
+        await self._webhook.close()
+        await self._notices.close()
         if unsettled := await services.ledger.close(_SHUTDOWN_PATIENCE_SECONDS):
             self._write_spool(unsettled)
+        services.price_refresh.configure(False)
         services.database.close()
 
     def _write_spool(self, unsettled: list[Settlement]) -> None:

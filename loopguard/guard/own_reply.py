@@ -2,12 +2,14 @@
 
 import contextlib
 
+from loopguard.guard import refused_edits
 from loopguard.guard.flow import Flow
 from loopguard.guard.interfaces import Headers
-from loopguard.guard.responses import Refusal, respond, verdict_headers
+from loopguard.guard.refused_edits import EditRefused
+from loopguard.guard.responses import Refusal, respond, respond_json, verdict_headers
 from loopguard.guard.services import Services
 from loopguard.guard.writer import Admission
-from loopguard.policy.decision import Reject, Respond
+from loopguard.policy.decision import Forward, Reject, Respond, Stop
 from loopguard.sessions import messages
 from loopguard.sessions.turn_cache import Turn, link_key
 from loopguard.store.ledger import LedgerDown
@@ -19,15 +21,25 @@ from loopguard.wire.request import Request
 def decision_headers(admission: Admission) -> Headers:
     row = admission.row
     headers = verdict_headers(row.session_id, row.action, row.reason)
+    decision = admission.decision
+    if isinstance(decision, Forward) and decision.limit is not None:
+        thinking = f"; thinking={decision.thinking}" if decision.thinking else ""
+        headers.append(("x-loopguard-lowered", f"max_tokens={decision.limit}{thinking}"))
     if admission.call.client.attempt:  # so that `loopguard run` can match events to its requests
         headers.append(("x-loopguard-call", row.id))
     return headers
 
 
 async def answer(
-    services: Services, flow: Flow, admission: Admission, decision: Reject | Respond
+    services: Services,
+    flow: Flow,
+    admission: Admission,
+    decision: Reject | Respond,
+    refused: EditRefused | None,
 ) -> None:
     """Send the reply of a `Respond`. A `Reject` is raised as a `Refusal`."""
+    if refused is not None and isinstance(decision, Respond):
+        await refused_edits.learn(services, flow, admission, refused, kept=[])
     request, stop = admission.call.request, decision.stop
     api = request.api if request and isinstance(decision, Respond) else None
     reply_id = api.new_reply_id(admission.row.id) if isinstance(api, ConversationApi) else ""
@@ -36,13 +48,35 @@ async def answer(
     if request is None or not isinstance(api, ConversationApi):
         status = decision.status if isinstance(decision, Reject) else 402
         raise Refusal(status, stop.reason, stop.message, admission.session.id)
-    text = messages.cut_short(stop.message)
-    content_type, body = api.build_reply(text, reply_id, request.body, flow.path_and_query)
+    await send_text(flow, request, messages.cut_short(stop.message), admission, stop)
+
+
+async def send_text(
+    flow: Flow, request: Request, text: str, admission: Admission, stop: Stop
+) -> None:
+    """Send a whole reply of our own. An API without a conversation gets a `Refusal` instead."""
+    api, row = request.api, admission.row
+    if not isinstance(api, ConversationApi) or not request.items:  # or it has been released
+        raise Refusal(402, stop.reason, stop.message, row.session_id)
+    reply = api.build_reply(text, api.new_reply_id(row.id), request.body, flow.path_and_query)
     flow.result.status = 200
     if flow.opened:
-        await flow.client.write(body, last=True)
+        await flow.client.write(reply.body, last=True)
     else:
-        await respond(flow.client, 200, decision_headers(admission), content_type, body)
+        row.action, row.reason = "reply", stop.reason
+        await respond(flow.client, 200, decision_headers(admission), reply.content_type, reply.body)
+
+
+async def ask_to_resend(flow: Flow, admission: Admission) -> None:
+    """Answer with the error on which the client sends its whole conversation again."""
+    request = admission.call.request
+    assert request is not None and isinstance(request.api, ConversationApi)
+    if flow.opened:
+        flow.client.abort()  # after a broken stream, too, the client starts a new thread
+        return
+    status, error = request.api.resend_error("[LoopGuard] Send the whole conversation again.")
+    flow.result.status = status
+    await respond_json(flow.client, status, decision_headers(admission), error)
 
 
 async def refuse_in_stream(flow: Flow, request: Request, refusal: Refusal) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 
 from loopguard.guard import routing
@@ -11,18 +12,16 @@ from loopguard.loops import LoopTracker
 from loopguard.policy.call import PreparedCall
 from loopguard.sessions.lineage import Lineage
 from loopguard.sessions.loop_state import Judgement, judge
-from loopguard.spend.bound import CostBound, Earlier, bound
-from loopguard.spend.caps import RequestedCaps
+from loopguard.spend.bound import CostBound, EarlierTurn, bound
 from loopguard.store.ledger import LedgerDown
 from loopguard.store.records import Call, Caller, NoteRow, new_id
 from loopguard.store.unit_of_work import UnitOfWork, decode_note
 from loopguard.text import clean
 from loopguard.wire import clients, compression, notes
-from loopguard.wire.apis.base import Api, ConversationApi
+from loopguard.wire.apis.base import CONTINUED_REPLY, SERVER_TOOLS, Api, ConversationApi
 from loopguard.wire.notes import Note
 from loopguard.wire.request import Request
-
-_CACHE_SECONDS = 270  # providers keep a prompt for five minutes
+from loopguard.wire.response import Usage
 
 
 async def parse(services: Services, flow: Flow, api: Api) -> Request:
@@ -40,7 +39,7 @@ async def prepare(
 ) -> PreparedCall:
     """Find a call's session and thread, judge its new steps, and bound its cost."""
     headers, caller, provider = flow.http.named, flow.caller, flow.upstream.provider
-    client, requested = clients.identify(headers, request), RequestedCaps(*routing.wishes(headers))
+    client, requested = clients.identify(headers, request), routing.requested_caps(headers)
     lineage = await services.resolver.link(
         request, client, flow.session_name, caller, flow.credentials.digest
     )
@@ -77,7 +76,18 @@ async def prepare(
         request=request,
         bound=cost_bound,
         inherited=inherited,
+        rolls=_can_roll(services, flow, request),
+        top_rate=flow.upstream.host_info.top_output_rate,
+        refused=services.refused_edits.get((flow.upstream.url, row.model), frozenset()),
     )
+
+
+def _can_roll(services: Services, flow: Flow, request: Request | None) -> bool:
+    """Whether closing this call's stream would stop its bill, so that its hold can start small."""
+    if request is None or not request.options.stream or request.options.background:
+        return False
+    closes = request.api.can_end_early and not flow.upstream.host_info.writes_after_close
+    return closes and services.settings.session.holds == "rolling"
 
 
 async def _judge(services: Services, request: Request | None, lineage: Lineage) -> Judgement:
@@ -93,21 +103,31 @@ def _bound(
     services: Services, provider: str, request: Request, lineage: Lineage, now: float
 ) -> CostBound:
     options, parent = request.options, lineage.parent
-    price = services.prices.ceiling(provider, options.model, options.tier, now)
+    price = services.prices.for_request(provider, options, now)
     if price is None or price.source == "family":
         priced = f"is priced like {price.like}, as an estimate" if price else "is marked unpriced"
         services.warn_once(
             f"The model {clean(options.model, 80)!r} is not in the price list, and {priced}."
         )
+    if options.stored_settings and parent and parent.call.unbounded == SERVER_TOOLS:
+        options.unbounded = SERVER_TOOLS  # the provider holds the tools that the thread began with
     earlier = None
     if parent and lineage.extends:
         call, memo = parent.call, parent.memo
-        exact = memo.counted and memo.model == clean(options.model)
-        cached = call.cache_read_tokens + call.cache_write_tokens > call.input_tokens // 2
-        fresh = exact and cached and now - call.started_at < _CACHE_SECONDS
-        if exact or request.stateful:  # a rough size is all that there is of a stored history
-            earlier = Earlier(parent.history_tokens, lineage.start, memo.pieces, fresh, exact)
-    return bound(request, price, earlier, services.settings.session.unbounded_tokens)
+        same_model = memo.model == clean(options.model)
+        earlier = EarlierTurn(
+            tokens=parent.history_tokens,
+            items=lineage.start,
+            pieces=memo.pieces,
+            exact=memo.counted and same_model,
+            usage=Usage(call.input_tokens, 0, call.cache_read_tokens, call.cache_write_tokens),
+            age=now - call.started_at if same_model else math.inf,
+            first=not memo.parent,
+        )
+    cost_bound = bound(request, price, earlier, services.settings.session.unbounded_tokens)
+    if options.unbounded == CONTINUED_REPLY and (hop := lineage.same or lineage.twin):
+        return cost_bound.plus_tokens(hop.call.tokens)  # it reads what the last hop wrote
+    return cost_bound
 
 
 async def _inherited_notes(

@@ -3,31 +3,34 @@
 import asyncio
 import contextlib
 import logging
-import time
 
-from loopguard.guard import routing
+from loopguard.guard import own_reply, refused_edits, routing
 from loopguard.guard.approvals import HeldResponse
-from loopguard.guard.edits import edited_body
+from loopguard.guard.edits import edited_body, edits_in
 from loopguard.guard.filters import (
     Decompressed,
     ErrorFilter,
     Filter,
+    GzipFilter,
     MeterFilter,
     RewriteFilter,
     copy,
 )
 from loopguard.guard.flow import Flow, response_headers
 from loopguard.guard.interfaces import Headers, Peeked, UpstreamError, UpstreamResponse
-from loopguard.guard.own_reply import decision_headers
+from loopguard.guard.refused_edits import REFUSAL_STATUSES, EditRefused
+from loopguard.guard.rolling_hold import RollingHold
 from loopguard.guard.services import Services
 from loopguard.guard.settlement import OpenCall
-from loopguard.policy.decision import Forward
+from loopguard.guard.stream_watch import EndEarly, StreamWatch
+from loopguard.policy.decision import Forward, Stop
 from loopguard.sessions import messages
 from loopguard.wire import compression
 from loopguard.wire.apis.base import ConversationApi
 from loopguard.wire.framing import Framing
 from loopguard.wire.meter import Meter, framing_of, sniff_framing
 from loopguard.wire.request import Request
+from loopguard.wire.response import Usage
 from loopguard.wire.rewriter import PlainRewriter, Rewriter, StreamRewriter
 
 log = logging.getLogger("loopguard")
@@ -39,70 +42,115 @@ _STREAM_GRACE_SECONDS = 1
 
 
 class Relay:
+    """Relays one call. `earlier` is the refusal of its last try, if this one has fewer edits."""
+
     def __init__(
-        self, services: Services, flow: Flow, open_call: OpenCall, decision: Forward
+        self,
+        services: Services,
+        flow: Flow,
+        open_call: OpenCall,
+        decision: Forward,
+        earlier: EditRefused | None,
     ) -> None:
         self._services, self._flow, self._open = services, flow, open_call
-        self._decision, self._call = decision, open_call.admission.call
+        self._decision, self._call, self._earlier = decision, open_call.admission.call, earlier
         self._gated = bool(self._call.settings.approvals) and self._call.is_conversation
         self._hides_usage = False
+        self._at_risk = decision.at_risk  # a cap may cut the stream, so tool calls are held back
         self._started = False  # the agent has had the response's headers
+        self._rewriter: Rewriter | None = None
+        self._gzip: GzipFilter | None = None
+        self._metering: MeterFilter | None = None
 
     async def run(self) -> HeldResponse | None:
-        """Relay the call. Returns the end of the response, if that has been held back."""
-        flow, request = self._flow, self._call.request
-        streamed = request is not None and request.options.stream
-        grace = _STREAM_GRACE_SECONDS if streamed else _PLAIN_GRACE_SECONDS
+        """Relay the call, and return the end of the response if it may need approval.
+
+        Raises `EditRefused`, or a `Refusal` if the provider gave no answer.
+        """
+        flow, timeout = self._flow, asyncio.timeout(None)
+        watch = StreamWatch(self._services, self._open, timeout)
         try:
-            async with asyncio.timeout(None) as timeout:
-                with (
-                    flow.expire_on_hangup(timeout, grace if request else 0),
-                    contextlib.closing(await self._send()) as response,
-                ):
-                    flow.result.status, flow.result.headers = (
-                        response.status,
-                        dict(response.headers),
-                    )
-                    headers = response_headers(response) + decision_headers(self._open.admission)
-                    if request is not None and 200 <= response.status < 300:
-                        return await self._copy_reply(request, response, headers)
-                    await self._copy_unread(response, headers)
-        except TimeoutError:
-            pass
+            async with timeout:
+                with contextlib.ExitStack() as stack:
+                    stack.enter_context(flow.expire_on_hangup(timeout, self._grace()))
+                    if self._call.rolls and self._open.admission.stored:
+                        stack.callback(self._rolling_hold(watch).close)
+                    response = stack.enter_context(contextlib.closing(await self._send()))
+                    return await self._copy(response, watch)
+        except (TimeoutError, EndEarly):
+            if watch.stop is not None:
+                await self._end_early(watch, watch.stop)
         except UpstreamError as error:
             self._open.sent, flow.result.broke_off = error.sent, True
             if not self._started:
                 raise flow.unreachable(error, self._open.admission.session.id) from None
             log.warning("A reply from %s was cut: %s.", flow.upstream.host, error)
             flow.client.abort()
+        finally:
+            if self._metering is not None and self._metering.first_chunk_at is not None:
+                flow.result.first_chunk = self._metering.first_chunk_at - self._open.began
         return None
 
+    def _rolling_hold(self, watch: StreamWatch) -> RollingHold:
+        request = self._call.request
+        no_limit = request is not None and not (request.options.limit or self._decision.limit)
+        return RollingHold(self._services, self._open, no_limit, self._on_risk, watch.end)
+
+    def _grace(self) -> float | None:
+        if self._call.request is None:
+            return 0
+        if not self._call.request.options.stream:
+            return _PLAIN_GRACE_SECONDS
+        # Where a close saves nothing, the stream's end at least shows what it cost.
+        return None if self._flow.upstream.host_info.writes_after_close else _STREAM_GRACE_SECONDS
+
     async def _send(self) -> UpstreamResponse:
-        request, provider, body = self._call.request, self._flow.upstream.host_info.name, None
-        if request is not None:
-            body = edited_body(request, self._call, self._decision, provider)
-            self._hides_usage = request.options.stream and request.api.ask_usage(body, provider)
-        self._open.sent = True
-        return await self._flow.send(body)
+        call, flow, earlier = self._call, self._flow, self._earlier
+        if call.request is None:
+            self._open.sent = True
+            return await flow.send()
+        provider = flow.upstream.host_info.name
+        body = edited_body(call.request, call, self._decision, provider)
+        if call.request.options.stream and "usage" not in call.refused:
+            self._hides_usage = call.request.api.ask_usage(body, provider)
+        edits = edits_in(call.request, self._decision, self._hides_usage)
+        if earlier is not None and edits == earlier.edits:  # the caps let none of them go
+            response: UpstreamResponse = earlier.response.again()
+        else:
+            self._open.sent = True
+            response = await flow.send(body)
+        flow.result.status = response.status
+        if response.status in REFUSAL_STATUSES and (edits.kinds or earlier):
+            return await refused_edits.check(call, edits, response, earlier)
+        if earlier is not None and response.status < 300:
+            await refused_edits.learn(
+                self._services, flow, self._open.admission, earlier, edits.notes
+            )
+        return response
 
     async def _start(self, status: int, headers: Headers) -> None:
         self._started = True
         if not self._flow.opened:
             await self._flow.client.start(status, headers)
 
-    async def _copy_unread(self, response: UpstreamResponse, headers: Headers) -> None:
-        """Copy a provider's error, or the response of a route that cannot be metered."""
+    async def _copy(self, response: UpstreamResponse, watch: StreamWatch) -> HeldResponse | None:
+        result, request = self._flow.result, self._call.request
+        result.status, result.headers = response.status, dict(response.headers)
+        headers = response_headers(response) + own_reply.decision_headers(self._open.admission)
+        if request is not None and 200 <= response.status < 300:
+            return await self._copy_reply(request, response, headers, watch)
         await self._open.settle()
         if self._flow.opened:
             self._flow.client.abort()  # too late for the status, which the retry will get
-            return
+            return None
         await self._start(response.status, headers)
         error = ErrorFilter()
         await copy(response, self._flow.client, [error] if response.status >= 400 else [])
-        self._flow.result.error = error.start
+        result.error = error.start
+        return None
 
     async def _copy_reply(
-        self, request: Request, response: UpstreamResponse, headers: Headers
+        self, request: Request, response: UpstreamResponse, headers: Headers, watch: StreamWatch
     ) -> HeldResponse | None:
         flow, api, named = self._flow, request.api, self._flow.result.headers
         encoding = named.get("content-encoding", "")
@@ -110,52 +158,121 @@ class Relay:
         if request.options.stream and framing is None and not encoding:  # some hosts call it JSON
             response = Peeked(response, await response.read())
             framing = sniff_framing(api, response.first)
-        wants_text = self._open.admission.reply_is_step or self._services.wants_content
-        if not (wants_text or flow.opened):
+
+        rewriter = self._rewriter = self._new_rewriter(request, framing)
+        edits = self._edits_reply or self._hides_usage or flow.opened
+        keeps_gzip = encoding == "gzip" and not edits and rewriter is not None
+        if edits and encoding:
+            response, encoding = self._decompressed(response, encoding)
+        if encoding and not keeps_gzip:
+            rewriter = self._rewriter = None
+
+        wants_text = self._open.admission.reply_is_step or self._call.lineage.may_summarise
+        wants_text = wants_text or self._services.wants_content
+        meter = Meter(
+            api,
+            framing,
+            "" if keeps_gzip else encoding,
+            wants_text,
+            tracks_output=framing is not None,
+            decodes_all=request.needs_whole_reply or self._services.wants_content,
+        )
+        self._open.meter, self._open.streamed = meter, framing is not None
+        self._metering = MeterFilter(meter, self._open.settle)
+        filters: list[Filter] = [self._metering]
+        if framing is not None:
+            filters.append(watch)
+        if not (wants_text or flow.opened):  # a long stream would keep the request in memory
             request.release()
             flow.http.body = b""
-
-        rewriter = self._rewriter(request, framing)
-        if rewriter or flow.opened:
-            try:
-                if decode := compression.decoder(encoding):
-                    response, encoding = Decompressed(response, decode), ""
-            except compression.CodingError as error:
-                if self._gated:  # a tool call that we cannot read must not get past a rule
-                    flow.result.status = 0
-                    raise UpstreamError(f"its encoding {error}", sent=True) from None
-                rewriter = None
-        self._open.meter = meter = Meter(api, framing, encoding, wants_text)
-        self._open.streamed = framing is not None
-        filters: list[Filter] = [self, MeterFilter(meter, self._open.settle)]
         if rewriter is None:
             await self._start(response.status, headers)
             await copy(response, flow.client, filters)
             return None
 
-        headers = routing.without(headers, "content-length", "content-encoding", "etag")
-        if not isinstance(rewriter, PlainRewriter):
+        rewrite = RewriteFilter(rewriter, self._gated, keeps_alive=not self._call.settings.observe)
+        filters.append(rewrite)
+        if keeps_gzip:
+            self._gzip = GzipFilter(filters)
             await self._start(response.status, headers)
-        rewrite = RewriteFilter(rewriter, keeps_sent=self._gated)
-        await copy(response, flow.client, [*filters, rewrite], finish=False)
-        stop = self._decision.stop
-        line = messages.cut_short(stop.message) if stop and not request.options.structured else ""
-        turn, status = self._open.turn, response.status
+            await copy(response, flow.client, [self._gzip])
+            return None
+        if edits:
+            headers = routing.without(headers, "content-length", "content-encoding", "etag")
+        if isinstance(rewriter, StreamRewriter):
+            await self._start(response.status, headers)
+        await copy(response, flow.client, filters, finish=False)
+        line, cut_line = self._closing_lines(request, meter)
+        turn, status, sent = self._open.turn, response.status, rewrite.sent
         return HeldResponse(
-            self._call, turn, status, headers, rewrite.sent, rewriter, line, self._gated
+            self._call, turn, status, headers, sent, rewriter, line, self._gated, cut_line=cut_line
         )
 
-    async def feed(self, data: bytes, last: bool) -> bytes:
-        if self._flow.result.first_chunk is None:
-            self._flow.result.first_chunk = time.monotonic() - self._open.began
-        return data
+    @property
+    def _edits_reply(self) -> bool:
+        """Whether the reply's tool calls and its end have to be held back."""
+        decision = self._decision
+        return self._gated or self._at_risk or bool(decision.stop or decision.lowered_by)
 
-    def _rewriter(self, request: Request, framing: Framing | None) -> Rewriter | None:
-        api = request.api
-        if isinstance(api, ConversationApi) and (self._gated or self._decision.stop):
-            if framing is None:
-                return PlainRewriter(api)
-            return StreamRewriter(api, framing, self._hides_usage, hold=True)
-        if self._hides_usage and framing is not None:
-            return StreamRewriter(api, framing, hide_usage=True)
-        return None
+    def _new_rewriter(self, request: Request, framing: Framing | None) -> Rewriter | None:
+        api, holds = request.api, self._edits_reply
+        if framing is None:
+            return PlainRewriter(api) if holds and isinstance(api, ConversationApi) else None
+        # A stream whose length is known has been written already, so there is nothing to end.
+        can_end = api.can_end_early and "content-length" not in self._flow.result.headers
+        if not (can_end or self._hides_usage or (holds and api.can_end_early)):
+            return None
+        return StreamRewriter(api, framing, self._hides_usage, holds, request.options.model)
+
+    def _decompressed(
+        self, response: UpstreamResponse, encoding: str
+    ) -> tuple[UpstreamResponse, str]:
+        """The response and what is left of its encoding."""
+        try:
+            decode = compression.decoder(encoding)
+        except compression.CodingError as error:
+            if self._gated:  # a tool call that we cannot read must not get past a rule
+                self._flow.result.status = 0
+                raise UpstreamError(f"its encoding {error}", sent=True) from None
+            return response, encoding
+        return Decompressed(response, decode) if decode else response, ""
+
+    def _closing_lines(self, request: Request, meter: Meter) -> tuple[str, str]:
+        """Our line under a final answer, and the one under a reply that our limit has cut."""
+        decision = self._decision
+        if request.options.structured:
+            return "", ""
+        line = messages.cut_short(decision.stop.message) if decision.stop else ""
+        if not (decision.lowered_by and meter.reading.hit_limit):
+            return line, ""
+        return line, (
+            f"[LoopGuard] This reply was cut at {decision.limit:,} tokens, a limit that LoopGuard "
+            f"set {decision.lowered_by}"
+        )
+
+    def _on_risk(self) -> None:
+        self._at_risk = True
+        if isinstance(self._rewriter, StreamRewriter) and self._gzip is None:
+            self._rewriter.hold_tool_calls()
+
+    async def _end_early(self, watch: StreamWatch, stop: Stop) -> None:
+        """Charge a stream that we have closed, and end the agent's in its API's own way."""
+        flow, rewriter, request = self._flow, self._rewriter, self._call.request
+        await self._open.settle(whole=False)
+        await watch.record(stop)
+        text = (
+            f"[LoopGuard] This reply was cut short, and the work may be unfinished. {stop.message}"
+        )
+        if not self._started and request is not None:
+            await own_reply.send_text(flow, request, text, self._open.admission, stop)
+            return
+        ending = None
+        if self._started and isinstance(rewriter, StreamRewriter) and not rewriter.mid_event:
+            row = self._open.turn.call
+            usage = Usage(row.input_tokens, row.output_tokens, row.cache_read_tokens)
+            ending = rewriter.end_early(text, usage)
+            ending = self._gzip.finish(ending) if self._gzip else ending
+        if ending is None:
+            flow.client.abort()
+        else:
+            await flow.client.write(ending, last=True)

@@ -2,17 +2,20 @@
 
 import logging
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 
 from loopguard import sinks
 from loopguard.config import Settings, upstreams
 from loopguard.events import CallCharged, Event, Sink
 from loopguard.guard.auth import Keyring
+from loopguard.guard.outages import Outages
 from loopguard.guard.wait_queue import WaitQueues
+from loopguard.policy.call import Edit
 from loopguard.sessions.resolver import SessionResolver
 from loopguard.sessions.turn_cache import TurnCache
 from loopguard.spend.budgets import Budget, BudgetPeriod
-from loopguard.spend.prices import Deployments, PriceCatalog
+from loopguard.spend.prices import PriceCatalog, SeenModels
+from loopguard.spend.refresh import PriceRefresh
 from loopguard.store import accounting
 from loopguard.store.accounting import Settlement
 from loopguard.store.database import Database
@@ -25,6 +28,9 @@ from loopguard.wire.parser import RequestParser
 log = logging.getLogger("loopguard")
 _MAX_SESSIONS_KEPT = 2_000
 _MAX_WARNINGS = 1_000
+_MAX_REFUSING_MODELS = 1_000
+# An edit may have been refused for its place in one request, so it is tried again after this.
+_REFUSED_EDIT_SECONDS = 900
 
 
 class Services:
@@ -32,26 +38,32 @@ class Services:
         self.database = database
         self.replica = new_id()
         self.sinks = sinks.from_settings(settings)
-        self.observers: list[Sink] = []  # deprecated
         self.admin_url = ""  # once a server has an admin port
         self.draining = False
         self.ledger = Ledger(database, self._committed)
         self.parser = RequestParser()
         self.keyring = Keyring(self.ledger)
         self.queues = WaitQueues()
+        self.outages = Outages()
+        # By upstream URL and model.
+        self.refused_edits: TTLCache[tuple[str, str], frozenset[Edit]] = TTLCache(
+            _MAX_REFUSING_MODELS, _REFUSED_EDIT_SECONDS
+        )
+        self.price_refresh = PriceRefresh()
         self.resolver = SessionResolver(self.ledger, TurnCache(self.ledger, settings.loops))
         self._last_seen: LRUCache[tuple[str, str], tuple[Session, list[Note]]] = LRUCache(
             _MAX_SESSIONS_KEPT
         )
         self._warned: set[str] = set()
-        self._deployments = Deployments()
+        self._seen_models = SeenModels()
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
         """Calls in flight finish under the settings that they began with."""
         self.upstreams = upstreams.resolve(settings)
-        self.prices = PriceCatalog(settings.prices, settings.price_date, self._deployments)
+        self.prices = PriceCatalog(settings.prices, settings.price_date, self._seen_models)
         self.settings = settings
+        self.price_refresh.configure(settings.price_refresh)
         self.ledger.announces = bool(settings.alerts.webhook or settings.alerts.notify)
         for sink in self.sinks:
             sink.configure(settings)
@@ -109,5 +121,5 @@ class Services:
     def _committed(self, work: UnitOfWork) -> None:
         for event in work.events:
             if isinstance(event, CallCharged):
-                self.queues.freed()
+                self.queues.settled(event.call_id)
             self.emit(event)

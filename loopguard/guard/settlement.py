@@ -10,20 +10,33 @@ from loopguard.guard import billing
 from loopguard.guard.flow import Flow
 from loopguard.guard.services import Services
 from loopguard.guard.writer import Admission
+from loopguard.policy.decision import Hold
 from loopguard.sessions.learning import learn
 from loopguard.sessions.turn_cache import Turn, encode_memo
+from loopguard.spend.bound import CostBound
+from loopguard.spend.output import OutputGauge
 from loopguard.store.accounting import Settlement
 from loopguard.store.records import Call, Link
+from loopguard.units import format_usd
 from loopguard.wire.meter import Meter
+from loopguard.wire.request import Request
 from loopguard.wire.response import ResponseSummary
 
 log = logging.getLogger("loopguard")
+
+# How long a provider takes to notice that we have closed a stream.
+CLOSE_SECONDS = 1
+_AT_ONCE_SECONDS, _SLOW_SECONDS = 2, 10
+_GATEWAY_TIMEOUTS = (504, 524, 598)
+# After a long wait, these too mean that a gateway lost a model that was running.
+_GATEWAY_ERRORS = (408, 499, 502, 520)
+_MIN_BYTES_PER_TOKEN = 3
 
 
 class OpenCall:
     """A call that holds money. Use with `async with`; the relay tells it what it has seen."""
 
-    def __init__(self, services: Services, flow: Flow, admission: Admission) -> None:
+    def __init__(self, services: Services, flow: Flow, admission: Admission, hold: Hold) -> None:
         self._services, self._flow, self.admission = services, flow, admission
         twin = admission.call.lineage.twin
         self.turn = Turn(admission.row, admission.record, admission.decision.tracker)
@@ -33,6 +46,11 @@ class OpenCall:
         self.streamed = False
         self.settled = False
         self.began = time.monotonic()
+        self.hold = hold  # as the ledger has it
+        bound = admission.call.bound
+        self.top_rate = admission.call.top_rate * (bound.choices if bound else 1)
+        self.gauge = OutputGauge(self.top_rate, self.began)
+        self._flagged = ""
 
     async def __aenter__(self) -> Self:
         self._services.resolver.turns.remember(self.turn, self.admission.call.lineage.keys)
@@ -49,8 +67,9 @@ class OpenCall:
         admission, result, turn = self.admission, self._flow.result, self.turn
         call, turns = admission.call, self._services.resolver.turns
         result.latency = time.monotonic() - self.began
-        summary, row = ResponseSummary(), billing.in_full(turn.call)
+        summary, row = ResponseSummary(), self._whole_hold()
         keys = list(call.lineage.keys)
+        self._tell_outages(whole)
         try:
             summary = self.meter.close() if self.meter else summary
             row = self._cost(summary, whole)
@@ -72,27 +91,90 @@ class OpenCall:
             failed=summary.refused,
             provider_failed=failed,
             answered=whole and not failed and call.has_tools and not summary.calls,
+            flagged=self._flagged,
         )
         await self._services.settle(settlement, call.periods)
 
     def _cost(self, summary: ResponseSummary, whole: bool) -> Call:
-        held, call, flow = self.turn.call, self.admission.call, self._flow
-        if not self.sent or flow.result.status >= 300:
+        held, call, result = self.turn.call, self.admission.call, self._flow.result
+        if not self.sent or (result.status >= 300 and not self._timed_out):
+            return billing.void(held)
+        if (
+            result.broke_off
+            and self._closed_at_once
+            and self._services.outages.is_down(self._flow.upstream)
+        ):
             return billing.void(held)
         if call.request is None or call.bound is None:
             return replace(held, state="settled", ended_at=time.time())
-        options = call.request.options
         if summary.usage is not None and summary.final:
+            return self._reported(summary, call.request.options.model)
+        if self._may_run_on(call.request, whole) and not (
+            result.broke_off and self._closed_at_once
+        ):
+            return self._whole_hold()
+        return self._likely(call.bound, summary, closing=not whole)
+
+    def _reported(self, summary: ResponseSummary, model: str) -> Call:
+        prices, provider = self._services.prices, self._flow.upstream.provider
+        row = billing.reported(self.turn.call, summary, prices, provider, model)
+        if not billing.is_implausible(row, self.hold.input_tokens, self.hold.max_output_tokens):
             self.turn.memo.counted = True
-            prices, provider = self._services.prices, flow.upstream.provider
-            return billing.reported(held, summary, prices, provider, options.model)
-        if options.background or not (whole or options.stream):
-            return billing.in_full(held)
-        seconds, capped = time.monotonic() - self.began, self.admission.decision.capped
-        if summary.refused:
-            return billing.refused(held, call.bound, summary.usage, seconds)
-        if capped and whole and summary.usage is None:
-            return billing.in_full(held)  # it ran to its end, and may have thought up to its limit
-        size = self.meter.size if self.meter else 0
-        written = billing.most_written(size, seconds, streamed=self.streamed, cautious=capped)
-        return billing.estimated(held, call.bound, summary.usage, written)
+            return row
+        charged = self._whole_hold()
+        self._flagged = (
+            f"The provider reported {row.input_tokens:,} tokens in and {row.output_tokens:,} out "
+            f"({format_usd(row.usd)}) for a request that allowed {self.hold.input_tokens:,} and "
+            f"{self.hold.max_output_tokens:,}. It was charged {format_usd(charged.usd)}. Check the "
+            "provider's bill, and correct this with: loopguard adjust"
+        )
+        return charged
+
+    def _whole_hold(self) -> Call:
+        hold = self.hold
+        return billing.estimate(
+            self.turn.call, hold.whole_usd, hold.input_tokens, hold.max_output_tokens
+        )
+
+    def _likely(self, bound: CostBound, summary: ResponseSummary, closing: bool) -> Call:
+        if self.meter is not None:
+            self.gauge.add(self.meter.take_output(), time.monotonic())
+        written = self.gauge.tokens(time.monotonic())
+        if self.meter is not None and not self.streamed:
+            written = max(written, self.meter.size // _MIN_BYTES_PER_TOKEN)
+        if summary.hit_limit:
+            written = self.hold.max_output_tokens
+        elif closing:
+            written += CLOSE_SECONDS * self.top_rate
+        written = min(written, self.hold.max_output_tokens)
+        return billing.likely(self.turn.call, bound, summary.usage, written)
+
+    def _may_run_on(self, request: Request, whole: bool) -> bool:
+        """Whether the model may go on writing, unseen, after the call has ended for us."""
+        if request.options.background or self._timed_out:
+            return True
+        settings = self.admission.call.settings
+        if settings.session.holds == "worst_case" and self.admission.decision.capped:
+            return not (self.meter and self.meter.reading.refused)  # no rate is relied on
+        return not whole and (
+            not request.options.stream or self._flow.upstream.host_info.writes_after_close
+        )
+
+    @property
+    def _closed_at_once(self) -> bool:
+        """Whether the provider hung up without a word, too soon for the model to have run."""
+        return not self._flow.result.headers and time.monotonic() - self.began < _AT_ONCE_SECONDS
+
+    @property
+    def _timed_out(self) -> bool:
+        """Whether a gateway gave up on a model that may have been running."""
+        status = self._flow.result.status
+        slow = time.monotonic() - self.began > _SLOW_SECONDS
+        return status in _GATEWAY_TIMEOUTS or (status in _GATEWAY_ERRORS and slow)
+
+    def _tell_outages(self, whole: bool) -> None:
+        outages, upstream, result = self._services.outages, self._flow.upstream, self._flow.result
+        if self.sent and (result.broke_off or self._timed_out):
+            outages.failed(upstream, time.monotonic() - self.began)
+        elif self.sent and whole:
+            outages.succeeded(upstream)

@@ -1,6 +1,6 @@
-"""The one writer of admission: it reads a call's rows, asks the policies, and applies the result.
+"""The one writer of decisions: it reads a call's rows, asks the policies, and applies the result.
 
-It changes nothing but the unit of work, so it can be run again if its transaction is.
+Each operation changes nothing but the unit of work, so it can be run again with its transaction.
 """
 
 from typing import Any
@@ -9,20 +9,25 @@ import msgspec
 from msgspec.structs import replace
 
 from loopguard import events, policy
+from loopguard.loops import Finding
+from loopguard.policy import holds
 from loopguard.policy.call import PreparedCall, Snapshot
 from loopguard.policy.decision import (
     Decision,
     DueNote,
     Forward,
+    Hold,
     Reject,
+    Resend,
     Respond,
     Stop,
     Wait,
     action_of,
 )
-from loopguard.sessions import state
+from loopguard.sessions import messages, state
 from loopguard.sessions.state import Trigger
 from loopguard.sessions.turn_cache import TurnRecord, encode_memo
+from loopguard.spend.budgets import BudgetPeriod
 from loopguard.spend.caps import tightest
 from loopguard.store import accounting
 from loopguard.store.records import MAX_PHASES, Call, OpenLoop, Session
@@ -125,6 +130,8 @@ def _turn_record(call: PreparedCall, session: Session, decision: Decision) -> Tu
 
 def apply(work: UnitOfWork, admission: Admission) -> None:
     decision, session = admission.decision, admission.session
+    if isinstance(decision, Resend):
+        return
     if isinstance(decision, Wait):
         if decision.stop is not None:
             _pause(work, admission, decision.stop)
@@ -139,6 +146,50 @@ def apply(work: UnitOfWork, admission: Admission) -> None:
     elif decision.stores_turn:
         admission.row.state, admission.row.ended_at = "void", work.now
         _store(work, admission)
+
+
+def extend_hold(
+    work: UnitOfWork,
+    call: PreparedCall,
+    periods: list[BudgetPeriod],
+    hold: Hold,
+    written: int,
+    rate: int,
+) -> holds.Extension | None:
+    """Grow a stream's hold. Returns None if the ledger no longer holds anything for the call."""
+    row = work.call(call.row.id)
+    session = work.session(row.session_id) if row else None
+    if row is None or session is None or row.state != "held":
+        return None
+    budgets = [
+        (period, work.open_period(period)) for period in periods if period.id in row.period_ids
+    ]
+    snapshot = Snapshot(now=work.now, session=session, phase=row.phase, budgets=budgets)
+    extension = holds.extend(call, snapshot, (row.usd, row.tokens), hold, written, rate)
+    resized = replace(row)
+    _set_hold(resized, extension.hold)
+    if resized != row:
+        accounting.resize(work, session, row, resized)
+    return extension
+
+
+def record_cut(work: UnitOfWork, admission: Admission, stop: Stop, finding: Finding | None) -> None:
+    """Record that a stream has been closed early, or under --observe that it would have been."""
+    session = work.open_session(admission.session.name, admission.call.caller)
+    fields = _loop_fields(finding) if finding else {}
+    if admission.call.settings.observe:
+        _report(work, admission, events.Observed, f"Would have {stop.summary}", "loop", **fields)
+        return
+    if stop.halts and not admission.side:
+        trigger = Trigger.POLICY_STOPPED
+        state.transition(work, session, trigger, stop.reason, stop.message, alert=True)
+    text = f"Cut a reply short. {stop.message}"
+    _report(work, admission, events.StreamCut, text, stop.reason, **fields)
+
+
+def _set_hold(row: Call, hold: Hold) -> None:
+    row.usd, row.input_tokens, row.output_tokens = hold.usd, hold.input_tokens, hold.output_tokens
+    row.margin_usd, row.margin_tokens = hold.margin_usd, hold.margin_tokens
 
 
 def _pause(work: UnitOfWork, admission: Admission, stop: Stop) -> None:
@@ -182,9 +233,11 @@ def _forward(work: UnitOfWork, admission: Admission, decision: Forward) -> None:
         session.has_tools |= call.has_tools
         session.model = row.model
         if call.has_tools and call.bound is not None and decision.capped:
-            session.reserve = call.bound.for_final_answer()
-    if decision.thinking:
-        session.thinking = decision.thinking
+            session.reserve = call.bound.final_answer_hold()
+    if call.request is not None and call.request.options.thinking:
+        session.thinking = decision.thinking or 0
+    if decision.limit is not None:
+        _report_lowering(work, admission, decision)
     for note in decision.withdrawn:
         work.add_note(session, Note(note.anchor, "withdrawn", ""))
     for due, note in decision.added:
@@ -192,8 +245,7 @@ def _forward(work: UnitOfWork, admission: Admission, decision: Forward) -> None:
     for period in call.periods:
         tally = work.open_period(period)
         tally.needed_usd = tally.needed_tokens = 0
-    row.usd = decision.hold.usd
-    row.input_tokens, row.output_tokens = decision.hold.input_tokens, decision.hold.output_tokens
+    _set_hold(row, decision.hold)
     row.periods = "\n".join([period.id for period in call.periods])
     _store(work, admission)
 
@@ -223,7 +275,7 @@ def _add_note(work: UnitOfWork, admission: Admission, due: DueNote, note: Note) 
         _keep_loop(work, admission, stopped=False)
     elif due.kind == "steer":
         session.steers, session.steers_kept_until = [], 0
-    _keep_warning(session, due)
+    _keep_warning(work, admission, due)
     if due.summary:
         text = due.summary[0].upper() + due.summary[1:]
         _report(work, admission, events.NoteSent, text, due.reason, note=due.text)
@@ -232,7 +284,7 @@ def _add_note(work: UnitOfWork, admission: Admission, due: DueNote, note: Note) 
 def _observe(work: UnitOfWork, admission: Admission, skipped: Stop | DueNote) -> None:
     text, reason = f"Would have {skipped.summary}", skipped.reason
     if isinstance(skipped, DueNote):
-        _keep_warning(admission.session, skipped)
+        _keep_warning(work, admission, skipped)
     if reason == "loop":
         _keep_loop(work, admission, stopped=False)
         repeated = skipped.repeated if isinstance(skipped, Stop) else admission.call.lineage.same
@@ -244,9 +296,17 @@ def _observe(work: UnitOfWork, admission: Admission, skipped: Stop | DueNote) ->
         _report(work, admission, events.Observed, text, reason)
 
 
-def _keep_warning(session: Session, due: DueNote) -> None:
-    if due.cap is not None:
-        session.account_of(due.cap.phase).warned = {due.cap.name: due.cap.cap}
+def _keep_warning(work: UnitOfWork, admission: Admission, due: DueNote) -> None:
+    session, cap = admission.session, due.cap
+    if cap is not None:
+        session.account_of(cap.phase).warned = {cap.name: cap.cap}
+        text = f"It is near the {cap.title}: {cap.figures} used. "
+        text += f"For more room: {messages.resume_command(session.id, cap)}"
+        team = session.caller.team
+        work.emit(events.CapWarning(session=session.id, team=team, cap=cap.name, text=text))
+    elif due.kind == "go_on":
+        for account in accounting.accounts(session, admission.row.phase):
+            account.warned, account.ended_by = {}, None
 
 
 def _keep_loop(work: UnitOfWork, admission: Admission, stopped: bool) -> None:
@@ -262,6 +322,19 @@ def _store(work: UnitOfWork, admission: Admission) -> None:
     accounting.hold(work, admission.session, admission.row)
 
 
+def _loop_fields(finding: Finding) -> dict[str, Any]:
+    return {name: getattr(finding, name) for name in ("detector", "count", "summary", "evidence")}
+
+
+def _report_lowering(work: UnitOfWork, admission: Admission, decision: Forward) -> None:
+    what = f"the output limit to {decision.limit:,} tokens"
+    if decision.thinking:
+        what += f" and the thinking budget to {decision.thinking:,}"
+    text = f"Lowered {what}, {decision.lowered_by}"
+    limits = {"limit": decision.limit, "thinking": decision.thinking}
+    _report(work, admission, events.LimitLowered, text, "cap", **limits)
+
+
 def _report(
     work: UnitOfWork,
     admission: Admission,
@@ -272,8 +345,7 @@ def _report(
 ) -> None:
     row, finding = admission.row, admission.decision.finding
     if reason == "loop" and finding is not None:
-        names = ("detector", "count", "summary", "evidence")
-        fields |= {name: getattr(finding, name) for name in names}
+        fields = _loop_fields(finding) | fields
     fields |= {"session": row.session_id, "thread": row.thread, "call_id": row.id}
     work.emit(kind(text=text, reason=reason, **fields))
 

@@ -1,6 +1,6 @@
 """Pure functions that decide what happens to a call. They do no I/O and change nothing."""
 
-from loopguard.policy import caps, loops, notes, operator
+from loopguard.policy import caps, holds, loops, notes, operator, threads
 from loopguard.policy.call import PreparedCall, Snapshot
 from loopguard.policy.decision import Decision, Forward, Policy
 from loopguard.policy.observe import observable
@@ -9,13 +9,14 @@ POLICIES: tuple[Policy, ...] = (
     operator.check,
     observable(loops.check),
     observable(caps.check),
+    threads.check,
     notes.attach,
 )
 
 
 def decide(call: PreparedCall, snapshot: Snapshot) -> Decision:
     """Run the policies in order. The first that does not forward the call decides."""
-    hold = caps.hold_for(call.bound)
+    hold = holds.first_hold(call, call.bound)
     decision: Decision = Forward(tracker=call.judgement.watch, hold=hold, placed=snapshot.placed)
     for policy in POLICIES:
         if not isinstance(decision, Forward):

@@ -1,5 +1,7 @@
 """What a policy decides on: the call, and the ledger as its transaction sees it."""
 
+from typing import Literal
+
 import msgspec
 
 from loopguard.config import Settings
@@ -13,6 +15,9 @@ from loopguard.wire.apis.base import ConversationApi
 from loopguard.wire.clients import ClientInfo
 from loopguard.wire.notes import Note
 from loopguard.wire.request import Request
+
+# What LoopGuard can change in a request. "limit" includes a lower thinking budget.
+Edit = Literal["usage", "limit", "notes", "old_notes", "final"]
 
 
 class PreparedCall(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,6 +36,10 @@ class PreparedCall(msgspec.Struct, frozen=True, kw_only=True):
     bound: CostBound | None = None
     inherited: list[Note] = []  # from the session that this one forks
     counted: bool = False  # the provider has been asked for its token count
+    rolls: bool = False  # its hold grows with its stream
+    top_rate: int = 0  # the most tokens a second that its provider writes
+    impatient: bool = False  # it has waited so long that a lower limit is better than a refusal
+    refused: frozenset[Edit] = frozenset()  # the edits that its host has refused
 
     @property
     def has_tools(self) -> bool:
@@ -47,7 +56,7 @@ class PreparedCall(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def can_give_final_answer(self) -> bool:
         """Whether the model can be made to answer this request without calling a tool."""
-        if self.request is None or not self.is_conversation:
+        if self.request is None or not self.is_conversation or "final" in self.refused:
             return False
         return self.request.can_disable_tools or not self.has_tools
 

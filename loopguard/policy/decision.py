@@ -9,6 +9,7 @@ from loopguard.loops import Finding, LoopTracker
 from loopguard.policy.call import PreparedCall, Snapshot
 from loopguard.spend.budgets import BudgetPeriod
 from loopguard.spend.caps import CapUsage
+from loopguard.spend.rates import round_up
 from loopguard.wire.notes import Note, NoteKind
 
 
@@ -36,9 +37,24 @@ class DueNote(msgspec.Struct, frozen=True):
 
 
 class Hold(msgspec.Struct, frozen=True):
-    usd: int = 0
+    """What is reserved for a call. Money is in nanodollars."""
+
+    input_usd: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    max_output_tokens: int = 0  # all that it may write, which a rolling hold can grow to
+    output_rate: int = 0  # for a million tokens
+    # The part of the input that is above its likely cost.
+    margin_usd: int = 0
+    margin_tokens: int = 0
+
+    @property
+    def usd(self) -> int:
+        return self.input_usd + round_up(self.output_tokens * self.output_rate)
+
+    @property
+    def whole_usd(self) -> int:
+        return self.input_usd + round_up(self.max_output_tokens * self.output_rate)
 
 
 class Decision(msgspec.Struct, frozen=True, kw_only=True):
@@ -67,6 +83,10 @@ class Reject(Decision, frozen=True, kw_only=True):
     status: int = 402
 
 
+class Resend(Decision, frozen=True, kw_only=True):
+    """Have the client send its whole conversation, which the policies then decide on."""
+
+
 class Wait(Decision, frozen=True, kw_only=True):
     """Decide again once other calls have ended, a person has acted, or the tokens are counted."""
 
@@ -81,6 +101,8 @@ class Forward(Decision, frozen=True, kw_only=True):
     hold: Hold = Hold()
     limit: int | None = None  # a lower output limit
     thinking: int | None = None  # a lower thinking budget
+    lowered_by: str = ""  # why they were lowered, as a clause that begins "to stay under"
+    at_risk: bool = False  # its caps may run out before its stream ends
     due: tuple[DueNote, ...] = ()
     observed: tuple[Stop | DueNote, ...] = ()  # what --observe has kept from happening
     placed: list[tuple[int, Note]] = []  # every note that goes into the request
@@ -108,6 +130,8 @@ Policy = Callable[[PreparedCall, Snapshot, Forward], Decision]
 def action_of(decision: Decision) -> tuple[str, str]:
     """The action and its reason, as the ledger and the reply's headers give them."""
     reason = decision.stop.reason if decision.stop else ""
+    if isinstance(decision, Resend):
+        return "reject", "resend"
     if not isinstance(decision, Forward):
         return "reply" if isinstance(decision, Respond) else "reject", reason
     if decision.stop:

@@ -23,7 +23,12 @@ def attach(call: PreparedCall, snapshot: Snapshot, so_far: Forward) -> Forward:
                 if note.thread == call.row.thread:
                     withdrawn.append(note)
 
-    anchor = notes.anchor_at_end(request) if so_far.due else None
+    if "old_notes" in call.refused:
+        placed = []
+    elif "notes" in call.refused:
+        placed = [(index, note) for index, note in placed if notes.was_answered(request, index)]
+    takes_notes = so_far.due and "notes" not in call.refused
+    anchor = notes.anchor_at_end(request) if takes_notes else None
     if anchor is None:
         return replace(so_far, due=(), placed=placed, withdrawn=tuple(withdrawn))
     index = anchor.position + request.start

@@ -14,7 +14,8 @@ def check(call: PreparedCall, snapshot: Snapshot, so_far: Forward) -> Decision:
     if session.ordered == "paused":
         return so_far.wait("person")
     if session.ordered == "stopped":
-        return so_far.reject(Stop("operator", messages.operator_stopped(session.id)))
+        message = messages.halted_by_person(session, contact=call.settings.contact)
+        return so_far.reject(Stop("operator", message))
     resumed = judgement.resumes is not None and judgement.resumes < session.resumes
     due = () if snapshot.side else _messages_due(call, snapshot)
     steered = not snapshot.side and (due or _was_steered(call, snapshot))

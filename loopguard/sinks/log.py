@@ -56,6 +56,3 @@ def set_up(log_format: str, handler: logging.Handler | None = None) -> None:
     handler.setFormatter(_Json() if log_format == "json" else _Text())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)  # or they would be the only lines that are not JSON
-
-
-EventLog = Sink  # deprecated

@@ -69,10 +69,6 @@ class EarlierTurn(NamedTuple):
     first: bool = False  # no turn came before it, so it had no cache to read
 
 
-def Earlier(tokens: int, items: int, pieces: bytes, cached: bool, exact: bool) -> EarlierTurn:
-    return EarlierTurn(tokens, items, pieces, exact, Usage(tokens, 0, tokens * cached), 0)
-
-
 class CostBound(msgspec.Struct, frozen=True):
     """A call's input and output in tokens, at most and as expected, and their price."""
 
@@ -193,20 +189,6 @@ class CostBound(msgspec.Struct, frozen=True):
 
     def _writes_cache(self) -> bool:
         return self.caching != NO_CACHE or (self.price is not None and self.price.writes_unasked)
-
-    # The released names, until their callers have switched.
-    tokens = property(lambda self: self.max_input)
-    expected = property(lambda self: self.expected_input)
-    cached = property(lambda self: self.expected_cached)
-    growth = property(lambda self: self.expected_growth)
-    first_new = property(lambda self: self.first_new_item)
-    most = property(lambda self: self.max_output)
-    addable = property(lambda self: self.highest_limit)
-    tools = property(lambda self: self.has_tools)
-    plus, hoped, recounted, for_final_answer = plus_tokens, lowest, with_count, final_answer_hold
-
-    def uncounted(self) -> "CostBound":
-        return self
 
 
 class _Input(NamedTuple):

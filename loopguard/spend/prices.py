@@ -66,9 +66,6 @@ class SeenModels:
     service: dict[tuple[str, str], tuple[str, str]] = dataclasses.field(default_factory=dict)
 
 
-Deployments = SeenModels
-
-
 class PriceCatalog:
     """Prices from the config, else from the list, else from the model's family.
 

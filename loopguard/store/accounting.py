@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec.structs import replace
 
-from loopguard.events import BudgetReached, CallCharged, HoldCharged, LoopRecovered
+from loopguard.events import BudgetReached, CallCharged, HoldCharged, LoopRecovered, UsageFlagged
 from loopguard.spend.budgets import BudgetPeriod
 from loopguard.spend.caps import Account
-from loopguard.store.records import Call, Caller, Link, PeriodTally, Session
+from loopguard.store.records import ADJUSTMENT, Call, Caller, Link, PeriodTally, Session
 from loopguard.store.unit_of_work import Prefetch, UnitOfWork
 from loopguard.units import NANO, format_usd
 from loopguard.wire.notes import Note
@@ -30,6 +30,7 @@ class Settlement(msgspec.Struct):
     failed: bool = False  # its reply began well, and held only an error
     provider_failed: bool = False  # with an error, or with no whole answer
     answered: bool = False  # the model had tools, and called none
+    flagged: str = ""  # why its reported usage was not believed
 
     @property
     def prefetch(self) -> Prefetch:
@@ -63,8 +64,9 @@ def _enter(work: UnitOfWork, session: Session, call: Call, sign: int) -> None:
     for account in everyone:
         account.usd += usd
         account.tokens += tokens
-    for own in sessions_own:
-        own.turns += sign
+    if call.api != ADJUSTMENT:
+        for own in sessions_own:
+            own.turns += sign
     session.input_tokens += sign * call.input_tokens
     session.cache_read_tokens += sign * call.cache_read_tokens
     session.cache_write_tokens += sign * call.cache_write_tokens
@@ -76,6 +78,11 @@ def _enter(work: UnitOfWork, session: Session, call: Call, sign: int) -> None:
 def hold(work: UnitOfWork, session: Session, call: Call) -> None:
     work.put_call(call)
     _enter(work, session, call, +1)
+
+
+def resize(work: UnitOfWork, session: Session, before: Call, after: Call) -> None:
+    _enter(work, session, before, -1)
+    hold(work, session, after)
 
 
 def settle(work: UnitOfWork, settlement: Settlement, spans: list[BudgetPeriod]) -> None:
@@ -97,6 +104,10 @@ def settle(work: UnitOfWork, settlement: Settlement, spans: list[BudgetPeriod]) 
         session.account.started_at = session.account.started_at or call.started_at
     _enter(work, session, call, +1)
     _update_health(work, session, settlement)
+    if settlement.flagged:
+        work.emit(UsageFlagged(text=settlement.flagged, session=session.id, call_id=call.id))
+    if before is not None and before.state == "provisional":
+        _cancel_write_off(work, session, before)
     for note in settlement.notes:
         if note not in work.notes(session):
             work.add_note(session, note)
@@ -165,6 +176,25 @@ def close_loop(work: UnitOfWork, session: Session, call: Call) -> None:
         )
 
 
+def add_adjustment(work: UnitOfWork, session: Session, entry: Call) -> None:
+    """Enter a person's correction, which counts like a call in every sum but that of turns."""
+    hold(work, session, entry)
+    work.emit(CallCharged(call_id=entry.id, team=entry.team, model=entry.model, usd=entry.usd))
+
+
+def write_off_id(call_id: str) -> str:
+    return call_id + "w"
+
+
+def _cancel_write_off(work: UnitOfWork, session: Session, estimate: Call) -> None:
+    """Void the write-off of an estimate that usage has replaced."""
+    entry = work.call(write_off_id(estimate.id))
+    if entry is not None and entry.state == "settled":
+        _enter(work, session, entry, -1)
+        work.put_call(replace(entry, state="void", usd=0, input_tokens=0, output_tokens=0))
+        work.emit(CallCharged(call_id=entry.id, team=entry.team, model=entry.model, usd=-entry.usd))
+
+
 def _reopen(session: Session, call: Call) -> None:
     """No final answer came, so the client's retry may still have it."""
     for account in accounts(session, call.phase):
@@ -173,16 +203,17 @@ def _reopen(session: Session, call: Call) -> None:
 
 
 def charge_abandoned(work: UnitOfWork, call_id: str, spans: list[BudgetPeriod]) -> bool:
-    """Charge a dead replica's hold in full: the provider may have billed all of it."""
+    """Charge a dead replica's hold, less its margin."""
     call = work.call(call_id)
     session = work.session(call.session_id) if call else None
     if call is None or session is None or call.state != "held":
         return False
     estimate = replace(call, state="provisional", estimated=1, ended_at=work.now)
+    estimate.usd -= call.margin_usd
+    estimate.input_tokens -= call.margin_tokens
     settle(work, Settlement(estimate, session.name, session.caller), spans)
-    text = (
-        f"A call was in flight when its LoopGuard ended; charged as up to {format_usd(call.usd)}."
-    )
+    text = "A call was in flight when its LoopGuard ended; charged as up to "
+    text += f"{format_usd(estimate.usd)}."
     work.emit(
         HoldCharged(
             text=text, session=session.id, reason="crash", thread=call.thread, call_id=call.id

@@ -12,6 +12,7 @@ from loopguard.store.runs import RunRecord
 
 NAME = re.compile(r"[A-Za-z0-9._:-]{1,128}")  # of a session or a phase
 MAX_PHASES = 100
+ADJUSTMENT = "adjustment"  # the `api` of a row in `calls` that is a person's correction
 SessionState = Literal["active", "stopped", "paused"]
 # held: in flight; its amounts are the hold.    provisional: an estimate that usage may replace.
 # settled: final.                               void: it cost nothing and was no turn.

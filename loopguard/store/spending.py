@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from loopguard.spend.budgets import BudgetPeriod
 from loopguard.store import tables
-from loopguard.store.records import id_at
+from loopguard.store.records import ADJUSTMENT, Call, id_at
 
 QUARTER_HOUR = 900
 # Written out, as the partial index is: a bound value would not match it.
@@ -41,7 +41,7 @@ def calls_as_totals() -> sa.Select[*tuple[Any, ...]]:
     return sa.select(
         floor_to(call.started_at, QUARTER_HOUR).label("at"),
         *call["session_id", "model", "team", "key_id"],
-        sa.literal(1).label("calls"),
+        sa.case((call.api == ADJUSTMENT, 0), else_=1).label("calls"),
         *call["usd", "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"],
         (call.usd * call.estimated).label("estimated_usd"),
         call.unpriced.label("unpriced_calls"),
@@ -77,6 +77,26 @@ def totals(
     if until is not None:
         pruned = pruned.where(total.at < until)
     return list(connection.execute(summed(sa.union_all(recent, pruned).subquery(), by)))
+
+
+def estimates(
+    connection: sa.Connection, since: float, until: float | None
+) -> list[tuple[str, str]]:
+    """The session and id of each call in this time that was charged without usage."""
+    call = tables.calls.c
+    query = sa.select(call.session_id, call.id).where(
+        call.state == "provisional", *_started(since, until)
+    )
+    return [(row.session_id, row.id) for row in connection.execute(query.order_by(call.id))]
+
+
+def charged_calls(connection: sa.Connection, session_id: str) -> list[Call]:
+    """A session's calls and adjustments that count as spend, the latest first."""
+    call = tables.calls.c
+    query = sa.select(tables.calls).where(
+        call.session_id == session_id, call.state.in_(("settled", "provisional"))
+    )
+    return [Call(*row) for row in connection.execute(query.order_by(call.id.desc()))]
 
 
 def is_quick_to_sum(connection: sa.Connection, span: BudgetPeriod) -> bool:

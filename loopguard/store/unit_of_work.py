@@ -88,11 +88,11 @@ class UnitOfWork:
             sessions.update(wanted.sessions)
             calls.update(wanted.calls)
             periods.update(wanted.periods)
-        if sessions:
+        if sessions := sessions - self._sessions.keys():
             self._load_sessions(sessions)
-        if calls:
+        if calls := calls - self._calls.keys():
             self._load_calls(calls)
-        if periods:
+        if periods := periods - self._periods.keys():
             self._load_periods(periods)
 
     def _fetch(self, table: sa.Table, ids: set[str], into: dict[str, Any]) -> list[Row]:

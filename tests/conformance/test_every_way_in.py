@@ -43,6 +43,7 @@ def charged(way, agent):
 def test_bytes_and_headers_cross_unchanged(way, provider, api, stream):
     provider.script(Reply("Grüße.", calls=[GREP]))
     extra = {"unknown_field": [1.10, None]}
+    provider.model.check_types = False
     if stream and api.name in ("chat", "azure"):  # or LoopGuard would add it
         extra["stream_options"] = {"include_usage": True}
     agent = Agent(way, api, stream=stream, headers={"x-unknown": "a, b"}, extra=extra)

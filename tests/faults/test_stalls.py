@@ -16,11 +16,13 @@ TIMEOUT = 6  # also all the time that a healthy reply has to begin, on a machine
 LAST = sse({"choices": [], "usage": {"prompt_tokens": 1000, "completion_tokens": 100}})
 # More than the sockets on the way can hold.
 FLOOD = [sse({"choices": [{"delta": {"content": "a" * 2**16}}]})] * 400
+# Or LoopGuard would end the flood itself.
+UNCUT = '[session]\nholds = "worst_case"\n[loops]\ndisable = ["runaway"]\n'
 
 
 @pytest.fixture
 def impatient(shared_proxy, provider):
-    return shared_proxy("--max-usd", "1", config=f"upstream_timeout = {TIMEOUT}\n")
+    return shared_proxy("--max-usd", "1", config=f"upstream_timeout = {TIMEOUT}\n{UNCUT}")
 
 
 def flood(*chunks):
@@ -71,7 +73,7 @@ def test_a_client_that_vanishes_while_it_sends_costs_nothing(proxy, provider):
 
 
 def test_a_drain_that_runs_out_cuts_its_calls_and_charges_them(launch, provider):
-    proxy = launch("--max-usd", "1", config="drain_timeout = 1\n")
+    proxy = launch("--max-usd", "1", config=f"drain_timeout = 1\n{UNCUT}")
     provider.model.greedy = True
     provider.always(lambda r: Reply("Hello there.", gate=Gate(), gate_after=int(r.stream)))
     provider.script(flood(*FLOOD, Gate()))

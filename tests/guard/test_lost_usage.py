@@ -32,6 +32,7 @@ def assert_cautious_estimate(session, bill):
 
 
 def test_a_reply_without_usage_is_estimated(proxy, provider, api, stream):
+    provider.model.usual_output = 3
     provider.script(Reply("Hello there.", report_usage=False))
     agent = Agent(proxy, api, stream=stream)
     assert agent.ask().text == "Hello there."
@@ -68,7 +69,7 @@ def test_usage_that_arrives_soon_after_a_disconnect_is_charged(shared_proxy, pro
 
 def test_a_disconnect_with_no_usage_in_sight_is_estimated(proxy, provider):
     # One test for all eight cases, as each would wait out the proxy's five seconds.
-    provider.model.greedy = True
+    provider.model.usual_output = 400
     agents = [Agent(proxy, api, stream=stream) for api in APIS for stream in (False, True)]
     for agent in agents:
         provider.script(Reply("Hello there.", gate=(gate := Gate()), gate_after=int(agent.stream)))
@@ -80,11 +81,12 @@ def test_a_disconnect_with_no_usage_in_sight_is_estimated(proxy, provider):
 
 def test_a_hundred_failed_calls_leave_no_holds_and_settle_once(shared_proxy, provider):
     proxy = shared_proxy("--max-usd", "1")
+    provider.model.usual_output = 3
     gate = Gate()
     fates = {
         "refused": Raw(b"{}", 500),
-        "cut": Reply("Hello there.", cut_after=1),
-        "dropped": Raw([], cut=True),
+        "unmetered": Reply("Hello there.", report_usage=False),
+        "bad gateway": Raw(b"{}", 502),
         "cancelled": Reply("Hello there.", gate=gate),
     }
     provider.always(lambda request: fates[request.headers["x-fate"]])
@@ -148,9 +150,11 @@ def test_retries_of_an_error_before_any_output_leave_the_cap_usable(proxy, provi
     assert 0 < session["estimated_usd"] == session["usd"] < 0.2
 
 
-def test_an_error_after_some_output_may_have_cost_the_whole_limit(proxy, provider):
-    (agent := failing(proxy, provider, MESSAGES, [START, WORD, OVERLOADED])).post()
-    assert proxy.settled(agent.session)["estimated_usd"] >= 16_000 * 15e-6
+def test_an_error_after_some_output_costs_what_was_written(proxy, provider):
+    word = WORD | {"delta": {"type": "thinking_delta", "thinking": "Some more words. " * 100}}
+    (agent := failing(proxy, provider, MESSAGES, [START, word, OVERLOADED])).post()
+    written = 900 * 3e-6 + 400 * 15e-6
+    assert written <= proxy.settled(agent.session)["estimated_usd"] < written + 0.05
 
 
 def test_zeros_in_place_of_a_count_are_no_usage(proxy, provider, api, stream):

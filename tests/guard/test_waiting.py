@@ -7,6 +7,8 @@ import pytest
 from tests.support import CHAT, MESSAGES, Agent, Gate, Reply, Usage, eventually, new_id
 from tests.support.sockets import abandoned
 
+from .teams.team import new_key
+
 # Chat cannot count tokens, so each of these holds over $0.30 for its input: one fits, two do not.
 BIG = "x" * 100_000
 
@@ -31,6 +33,16 @@ def test_a_call_waits_for_a_hold_to_settle(crowded, provider):
         assert len(provider.calls) == 1
         gate.open()
         assert (waiting.result().status, waiting.result().action) == (200, "allow")
+
+
+def test_another_keys_session_of_the_same_name_does_not_wait(crowded, provider):
+    second, gate = crowded
+    stranger = Agent(second.server, CHAT, session=second.session, key=new_key(second.server, "b"))
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(second.ask)
+        assert not wait([waiting], timeout=0.5).done
+        assert stranger.say(BIG).ask().status == 200 and not waiting.done()
+        gate.open()
 
 
 def test_a_waiter_whose_client_has_gone_is_never_sent(crowded, provider):

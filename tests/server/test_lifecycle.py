@@ -100,7 +100,7 @@ def test_spend_survives_a_restart(launch, provider, how):
 
 
 def test_a_call_lost_in_a_crash_still_counts_against_the_cap(launch, provider):
-    proxy = launch("--max-usd", "1")
+    proxy = launch("--max-usd", "1", config='[session]\nholds = "worst_case"\n')
     provider.model.greedy = True
     provider.script(Reply("Hello there.", gate=Gate(), gate_after=1))
     agent = Agent(proxy, CHAT, stream=True, limit=20_000)

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from loopguard.spend.bound import bound
-from loopguard.spend.fit import MIN_THINKING, Headroom, Outcome, fit
+from loopguard.spend.fit import MIN_THINKING, Headroom, Outcome, Terms, fit
 from loopguard.spend.rates import Price, Rates
 from loopguard.wire.apis.anthropic import MESSAGES
 from loopguard.wire.parser import RequestParser
@@ -43,29 +43,31 @@ def rooms(draw):
     caps=st.lists(rooms(), min_size=1, max_size=3),
     may_end=st.booleans(),
     last=st.booleans(),
+    way=st.sampled_from([{}, {"shares": True}, {"first_slice": 1_200}]),
+    lowered=st.sampled_from([0, 1_024, 9_000]),
 )
-def test_a_hold_fits_every_cap(size, limit, thinks, caps, may_end, last):
+def test_a_hold_fits_every_cap(size, limit, thinks, caps, may_end, last, way, lowered):
     worst = bound_of(size, limit)
     thinking = limit - 1 if thinks and limit and limit > MIN_THINKING else 0
-    fitted = fit(worst, caps, thinking=thinking, may_end=may_end, last=last)
+    fitted = fit(worst, caps, Terms(may_end, last, thinking, lowered, **way))
     if fitted.outcome is Outcome.WAIT:
         assert fitted.room.held, "nothing will ever end this wait"
     elif fitted.outcome is not Outcome.REFUSE:
-        sent = worst.most if fitted.limit is None else fitted.limit
-        usd, tokens = worst.hold(sent)
+        sent = worst.max_output if fitted.limit is None else fitted.limit
+        usd, tokens = worst.hold(min(sent, way.get("first_slice", sent)))
         assert all((usd if cap.in_usd else tokens) <= cap.left - cap.held for cap in caps)
-        assert usd >= PRICE.cost(Usage(worst.tokens, sent))
+        assert worst.hold(sent)[0] >= PRICE.cost(Usage(worst.max_input, sent))
         assert fitted.limit is None or 0 < fitted.limit <= (limit or 64_000)
         assert not thinking or MIN_THINKING <= (fitted.thinking or thinking) < sent
 
 
-def test_the_limit_is_left_alone_until_the_hold_is_a_third_of_what_is_free():
+def test_a_shared_limit_is_left_alone_until_the_hold_is_a_third_of_what_is_free():
     worst = bound_of(1_000, 32_000)
     usd, _ = worst.hold(32_000)
 
     def limit(left):
         room = Headroom(True, left, 0, True, None)
-        return fit(worst, [room], thinking=0, may_end=True, last=False).limit
+        return fit(worst, [room], Terms(shares=True)).limit
 
     assert limit(3 * usd + 3) is None
     assert 31_000 < limit(3 * usd - 300_000) < 32_000

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import random
 from collections import Counter
+from functools import partial
 
 import pytest
 import sqlalchemy as sa
@@ -12,13 +13,15 @@ from msgspec.structs import replace
 from loopguard.config import Settings
 from loopguard.events import CallCharged
 from loopguard.guard import billing
-from loopguard.guard.writer import decide_and_apply
+from loopguard.guard.writer import Admission, decide_and_apply, extend_hold
+from loopguard.policy import holds
 from loopguard.sessions import controls
 from loopguard.store import accounting, backfill, pruning, queries, replicas, spending, tables
 from loopguard.store.accounting import Settlement
 from loopguard.store.ledger import Ledger
 from loopguard.store.records import Call, Caller, id_at, new_id
 from loopguard.store.unit_of_work import Prefetch
+from loopguard.wire.response import Usage
 from tests.policy.calls import prepared_call
 
 MIDNIGHT = 1_767_225_600
@@ -42,6 +45,9 @@ MUST_HAPPEN = {
     "held to void",
     "provisional to settled",
     "pruned",
+    "grew",
+    "shrank",
+    "could not grow",
 }
 
 
@@ -51,7 +57,7 @@ class Books:
         self.charges, self.seen, self.random = charges, Counter(), random.Random(seed)
         self.now = MIDNIGHT
         self.calls, self.callers, self.spans, self.granted = {}, {}, {}, Counter()
-        self.pruned = set()
+        self.pruned, self.streams = set(), {}
         self.replicas = [new_id(), new_id()]
         with database.write() as connection:
             for replica in self.replicas:
@@ -84,11 +90,13 @@ class Books:
             row=call,
             caller=caller,
             periods=spans,
+            rolls=self.random.random() < 0.6,
+            top_rate=100,
         )
 
         def admit(work):
             admission = decide_and_apply(work, prepared)
-            return admission.row if admission.stored else admission.decision
+            return admission if admission.stored else admission.decision
 
         return replica, admit, Prefetch((name,), (), tuple(call.period_ids))
 
@@ -96,8 +104,37 @@ class Books:
         asks = [map(self.random.choice, ASKS) for _ in range(self.random.randint(1, 6))]
         for result in self.at_once([self.admission(*ask) for ask in asks]):
             self.seen[type(result).__name__] += 1
-            if isinstance(result, Call):
-                self.calls[result.id] = result
+            if isinstance(result, Admission):
+                self.calls[result.row.id] = result.row
+                if result.call.rolls:
+                    self.streams[result.row.id] = (result.call, result.decision.hold)
+
+    def roll(self):
+        """Streams write on, from both replicas at once, and some learn their true input."""
+        rolling = [call for call in self.having("held") if call.id in self.streams]
+        jobs = []
+        for call in rolling:
+            prepared, hold = self.streams[call.id]
+            if self.random.random() < 0.3:
+                hold = holds.with_reported_input(hold, prepared.bound, Usage(40))
+            spans = [self.spans[period] for period in call.period_ids]
+            extend = partial(
+                extend_hold,
+                call=prepared,
+                periods=spans,
+                hold=hold,
+                written=hold.output_tokens,
+                rate=300,
+            )
+            rows = Prefetch((prepared.lineage.session,), (call.id,), tuple(call.period_ids))
+            jobs.append((self.random.choice((0, 1)), extend, rows))
+        for call, (hold, _, stop) in zip(rolling, self.at_once(jobs), strict=True):
+            self.seen["grew"] += hold.output_tokens > call.output_tokens
+            self.seen["shrank"] += hold.input_tokens < call.input_tokens
+            self.seen["could not grow"] += stop is not None
+            self.streams[call.id] = (self.streams[call.id][0], hold)
+            names = ("usd", "input_tokens", "output_tokens", "margin_usd", "margin_tokens")
+            self.calls[call.id] = replace(call, **{name: getattr(hold, name) for name in names})
 
     def enter(self, call):
         """From both replicas at once, as a retry after a commit of unknown outcome would."""
@@ -137,7 +174,9 @@ class Books:
             for n in (0, 1)
         )
         assert sum(charged) == len(lost)
-        self.calls |= {call.id: replace(call, state="provisional") for call in lost}
+        for call in lost:
+            usd, tokens = call.usd - call.margin_usd, call.input_tokens - call.margin_tokens
+            self.calls[call.id] = replace(call, state="provisional", usd=usd, input_tokens=tokens)
 
     def change_period(self):
         self.now += self.random.choice((3_600, 3_600, 86_400))
@@ -208,7 +247,7 @@ def test_spent_and_held_stay_within_every_cap_and_each_call_settles_once(databas
         for ledger in ledgers:
             stack.callback(lambda ledger=ledger: runner.run(ledger.close(1)))
         books = Books(database, runner, ledgers, charges, seed)
-        steps = [books.hold] * 7 + [books.settle] * 4 + [books.fail, books.crash] * 2
+        steps = [books.hold] * 7 + [books.settle, books.roll] * 4 + [books.fail, books.crash] * 2
         steps += [books.change_period, books.grant, books.prune, books.catch_up]
         for number, step in enumerate(books.random.choices(steps, k=1_000)):
             step()

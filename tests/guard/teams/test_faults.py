@@ -102,6 +102,17 @@ def test_a_stop_from_elsewhere_holds_through_an_outage(launch, provider):
         assert agent.say("More.").ask().reason == "operator"
 
 
+def test_a_cap_that_the_agent_set_holds_through_an_outage(launch, provider):
+    proxy = launch()
+    agent = Agent(proxy, CHAT)
+    assert proxy.http.put(
+        f"{proxy.url}/s/{agent.session}/loopguard", json={"max_usd": 1}
+    ).is_success
+    with locked(proxy.database):
+        eventually(lambda: not ready(proxy), "the outage")
+        assert agent.ask().reason == "database"
+
+
 def test_a_call_that_a_stalled_database_admits_too_late_leaves_no_hold(launch, provider):
     with Cluster() as cluster:
         proxy = launch(config=CAPPED, database=cluster.url)

@@ -1,5 +1,0 @@
-"""Deprecated names."""
-
-from loopguard.events import Sink
-
-Observer = Sink

@@ -1,0 +1,106 @@
+"""Keeps a stream's hold ahead of its output, and says when it cannot."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from loopguard.guard import writer
+from loopguard.guard.services import Services
+from loopguard.guard.settlement import CLOSE_SECONDS, OpenCall
+from loopguard.policy import holds
+from loopguard.policy.decision import Hold, Stop
+from loopguard.store.unit_of_work import Prefetch
+
+_CHECK_SECONDS = 0.25
+# The hold is extended when it is less than this far ahead, at the top rate.
+_EXTEND_SECONDS = 3
+_NO_LEDGER = Stop(
+    "database",
+    "LoopGuard's database did not answer, and a capped reply cannot go on without it. Try again.",
+    halts=False,
+)
+
+
+class RollingHold:
+    """Calls `on_risk` when the caps come near, and `on_exhausted` when the stream must close."""
+
+    def __init__(
+        self,
+        services: Services,
+        open_call: OpenCall,
+        has_no_limit: bool,
+        on_risk: Callable[[], None],
+        on_exhausted: Callable[[Stop], None],
+    ) -> None:
+        self._services, self._open = services, open_call
+        self._has_no_limit = has_no_limit
+        self._on_risk, self._on_exhausted = on_risk, on_exhausted
+        self._loop = asyncio.get_running_loop()
+        self._timer = self._loop.call_later(_CHECK_SECONDS, self._check)
+        self._extending: asyncio.Future[holds.Extension | None] | None = None
+        self._asked_at = 0.0
+
+    def close(self) -> None:
+        self._timer.cancel()
+        self._extending = None
+
+    def _check(self) -> None:
+        if self._open.settled:
+            return
+        self._timer = self._loop.call_later(_CHECK_SECONDS, self._check)
+        if self._extending is not None:
+            if time.monotonic() - self._asked_at > CLOSE_SECONDS:
+                self._close_if_exhausted(_NO_LEDGER)
+            return
+        admission, meter = self._open.admission, self._open.meter
+        call, row = admission.call, admission.row
+        hold = self._open.hold
+        if meter is not None and meter.reading.usage is not None and call.bound is not None:
+            hold = holds.with_reported_input(hold, call.bound, meter.reading.usage)
+        written, rate = self._progress()
+        if self._has_no_limit:  # the most that its model can write was only a guess
+            beyond = written + 2 * _EXTEND_SECONDS * rate
+            hold = replace(hold, max_output_tokens=max(hold.max_output_tokens, beyond))
+        if hold == self._open.hold and self._covers(hold, written + _EXTEND_SECONDS * rate):
+            return
+        periods = self._services.spans(row.started_at)
+        self._asked_at = time.monotonic()
+        self._extending = self._services.ledger.run(
+            lambda work: writer.extend_hold(work, call, periods, hold, written, rate),
+            Prefetch((call.lineage.session,), (row.id,), tuple(row.period_ids)),
+        )
+        self._extending.add_done_callback(self._extended)
+
+    def _extended(self, future: asyncio.Future[holds.Extension | None]) -> None:
+        extension = None if future.cancelled() or future.exception() else future.result()
+        if future is not self._extending or self._open.settled:
+            return
+        self._extending = None
+        if extension is None:
+            self._close_if_exhausted(_NO_LEDGER)
+            return
+        self._open.hold = extension.hold
+        if extension.at_risk:
+            self._on_risk()
+        if extension.stop is not None:
+            self._close_if_exhausted(extension.stop)
+
+    def _close_if_exhausted(self, stop: Stop) -> None:
+        """Close the stream if its hold would not last until the next check and the close."""
+        if stop is _NO_LEDGER and not self._open.admission.decision.capped:
+            return
+        written, rate = self._progress()
+        if not self._covers(self._open.hold, written + (CLOSE_SECONDS + _CHECK_SECONDS) * rate):
+            self._on_exhausted(stop)
+
+    def _progress(self) -> tuple[int, int]:
+        """The tokens written, and the rate to plan with: the top rate, or a higher one seen."""
+        now = time.monotonic()
+        written = self._open.gauge.tokens(now)
+        return written, max(self._open.top_rate, round(written / (now - self._open.began)))
+
+    @staticmethod
+    def _covers(hold: Hold, tokens: float) -> bool:
+        return hold.output_tokens >= min(tokens, hold.max_output_tokens)

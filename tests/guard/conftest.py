@@ -1,0 +1,1 @@
+from .opus import opus, paced  # noqa: F401

@@ -1,0 +1,58 @@
+"""A reply that repeats itself without end is closed, ended validly and charged as written."""
+
+import gzip
+import zlib
+
+import pytest
+
+from tests.support import CHAT, MESSAGES, Call, Gate, Raw, Reply
+from tests.support.codecs import sse
+
+from .opus import CONFIG, bill, coder, events
+
+ENDLESS = "I will now check the file again to be sure. " * 5_000
+
+
+@pytest.fixture(autouse=True)
+def fast(paced):
+    paced.model.tokens_per_second = 20_000
+
+
+@pytest.mark.parametrize("where", ["text", "arguments"])
+def test_a_repeating_reply_is_closed(opus, paced, api, where):
+    calls = [Call("bash", {"command": ENDLESS})]
+    paced.script(Reply(ENDLESS) if where == "text" else Reply(calls=calls))
+    agent = coder(opus, None, api, limit=100_000)
+    answer = agent.post()
+    charged = opus.settled(agent.session)["usd"]
+    if api.name == "gemini" and where == "arguments":  # which come whole, in the last event
+        return
+    assert answer.status == 200 and b"repeated one passage" in answer.content
+    assert bill(paced) <= charged < len(ENDLESS) / 4 * 25e-6 / 2
+    assert [event["detector"] for event in events(opus, agent.session, "cut")] == ["runaway"]
+
+
+def test_the_agent_can_go_on_after_repeating_thinking(opus, paced):
+    paced.script(Reply("Done.", thinking=ENDLESS))
+    agent = coder(opus, None, MESSAGES, limit=100_000)
+    assert "repeated one passage" in agent.ask().text
+    assert agent.say("Try again.").ask().text == "Hello there."
+
+
+def test_observe_only_reports_it(shared_proxy, paced):
+    paced.script(Reply(text := ENDLESS[:40_000]))
+    proxy = shared_proxy("--observe", config=CONFIG)
+    assert (agent := coder(proxy)).ask().text == text
+    assert len(events(proxy, agent.session, "observed")) == 1
+
+
+def test_a_gzip_stream_passes_as_it_came_and_still_ends_validly(opus, paced):
+    packer = zlib.compressobj(wbits=31)
+    event = sse({"id": "c", "choices": [{"index": 0, "delta": {"content": ENDLESS[:440]}}]})
+    chunks = [packer.compress(event) + packer.flush(zlib.Z_SYNC_FLUSH) for _ in range(200)]
+    headers = {"content-encoding": "gzip"}
+    slowly = [part for chunk in chunks for part in (chunk, 0.002)]
+    paced.script(Raw([*slowly, Gate()], content_type="text/event-stream", headers=headers))
+    answer = coder(opus, None, CHAT, extra={"stream_options": {"include_usage": True}}).post()
+    assert answer.raw.startswith(chunks[0])
+    assert b"repeated one passage" in gzip.decompress(answer.raw)

@@ -1,0 +1,131 @@
+"""Adjustments, write-offs, late budgets and commits in doubt all leave the sums true."""
+
+import asyncio
+import contextlib
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from loopguard.sessions import adjustments, controls
+from loopguard.spend.budgets import Budget
+from loopguard.store import accounting, backfill, queries, spending, sql
+from loopguard.store.accounting import Settlement
+from loopguard.store.ledger import Ledger, LedgerDown
+from loopguard.store.records import Call, Caller, id_at
+from loopguard.store.transaction import transact
+
+DAILY = Budget(name="daily", max_usd=100, period="day")
+NOW = 1_767_268_800  # noon
+DAY = 86_400
+
+
+def spend(database, usd, at=NOW, state="settled", in_budget=True):
+    period = DAILY.span(at)
+    call = Call(id_at(at) + f"{usd:010x}", state=state, started_at=at, usd=usd, output_tokens=usd)
+    call.periods, call.estimated = period.id if in_budget else "", int(state == "provisional")
+
+    def enter(work):
+        if in_budget:
+            work.open_period(period)
+        accounting.settle(work, Settlement(call, "s", Caller()), [])
+
+    transact(database, enter)
+    return call
+
+
+def sums(database, at=NOW):
+    """The session's spend, and the day's as its budget and as a report have it."""
+    period = DAILY.span(at)
+    with database.read() as connection:
+        session, tally = queries.session(connection, "s"), queries.period(connection, period)
+        return session.account.usd, tally.usd, spending.in_period(connection, period)[0]
+
+
+def adjust(database, usd, reason="The invoice says so."):
+    return transact(database, lambda w: adjustments.adjust_session(w, "s", usd, reason, "Ann"))
+
+
+def write_off(database):
+    return transact(
+        database, lambda w: adjustments.write_off_estimates(w, NOW - 60, None, "Outage.", "Ann")
+    )
+
+
+def test_a_refund_goes_to_the_days_of_the_calls_and_adds_no_turn(database):
+    calls = [spend(database, 500, NOW - DAY), spend(database, 100)]
+    session = adjust(database, -300)
+    assert (sums(database, NOW - DAY), sums(database)) == ((300, 300, 300), (300, 0, 0))
+    with database.read() as connection:
+        assert session.account.turns == spending.totals(connection, ("team",))[0].calls == 2
+        stored = {call.id: call.usd for call in queries.calls(connection, "s")}
+        [event] = queries.events(connection, "s")
+    assert [stored[call.id] for call in calls] == [500, 100]
+    assert (event.kind, event.data["by"], event.data["why"]) == (
+        "adjust",
+        "Ann",
+        "The invoice says so.",
+    )
+    adjust(database, 50)
+    assert sums(database) == (350, 50, 50)
+
+
+@pytest.mark.parametrize(("usd", "reason"), [(-101, "Too much."), (0, "Nothing."), (5, " ")])
+def test_an_adjustment_that_makes_no_sense_changes_nothing(database, usd, reason):
+    spend(database, 100)
+    with pytest.raises(controls.NotPossible):
+        adjust(database, usd, reason)
+    assert sums(database) == (100, 100, 100)
+
+
+def test_estimates_are_written_off_once_and_usage_still_replaces_them(database):
+    spend(database, 100)
+    spend(database, 70, NOW - 3_600, "provisional")
+    estimate = spend(database, 500, state="provisional")
+    assert (write_off(database), write_off(database)) == ((1, 1, 500), (0, 0, 0))
+    assert sums(database) == (170, 170, 170)
+    late = Settlement(replace(estimate, state="settled", usd=20, estimated=0), "s", Caller())
+    transact(database, lambda work: accounting.settle(work, late, []))
+    assert sums(database) == (190, 190, 190)
+
+
+def test_a_late_budget_on_a_large_ledger_is_summed_outside_the_transaction(database, monkeypatch):
+    monkeypatch.setattr(spending, "_QUICK_ROWS", 1)
+    spend(database, 100, in_budget=False)
+    spend(database, 200, in_budget=False)
+    spend(database, 5)
+    assert sums(database) == (305, 5, 305)
+    real_sum, others = spending.in_period, [lambda: backfill.catch_up(database, DAILY.span(NOW))]
+
+    def slow_sum(connection, period):
+        found = real_sum(connection, period)
+        if others:  # meanwhile a call settles, and another replica catches up too
+            other = others.pop()
+            spend(database, 7)
+            other()
+        return found
+
+    monkeypatch.setattr(spending, "in_period", slow_sum)
+    backfill.catch_up(database, DAILY.span(NOW))
+    assert sums(database) == (312, 312, 312)
+
+
+def test_a_grant_whose_commit_is_in_doubt_is_not_applied_twice(database, monkeypatch):
+    period, real_commit = DAILY.span(time.time()), sql.Sql.commit
+
+    def commit_and_fail(connection):
+        real_commit(connection)
+        monkeypatch.undo()
+        raise database.engine.dialect.loaded_dbapi.OperationalError("the connection was lost")
+
+    async def grant():
+        ledger = Ledger(database, lambda work: None)
+        await ledger.run(lambda work: None)
+        monkeypatch.setattr(sql.Sql, "commit", commit_and_fail)
+        with contextlib.suppress(LedgerDown):
+            await ledger.run(lambda work: controls.grant(work, period, 5))
+        await ledger.close(1)
+
+    asyncio.run(grant())
+    with database.read() as connection:
+        assert queries.period(connection, period).granted_usd == 5
