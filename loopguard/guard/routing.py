@@ -81,9 +81,6 @@ def requested_caps(headers: dict[str, str]) -> RequestedCaps:
         raise Refusal(400, "bad_request", f"In our caps or phase header, {error}.") from None
 
 
-wishes = requested_caps
-
-
 def request_headers(incoming: HttpRequest) -> Headers:
     """Return the client's headers that go on to the provider."""
     return _end_to_end(incoming.headers, _OURS_TO_SET, incoming.named.get("connection"))
