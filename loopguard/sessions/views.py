@@ -226,10 +226,11 @@ def budget(span: BudgetPeriod, period: PeriodTally) -> View:
     shares = (used / cap for used, cap in ((period.usd, usd), (period.tokens, tokens)) if cap)
     low = max(shares, default=0) >= _LOW_BUDGET_SHARE
     owners = [f"{kind} {name}" for kind, name in (("team", rule.team), ("key", rule.key)) if name]
+    models = f" on {', '.join(rule.models)}" if rule.models else ""
     return {
         "name": rule.name,
         "state": "used_up" if is_used_up(span, period) else "low" if low else "ok",
-        "scope": ", ".join([*(owners or ["everyone"]), *rule.models]),
+        "scope": (", ".join(owners) or "everyone") + models,
         "team": rule.team,
         "key": rule.key,
         "models": list(rule.models),

@@ -169,4 +169,4 @@ export function dateInput(label, value, choose) {
 export const forPage = (text) =>
   text
     .replace(/(?<= cap) \((max_\w+|timeout)\)/, "")
-    .replace(/(?<=\.) [^.]+: loopguard (resume|budgets grant) [^\n]*$/, "");
+    .replace(/(?<=\.) ((?!\. ).)+: loopguard (resume|budgets grant) [^\n]*$/, "");
