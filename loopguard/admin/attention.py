@@ -1,6 +1,7 @@
 """Which sessions a person should look at, and why."""
 
 import heapq
+import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -13,7 +14,10 @@ from loopguard.store import activity, queries
 from loopguard.store.records import Session
 
 # The most pressing first.
-_KINDS = ("paused", "looping", "failing", "refused", "near_cap", "stopped", "thread_stopped", "run")
+_KINDS = (
+    *("paused", "looping", "failing", "refused", "near_cap"),
+    *("stopped", "thread_stopped", "run", "flagged"),
+)
 _NEAR_CAP = 0.8
 # Clients retry a provider's passing errors by themselves.
 _PERSISTENT_ERRORS = 3
@@ -28,32 +32,45 @@ class Concern(NamedTuple):
     occurrence: int = 0
 
 
+class _Scan(NamedTuple):
+    at: float
+    flagged: dict[str, Concern]
+    ranks: dict[str, int]  # each session that has a concern, with its place in `_KINDS`
+
+
 def listing(context: Context, now: float, limit: int) -> tuple[list[tuple[Session, Concern]], int]:
     """The first sessions that have a concern, and how many there are in all."""
     connection = context.connection
-    scanned_at, scanned = context.deployment.cache.get(
-        "attention", connection, lambda c: (now, _ranks(_candidates(c, now), now)), stale_ok=True
-    )
+    scan = context.deployment.cache.get("attention", connection, _scan, stale_ok=True)
     # On a large ledger the scan is a few seconds old, so what has changed since is judged again.
-    matching = queries.SessionFilter(since=scanned_at - 1)
+    matching = queries.SessionFilter(since=scan.at - 1)
     changed = queries.sessions(connection, _MAX_CHANGED, matching=matching)[0]
     changed_ids = {session.id for session in changed}
-    ranks = {name: rank for name, rank in scanned.items() if name not in changed_ids}
-    ranks |= _ranks(changed, now)
+    ranks = {name: rank for name, rank in scan.ranks.items() if name not in changed_ids}
+    ranks = dict.fromkeys(scan.flagged, _KINDS.index("flagged")) | ranks | _ranks(changed, now)
     # Within a kind by id, so that cards keep their places.
     first = heapq.nsmallest(limit, ranks, key=lambda name: (ranks[name], name))
-    sessions = activity.sessions_by_id(connection, first)
-    listed = [(session, found) for session in sessions if (found := concern(session, now))]
+    listed = [
+        (session, found)
+        for session in activity.sessions_by_id(connection, first)
+        if (found := concern(session, now) or scan.flagged.get(session.id))
+    ]
     return listed, len(listed) + len(ranks) - len(first)
 
 
-def _candidates(connection: sa.Connection, now: float) -> Iterable[Session]:
-    return activity.eventful_sessions(
+def _scan(connection: sa.Connection) -> _Scan:
+    now = time.time()
+    sessions = activity.eventful_sessions(
         connection,
         active_since=now - status.IDLE_AFTER_SECONDS,
         ended_since=now - _DAY,
         paused_since=now - 7 * _DAY,
     )
+    flagged = {
+        name: Concern("flagged", event.text, int(event.at))
+        for name, event in activity.flagged_usage(connection, now - _DAY).items()
+    }
+    return _Scan(now, flagged, _ranks(sessions, now))
 
 
 def _ranks(sessions: Iterable[Session], now: float) -> dict[str, int]:

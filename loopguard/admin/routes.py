@@ -15,7 +15,16 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 from starlette.routing import compile_path
 
-from loopguard.admin import approvals, budgets, keys, loop_report, overview, report, sessions
+from loopguard.admin import (
+    adjustments,
+    approvals,
+    budgets,
+    keys,
+    loop_report,
+    overview,
+    report,
+    sessions,
+)
 from loopguard.admin.context import Context, Deployment, NoParams, WriteContext
 from loopguard.admin.errors import ApiError, as_api_errors
 from loopguard.admin.reading import SlowQueryCache
@@ -48,6 +57,8 @@ ROUTES = (
     AdminRoute("POST", "/api/sessions/{id}/steer", sessions.steer, sessions.Steer),
     AdminRoute("POST", "/api/sessions/{id}/rename", sessions.rename, sessions.Rename),
     AdminRoute("POST", "/api/sessions/{id}/revoke-passes", sessions.revoke_passes),
+    AdminRoute("POST", "/api/sessions/{id}/adjust", adjustments.adjust, adjustments.Adjustment),
+    AdminRoute("POST", "/api/estimates/write-off", adjustments.write_off, adjustments.Estimates),
     AdminRoute("GET", "/api/budgets", budgets.list_budgets),
     AdminRoute("POST", "/api/budgets/{name:path}/grant", budgets.grant, budgets.Grant),
     AdminRoute("GET", "/api/approvals", approvals.list_approvals),

@@ -19,7 +19,7 @@ from loopguard.policy import call_display, tool_calls
 from loopguard.policy.call import PreparedCall
 from loopguard.policy.tool_calls import Match
 from loopguard.sessions import controls
-from loopguard.sessions.messages import operator_stopped
+from loopguard.sessions.messages import halted_by_person
 from loopguard.sessions.turn_cache import Turn, encode_memo
 from loopguard.store import approvals as stored
 from loopguard.store.ledger import LedgerDown
@@ -35,6 +35,10 @@ _POLL_SECONDS = 0.2
 _INLINE_SECONDS = 0.002
 # How long a decided reply waits for a client that hung up to ask again.
 _RETRY_SECONDS = 120
+_HOW_TO_BE_TOLD = (
+    ". Calls that wait for approval show in `loopguard status`; set `notify` under [alerts] to be "
+    "told."
+)
 
 
 class _Remainder(NamedTuple):
@@ -148,7 +152,8 @@ class Approvals:
                 return True
             if session.ordered == "stopped":
                 self._forget(held)
-                raise Refusal(402, "operator", operator_stopped(session_id), session_id)
+                message = halted_by_person(session, contact=held.call.settings.contact)
+                raise Refusal(402, "operator", message, session_id)
             if self._services.draining:
                 raise restarting(session_id)
             await asyncio.sleep(_POLL_SECONDS)
@@ -247,6 +252,8 @@ def _denial_text(calls: list[ToolCall], reason: str) -> str:
     text = f"[LoopGuard] The call to {tools} was denied and was not run."
     if len(calls) > 1:
         text = f"[LoopGuard] The {len(calls)} calls to {tools} were denied, and none was run."
+    if reason == controls.SILENCE:
+        reason += _HOW_TO_BE_TOLD
     return f"{text} Reason: {reason}" if reason else text
 
 

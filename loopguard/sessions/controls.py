@@ -36,7 +36,7 @@ def existing(work: UnitOfWork, session_id: str) -> Session:
 
 def pause(work: UnitOfWork, session_id: str) -> Session:
     session = existing(work, session_id)
-    text = f"A person paused this session. To go on: {messages.resume_command(session.id)}"
+    text = messages.halted_by_person(session, "paused")
     session.passes = {}
     state.transition(work, session, Trigger.PAUSE, "operator", text)
     work.emit(events.SessionPaused(text=text, session=session.id, reason="operator"))
@@ -47,7 +47,7 @@ def stop(work: UnitOfWork, session_id: str) -> Session:
     session = existing(work, session_id)
     for approval in approvals.pending(work.connection, session.id):
         deny(work, approval.id, STOPPED)
-    text = messages.operator_stopped(session.id)
+    text = messages.halted_by_person(session)
     session.passes = {}
     state.transition(work, session, Trigger.STOP, "operator", text, alert=True)
     work.emit(events.SessionStopped(text=text, session=session.id, reason="operator"))

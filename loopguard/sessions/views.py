@@ -135,7 +135,7 @@ def calls(calls: list[Call]) -> list[View]:
         view["failed"] = ended and (call.status >= 400 or call.state == "void")
         if memo and (earlier_try := cut_short.pop((call.thread, memo.chain), None)):
             earlier_try["failed"] = True
-        if memo and call.state == "provisional" and ended:
+        if memo and call.state == "provisional" and ended and not memo.alone:
             cut_short[call.thread, memo.chain] = view
         views.append(view)
     return [view | {"fingerprint": None} if view["failed"] else view for view in views]

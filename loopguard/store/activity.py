@@ -5,14 +5,15 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 
 from loopguard.store import queries, spending, tables
-from loopguard.store.records import EventRow, Session, id_at
+from loopguard.store.records import ADJUSTMENT, EventRow, Session, id_at
 from loopguard.store.unit_of_work import decode_session
 from loopguard.units import NANO
 
 _BURN_SECONDS = 300
 _MIN_BURN_SECONDS = 30
 _SESSION, _CALL, _EVENT = tables.sessions.c, tables.calls.c, tables.events.c
-_PAID = _CALL.state.in_(("settled", "provisional"))
+_CHARGED = _CALL.state.in_(("settled", "provisional"))
+_PAID = _CHARGED & (_CALL.api != ADJUSTMENT)
 # Spelled out, since a partial index is not used for a bound value.
 _CALLING = sa.select(_CALL.session_id).where(sa.text("calls.state = 'held'"))
 
@@ -84,6 +85,15 @@ def loop_events(connection: sa.Connection, since: float) -> list[EventRow]:
     return [EventRow(*row) for row in connection.execute(query.order_by(_EVENT.id))]
 
 
+def flagged_usage(connection: sa.Connection, since: float) -> dict[str, EventRow]:
+    """Each session's latest report of impossible usage, unless its spend was corrected since."""
+    query = sa.select(tables.events).where(
+        _EVENT.id >= id_at(since), _EVENT.kind.in_(("flagged", "adjust"))
+    )
+    latest = {row.session_id: row for row in connection.execute(query.order_by(_EVENT.id))}
+    return {name: EventRow(*row) for name, row in latest.items() if row.kind == "flagged"}
+
+
 def spend_after(connection: sa.Connection, note: EventRow, until_id: str) -> tuple[int, int]:
     """The calls and nanodollars of a thread, from the call that carried a note up to an id."""
     query = sa.select(sa.func.count(), sa.func.sum(_CALL.usd)).where(
@@ -102,8 +112,8 @@ def spend_by_time(connection: sa.Connection, since: int, step: int) -> dict[int,
     recent = sa.select(
         spending.floor_to(_CALL.started_at - since, step).label("at"),
         _CALL.usd,
-        sa.literal(1).label("calls"),
-    ).where(_CALL.id >= id_at(since), _PAID)
+        sa.case((_PAID, 1), else_=0).label("calls"),
+    ).where(_CALL.id >= id_at(since), _CHARGED)
     pruned = sa.select(spending.floor_to(total.at - since, step), total.usd, total.calls)
     rows = sa.union_all(recent, pruned.where(total.at >= since)).subquery()
     sums = sa.select(rows.c.at, sa.func.sum(rows.c.usd), sa.func.sum(rows.c.calls))

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from loopguard.spend.budgets import Budget, BudgetPeriod, published
 from loopguard.store import spending, tables
-from loopguard.store.records import Call, EventRow, PeriodTally, Session, id_at
+from loopguard.store.records import ADJUSTMENT, Call, EventRow, PeriodTally, Session, id_at
 from loopguard.store.unit_of_work import decode_session
 from loopguard.text import clean
 
@@ -102,7 +102,7 @@ def calls(
 ) -> list[Call]:
     """The latest `most` of a session or of one of its threads, oldest first."""
     column = tables.calls.c
-    query = sa.select(tables.calls).where(column.session_id == session_id)
+    query = sa.select(tables.calls).where(column.session_id == session_id, column.api != ADJUSTMENT)
     if thread is not None:
         query = query.where(column.thread == clean(thread))
     rows = connection.execute(query.order_by(column.id.desc()).limit(most))
@@ -113,7 +113,12 @@ def threads(connection: sa.Connection, session_id: str) -> list[sa.Row[Any]]:
     """What each thread's calls add up to, in the order in which they began."""
     column = tables.calls.c
     paid = column.state.in_(("settled", "provisional"))
-    amounts = {"turns": 1, "usd": column.usd, "tokens": column.input_tokens + column.output_tokens}
+    turns = sa.case((column.api == ADJUSTMENT, 0), else_=1)
+    amounts = {
+        "turns": turns,
+        "usd": column.usd,
+        "tokens": column.input_tokens + column.output_tokens,
+    }
     sums = (
         sa.cast(sa.func.sum(sa.case((paid, amount), else_=0)), sa.BigInteger).label(name)
         for name, amount in amounts.items()

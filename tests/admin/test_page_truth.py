@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from loopguard.masking import MASK
 from tests.policy.approvals.desk import REMOVE, RULES, bash, control, hang_up_while_held, held
-from tests.support import CHAT, Agent, Call, Raw, Reply, busy, fresh_result, obedient, stuck
+from tests.support import CHAT, Agent, Call, Raw, Reply, Usage, busy, fresh_result, obedient, stuck
 from tests.support.sockets import free_port
 
 from .browser import press, visit
@@ -258,3 +258,30 @@ def test_a_session_is_renamed_and_found_by_its_name(page, proxy):
     expect(page.get_by_role("heading", name="Tidy <b>billing</b>", exact=True)).to_be_visible()
     page.goto(f"{proxy.admin_url}/#/sessions?q=BILLING")
     expect(page.locator("tbody tr")).to_contain_text([agent.session])
+
+
+def test_estimates_are_written_off_and_a_flagged_session_is_corrected(page, launch, provider):
+    proxy = launch()
+    provider.script(Reply("Hi.", report_usage=False), Reply("Hi.", usage=Usage(output=10**9)))
+    Agent(proxy, CHAT, session="estimated").ask()
+    visit(page, proxy, "spend")
+    press(page, "Write off estimates…")
+    page.get_by_role("dialog").get_by_label("From").fill("2h")
+    page.get_by_label("Reason").fill("The provider billed none of it.")
+    press(page, "Write off")
+    expect(toast(page)).to_contain_text("the estimates of 1 call")
+    assert proxy.session("estimated")["usd"] == 0
+
+    Agent(proxy, CHAT, session="flagged", limit=100).ask()
+    charged = proxy.session("flagged")["usd"]
+    page.get_by_role("link", name="Overview").click()
+    card = page.get_by_role("article", name="flagged has a usage figure that cannot be right")
+    press(card, "Correct spend")
+    page.get_by_label("Dollars to add").fill("-$0.001")
+    page.get_by_label("Reason").fill("As on the bill.")
+    press(page, "Correct")
+    expect(card).to_have_count(0)
+    timeline = proxy.admin("GET", "/api/sessions/flagged/timeline").json()
+    assert timeline["usd"] == timeline["threads"][0]["usd"] == pytest.approx(charged - 0.001)
+    assert (len(timeline["calls"]), timeline["threads"][0]["turns"]) == (1, 1)
+    assert proxy.admin("GET", "/api/spend").json()["calls"] == 2

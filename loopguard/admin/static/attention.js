@@ -1,6 +1,6 @@
 // Sessions that a person should look at, each with what can be done about it.
 
-import { atCap, goOn, noLoop, raiseCap, steer, stop } from "./controls.js";
+import { adjust, atCap, goOn, noLoop, raiseCap, steer, stop } from "./controls.js";
 import { h } from "./dom.js";
 import { ago, usd } from "./format.js";
 import { agentText, button, card, sessionLink, forPage } from "./parts.js";
@@ -45,6 +45,13 @@ const CONCERNS = {
     sign: "stop",
     says: () => "had a thread stopped",
     actions: (s) => [noLoop(s)],
+    over: true,
+  },
+  flagged: {
+    tone: "warn",
+    sign: "flag",
+    says: () => "has a usage figure that cannot be right",
+    actions: (s) => [adjust(s)],
     over: true,
   },
   run: { sign: "flag", says: (s) => `has ended. ${s.status_text}`, over: true },

@@ -28,14 +28,14 @@ function frame(label, top, ticks, ...plot) {
 }
 
 export function spendChart({ points, step, usd: total }) {
-  const top = ceiling(Math.max(...points.map((point) => point.usd)));
+  const top = ceiling(Math.max(0, ...points.map((point) => point.usd)));
   const time = step < 60 ? clock : step < 3600 ? minute : date;
   const bar = (point, index) =>
     h(
       "div.bar",
       {
         key: point.at,
-        "--height": percent(point.usd / top),
+        "--height": percent(Math.max(point.usd, 0) / top),
         class: index > points.length / 2 && "late",
       },
       h(

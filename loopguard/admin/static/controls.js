@@ -48,7 +48,7 @@ export function rename(session) {
 export const reasonField = () =>
   field("Reason", h("input", { name: "reason", required: true }), "It is kept with the entry.");
 
-export function adjust(session) {
+export function adjust(session, props) {
   const form = {
     title: `Correct the spend of ${nameOf(session)}`,
     text: `It stands at ${usd(session.usd)}. Budgets and reports follow, and no call is rewritten.`,
@@ -63,7 +63,7 @@ export function adjust(session) {
     action: "Correct",
     submit: (body) => act(session, "adjust", body),
   };
-  return button("Correct…", () => ask(form), { class: "plain" });
+  return button("Correct spend", () => ask(form), props);
 }
 
 export function raiseCap(session, props) {

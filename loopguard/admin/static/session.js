@@ -84,7 +84,7 @@ export function sessionView(redraw, id) {
           runPanel(session),
           panel(
             chosen ? `Cost of ${chosen}` : "Cost",
-            controls.adjust(session),
+            controls.adjust(session, { class: "plain" }),
             costCurve(session),
           ),
           phasesPanel(session),

@@ -40,6 +40,7 @@ const EVENTS = {
   adjust: ["ask", "gauge", "Spend corrected"],
   lowered: ["warn", "gauge", "Limit lowered"],
   cut: ["bad", "stop", "Reply cut short"],
+  edit_dropped: ["quiet", "eye", "Edit dropped"],
   flagged: ["warn", "flag", "Usage flagged"],
   run_finished: ["quiet", "flag", "Run ended"],
 };

@@ -1,0 +1,48 @@
+"""Routes that correct the ledger: one session's spend, or the estimates of a span of time."""
+
+import re
+from typing import Annotated
+
+from pydantic import BeforeValidator, ConfigDict, StringConstraints
+
+from loopguard.admin.context import Body, TimeRange, WriteContext
+from loopguard.sessions import adjustments, views
+from loopguard.sessions.views import View
+from loopguard.units import NANO, format_usd, parse_usd
+
+_MINUS = re.compile(r"^(\s*\$?\s*)[-\N{MINUS SIGN}]")
+_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+def _signed_nanodollars(value: object) -> int:
+    """Read 0.4, "-0.40", "-$0.40" or "$-0.40"."""
+    unsigned, negative = _MINUS.subn(r"\1", str(value))
+    return -parse_usd(unsigned) if negative else parse_usd(unsigned)
+
+
+class Adjustment(Body):
+    usd: Annotated[int, BeforeValidator(_signed_nanodollars)]
+    reason: _Text
+
+
+class Estimates(TimeRange):
+    model_config = ConfigDict(extra="forbid")
+
+    since: _Text
+    reason: _Text
+
+
+def adjust(context: WriteContext, body: Adjustment, id: str) -> View:
+    session = adjustments.adjust_session(context.work, id, body.usd, body.reason, context.actor)
+    outcome = f"{session.id} now stands at {format_usd(session.account.usd)}."
+    return views.session(session, context.settings) | {"outcome": outcome}
+
+
+def write_off(context: WriteContext, body: Estimates) -> View:
+    since, until = body.bounds(context.settings)
+    done = adjustments.write_off_estimates(context.work, since, until, body.reason, context.actor)
+    outcome = "No call in that time has an estimate to write off."
+    if done.calls:
+        calls = "1 call" if done.calls == 1 else f"{done.calls:,} calls"
+        outcome = f"Wrote off {format_usd(done.usd)}, the estimates of {calls}."
+    return done._asdict() | {"usd": done.usd / NANO, "outcome": outcome}
