@@ -28,7 +28,9 @@ def check(data: bytes) -> None:
         return
     assert _read(request.body.encode()) == _read(sent)
     clients.identify({"x-claude-code-session-id": "one"}, request)
-    assert bound(request, None, None, 1000).tokens >= len(sent)
+    # Media is held by its size in pixels, and a deferred tool only once it is loaded.
+    uncounted = request.has_media or request.options.uploads or request.offer.deferred_bytes
+    assert bound(request, None, None, 1000).max_input >= (0 if uncounted else len(sent))
     request.thread_items(), request.root(), request.tail(), request.prompt(100)
 
     body, counted = request.body.copy(), request.body.copy()

@@ -104,25 +104,26 @@ def decoder(content_encoding: str) -> Decoder | None:
     return decode
 
 
-def decode_request(data: bytes, content_encoding: str) -> bytes:
+def decode_request(data: bytes, content_encoding: str, limit: int = MAX_REQUEST_BYTES) -> bytes:
+    """Decompress a request. Raises `BadRequest`, or `TooLarge` beyond `limit` bytes."""
     try:
         layers = _layers(content_encoding)
     except CodingError as error:
         raise BadRequest(f"The request's content-encoding is unknown: {error}.", 415) from None
     # One at a time, so that the limit also holds for what lies between two.
     for layer in layers:
-        data = _within_limit(data, layer)
+        data = _within_limit(data, layer, limit)
     return data
 
 
-def _within_limit(data: bytes, layer: str) -> bytes:
+def _within_limit(data: bytes, layer: str, limit: int) -> bytes:
     decode = decoder(layer)
     assert decode is not None
     pieces, size = [], 0
     try:
         for number, piece in enumerate(decode(data)):
             size += len(piece)
-            if size > MAX_REQUEST_BYTES:
+            if size > limit:
                 raise TooLarge
             if number > _MAX_PIECES:  # such as millions of empty members, which take minutes
                 raise CodingError("it is made of too many parts")

@@ -75,6 +75,8 @@ _RULES: tuple[RouteRule, ...] = (
     RouteRule(r"[/:](moderations|(de)?tokenize|apply-template|computeTokens)$", RouteKind.FREE),
     RouteRule(r"/api/(show|pull|push|create|copy)$", RouteKind.FREE),
     RouteRule(r"^(/v1)?/(agents|assistants)(/(agent|ag|asst)_[^/]+)?$", RouteKind.FREE),
+    # Uploads, whatever they hold.
+    RouteRule(r"/(files|uploads(/[^/]+/parts)?|blobs/[^/]+)$|^/upload/", RouteKind.FREE),
     # Calls that start paid work, and do not report its tokens.
     RouteRule(
         r"/(images|audio|videos|batches|fine_tuning|realtime|interactions|cachedContents"

@@ -73,16 +73,18 @@ def test_an_opaque_name_under_a_dollar_cap_is_refused_with_the_like_line(
 def test_like_gives_a_price_and_an_output_maximum(proxy, provider):
     model = f"{ARN}:application-inference-profile/abc123profile"
     assert agent_for(proxy, CONVERSE, "max_usd=0.09", model=model, limit=None).ask().status == 200
-    assert provider.last.limit == output_range("amazon.nova-pro-v1:0")[0]
+    assert provider.last.limit is None  # an unknown model's maximum would not be affordable
+    assert agent_for(proxy, CONVERSE, "max_usd=0.025", model=model, limit=None).ask().status == 200
+    assert provider.last.limit <= output_range("amazon.nova-pro-v1:0")[0]
 
 
 def test_a_deployment_named_for_a_cheaper_model_is_held_at_the_one_that_answers(proxy, provider):
     name = f"gpt-4o-mini-{new_id()}"
     provider.always(Reply("Done.", usage=USAGE, model="gpt-4o-2024-11-20"))
     for _ in range(2):
-        agent_for(proxy, AZURE, "max_usd=0.3", model=name, limit=16_000).ask()
+        agent_for(proxy, AZURE, "max_usd=0.1", model=name, limit=16_000).ask()
     first, second = (call.limit for call in provider.calls)
-    assert first == 16_000 and second * 10 / 10**6 <= 0.1  # a third of the cap, at $10 a million
+    assert first == 16_000 and second * 10 / 10**6 <= 0.1  # the cap, at $10 a million
 
 
 def test_a_new_claude_on_bedrock_is_not_priced_below_bedrocks_current_ones():
