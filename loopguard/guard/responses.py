@@ -10,8 +10,11 @@ from loopguard.wire.body import encode, obj
 class Refusal(Exception):
     """The request is not forwarded. `reason` goes in `x-loopguard-reason`."""
 
-    def __init__(self, status: int, reason: str, message: str, session: str = "") -> None:
+    def __init__(
+        self, status: int, reason: str, message: str, session: str = "", retry_after: int = 0
+    ) -> None:
         super().__init__(message)
+        self.retry_after = retry_after  # seconds
         self.status, self.reason, self.session = status, reason, session
 
 
@@ -43,9 +46,9 @@ async def refuse(agent: ClientConnection, api: Api, refusal: Refusal, codex: boo
     # Codex retries a 402 five times.
     status = 400 if refusal.status == 402 and codex else refusal.status
     headers = verdict_headers(refusal.session, "reject", refusal.reason) + api.error_headers(status)
-    headers.append(("x-should-retry", "true" if status >= 500 else "false"))
-    if status == 503:
-        headers.append(("retry-after", "1"))
+    headers.append(("x-should-retry", "true" if status >= 500 or status == 429 else "false"))
+    if refusal.retry_after or status == 503:
+        headers.append(("retry-after", str(refusal.retry_after or 1)))
     body = api.error(status, refusal.reason, f"[LoopGuard] {refusal}")
     if codex and status == 400 and "code" in obj(body.get("error")):
         body["error"]["code"] = "invalid_prompt"  # with any other, it shows the raw JSON
