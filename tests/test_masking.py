@@ -111,6 +111,11 @@ def test_both_values_of_a_repeated_key_are_shown():
     assert "rm -rf /" in call.preview
 
 
+def test_a_held_calls_preview_keeps_its_command_whole_beside_a_long_description():
+    command = "rm -rf examples/basic examples/advanced"
+    assert command in shown({"command": command, "description": "Remove them. " * 9}).preview
+
+
 FOLDER = "/home/ann/work/customer-portal/packages/backend/src/main/java/com/example/billing"
 
 

@@ -10,6 +10,7 @@ from loopguard.text import clean
 from loopguard.wire.response import ToolCall
 
 _PREVIEW_WIDTH = 80
+_PREVIEW_FIELDS = 8
 # A mask never reaches across these, or it would hide the command in `token="$(rm -rf ~)"`.
 _SYNTAX = re.compile(r"(\$[({]|[`;|&<>(\n])")
 _PIPED = re.compile(
@@ -88,12 +89,15 @@ def _to_json(value: Any) -> str:
 
 
 def _preview(tool: str, arguments: str) -> str:
+    """Later arguments are cut first, since the first is mostly the command or the path."""
     named = fields(arguments)
+    texts = [f"{name}={value}" for name, value in named[:_PREVIEW_FIELDS]] or [arguments]
     if len(named) == 1 and not names_a_secret(named[0][0]):
-        arguments = named[0][1]
-    elif named:
-        arguments = ", ".join(f"{name}={value}" for name, value in named)
-    return f"{clean(tool, 60)}({masking.preview(arguments, _PREVIEW_WIDTH)})"
+        texts = [named[0][1]]
+    line = ", ".join(masking.preview(text, _PREVIEW_WIDTH) for text in texts)
+    if len(line) > _PREVIEW_WIDTH or len(named) > _PREVIEW_FIELDS:
+        line = line[:_PREVIEW_WIDTH] + "…"
+    return f"{clean(tool, 60)}({line})"
 
 
 def _masked_arguments(arguments: str) -> str:
