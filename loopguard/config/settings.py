@@ -162,6 +162,10 @@ class Settings(_Strict):
     retention: Annotated[Duration, Field(ge=1)] = 30 * 86400.0
     drain_timeout: Duration = 600.0
     upstream_timeout: PositiveDuration = 1800.0
+    upload_timeout: PositiveDuration = 30.0  # how long a request's body may stall
+    request_memory_mib: Annotated[int, Field(ge=96)] = 160  # for all request bodies together
+    # Web sites that may call the agents' port without a key, such as https://*.example.com.
+    allowed_origins: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     price_date: Moment | None = None
     price_refresh: bool | Annotated[str, AfterValidator(_web_address)] = False
     log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
