@@ -95,6 +95,20 @@ class HttpClient(AdminClient):
         except httpx.HTTPError:
             return False
 
+    def require_admin_port(self) -> None:
+        """The agents' port would pass a request on to a provider, with the admin token in it."""
+        import httpx
+
+        try:
+            reply = self._http.get("/s/probe/loopguard", headers={"authorization": ""})
+        except httpx.HTTPError as error:
+            _raise(503, self._no_answer(error), {})
+        if "x-loopguard-reason" in reply.headers or b'"held_usd"' in reply.content:
+            _usage(f"--server: {self.url} is the agents' port. Give the admin port, often 4748.")
+
+    def _no_answer(self, error: Exception) -> str:
+        return f"No answer from {self.url}: {str(error) or type(error).__name__}"
+
     def _send(self, method: str, path: str, params: Params) -> tuple[int, Any]:
         import json
 
@@ -110,7 +124,7 @@ class HttpClient(AdminClient):
             value = reply.json()
             return reply.status_code, value if reply.is_success else value["error"]["message"]
         except httpx.HTTPError as error:
-            return 503, f"No answer from {self.url}: {error or type(error).__name__}"
+            return 503, self._no_answer(error)
         except (ValueError, LookupError, TypeError):
             return 503, f"What answers at {self.url} is not LoopGuard's admin port."
 
@@ -198,15 +212,14 @@ def server_url(given: str) -> str:
 
 
 def _remote(given: str) -> HttpClient:
-    from loopguard.desk import agent_port, running
+    from loopguard.desk import running
 
     url = server_url(given)
-    # That port would pass the request on to a provider, with the admin token in it.
-    if agent_port.is_agent_port(url):
-        _usage(f"--server: {url} is the agents' port. Give the admin port, which is often 4748.")
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     if token and token.isprintable():
-        return HttpClient(url, token)
+        client = HttpClient(url, token)
+        client.require_admin_port()
+        return client
     here = {server.admin_url: server for server in running.servers()}
     server = here.get(url.replace("//localhost", "//127.0.0.1"))
     if server is None:

@@ -90,10 +90,6 @@ def cut_short(why: str) -> str:
     return f"[LoopGuard] This work was cut short and may be unfinished. {why}"
 
 
-def operator_stopped(session: str) -> str:
-    return f"A person stopped this session. To go on: {resume_command(session)}"
-
-
 def halted_by_person(session: Session, verb: str = "stopped", contact: str = "") -> str:
     remedy = f"To go on{_by_whom(session, contact)}: {resume_command(session.id)}"
     return f"A person {verb} this session. {remedy}"

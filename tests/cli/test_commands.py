@@ -1,4 +1,4 @@
-"""`sessions`, `resume` and `demo`."""
+"""`sessions`, `resume`, `adjust` and `demo`."""
 
 import json
 import re
@@ -12,6 +12,7 @@ from tests.support import (
     Agent,
     Call,
     Reply,
+    Usage,
     busy,
     defiant,
     fresh_result,
@@ -104,3 +105,18 @@ def test_the_demo_compares_a_guarded_run_with_47_calls(tmp_path):
     assert "47" in done.stdout
     assert len(set(re.findall(r"\$\d+\.\d+", done.stdout))) >= 2
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_adjust_corrects_a_session_and_writes_off_estimates(launch, provider):
+    proxy = launch()
+    provider.script(Reply("Done.", usage=Usage(output=100_000)), Reply("Done.", report_usage=False))
+    exact, estimated = (Agent(proxy, CHAT).ask().session for _ in range(2))
+    assert proxy.settled(estimated)["usd"] > 0
+
+    assert proxy.cli("adjust", exact, "--usd", "-0.40", "--reason", "Refunded").returncode == 0
+    assert proxy.cli("adjust", "--estimates", "--since", "2h", "--reason", "Outage").returncode == 0
+    assert [proxy.session(each)["usd"] for each in (exact, estimated)] == [dollars(1.1), 0]
+
+    for words, cause in (([exact], "Give either"), ([exact, "--usd", "lots"], "--usd:")):
+        done = proxy.cli("adjust", *words, "--reason", "None")
+        assert done.returncode == 2 and cause in done.stderr

@@ -91,6 +91,7 @@ def test_a_key_holder_sees_their_own_budgets_and_is_told_whom_to_ask(launch, pro
     agent = Agent(proxy, CHAT, key=key)
     agent.ask()
     refusal = agent.say("More.").ask().error
+    assert "Ask #platform" in refusal
 
     own = remote(proxy.url, "budgets", "--json", LOOPGUARD_KEY=key, LOOPGUARD_ADMIN_TOKEN="")
     assert [(b["name"], b["usd"]) for b in json.loads(own.stdout)] == [("red-day", 0.999)]

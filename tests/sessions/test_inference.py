@@ -80,9 +80,9 @@ def test_a_pool_outlasts_a_restart(launch, provider, key):
 
 @pytest.mark.parametrize("wrapping", ["{}", "A summary of the work so far: {} Carry on."])
 @pytest.mark.parametrize("api", [CHAT, MESSAGES, GEMINI], ids=repr)
-def test_a_compaction_does_not_start_a_new_session(proxy, provider, key, api, wrapping):
+def test_a_compaction_does_not_start_a_new_session(proxy, provider, key, api, stream, wrapping):
     provider.always(busy)
-    agent = Agent(proxy, api, f"Task {new_id()}", session=None, key=key)
+    agent = Agent(proxy, api, f"Task {new_id()}", session=None, key=key, stream=stream)
     [session] = {agent.step(new_id()).session for _ in range(2)}
 
     summary = SUMMARY.format(new_id())
