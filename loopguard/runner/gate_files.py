@@ -36,14 +36,17 @@ _IMPLIED_FILES = {
     "rake": ("Rakefile",),
 }
 _SHELL_WORD = re.compile(r"""(?:\\.|[^\s;&|()<>=:'"`])+""")
+_SCRIPT = re.compile(r"(?:^|[;&|(]) *(?:(?:\w{0,2}sh|python[\d.]*|node|ruby|perl) +)?([\w./-]+)")
 _QUOTED = re.compile(r"""'([^']+)'|"([^"]+)\"""")
 
 
 class GateFiles:
     """Recognises tests, test settings, and files that a check names."""
 
-    def __init__(self, commands: Iterable[str]) -> None:
-        self._named = {path for command in commands for path in _paths_named_by(command)}
+    def __init__(self, checks: Iterable[str], scores: Iterable[str] = ()) -> None:
+        # A score names what it measures too, as in `wc -c app.js`, so only its scripts count.
+        scripts = (script for score in scores for script in _SCRIPT.findall(score))
+        self._named = {path for text in (*checks, *scripts) for path in _paths_named_by(text)}
 
     def includes(self, path: str) -> bool:
         """Return whether a path, given from the current folder, may be such a file."""

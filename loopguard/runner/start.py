@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import re
 import shutil
 import signal
 from collections.abc import Mapping, Sequence
@@ -72,6 +73,14 @@ def start(job: Job, flags: RunFlags) -> int:
     if server_url is not None:
         settings = _without_server_settings(settings)
     result = server.run(_run(job, phases, flags, server_url, settings, folder))
+    given = {
+        "config": flags.config,
+        "database": flags.settings.get("database"),
+        "server": server_url,
+    }
+    same = " and ".join(as_flag(name) for name, value in given.items() if value)
+    if same and re.search(r"loopguard (resume|budgets) ", result["message"]):
+        say(f"Give the command above the same {same} as this run.")
     if job.notify:
         notify(job.notify, result)
     return int(result["exit_code"])

@@ -211,8 +211,8 @@ def find_repository(phases: Sequence[Phase]) -> Repository | None:
 def open_workspace(
     repository: Repository | None, folder: RunFolder, phases: Sequence[Phase]
 ) -> Iterator[Workspace]:
-    commands = (command for phase in phases for command in (*phase.check, phase.score) if command)
-    gate_files = GateFiles(commands)
+    checks = (check for phase in phases for check in phase.check)
+    gate_files = GateFiles(checks, (phase.score for phase in phases if phase.score))
     workspace: Workspace = PlainWorkspace(folder, gate_files)
     with contextlib.ExitStack() as stack:
         try:

@@ -55,6 +55,11 @@ def test_gate_files_are_tests_their_settings_and_what_a_check_names(check, path,
     assert GateFiles([check]).includes(path) == decides
 
 
+def test_a_scores_script_decides_but_what_it_measures_does_not():
+    files = GateFiles([], ["python3 bench.py app.js | ./total"])
+    assert list(map(files.includes, ("bench.py", "total", "app.js"))) == [True, True, False]
+
+
 @pytest.mark.parametrize(
     ("path", "old", "new", "unaffected"),
     [
