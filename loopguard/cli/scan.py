@@ -15,9 +15,17 @@ Files = Annotated[
         "bodies, JSON Lines of {id, messages}, or folders of them.",
     ),
 ]
+Explain = Annotated[
+    bool, typer.Option("--explain", help="Print how each step was classified, and the tally.")
+]
 
 
-def scan(files: Files, as_json: options.Json = False, config: options.Config = None) -> None:
+def scan(
+    files: Files,
+    as_json: options.Json = False,
+    explain: Explain = False,
+    config: options.Config = None,
+) -> None:
     """Find loops in saved transcripts, and show what stopping them would have saved."""
     from loopguard.config import load
     from loopguard.scan.run import Scan
@@ -25,4 +33,4 @@ def scan(files: Files, as_json: options.Json = False, config: options.Config = N
 
     settings = load(config)
     prices = PriceCatalog(settings.prices, settings.price_date)
-    raise typer.Exit(Scan(settings.loops, prices, as_json).run(files))
+    raise typer.Exit(Scan(settings.loops, prices, as_json=as_json, explain=explain).run(files))

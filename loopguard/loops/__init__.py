@@ -1,15 +1,16 @@
 """Is this thread still learning anything? Steps go in, a finding comes out; there is no I/O.
 
-`fingerprint` reduces each step to a `Fingerprint`, and `LoopTracker.after` folds those into the
-state of one thread.
+`parse` and `classify` reduce each step to a `Fingerprint`. `LoopTracker.after` shows that to the
+`detectors`, which name a kind of stall, and `escalation` says when a stall earns a note or a stop.
 """
 
+from loopguard.loops.classify.step import fingerprint, second_opinion
 from loopguard.loops.finding import Finding
-from loopguard.loops.fingerprints import fingerprint
-from loopguard.loops.prints import Fingerprint
+from loopguard.loops.fingerprints import Fingerprint
+from loopguard.loops.messages import exempting_setting, final_answer_text, note_text
+from loopguard.loops.parse.text_calls import pair_text_calls
 from loopguard.loops.settings import LoopRules
 from loopguard.loops.tracker import LoopTracker
-from loopguard.loops.wording import final_answer_text, note_text
 from loopguard.masking import mask_secrets
 
 __all__ = [
@@ -17,8 +18,11 @@ __all__ = [
     "Fingerprint",
     "LoopRules",
     "LoopTracker",
+    "exempting_setting",
     "final_answer_text",
     "fingerprint",
     "mask_secrets",
     "note_text",
+    "pair_text_calls",
+    "second_opinion",
 ]

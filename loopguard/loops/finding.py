@@ -1,10 +1,9 @@
-"""What a watch reports."""
+"""What a tracker reports."""
 
 from dataclasses import dataclass
 
-from loopguard.loops.history import Sighting, Stall
-
-_MOST_EVIDENCE = 8
+MAX_EVIDENCE = 8
+# By kind of stall, or else by detector.
 _SUMMARIES = {
     "repeat": "{call} gave the same result {count} times",
     "cycle": "a round of calls that ends in {call} gave the same results {count} times",
@@ -15,8 +14,21 @@ _SUMMARIES = {
     "search": "{count} searches in a row, most recently {call}, found nothing",
     "text": "the same reply or plan was given {count} times",
     "wait": "{call} was polled {count} times with no change",
+    "mixed": "{count} recent steps, most recently {call}, brought nothing new",
+    "rerun": "{count} checks, most recently {call}, showed no improvement",
+    "stale": "{count} steps in a row, most recently {call}, got only answers seen before",
+    "same action": "one action was chosen {count} times with nothing new to see",
+    "empty reply": "the same request was paid for {count} times and got an empty reply",
+    "handed back": "this work was handed back from another thread {count} times, with nothing new",
+    **dict.fromkeys(
+        ("counter", "drift", "jitter", "count"),
+        "{call} gave the same result {count} times, numbers aside",
+    ),
+    **dict.fromkeys(
+        ("fed back", "asked again", "asked later"),
+        "the same message came {count} times, and nothing new came of it",
+    ),
 }
-_MIXED = "{count} recent steps, most recently {call}, brought nothing new"
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,19 +40,11 @@ class Finding:
     count: int
     summary: str  # one clause for people, with the call and the count
     evidence: tuple[str, ...]  # previews of the steps behind it, oldest first
+    kind: str = ""  # of the latest stall: a row of the table in `escalation`
+    in_doubt: bool = False  # healthy work can look like this, and no second opinion has come yet
+    remark: str = ""  # what a second opinion said
+    of_session: bool = False  # it was found across requests, and is no part of the thread's state
 
 
-def describe(
-    stall: Stall, stop: bool, score: int, preview: str, recent: tuple[Sighting, ...]
-) -> Finding:
-    # Where several kinds of stall made up the score, the last one's count would understate it.
-    mixed = not stall.note and stall.count < 3
-    count = score if mixed else stall.count
-    summary = (_MIXED if mixed else _SUMMARIES[stall.detector]).format(call=preview, count=count)
-    shown = min(max(count, score + 1), _MOST_EVIDENCE)
-    if stall.detector == "text":
-        return Finding("text", stop, count, summary, (preview,) * min(count, _MOST_EVIDENCE))
-    if stall.detector in ("cycle", "undo"):
-        shown = _MOST_EVIDENCE
-    steps = {seen.step: seen.preview for seen in recent}
-    return Finding(stall.detector, stop, count, summary, tuple(steps.values())[-shown:])
+def summary(kind: str, detector: str, count: int, preview: str) -> str:
+    return (_SUMMARIES.get(kind) or _SUMMARIES[detector]).format(call=preview, count=count)

@@ -1,152 +1,148 @@
-"""Reduce a happening to its print."""
+"""What is kept of a step or a message: hashes, flags and a preview, but none of its text.
 
-import re
+Fingerprints are stored as arrays, so add fields only at the end, with defaults, and renumber no
+kind or flag. Bits that are missing here may be set in stored rows, and must not be used again.
+"""
+
+from array import array
+from collections.abc import Iterable
+from enum import IntEnum
 from zlib import crc32
 
-from msgspec.structs import replace
-
-from loopguard.loops import vocabulary as known
-from loopguard.loops.calls import Call, matches, read_call
-from loopguard.loops.previews import MOST_CALLS, call_preview, step_preview
-from loopguard.loops.prints import Fingerprint, Is, Kind, Mark, digest, encode
-from loopguard.loops.replies import reply_print
-from loopguard.loops.results import Result, read_result
-from loopguard.loops.settings import LoopRules
-from loopguard.loops.speakers import message_print
-from loopguard.loops.written import written_call
-from loopguard.steps import Action, Step, ThreadItem, UserMessage
-
-_MOST_MARKS = 32
-_MOST_OFFERS = 16
-_SHORT_REMARK = 200
-_BULKY_CHARACTERS = 200
-_ROUND = re.compile(r"(?:(?<=[A-Za-z] )|(?<=[(\[#]))(\d{1,3})(?: of |/)(\d{1,3})\b")
+import msgspec
+from xxhash import xxh3_64_intdigest
 
 
-def fingerprint(happening: ThreadItem, rules: LoopRules) -> Fingerprint:
-    if isinstance(happening, UserMessage):
-        return message_print(happening.text)
-    if not isinstance(happening, Step):
-        return Fingerprint(Kind.COMPACTED)
-    if not happening.actions:
-        return _reply(happening, rules)
-
-    # Equal calls in one turn are one: the model made them before it saw any result.
-    marks: dict[tuple[int, int], Mark] = {}
-    previews: list[str] = []
-    for action in happening.actions:
-        call = read_call(action.tool, action.arguments, rules)
-        mark = _mark(action, call, happening, rules)
-        marks[mark.call, mark.result] = mark
-        if len(previews) < MOST_CALLS:
-            previews.append(call_preview(action.tool, call.shown))
-    preview = step_preview(previews, len(happening.actions))
-    return Fingerprint(Kind.CALLS, preview, _bounded(marks))
+class Kind(IntEnum):
+    ASIDE = 0  # a client's reminder or context block
+    CALLS = 1
+    REPLY = 2
+    MESSAGE = 3  # from a person, or from a script in a person's place
+    CLIENT_WARNING = 4  # the client's own loop detector spoke
+    COMPACTED = 5
+    OPINION = 6  # a second opinion on the thread's finding
 
 
-def _reply(step: Step, rules: LoopRules) -> Fingerprint:
-    reply = reply_print(step.text, step.prompt)
-    action = written_call(step.text) if step.prompt is None else None
-    if action is None:
-        return reply
-    call = read_call(action.tool, action.arguments, rules)
-    flags = call.flags | Is.WRITTEN | _declared(action.tool, rules)
-    if step.seconds is not None and step.seconds >= rules.slow_step:
-        flags |= Is.SLOW
-    if _speaks_of_waiting(step.text):
-        flags |= Is.STATUS
-    identity = digest(call.identity + call.narration + call.limits)
-    mark = Mark(identity, 0, 0, 0, digest(call.operation), identity, _terms(call), flags)
-    return replace(reply, preview=call_preview(action.tool, call.shown), marks=(mark,))
+class Flag:
+    """Bits of `flags`. Plain integers, because `IntFlag` arithmetic is slow."""
+
+    # What kind of call it is.
+    WRITE = 1 << 11
+    READ = 1 << 12
+    SEARCH = 1 << 13
+    COMMAND = 1 << 32  # a command line or a program
+    THOUGHT = 1 << 39  # it only thinks aloud
+    STORED = 1 << 35  # it shows files, a repository or an issue
+    ADVANCES = 1 << 44  # it may move on by itself, as "next" does
+    POSITION = 1 << 45  # it takes a page number, an offset or a range of lines
+    COUNTED = 1 << 42  # the model says which of a few rounds this is
+    EXEMPT = 1 << 14
+
+    # Its outcome.
+    FAILED = 1 << 0
+    NOTHING = 1 << 1  # it found nothing
+    RECEIPT = 1 << 2  # the result only says that the call was carried out
+    SILENT = 1 << 46  # the result has no words
+    BRIEF = 1 << 8  # the result is a line or so
+    ECHO = 1 << 47  # the result repeats words of the call
+    DENIES = 1 << 29  # the result is a sentence with a "no" or "not"
+    PAGE = 1 << 40  # the result is a browser's snapshot
+
+    # Signs of a wait.
+    DECLARED_WAIT = 1 << 15  # named in `waiting_tools`
+    PENDING = 1 << 3  # the result says that work goes on
+    UNSETTLED = 1 << 7  # the result, or the model's remark, may mean that
+    ENDED = 1 << 4
+    TRANSIENT = 1 << 5  # a failure that time may cure
+    THROTTLED = 1 << 6  # a failure that invites a retry
+    WAITS = 1 << 9  # the call lets time pass
+    SLEEP = 1 << 10  # and does nothing else
+    TIMED = 1 << 27  # the call takes a length of time, which may be a pause or a limit
+    SLOW = 1 << 19  # the agent took `slow_step` or longer to come back
+    STATUS = 1 << 23  # the call's name suggests that it asks for a state
+    CONSOLE = 1 << 48  # it looks at a log or a terminal
+    STARTED = 1 << 24  # it set something going
+
+    # Of replies and messages.
+    PLAN = 1 << 16  # a reply that lists or announces work
+    ASKS_FOR_PLAN = 1 << 17
+    ASKS_TO_WAIT = 1 << 18
+    SCRIPTED = 1 << 38  # a message that no person wrote
+    LONG = 1 << 49  # a message that nobody would type twice
+    STUCK = 1 << 50  # of a second opinion
 
 
-def _declared(tool: str, rules: LoopRules) -> int:
-    exempt = rules.exempt_tools and matches(tool, rules.exempt_tools)
-    waits = rules.waiting_tools and matches(tool, rules.waiting_tools)
-    return (Is.EXEMPT if exempt else 0) | (Is.DECLARED_WAIT if waits else 0)
+class CallFingerprint(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One call with its result."""
+
+    call: int
+    result: int  # without times, durations and labelled ids
+    outline: int  # also without other ids, numbers, repeated lines and the order of lines
+    gist: int  # without its echo of the call, to compare the answers to different calls
+    operation: int  # the call without the item that it works on
+    values: int  # the arguments whatever their keys, so that an edit and its undoing agree
+    template: int  # the call without its numbers
+    flags: int
+    # These three are 16-bit hashes of words.
+    handles: tuple[int, ...] = ()  # the things that the call names
+    offers: tuple[int, ...] = ()  # the things that a short result hands out
+    terms: tuple[int, ...] = ()  # a sample of the arguments
+    subject: int = 0  # the paths and ids that the call names
+    lines: bytes = b""  # a `sketch` of the result's lines
+    footer: tuple[int, int] | None = None  # the last line less its digits, and all before it
+    tool: int = 0  # 0 in rows from version 0.1, whose hashes were made in another way
+    # Sums of the result's numbers, each offset by a hash of its text. Only the difference between
+    # two results with one outline means anything.
+    numbers: int = 0
+    shares: int = 0  # percentages, and the 3 of "3 of 9"
+    durations: int = 0
+    words: int = 0  # how many different words the result has, or 0 if it is mostly numbers
+    duplicates: int = 0  # how many of its lines repeat an earlier one
 
 
-def _terms(call: Call) -> int:
-    return sum({1 << (crc & 63) for crc in map(crc32, call.words[:40])})
+class Prose(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A reply without calls."""
+
+    sample: tuple[int, ...]  # the lowest hashes of its words
+    figures: int  # its numbers and how many of its tasks are ticked off
+    tasks: int
+    # The rest are only for a request without history.
+    prompt: int = 0
+    echoed: int = 0  # how many of the reply's lines were in the prompt
+    action: int = 0  # the call that the reply writes out
+    prompt_words: bytes = b""  # with an action, a bit for each word of the prompt
+    reply_words: bytes = b""
 
 
-def _mark(action: Action, call: Call, step: Step, rules: LoopRules) -> Mark:
-    result = read_result(action.result, action.failed, call)
-    flags = call.flags | result.flags
-    fruitless = flags & (Is.FAILED | Is.NOTHING)
-    if step.seconds is not None and step.seconds >= rules.slow_step:
-        flags |= Is.SLOW
-    if flags & Is.BRIEF and _speaks_of_waiting(step.text):
-        flags |= Is.STATUS
-    if len(call.identity) >= _BULKY_CHARACTERS:
-        flags |= Is.BULKY
-    if flags & Is.BRIEF and not call.words and not flags & Is.COMMAND:
-        flags |= Is.PROBE
-        # An unknown tool that takes nothing and says next to nothing.
-        flags |= Is.MAY_SLEEP if not (call.flags or fruitless) and flags & Is.ONE_WORD else 0
-    if flags & Is.MAY_SLEEP and flags & Is.RECEIPT:
-        flags &= ~Is.ENDED  # its "done" is about the pause
-    flags |= _declared(action.tool, rules)
-
-    # In add_task(list, description) -> "ok", the description is what the call is for.
-    stores_it = not fruitless and not flags & (Is.READ | Is.SLEEP) and flags & (Is.BRIEF | Is.EDIT)
-    narration = call.narration if stores_it else ""
-    if call.limits and not fruitless and flags & (Is.EDIT | Is.RECEIPT):
-        narration += call.limits  # as in set_config(service, timeout) -> "ok"
-    if not flags & (Is.FAILED | Is.PENDING) and (number := _round(step.text, action.arguments)):
-        flags |= Is.TICKED_OFF
-        narration += "" if fruitless else number
-    may_offer = not fruitless and (flags & Is.BRIEF or not flags & (Is.READ | Is.WRITES))
-    return Mark(
-        call=digest(call.identity + narration),
-        result=result.exact,
-        outline=result.outline,
-        gist=result.gist,
-        operation=digest(call.operation),
-        values=digest(call.values + narration),
-        terms=_terms(call),
-        flags=flags,
-        handles=_short_hashes(call.handles),
-        offers=_short_hashes(_offers(call, result)) if may_offer else (),
-        subject=digest(call.subject) if call.subject else 0,
-        lines=result.lines,
-        footer=result.footer,
-    )
+class Fingerprint(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    kind: Kind = Kind.ASIDE
+    preview: str = ""
+    marks: tuple[CallFingerprint, ...] = ()
+    digest: int = 0  # of a reply or message
+    flags: int = 0
+    prose: Prose | None = None
+    seconds: float | None = None  # how long the agent took to come back, if that is known
+    clock: int | None = None  # the minute of the day that a message states
+    remark: str = ""  # of a second opinion
 
 
-def _round(remark: str, arguments: str) -> str:
-    """Which of a stated number of rounds this is, as when a test is run ten times to be sure."""
-    for text in (remark[:_SHORT_REMARK], arguments[-_SHORT_REMARK:]):
-        if (found := _ROUND.search(text)) and int(found[1]) <= int(found[2]):
-            return found[1]
-    return ""
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
 
 
-def _offers(call: Call, result: Result) -> list[bytes]:
-    echo = set(call.words)
-    handed_out = [word for word in known.words(result.opening) if word not in echo]
-    # Two commands that name one thing are more often two tries than a launch and its poll.
-    named = [] if call.flags & Is.COMMAND else [word for word in call.handles if len(word) > 1]
-    return handed_out[:_MOST_OFFERS] + named
+def digest(text: str) -> int:
+    return xxh3_64_intdigest(encode(text))
 
 
-def _short_hashes(found: list[bytes]) -> tuple[int, ...]:
-    return tuple([crc & 0xFFFF for crc in map(crc32, found)]) if found else ()
+def short_hashes(items: Iterable[bytes]) -> list[int]:
+    return [crc & 0xFFFF for crc in map(crc32, items)]
 
 
-def _speaks_of_waiting(text: str) -> bool:
-    if not 0 < len(text) <= _SHORT_REMARK:
-        return False
-    # "Wait, that is wrong" is a second thought.
-    found = known.words(encode(text.replace("Wait,", "").replace("wait,", "")))
-    return known.WAITING_TALK.within(found, known.as_line(found))
+def sketch(lines: Iterable[bytes]) -> bytes:
+    """Two bytes for each line."""
+    return array("H", sorted(short_hashes(lines))).tobytes()
 
 
-def _bounded(marks: dict[tuple[int, int], Mark]) -> tuple[Mark, ...]:
-    """A very wide fan-out keeps some marks, and one that stands for all the rest."""
-    if len(marks) <= _MOST_MARKS:
-        return tuple(marks.values())
-    keys = sorted(marks)
-    rest = digest(repr(keys[_MOST_MARKS - 1 :]))
-    others = Mark(rest, rest, rest, rest, rest, rest, terms=0, flags=0)
-    return (*(marks[key] for key in keys[: _MOST_MARKS - 1]), others)
+def unseen_lines(lines: bytes, earlier: Iterable[bytes]) -> int:
+    """How many lines of a sketch are in none of the earlier sketches."""
+    return len(set(array("H", lines)).difference(array("H", b"".join(earlier))))

@@ -4,30 +4,37 @@ from enum import IntEnum
 
 import msgspec
 
-from loopguard.loops.prints import Fingerprint, Mark
+from loopguard.loops.fingerprints import CallFingerprint, Fingerprint
 
 
-class Sighting(msgspec.Struct, frozen=True, gc=False):
+class SeenCall(msgspec.Struct, frozen=True, gc=False):
     """A call that the thread has made."""
 
     step: int
-    mark: Mark
+    mark: CallFingerprint
     preview: str
     times: int = 1  # how often it has had this result with nothing new in between
-    excused: bool = False  # one of those times was a re-read after a compaction
+    excused: bool = False  # one of those times was a second read after a compaction
     gains: int = 0  # the thread's gains when the repeats earned their note, or so far
-    polls: bool = False  # it was taken for a wait
+    wait: str = ""  # the kind of wait that it was taken for
+    change: int | None = None  # in the result's numbers, since the last time
+    erratic: bool = False  # those numbers have moved in a way that progress does not
+    failures: int = 0  # how often this failure has come, whatever was tried in between
+    reruns: int = 0  # how often this check has been run without getting better
+    stale: int = 0  # how many steps in a row have had only old answers, this one included
+    repeats: bool = False  # the call and its result were both old
+    gained: bool = False
 
 
-class Statement(msgspec.Struct, frozen=True, gc=False):
+class SeenReply(msgspec.Struct, frozen=True, gc=False):
     """A reply without calls."""
 
-    print: Fingerprint
+    reply: Fingerprint
     times: int = 1
     first_echoed: int = 0  # how much of it was in the prompt when it first came
 
 
-class Moments(msgspec.Struct, frozen=True, gc=False):
+class LastSteps(msgspec.Struct, frozen=True, gc=False):
     """The latest step at which each thing happened; 0 for never."""
 
     tried: int = 0  # anything new, even a new failure
@@ -42,31 +49,26 @@ class Moments(msgspec.Struct, frozen=True, gc=False):
 class Past(msgspec.Struct, frozen=True, gc=False):
     """What a detector is shown, besides the call to judge."""
 
-    recent: tuple[Sighting, ...]  # oldest first
-    related: list[Sighting]  # those with its arguments or its answer, newest first
-    same: Sighting | None  # the newest with the same call and result
-    at: Moments
-    gains: int  # steps that brought something new
-    misses: int  # steps that found nothing since the last that worked
+    recent: tuple[SeenCall, ...]  # oldest first
+    related: list[SeenCall]  # those with its arguments or its answer, newest first
+    same: SeenCall | None  # the newest that it repeats
+    times: int  # how often it has now had this result with nothing learned in between
+    at: LastSteps
     told_to_wait: bool
+    seconds: float | None
 
 
 class Gain(IntEnum):
     """What a step that is no stall brought."""
 
     NONE = 0
-    WAITED = 1
-    TRIED = 2
-    LEARNED = 3
-    CHANGED = 4
+    TRIED = 1
+    LEARNED = 2
+    CHANGED = 3
 
 
 class Stall(msgspec.Struct, frozen=True, gc=False):
     """A step that brought nothing new."""
 
-    detector: str
-    count: int
-    weight: float  # toward a stop: 1 when sure, 0 when it could well be healthy
-    note: bool = False  # enough for a note by itself, whatever the thread's score
-    stop: bool = False
-    scored: bool = True  # it adds to the thread's score
+    kind: str  # a row of the table in `escalation`
+    count: int = 0  # how often, if the detector keeps a count of its own

@@ -1,32 +1,28 @@
 """Show a step in one short line that is safe to store and to print."""
 
-from loopguard.masking import MASK, mask_secrets, names_a_secret, secret_field
+from loopguard.masking import MASK, names_a_secret, preview, secret_field
 
+MAX_CALLS = 3
+_MAX_ARGUMENTS = 4
 _WIDTH = 80
-_VALUE_WIDTH = 32
-_MOST_ARGUMENTS = 4
-MOST_CALLS = 3
-# Masking reads past the cut, so that it sees a secret whole.
-_MARGIN = 100
+_TOTAL_WIDTH = 112
+_KEY_WIDTH = 32
 
 
 def call_preview(tool: str, arguments: list[tuple[str, str]]) -> str:
-    if len(arguments) > 1 and (secret := secret_field(dict(arguments))):
-        arguments = [(key, MASK if key == secret else value) for key, value in arguments]
+    name = _printable(tool)
     if len(arguments) == 1:
-        key, value = arguments[0]
-        shown = _masked(key, value, _WIDTH)
-    else:
-        # Short values first: they say where, and long ones are mostly content.
-        usage_pattern = sorted(arguments, key=lambda pair: len(pair[1]) > _WIDTH)[:_MOST_ARGUMENTS]
-        width = _WIDTH if len(arguments) == 2 else 2 * _VALUE_WIDTH
-        shown = ", ".join(
-            [
-                f"{_clip(key, _VALUE_WIDTH)}={_masked(key, value, width)}"
-                for key, value in usage_pattern
-            ]
-        )
-    return f"{_clip(tool, _WIDTH)}({_clip(shown, _WIDTH + _VALUE_WIDTH)})"
+        return f"{name}({_masked(*arguments[0], _WIDTH)})"
+    secret = secret_field(dict(arguments))
+    # Short values first: they say where, and long ones are mostly content.
+    chosen = sorted(arguments, key=lambda pair: len(pair[1]) > _WIDTH)[:_MAX_ARGUMENTS]
+    room, shown = _TOTAL_WIDTH, {}
+    for done, (key, value) in enumerate(sorted(chosen, key=lambda pair: len(pair[1]))):
+        width = min(max(room // (len(chosen) - done) - len(key), 16), _WIDTH)
+        masked = MASK if key == secret else _masked(key, value, width)
+        shown[key] = f"{_printable(key)[:_KEY_WIDTH]}={masked}"
+        room -= len(shown[key])
+    return f"{name}({', '.join([shown[key] for key, _ in chosen])})"
 
 
 def step_preview(previews: list[str], calls: int) -> str:
@@ -35,14 +31,9 @@ def step_preview(previews: list[str], calls: int) -> str:
     return " + ".join([*previews, f"{more} more"] if more else previews)
 
 
+def _printable(name: str) -> str:
+    return name if name.isidentifier() and len(name) <= _WIDTH else preview(name, _WIDTH)
+
+
 def _masked(key: str, value: str, width: int) -> str:
-    if names_a_secret(key):
-        return MASK
-    return _clip(mask_secrets(value[: width + _MARGIN]), width)
-
-
-def _clip(text: str, width: int) -> str:
-    short = text if len(text) <= width else text[: width - 1] + "…"
-    if not short.isprintable():
-        short = " ".join(short.split())
-    return short if short.isprintable() else "".join(c if c.isprintable() else "?" for c in short)
+    return MASK if names_a_secret(key) else preview(value, width)

@@ -1,8 +1,8 @@
-"""The loop state of one thread, as a pure fold over its prints.
+"""The loop state of one thread, as a pure fold over its fingerprints.
 
-Each step either gains something or stalls. A stall adds one to the thread's score, and its weight
-to the proof; a gain takes one from each. The score earns a note and the proof a stop, unless a
-detector's own count gets there first. No thread is stopped that has not had a note.
+Each step either gains something or stalls. Stalls add up in the tallies of `escalation`. No thread
+is stopped that has not had a note and a chance to act on it, and a stop lasts until the thread
+learns something or a person speaks.
 """
 
 import dataclasses
@@ -10,35 +10,34 @@ import dataclasses
 import msgspec
 from msgspec.structs import replace
 
-from loopguard.loops import exchanges
-from loopguard.loops.detectors import judge_call, repeat, text
-from loopguard.loops.finding import Finding, describe
-from loopguard.loops.history import Gain, Moments, Past, Sighting, Stall, Statement
-from loopguard.loops.prints import Fingerprint, Is, Kind, Mark
+from loopguard.loops import escalation
+from loopguard.loops.detectors import failure, judge_call, repeat, similar, text, wait
+from loopguard.loops.escalation import FULL, Horizon, Tally
+from loopguard.loops.finding import MAX_EVIDENCE, Finding, summary
+from loopguard.loops.fingerprints import CallFingerprint, Fingerprint, Flag, Kind
+from loopguard.loops.history import Gain, LastSteps, Past, SeenCall, SeenReply, Stall
 from loopguard.loops.settings import WINDOW, LoopRules
 
-_MOST_SIGHTINGS = 128
-_MOST_STATEMENTS = 16
-_MOST_MESSAGES = 16
-# Steps that the model gets to act on a note before the score may stop it.
+_MAX_CALLS = 128
+_MAX_REPLIES = 16
+_MAX_MESSAGES = 16
+# Steps that the model gets to act on a note before a tally may stop it.
 _GRACE = 2
 # A loop that resumes within this many steps of a note does not need telling again.
 _NOTE_LASTS = 8
+# After a note, this many new things are a detour. More are progress, and the count starts again.
+_DETOUR = 4
 _FOOTER_WITNESSES = 2
-
-
-class _Exchange(msgspec.Struct, frozen=True, gc=False):
-    """A call that was written in a reply. Each message that answers it has it judged anew."""
-
-    before: "LoopTracker"
-    mark: Mark  # with as much of the result as has come
-    preview: str
-    earlier: Mark | None  # the last time that it was made
-    noted: bool  # a note was due as of the reply
+# In multiples of `slow_step`. Polls further apart count for less, and messages not at all.
+_LONG_PAUSE = 6
+_SCHEDULED_MINUTES = 5
+# How much a stall counts once a second opinion has found the thread healthy.
+_WEIGHT_IF_HEALTHY = 0.25
+_EMPTY = Tally()
 
 
 class LoopTracker(msgspec.Struct, frozen=True, gc=False):
-    """Immutable, and shares its history with the watch that it came from."""
+    """Immutable, and shares its history with the tracker that it came from."""
 
     rules: LoopRules
     finding: Finding | None = None
@@ -46,201 +45,256 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
     note_due: bool = False
 
     step: int = 0
-    recent: tuple[Sighting, ...] = ()
-    statements: tuple[Statement, ...] = ()
-    messages: tuple[int, ...] = ()
+    verdict: Stall | Gain = Gain.NONE  # on the latest step
+    recent: tuple[SeenCall, ...] = ()
+    replies: tuple[SeenReply, ...] = ()
+    messages: tuple[Fingerprint, ...] = ()
     last: Kind = Kind.ASIDE
-    at: Moments = Moments()
+    at: LastSteps = LastSteps()
     gains: int = 0
-    score: int = 0
-    proof: float = 0
-    polls: int = 0
-    misses: int = 0
+    sure: Tally = _EMPTY
+    doubtful: Tally = _EMPTY
+    waiting: Tally = _EMPTY
     noted_at: int = 0  # the step of the note that began this trouble
     told_to_wait: bool = False
-    exchange: _Exchange | None = None
+    opinion: Fingerprint | None = None
 
-    def after(self, print: Fingerprint) -> "LoopTracker":
-        match print.kind:
+    def after(self, item: Fingerprint) -> "LoopTracker":
+        match item.kind:
             case Kind.CALLS:
-                return self._next_step()._after_calls(print)
-            case Kind.REPLY if print.marks and self._calls_in_writing():
-                return self._next_step()._after_written_call(print)
+                return self._after_calls(item)
             case Kind.REPLY:
-                return self._next_step()._after_reply(print)
-            case Kind.MESSAGE if self.exchange and print.marks:
-                return self._after_observation(print, self.exchange)
+                return self._after_reply(item)
             case Kind.MESSAGE:
-                return self._after_message(print)
+                return self._after_message(item)
             case Kind.COMPACTED:
                 return replace(self, at=replace(self.at, compacted=self.step))
             case Kind.CLIENT_WARNING if self.finding and not self.note_due:
                 return replace(self, finding=dataclasses.replace(self.finding, stop=True))
+            case Kind.OPINION if self.finding and self.finding.in_doubt:
+                finding = dataclasses.replace(self.finding, in_doubt=False, remark=item.remark)
+                return replace(self, finding=finding, opinion=item)
         return self
 
     def cleared(self) -> "LoopTracker":
         """Forget every step, but not which messages a script keeps sending."""
         return LoopTracker(self.rules, messages=self.messages, told_to_wait=self.told_to_wait)
 
-    def _next_step(self) -> "LoopTracker":
-        is_open = self.note_due or self.exchange
-        return replace(self, note_due=False, exchange=None) if is_open else self
-
-    def _calls_in_writing(self) -> bool:
-        """From an agent that has real tools, a command in a reply is advice."""
-        has_tools = self.recent and not self.recent[-1].mark.flags & Is.WRITTEN
-        return self.last is Kind.MESSAGE and not has_tools
-
-    def _after_written_call(self, reply: Fingerprint) -> "LoopTracker":
-        """A verdict belongs to a step, so until its result comes, the last one stands in."""
-        mark = reply.marks[0]
-        earlier = next((s.mark for s in reversed(self.recent) if s.mark.call == mark.call), None)
-        watch = (
-            self._after_calls(Fingerprint(Kind.CALLS, reply.preview, (earlier,)))
-            if earlier
-            else self
-        )
-        exchange = _Exchange(self, mark, reply.preview, earlier, watch.note_due)
-        return replace(watch, last=Kind.REPLY, exchange=exchange)
-
-    def _after_observation(self, message: Fingerprint, exchange: _Exchange) -> "LoopTracker":
-        before, mark = exchange.before, exchanges.answered(exchange.mark, message.marks[0])
-        exchange = replace(exchange, mark=mark)
-        if exchanges.is_the_start_of(mark, exchange.earlier):
-            return replace(self, last=Kind.MESSAGE, exchange=exchange)
-        watch = before._after_calls(Fingerprint(Kind.CALLS, exchange.preview, (mark,)))
-        if watch.note_due and not exchange.noted:  # it is left to the next step
-            watch = replace(watch, finding=None, note_due=False, noted_at=before.noted_at)
-        messages = self.messages
-        if self._is_new(message):
-            messages = self._messages_with(message)
-            if watch.gains > before.gains:
-                # It may be a person's. The steps stay, since one of them may be a launch.
-                watch = replace(watch, finding=None, score=0, proof=0, noted_at=0)
-        return replace(watch, messages=messages, last=Kind.MESSAGE, exchange=exchange)
-
-    def _is_new(self, message: Fingerprint) -> bool:
-        return message.digest not in self.messages and not message.flags & Is.SCRIPTED
-
-    def _messages_with(self, message: Fingerprint) -> tuple[int, ...]:
-        return (*self.messages[1 - _MOST_MESSAGES :], message.digest)
+    def explain(self) -> str:
+        """One line on how the latest step was classified, and where the tallies stand."""
+        if isinstance(self.verdict, Stall):
+            horizon = escalation.horizons(self.rules)[self.verdict.kind]
+            limits = f"note at {horizon.note}, stop at {horizon.stop}"
+            what = f"{horizon.detector}: {horizon.meaning} ({limits})"
+        else:
+            what = ("no gain, no stall", "a new attempt", "new", "new")[self.verdict]
+        stop = max(self.sure.stop + self.doubtful.stop, self.waiting.stop)
+        return f"{what}; tally {min(stop, 1):.0%} of a stop"
 
     def _after_message(self, message: Fingerprint) -> "LoopTracker":
-        if self._is_new(message):
-            return LoopTracker(
-                self.rules,
-                messages=self._messages_with(message),
-                last=Kind.MESSAGE,
-                told_to_wait=bool(message.flags & Is.ASKS_TO_WAIT),
-            )
-        used_tools = self.recent and self.recent[-1].step == self.step - 1
-        is_looping = self.finding and (self.finding.stop or self.finding.detector != "wait")
-        if self.last is Kind.REPLY and used_tools and not is_looping:
-            # It did the work, answered, and is asked again: that is a poll, by a person or not.
-            at = replace(self.at, asked=self.step)
-            return replace(self, at=at, statements=(), score=0, proof=0, last=Kind.MESSAGE)
-        return replace(self, last=Kind.MESSAGE)
+        earlier = next((m for m in reversed(self.messages) if m.digest == message.digest), None)
+        others = [other for other in self.messages if other is not earlier]
+        messages = (*others[1 - _MAX_MESSAGES :], message)
+        if earlier is None and not message.flags & Flag.SCRIPTED:
+            told = bool(message.flags & Flag.ASKS_TO_WAIT)
+            return LoopTracker(self.rules, messages=messages, last=Kind.MESSAGE, told_to_wait=told)
+        tracker = replace(self, messages=messages, last=Kind.MESSAGE)
+        if self.last is not Kind.REPLY or (self.finding and self.finding.stop):
+            return tracker
+        if self._is_scheduled(message, earlier):
+            return replace(tracker.cleared(), last=Kind.MESSAGE)
+        if self.recent and self.recent[-1].step == self.step - 1:
+            # It did the work, answered, and is asked again.
+            return replace(tracker, at=replace(self.at, asked=self.step), replies=())
+        return tracker
+
+    def _is_scheduled(self, message: Fingerprint, earlier: Fingerprint | None) -> bool:
+        """Whether enough time has passed to make an old question new, as in a heartbeat."""
+        if (message.seconds or 0) >= _LONG_PAUSE * self.rules.slow_step:
+            return True
+        if message.clock is None or earlier is None or earlier.clock is None:
+            return False
+        return (message.clock - earlier.clock) % (12 * 60) >= _SCHEDULED_MINUTES
+
+    def _asked_again(self, failed: bool) -> str:
+        """The kind of stall for work or an answer that the latest message has brought again."""
+        message = self.messages[-1]
+        is_prompt = message.seconds is not None and message.seconds < self.rules.slow_step
+        if not (failed or is_prompt):
+            return "poll" if message.seconds is None else "asked later"
+        return "fed back" if message.flags & (Flag.LONG | Flag.SCRIPTED) else "asked again"
 
     def _after_reply(self, reply: Fingerprint) -> "LoopTracker":
-        statement, stall = text.judge(reply, self.statements, self.last is Kind.MESSAGE, self.rules)
-        statements = (*self.statements[1 - _MOST_STATEMENTS :], statement)
-        watch = replace(self, step=self.step + 1, statements=statements, last=Kind.REPLY)
-        if stall and "text" not in self.rules.disable:
-            return watch._stalled(stall, reply.preview)
-        # Words do not end a loop of calls, and a forced final answer does not lift its own stop.
-        if self.finding and self.finding.detector == "text" and not self.finding.stop:
-            return replace(watch, finding=None)
-        return watch
+        was_asked = self.last is Kind.MESSAGE and bool(self.messages)
+        asked = self._asked_again(failed=False) if was_asked else ""
+        seen, stall = text.judge(reply, self.replies, asked)
+        if stall is None and asked == "fed back" and self.recent:
+            stall = Stall(asked)  # it has tools, is told to go on, and only talks
+        tracker = replace(
+            self,
+            step=self.step + 1,
+            verdict=Gain.NONE,
+            note_due=False,
+            replies=(*self.replies[1 - _MAX_REPLIES :], seen),
+            last=Kind.REPLY,
+        )
+        is_talk = not (reply.prose and reply.prose.action)
+        if stall and not (is_talk and "text" in self.rules.disable):
+            return tracker._stalled(stall, reply.preview)
+        if self.recent and not (self.finding and self.finding.detector == "text"):
+            return tracker  # words do not end a loop of calls
+        if self.finding and self.finding.stop:
+            return tracker  # and a forced final answer does not lift its own stop
+        return replace(tracker, finding=None, waiting=_EMPTY)
 
-    def _after_calls(self, print: Fingerprint) -> "LoopTracker":
+    def _after_calls(self, item: Fingerprint) -> "LoopTracker":
         step = self.step + 1
-        gain, stalls, sightings, flags, polled = Gain.NONE, [], [], 0, False
-        for mark in print.marks:
-            if mark.flags & Is.EXEMPT:
-                continue
-            sighting, verdict = self._judge(self._less_footer(mark), step, print.preview)
-            sightings.append(sighting)
+        gain, stalls, calls, flags = Gain.NONE, [], [], 0
+        for mark in item.marks:
+            seen, verdict = self._judge(self._less_footer(mark), item)
+            calls.append(seen)
             flags |= mark.flags
-            polled |= sighting.polls
             if isinstance(verdict, Stall):
                 stalls.append(verdict)
             elif verdict > gain:
                 gain = verdict
-        if not sightings:
-            return self._after_exempt(print)
+        if not gain and all(mark.flags & Flag.EXEMPT for mark in item.marks):
+            return replace(self, note_due=False, verdict=Gain.NONE)
 
-        recent = (*self.recent, *sightings)[-_MOST_SIGHTINGS:]
+        recent = (*self.recent, *calls)[-_MAX_CALLS:]
         expired = 0
         while recent[expired].step <= step - WINDOW:
             expired += 1
-        slept = flags & (Is.WAITS | Is.PENDING) or (polled and flags & Is.MAY_SLEEP)
-        at = replace(self.at, slept=step) if slept else self.at
-        if polled:
+        at = self.at
+        if any(seen.wait for seen in calls):
             at = replace(at, polled=step)
-        watch = replace(
+        if flags & (Flag.WAITS | Flag.PENDING) or any(map(wait.may_be_a_sleep, item.marks)):
+            at = replace(at, slept=step)
+        tracker = replace(
             self,
             step=step,
+            verdict=gain,
+            note_due=False,
             recent=recent[expired:],
             last=Kind.CALLS,
             at=at,
-            misses=self.misses + bool(flags & Is.NOTHING),
         )
-        if gain >= Gain.TRIED:
-            return watch._gained(gain)
-        if gain is Gain.WAITED:
-            # A sleep between two polls is part of the same wait.
-            just_slept = self.recent and self.recent[-1].mark.flags & Is.SLEEP
-            between_polls = flags & Is.SLEEP and not just_slept
-            return watch if between_polls else watch._polled(print.preview)
-        if stalls:
-            worst = max(stalls, key=lambda stall: (stall.stop, stall.note, stall.weight))
-            return watch._stalled(worst, print.preview)
-        return watch
+        if gain:
+            tracker = tracker._gained(gain)
+        elif stalls:
+            table = escalation.horizons(self.rules)
+            worst = min(stalls, key=lambda stall: (table[stall.kind].stop, -stall.count))
+            tracker = tracker._stalled(worst, item.preview, item.seconds)
+        if tracker.note_due or (tracker.finding and tracker.finding.stop):
+            return tracker
+        return tracker._with_long_view(calls, item.preview)
 
-    def _after_exempt(self, print: Fingerprint) -> "LoopTracker":
-        """An exempt tool is never a stall. Neither can it hide one, unless it brings news."""
-        step = self.step + 1
-        known = {(seen.mark.call, seen.mark.result) for seen in self.recent}
-        news = [mark for mark in print.marks if (mark.call, mark.result) not in known]
-        if not news:
+    def _with_long_view(self, calls: list[SeenCall], preview: str) -> "LoopTracker":
+        """Escalate what no single step shows, since each has its excuse."""
+        stale = min(seen.stale for seen in calls)
+        failures = max(seen.failures for seen in calls)
+        reruns = max(seen.reruns for seen in calls)
+        if max(stale, failures, reruns) <= self.rules.note_after:
             return self
-        recent = (*self.recent, *(Sighting(step, mark, print.preview) for mark in news))
-        watch = replace(self, step=step, recent=recent[-_MOST_SIGHTINGS:], last=Kind.CALLS)
-        return watch._gained(Gain.CHANGED)
+        table = escalation.horizons(self.rules)
+        # A batch never makes a call twice.
+        if stale >= table["stale"].note and sum(seen.repeats for seen in self.recent[-stale:]) > 1:
+            return self._stalled(Stall("stale", stale), preview)
+        for stall in (Stall("thrash", failures), Stall("rerun", reruns)):
+            if stall.count >= table[stall.kind].note and self.at.changed > self.at.asked:
+                return self._stalled(stall, preview)
+        return self
 
-    def _less_footer(self, mark: Mark) -> Mark:
-        """A counter that ends the results of several operations is the client's, and no news."""
+    def _less_footer(self, mark: CallFingerprint) -> CallFingerprint:
+        """A line of numbers that ends the results of several operations is the client's."""
         if mark.footer is None:
             return mark
         shape, body = mark.footer
-        others = (seen.mark for seen in self.recent)
-        operations = {m.operation for m in others if m.footer and m.footer[0] == shape}
-        if len(operations - {mark.operation}) < _FOOTER_WITNESSES:
+        witnesses = {
+            other.footer[1]: other.operation
+            for seen in self.recent
+            if (other := seen.mark).footer and other.footer[0] == shape and other.footer[1] != body
+        }
+        if len(set(witnesses.values()) - {mark.operation}) < _FOOTER_WITNESSES:
             return mark
-        return replace(mark, result=body ^ mark.call, outline=body ^ mark.call)
+        return replace(mark, result=body)
 
-    def _judge(self, mark: Mark, step: int, preview: str) -> tuple[Sighting, Stall | Gain]:
-        result, gist, values = mark.result, mark.gist, mark.values
+    def _judge(self, mark: CallFingerprint, item: Fingerprint) -> tuple[SeenCall, Stall | Gain]:
+        step, preview = self.step + 1, item.preview
+        result, outline, gist = mark.result, mark.outline, mark.gist
+        values, template = mark.values, mark.template
         related = [
             seen
             for seen in reversed(self.recent)
-            if (other := seen.mark).gist == gist or other.values == values or other.result == result
+            if (other := seen.mark).gist == gist
+            or other.values == values
+            or other.result == result
+            or other.template == template
+            or other.outline == outline
         ]
-        same = repeat.last_time(mark, related, self.step)
-        past = Past(self.recent, related, same, self.at, self.gains, self.misses, self.told_to_wait)
-        if same is None:
-            first = Sighting(step, mark, preview, gains=self.gains)
-            return first, judge_call(mark, past, self.rules)
+        same = repeat.repeated(mark, related, self.step, self.at) if related else None
+        if same is None and mark.tool and self.recent and not self.recent[0].mark.tool:
+            same = self._stored_by_an_earlier_version(mark, preview)
+            related += [same] if same else []
+        if mark.flags & Flag.EXEMPT:  # never a stall, and it hides one only if it brings news
+            return SeenCall(step, mark, preview), Gain.NONE if same else Gain.CHANGED
 
-        times = repeat.times(past, self.rules)
-        excused = same.excused and times > 1
+        times = self._times(same)
+        excused = same is not None and same.excused and times > 1
         # A compaction took the result from the model, so it may read it once more.
-        if same.step <= self.at.compacted and not excused and not self.finding:
+        if same and same.step <= self.at.compacted and not excused and not self.finding:
             return replace(same, step=step, excused=True), Gain.NONE
-        verdict = judge_call(mark, past, self.rules)
-        polls = verdict.detector == "wait" if isinstance(verdict, Stall) else verdict is Gain.WAITED
-        gains = same.gains if min(same.times, times) >= self.rules.note_after else self.gains
-        return Sighting(step, mark, preview, times, excused, gains, polls), verdict
+        if same and same.step < self.at.asked:
+            # Only the first call of each answer counts, and no repeat builds up across answers.
+            kind = self._asked_again(failed=bool(mark.flags & Flag.FAILED))
+            is_first = self.step == self.at.asked
+            return SeenCall(step, mark, preview), Stall(kind) if is_first else Gain.NONE
+
+        past = Past(self.recent, related, same, times, self.at, self.told_to_wait, item.seconds)
+        verdict = judge_call(mark, past)
+        kind_of_wait = ""
+        if isinstance(verdict, Stall):
+            horizon = escalation.horizons(self.rules)[verdict.kind]
+            kind_of_wait = verdict.kind if horizon.detector == "wait" else ""
+            times = 1 if verdict.kind == "draw" else times
+        was_noted = same and min(same.times, times) >= self.rules.note_after
+        gains = same.gains if same and was_noted else self.gains
+        is_fresh = not kind_of_wait and (same is None or same.step < self.at.tried)
+        change, erratic = repeat.movement(mark, repeat.previous(mark, related))
+        seen = SeenCall(
+            step,
+            mark,
+            preview,
+            times,
+            excused,
+            gains,
+            wait=kind_of_wait,
+            change=change,
+            erratic=erratic,
+            failures=failure.failures(mark, related, step) if is_fresh else 0,
+            reruns=failure.reruns(mark, related) if is_fresh else 0,
+            stale=similar.stale(mark, past, verdict),
+            repeats=same is not None,
+            gained=not isinstance(verdict, Stall) and verdict > Gain.NONE,
+        )
+        return seen, verdict
+
+    def _stored_by_an_earlier_version(self, mark: CallFingerprint, preview: str) -> SeenCall | None:
+        """Its hashes were made in another way, so a call that was repeating is known by sight."""
+        last = next((seen for seen in reversed(self.recent) if seen.preview == preview), None)
+        if last is None or last.mark.tool or last.times < 2:
+            return None
+        outcome = Flag.FAILED | Flag.PENDING
+        return last if last.mark.flags & outcome == mark.flags & outcome else None
+
+    def _times(self, same: SeenCall | None) -> int:
+        if same is None:
+            return 1
+        if same.step >= self.at.tried:
+            return same.times + 1
+        if same.times >= self.rules.note_after and self.gains - same.gains <= _DETOUR:
+            return same.times + (same.step >= self.at.changed)  # a real change earns one free look
+        return 1
 
     def _gained(self, gain: Gain) -> "LoopTracker":
         step, at = self.step, self.at
@@ -255,45 +309,102 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
                 learned=step if worked else at.learned,
                 changed=step if gain is Gain.CHANGED else at.changed,
             ),
-            statements=(),
+            replies=(),
             gains=self.gains + 1,
-            score=max(self.score - 1, 0),
-            proof=max(self.proof - 1, 0),
-            polls=0,
-            misses=0 if worked else self.misses,
+            sure=self.sure.after_gain(self.rules, worked),
+            doubtful=_EMPTY if worked else self.doubtful,
+            waiting=_EMPTY,
             noted_at=self.noted_at if step - self.noted_at < WINDOW else 0,
+            opinion=None if worked else self.opinion,
         )
 
-    def _polled(self, preview: str) -> "LoopTracker":
-        watch = replace(self, polls=self.polls + 1)
-        count, limit = watch.polls + 1, self.rules.max_polls  # the first look was news
-        if count < limit // 2 or "wait" in self.rules.disable:
-            return watch
-        stall = Stall("wait", count, 0, note=True, stop=count >= limit, scored=False)
-        return watch._stalled(stall, preview)
-
-    def _stalled(self, stall: Stall, preview: str) -> "LoopTracker":
-        rules = self.rules
-        # Capped, so that a thread which recovers is soon trusted again.
-        score = min(self.score + stall.scored, rules.stop_after + 1)
-        proof = min(self.proof + stall.weight, rules.stop_after)
-        watch = replace(self, score=score, proof=proof)
-        if not (stall.note or (stall.scored and score >= rules.note_after)):
-            return watch
+    def _stalled(self, stall: Stall, preview: str, seconds: float | None = None) -> "LoopTracker":
+        """Count the latest step as a stall, and escalate if that is due."""
+        horizon = escalation.horizons(self.rules)[stall.kind]
+        if horizon.detector in self.rules.disable:
+            return self
+        tracker = replace(self, verdict=stall)._counted(horizon, seconds)
+        tally = tracker._tally(horizon)
+        if tally.note < FULL and stall.count < horizon.note:
+            return tracker
 
         since_note = self.step - self.noted_at if self.noted_at else 0
-        proven = stall.weight > 0 and proof >= rules.stop_after - 1 and since_note >= _GRACE
-        stop = (stall.stop and since_note > 0) or proven
+        is_stuck = self.opinion and self.opinion.flags & Flag.STUCK
+        limit = (
+            horizon.stop
+            if not self.opinion
+            else 0
+            if is_stuck
+            else horizon.stop / _WEIGHT_IF_HEALTHY
+        )
+        stop = (stall.count >= limit and since_note > 0) or (
+            tally.stop >= FULL and since_note >= _GRACE
+        )
         if self.finding and self.finding.stop and not stop:
-            return watch
-        new_loop = stall.note and stall.count == rules.note_after
-        note_due = self.finding is None and (new_loop or not 0 < since_note < _NOTE_LASTS)
-        # A wait that was doubted early is told again, well before its limit.
-        note_due |= stall.detector == "wait" and stall.count == rules.max_polls // 2
+            return tracker
+        is_new_loop = stall.count == horizon.note == self.rules.note_after
+        note_due = self.finding is None and (is_new_loop or not 0 < since_note < _NOTE_LASTS)
+        if stall.kind in ("thrash", "rerun"):
+            note_due &= stall.count % horizon.note == 0 or not self.noted_at
+        # A long wait that was doubted early is told again, well before its limit.
+        note_due |= horizon.stop == self.rules.max_polls and tally.steps + 1 == horizon.stop // 2
         note_due &= not stop
-        return replace(
-            watch,
-            finding=describe(stall, stop, score, preview, self.recent),
-            note_due=note_due,
-            noted_at=self.step if note_due else self.noted_at,
+        finding = tracker._describe(stall, horizon, tally, stop, preview)
+        noted_at = self.step if note_due else self.noted_at
+        return replace(tracker, finding=finding, note_due=note_due, noted_at=noted_at)
+
+    def across_requests(self, stall: Stall) -> "LoopTracker":
+        """Escalate a stall whose count was kept outside the thread."""
+        horizon = escalation.horizons(self.rules)[stall.kind]
+        if stall.count < horizon.note or horizon.detector in self.rules.disable:
+            return self
+        stop = stall.count >= horizon.stop
+        clause = summary(stall.kind, horizon.detector, stall.count, "one action")
+        finding = Finding(
+            horizon.detector, stop, stall.count, clause, (), stall.kind, of_session=True
+        )
+        return replace(self, finding=finding, note_due=not stop)
+
+    def _counted(self, horizon: Horizon, seconds: float | None) -> "LoopTracker":
+        if horizon.tally == "none":
+            return self
+        weight = _WEIGHT_IF_HEALTHY if self.opinion and not self.opinion.flags & Flag.STUCK else 1
+        if horizon.tally == "waiting" and seconds:
+            weight *= min(_LONG_PAUSE * self.rules.slow_step / seconds, 1)
+        tally = getattr(self, horizon.tally).plus(horizon, weight)
+        return replace(self, **{horizon.tally: tally})
+
+    def _tally(self, horizon: Horizon) -> Tally:
+        """Where the thread stands, for a stall of this kind."""
+        if horizon.tally == "none":
+            return _EMPTY
+        if horizon.tally == "waiting":
+            return self.waiting
+        sure, doubtful = self.sure, self.doubtful
+        return Tally(
+            sure.steps + doubtful.steps, sure.note + doubtful.note, sure.stop + doubtful.stop
+        )
+
+    def _describe(
+        self, stall: Stall, horizon: Horizon, tally: Tally, stop: bool, preview: str
+    ) -> Finding:
+        # Where several stalls made up the tally, the last one's count would understate it.
+        is_mixed = 0 < stall.count < min(horizon.note, 3)
+        count = tally.steps if is_mixed else stall.count or tally.steps + 1
+        steps = {seen.step: seen.preview for seen in self.recent}
+        shown = (
+            MAX_EVIDENCE if horizon.detector in ("cycle", "undo") else max(count, tally.steps + 1)
+        )
+        evidence = tuple(steps.values())[-min(shown, MAX_EVIDENCE) :]
+        if self.last is Kind.REPLY and (horizon.tally == "none" or not evidence):
+            evidence = (preview,) * min(count, MAX_EVIDENCE)
+        return Finding(
+            detector=horizon.detector,
+            stop=stop,
+            count=count,
+            summary=summary("mixed" if is_mixed else stall.kind, horizon.detector, count, preview),
+            evidence=evidence,
+            kind=stall.kind,
+            in_doubt=horizon.stop > self.rules.stop_after and not self.opinion,
+            remark=self.opinion.remark if self.opinion else "",
         )

@@ -13,7 +13,9 @@ def escaped(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def as_json(transcript: Transcript, source: str, verdict: Verdict) -> str:
+def as_json(
+    transcript: Transcript, source: str, verdict: Verdict, explanation: list[str] | None
+) -> str:
     return json.dumps(
         {
             "id": transcript.id,
@@ -26,6 +28,7 @@ def as_json(transcript: Transcript, source: str, verdict: Verdict) -> str:
             "unjudged_steps": verdict.unjudged,
             "loops": [_loop_json(loop) for loop in verdict.loops],
         }
+        | ({} if explanation is None else {"explain": explanation})
     )
 
 
@@ -45,9 +48,12 @@ def _loop_json(loop: Loop) -> dict[str, object]:
     }
 
 
-def as_text(transcript: Transcript, source: str, verdict: Verdict) -> str:
+def as_text(
+    transcript: Transcript, source: str, verdict: Verdict, explanation: list[str] | None
+) -> str:
     where = "" if str(transcript.id).startswith(source) else f"{source}, "
     lines = [f"{transcript.id} ({where}{_count(verdict.steps, 'step')})"]
+    lines += [f"  {step:>4}  {line}" for step, line in enumerate(explanation or (), 1)]
     for loop in verdict.loops:
         lines += [f"  {loop.finding.detector}: {loop.finding.summary}", f"    {_outcome(loop)}"]
         distinct = dict.fromkeys(loop.finding.evidence)

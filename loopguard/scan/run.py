@@ -9,6 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 
 from loopguard.loops import LoopRules
 from loopguard.scan import opencode_storage, report
+from loopguard.scan.explain import explain_steps
 from loopguard.scan.files import ReadProblem, has_json_name
 from loopguard.scan.forks import SeenReplies
 from loopguard.scan.formats import read_transcripts
@@ -21,8 +22,11 @@ _MAX_LISTED = 20  # problems in a file that has no transcript, and skipped files
 
 
 class Scan:
-    def __init__(self, rules: LoopRules, prices: PriceCatalog, as_json: bool) -> None:
-        self._rules, self._prices, self._as_json = rules, prices, as_json
+    def __init__(
+        self, rules: LoopRules, prices: PriceCatalog, *, as_json: bool, explain: bool
+    ) -> None:
+        self._rules, self._prices = rules, prices
+        self._as_json, self._explain = as_json, explain
         self._totals = report.Totals()
         self._seen = SeenReplies()
         self._skipped: list[str] = []  # files in a folder that hold no transcript, each with why
@@ -99,12 +103,14 @@ class Scan:
             self._print_problem(file, problem)
 
     def _judge(self, transcript: Transcript, source: str) -> None:
-        verdict = judge(transcript, self._seen.add(transcript), self._rules, self._prices)
+        inherited = self._seen.add(transcript)
+        verdict = judge(transcript, inherited, self._rules, self._prices)
         self._totals.add(verdict)
+        explanation = explain_steps(transcript, inherited, self._rules) if self._explain else None
         if self._as_json:
-            print(report.as_json(transcript, source, verdict))
-        elif verdict.loops:
-            print(report.as_text(transcript, source, verdict))
+            print(report.as_json(transcript, source, verdict, explanation))
+        elif verdict.loops or self._explain:
+            print(report.as_text(transcript, source, verdict, explanation))
         if verdict.unjudged:
             print(report.unjudged_warning(transcript, source, verdict), file=sys.stderr)
 

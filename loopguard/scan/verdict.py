@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from loopguard.loops import Finding, LoopRules, LoopTracker, fingerprint
+from loopguard.loops import Finding, LoopRules, LoopTracker, fingerprint, pair_text_calls
 from loopguard.scan.transcript import LoggedReply, Transcript
 from loopguard.spend.prices import PriceCatalog
 from loopguard.steps import Step
@@ -103,21 +103,17 @@ def replay(transcript: Transcript, rules: LoopRules) -> list[TrackerState]:
     """
     states: list[TrackerState] = []
     tracker, step = LoopTracker(rules), -1
-    for item in transcript.items:
+    for item in pair_text_calls(transcript.items):
         is_step = isinstance(item, Step)
         if is_step and step >= 0 and transcript.replies[step].gap_follows:
             tracker = LoopTracker(rules)
             states.append(TrackerState(step, False, tracker))
         step += is_step
-        answers_a_call = tracker.exchange is not None and not is_step
         if is_step and not transcript.replies[step].can_be_judged:
             tracker = LoopTracker(rules)
         else:
             tracker = tracker.after(fingerprint(item, rules))
-        if answers_a_call:
-            states[-1] = TrackerState(step, True, tracker)
-        else:
-            states.append(TrackerState(step, is_step, tracker))
+        states.append(TrackerState(step, is_step, tracker))
     return states
 
 

@@ -1,4 +1,4 @@
-"""Feeds a request's new steps to its thread's watch."""
+"""Feeds a request's new steps to its thread's loop tracker."""
 
 import logging
 import time
@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_digest
 
-from loopguard.loops import Fingerprint, LoopRules, LoopTracker, fingerprint
+from loopguard.loops import Fingerprint, LoopRules, LoopTracker, fingerprint, pair_text_calls
+from loopguard.loops.escalation import horizons
 from loopguard.sessions.lineage import Lineage
+from loopguard.sessions.session_loops import RequestKey, SessionLoops
 from loopguard.sessions.turn_cache import Turn
-from loopguard.steps import Compacted, Step, ThreadItem
+from loopguard.steps import Compacted, Step, ThreadItem, UserMessage
+from loopguard.wire import notes
 from loopguard.wire.apis.base import Entry
 from loopguard.wire.request import Request
 
@@ -19,6 +22,8 @@ log = logging.getLogger("loopguard")
 # Of a history that we meet for the first time, this many steps are judged. Only if they repeat
 # themselves, as in a long wait, can older ones matter.
 _FIRST_LOOK = 48
+_CUT_BY_US = "[LoopGuard] This reply was cut"
+_RAN_AWAY = "repeated one passage"  # cut for the model's own fault, so it counts
 _PROMPT_SKETCHED, _SKETCH_WORDS, _PROMPTS_KEPT = 2_000, 24, 6
 
 
@@ -34,17 +39,51 @@ class Judgement(NamedTuple):
     # unlike them that it counts as a person's new message.
     prompts: tuple[bytes, ...] = ()
     new_subject: bool = False
+    wants_text: bool = False  # the prompt and the reply's text will be needed when the call ends
 
 
-def judge(request: Request, lineage: Lineage, rules: LoopRules) -> Judgement:
+def judge(
+    request: Request, lineage: Lineage, rules: LoopRules, session: SessionLoops | None = None
+) -> Judgement:
+    """Judge a request's thread, and its session. A fault here never fails the request."""
     try:
-        return _judge(request, lineage, rules)
+        judgement = _judge_thread(request, lineage, rules)
+        return _judge_session(request, lineage, judgement, session) if session else judgement
     except Exception:
         log.exception("Loop detection failed on a request, which goes ahead unjudged")
         return Judgement(LoopTracker(rules))
 
 
-def _judge(request: Request, lineage: Lineage, rules: LoopRules) -> Judgement:
+def request_key(request: Request, lineage: Lineage, prints: tuple[Fingerprint, ...]) -> RequestKey:
+    """Made of hashes, so that it is the same after the request's content has been released."""
+    setting = request.piece_keys(), request.options.model
+    opening = None
+    if not (request.stateful or request.reply_starts(1)):
+        messages = () if lineage.alone else tuple(item.digest for item in prints)
+        opening = hash((setting, messages or request.chain()))
+    session = lineage.owner, lineage.session, lineage.attempt
+    return RequestKey(session, hash((setting, request.chain())), opening)
+
+
+def _judge_session(
+    request: Request, lineage: Lineage, judgement: Judgement, session: SessionLoops
+) -> Judgement:
+    key = request_key(request, lineage, judgement.prints)
+    if session.wants_text(key):
+        judgement = judgement._replace(wants_text=True)
+    if judgement.watch.finding or not (found := session.stall(key)):
+        return judgement
+    stall, resumes = found
+    tracker = judgement.watch.across_requests(stall)
+    if tracker.finding is None:
+        return judgement
+    stopped = stall.count > horizons(tracker.rules)[stall.kind].stop
+    return judgement._replace(
+        watch=tracker, note_due=tracker.note_due, stopped=stopped, resumes=resumes
+    )
+
+
+def _judge_thread(request: Request, lineage: Lineage, rules: LoopRules) -> Judgement:
     parent = lineage.parent
     if lineage.alone:
         return _judge_alone(request, parent, rules)
@@ -61,17 +100,47 @@ def _judge(request: Request, lineage: Lineage, rules: LoopRules) -> Judgement:
 
     reply = parent.reply if request.stateful and not parent.memo.denied else None
     new = request.thread_items(lineage.start, reply)
-    steps = [at for at, happening in enumerate(new) if isinstance(happening, Step)]
-    if len(steps) == 1 and parent.call.ended_at and isinstance(step := new[steps[0]], Step):
-        new[steps[0]] = step._replace(seconds=max(time.time() - parent.call.ended_at, 0))
+    if parent.call.ended_at:  # time spent awaiting a person's approval is not the agent's
+        new = _timed(new, max(time.time() - max(parent.call.ended_at, parent.released_at), 0))
+    new = pair_text_calls(_without_cut_replies(new), request.has_tools)
+    steps = [item for item in new if isinstance(item, Step)]
     if lineage.compacted:  # the user's role now holds a summary, which is no person's word
-        new = [Compacted(), *(new[at] for at in steps)]
-    return _fold(parent.watch, new, rules)._replace(
+        new = [Compacted(), *steps]
+    judgement = _fold(parent.watch, new, rules)
+    if (
+        parent.watch.note_due
+        and judgement.watch.finding
+        and notes.had_no_place(request, lineage.start)
+    ):
+        judgement = judgement._replace(note_due=True)
+    return judgement._replace(
         parent=parent.call.id,
         stopped=parent.memo.stopped,
         resumes=parent.memo.resumes,
         quiet=lineage.compacted and not steps,
     )
+
+
+def _timed(items: list[ThreadItem], seconds: float) -> list[ThreadItem]:
+    """Give the time since the last reply to what followed it, unless several steps share it."""
+    if sum(isinstance(item, Step) for item in items) != 1:
+        return items
+    return [
+        item if isinstance(item, Compacted) else item._replace(seconds=seconds) for item in items
+    ]
+
+
+def _without_cut_replies(items: list[ThreadItem]) -> list[ThreadItem]:
+    """Drop a reply that a limit of ours cut short, and the client's request to go on with it."""
+    kept: list[ThreadItem] = []
+    was_cut = False
+    for item in items:
+        if isinstance(item, Step):
+            was_cut = not item.actions and _CUT_BY_US in item.text and _RAN_AWAY not in item.text
+        if not (was_cut and isinstance(item, Step | UserMessage)):
+            kept.append(item)
+        was_cut &= isinstance(item, Step)
+    return kept
 
 
 def _judge_alone(request: Request, parent: Turn | None, rules: LoopRules) -> Judgement:
@@ -94,11 +163,8 @@ def _judge_alone(request: Request, parent: Turn | None, rules: LoopRules) -> Jud
 
 def _latest(request: Request, steps: int, before: Entry | None) -> list[ThreadItem]:
     starts = request.reply_starts(steps)
-    return (
-        request.thread_items(starts[-1])
-        if len(starts) == steps
-        else request.thread_items(0, before)
-    )
+    start, before = (starts[-1], None) if len(starts) == steps else (0, before)
+    return pair_text_calls(request.thread_items(start, before), request.has_tools)
 
 
 def _fold(watch: LoopTracker, thread_items: list[ThreadItem], rules: LoopRules) -> Judgement:

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from xxhash import xxh3_64_intdigest
 
 from loopguard.loops import Fingerprint, LoopRules, LoopTracker
+from loopguard.sessions.session_loops import SessionLoops
 from loopguard.store import turns
 from loopguard.store.ledger import Ledger
 from loopguard.store.records import Call
@@ -80,6 +81,7 @@ class TurnCache:
 
     def __init__(self, ledger: Ledger, rules: LoopRules) -> None:
         self.rules = rules
+        self.session_loops = SessionLoops(rules)
         self._ledger = ledger
         self._young: dict[LinkKey | str, Turn] = {}
         self._old: dict[LinkKey | str, Turn] = {}

@@ -108,7 +108,9 @@ HEALTHY = {
         15,
         lambda i: [call("dns", {"zone": "a.test"}, "propagating"), call("doze", {"for": 30}, "")],
     ),
-    "ticket": each(32, lambda i: call("approval", {"ticket": "T-88"}, "with the reviewer")),
+    "ticket": each(
+        32, lambda i: call("approval", {"ticket": "T-88"}, "with the reviewer", seconds=60)
+    ),
     "named job": [
         call("reindex", {"index": "shop"}, "Reindex accepted"),
         *each(30, lambda i: call("describe_index", {"index": "shop"}, "yellow")),

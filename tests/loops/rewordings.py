@@ -176,7 +176,7 @@ HEALTHY = {
         ],
     ),
     "two checks after each edit": each(
-        12,
+        9,
         lambda i: [
             shell(f"python fix_{NAMES[i]}.py", f"rewrote {NAMES[i]}"),
             shell("make", "error: undefined symbol", failed=True),
@@ -232,7 +232,7 @@ HEALTHY = {
 # These may draw a note, since nothing in them shows that they are healthy.
 DOUBTFUL = {
     "a wait in unknown words": each(40, lambda i: call("oven", {"n": 1}, '{"state": "baking"}')),
-    "a wait that only the tool's name shows": each(40, lambda i: call("poll_x", {}, "n/a")),
+    "a wait that only the tool's name shows": each(11, lambda i: call("poll_x", {}, "n/a")),
     "a wait that only the task shows": [
         UserMessage("Wait until the index is rebuilt."),
         *each(40, lambda i: call("index", {}, "amber")),

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopguard.loops import Fingerprint, LoopRules, fingerprint, mask_secrets
+from loopguard.masking import MASK
 from loopguard.steps import Action, Step, UserMessage
 from tests.loops.threads import call, judge, shell
 
@@ -28,7 +29,7 @@ def test_no_result_reply_or_prompt_is_kept(happening):
 
 
 def test_prints_are_the_same_in_another_process():
-    steps = "[shell('ls a b', 'x y'), Step('I will do a, b and c', prompt='p'), Said('go')]"
+    steps = "[shell('ls a b', 'x y'), Step('I will do a, b and c', prompt='p'), UserMessage('go')]"
     program = f"from {__name__} import *; print([stored(step) for step in {steps}])"
     outputs = {
         subprocess.check_output(
@@ -77,12 +78,12 @@ def test_secrets_are_masked(text):
 
 def test_an_argument_named_as_a_secret_is_masked():
     step = call("login", {"user": "ann", "apiKey": "hunter2"}, "")
-    assert fingerprint(step, RULES).preview == "login(apiKey=***, user=ann)"
+    assert fingerprint(step, RULES).preview == f"login(apiKey={MASK}, user=ann)"
 
 
 def test_a_value_that_another_argument_names_as_a_secret_is_masked():
     step = call("set_env", {"name": "API_TOKEN", "value": "hunter2"}, "")
-    assert fingerprint(step, RULES).preview == "set_env(name=API_TOKEN, value=***)"
+    assert fingerprint(step, RULES).preview == f"set_env(name=API_TOKEN, value={MASK})"
 
 
 @pytest.mark.parametrize(

@@ -112,9 +112,9 @@ def test_a_counter_that_only_one_tool_gives_is_its_progress():
     assert judge([*OPENING, *polls]).notes == []
 
 
-def test_a_footer_that_counts_something_else_is_news():
+def test_a_footer_is_learned_whatever_it_counts():
     steps = [*OPENING, *[shell("./dig", "You dig.")] * 20]
-    assert judge(with_footer(steps, lambda n: f"\nGold: {n}")).notes == []
+    assert judge(with_footer(steps, lambda n: f"\nGold: {n}")).notes == [5]
 
 
 def test_a_refused_edit_that_is_quoted_back_is_one_failure():

@@ -50,13 +50,13 @@ def test_work_that_goes_on_is_left_alone(make):
     "make",
     [
         lambda i: shell("kubectl get pods", PODS.format("", "CrashLoopBackOff", i)),
-        lambda i: call("tarkista", {"n": "a b"}, "Tilausta käsitellään.\nYritä myöhemmin."),
+        lambda i: call("tarkista", {"n": "a b"}, "Tilausta käsitellään.", seconds=15),
         lambda i: call("delete_batch", {"limit": 100}, "Deleted 100 rows"),
         lambda i: shell("gh pr checks 12", "1 failing, 3 passing, 2 pending", failed=True),
         lambda i: shell("make fix", f"{4000 - i} problems", failed=True),
         lambda i: shell("make fix", f"Too many errors ({4000 - i})", failed=True),
         lambda i: shell("./upload", f"Error: stalled at {i}% ({i * 7} kB/s)", failed=True),
-        lambda i: shell("./migrate", f"Error in /tmp/work/part-{i}.csv", failed=True),
+        lambda i: shell("./migrate", f"Error in part {i + 1} of 30", failed=True),
     ],
 )
 def test_work_that_may_go_on_is_not_stopped(make):

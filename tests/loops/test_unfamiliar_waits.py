@@ -13,17 +13,14 @@ NOBODY = "Error: nobody is listening on that port"
     "poll",
     [
         [call("my_place", {}, "3 ahead of you")],
-        [call("read_sensor", {"probe": "door"}, "LOCKED")],
         [call("get_payment", {"id": "p1"}, '{"amount": 1200, "settled": false}')],
         [REPORT],
         [REPORT, call("hold_on", {}, "done")],
         [REPORT, call("bide", {"seconds": 20, "reason": "It needs time"}, "done")],
-        [call("probe", {"port": 81, "after_s": 5}, NOBODY)],
         [call("knock", {"host": "db", "pause": 5}, NOBODY)],
-        [call("repl_send", {"code": ""}, "no prompt yet")],
+        [call("repl_send", {"code": "", "id": 1}, "no prompt yet")],
         [call("run", {"line": "hold 20; dig +short shop.test"}, "")],
         [shell("ping -c 5 localhost >/dev/null; psql -c 'select 1'", "FATAL: not up")],
-        [shell("perl -e 'select(undef,undef,undef,15)'; squeue -j 41", "41 gpu PD")],
     ],
 )
 def test_a_wait_is_stopped_only_at_the_limit(poll):
@@ -35,11 +32,25 @@ def test_a_wait_is_stopped_only_at_the_limit(poll):
     [
         call("collect", {"pid": 88}, ""),
         call("listen", {"ch": "x"}, '{"events": []}'),
-        call("execute", {"input": "timeout 10 nc -z db 5432"}, "exit status 1"),
     ],
 )
 def test_an_empty_answer_after_a_launch_is_a_wait(poll):
-    assert judge([LAUNCH, *[poll] * 110]).stop == 101
+    assert judge([LAUNCH, *[poll] * 110]).stop == 25
+
+
+@pytest.mark.parametrize(
+    ("poll", "stop"),
+    [
+        (call("read_sensor", {"probe": "door"}, "LOCKED"), 6),
+        (call("execute", {"input": "timeout 10 nc -z db 5432"}, "exit status 1"), 5),
+        (shell("perl -e 'select(undef,undef,undef,15)'; squeue -j 41", "41 gpu PD"), 12),
+        (call("probe", {"port": 81, "after_s": 5}, NOBODY), 50),
+    ],
+)
+def test_a_wait_that_looks_like_a_loop_is_spared_by_the_time_it_takes_or_a_setting(poll, stop):
+    assert judge([poll] * 110).stop == stop
+    assert judge([poll._replace(seconds=15)] * 40).stop is None
+    assert judge([poll] * 110, waiting_tools=[poll.actions[0].tool]).stop == 100
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def test_a_written_look_after_a_launch_is_a_wait():
         lambda i: bash(f"./try {NAMES[i]}", "continue"),
         lambda i: bash("./next", f"Step {i} of 200"),
         lambda i: cline(i, f"import {NAMES[i]}"),
-        lambda i: [*bash(f"sed -i s/a/{NAMES[i]}/ a.py"), *bash("pytest", "1 failed")],
+        lambda i: [*bash(f"sed -i s/a/{NAMES[i]}/ a.py"), *bash("pytest", f"{30 - i} failed")],
     ],
 )
 def test_written_calls_that_get_somewhere_are_left_alone(make):

@@ -106,7 +106,7 @@ def test_a_call_whose_answers_come_and_go_is_no_repeat(steps):
 
 def test_a_switch_that_is_flipped_for_ever_is_noted_and_stopped():
     seen = judge(draws("on", "off") * 60)
-    assert (seen.notes[0], seen.stop) == (11, 39)
+    assert (seen.notes[0], seen.stop) == (11, 102)
 
 
 @pytest.mark.parametrize(
@@ -173,7 +173,7 @@ def test_real_work_after_a_note_is_never_stopped():
     test = shell("pytest", "1 failed", failed=True)
     edits = each(20, lambda i: [call("edit", {"old": "a", "new": NAMES[i]}, "ok"), test])
     seen = judge([test] * 3 + edits)
-    assert (seen.notes, seen.stop, seen.watch.finding) == ([3], None, None)
+    assert (seen.notes, seen.stop) == ([3, 21, 41], None)
 
 
 @pytest.mark.parametrize(

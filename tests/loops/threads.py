@@ -5,7 +5,7 @@ import random
 import uuid
 from dataclasses import dataclass, field
 
-from loopguard.loops import LoopRules, LoopTracker, fingerprint
+from loopguard.loops import LoopRules, LoopTracker, fingerprint, pair_text_calls
 from loopguard.steps import Action, Step
 
 NAMES = [
@@ -56,7 +56,7 @@ def judge(thread_items, **settings):
     rules = LoopRules(**settings)
     seen = Verdicts(LoopTracker(rules))
     steps = 0
-    for happening in thread_items:
+    for happening in pair_text_calls(list(thread_items)):
         steps += isinstance(happening, Step)
         watch = seen.watch = seen.watch.after(fingerprint(happening, rules))
         if watch.note_due and isinstance(happening, Step):

@@ -1,29 +1,27 @@
-"""One file for each way of being stuck, and the order in which they are asked."""
+"""One file for each way of being stuck, and the order in which they are asked.
 
-from loopguard.loops.detectors import cycle, failure, repeat, reread, search, similar, undo, wait
+Detectors see only hashes and flags. They name a kind of stall, and leave the rest to `escalation`.
+"""
+
+from loopguard.loops.detectors import failure, repeat, reread, search, similar, undo, wait
+from loopguard.loops.fingerprints import CallFingerprint, Flag
 from loopguard.loops.history import Gain, Past, Stall
-from loopguard.loops.prints import Is, Mark
-from loopguard.loops.settings import LoopRules
 
-_DETECTORS = (wait.judge, undo.judge, cycle.judge, repeat.judge, failure.judge, search.judge,
-              similar.judge, reread.judge)  # fmt: skip
+_DETECTORS = (wait, undo, repeat, failure, search, similar, reread)
+_ALWAYS_JUDGED = Flag.NOTHING | Flag.SLEEP | Flag.THOUGHT
 
 
-def judge_call(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain:
+def judge_call(mark: CallFingerprint, past: Past) -> Stall | Gain:
     """The first answer of a detector, or else what the call gained."""
-    if past.related or mark.lines or mark.flags & (Is.NOTHING | Is.SLEEP | Is.THOUGHT):
-        for judge in _DETECTORS:
-            verdict = judge(mark, past, rules)
-            if isinstance(verdict, Stall) and verdict.detector in rules.disable:
-                return Gain.NONE
+    if past.related or mark.lines or mark.flags & _ALWAYS_JUDGED:
+        for detector in _DETECTORS:
+            verdict: Stall | Gain | None = detector.judge(mark, past)
             if verdict is not None:
-                return verdict
-    if past.same:
-        return Gain.NONE  # a fair second look, since something has happened in between
-    if mark.flags & Is.THOUGHT and mark.flags & Is.BRIEF:
+                return verdict if detector is wait else similar.or_dominant(verdict, mark, past)
+    if mark.flags & Flag.THOUGHT and mark.flags & Flag.BRIEF:
         return Gain.NONE  # new words between two calls do not make the second one new
-    # A new answer to an old question is news, even if it is bad.
-    asked_before = any(seen.mark.call == mark.call for seen in past.related)
-    if mark.flags & (Is.FAILED | Is.NOTHING) and not asked_before:
-        return Gain.TRIED
-    return Gain.LEARNED if mark.flags & Is.READ else Gain.CHANGED
+    if mark.flags & (Flag.FAILED | Flag.NOTHING):
+        # A new answer to an old question is news, even if it is bad.
+        asked_before = any(seen.mark.call == mark.call for seen in past.related)
+        return Gain.LEARNED if asked_before else Gain.TRIED
+    return Gain.LEARNED if mark.flags & Flag.READ else Gain.CHANGED

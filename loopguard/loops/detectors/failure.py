@@ -1,52 +1,96 @@
 """Different attempts that meet the same failure."""
 
-from itertools import groupby
+from loopguard.loops.detectors.relation import relation
+from loopguard.loops.fingerprints import CallFingerprint, Flag
+from loopguard.loops.history import Past, SeenCall, Stall
 
-from loopguard.loops.history import Gain, Past, Sighting, Stall
-from loopguard.loops.prints import Is, Mark
-from loopguard.loops.settings import LoopRules
+_NEARBY = 6  # steps
+_FEW_WORDS = 12
+_NO_CHECK = (
+    Flag.READ
+    | Flag.RECEIPT
+    | Flag.SILENT
+    | Flag.WAITS
+    | Flag.PENDING
+    | Flag.CONSOLE
+    | Flag.ADVANCES
+)
 
 
-def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain | None:
-    if not mark.flags & Is.FAILED:
+def judge(mark: CallFingerprint, past: Past) -> Stall | None:
+    if not mark.flags & Flag.FAILED:
         return None
     # After a real change, trying again is how work is checked.
     alike = [
         seen
         for seen in past.related
         if seen.step > past.at.changed
-        and seen.mark.flags & Is.FAILED
-        and (seen.mark.gist == mark.gist or seen.mark.result == mark.result)
+        and _fails_alike(mark, seen)
+        # `repeat` has found the numbers of an equal call to be progress.
+        and (seen.mark.call != mark.call or seen.mark.outline != mark.outline)
     ]
-    if not alike:
+    if not alike or (mark.flags & Flag.ADVANCES and mark.flags & Flag.BRIEF):
         return None
-    count = len({seen.step for seen in alike}) + 1
-    is_batch = not past.same and any(_other_item(mark, seen.mark) for seen in alike)
-    if mark.flags & Is.GUESSED and not (past.same or mark.flags & (Is.COMMAND | Is.TESTED)):
-        # "Application rejected" may be a receipt, unless every call is about one thing.
-        is_batch |= not mark.subject or any(seen.mark.subject != mark.subject for seen in alike)
-    if (is_batch and not _goes_back(alike)) or mark.flags & Is.THROTTLED:
-        # A batch may fail for many items and still be doing its job.
-        return Stall("failure", count, 0, note=count >= rules.stop_after, scored=False)
-    # A call that edits and then tests may be honest work on a hard bug.
-    edits_and_tests = mark.flags & Is.EDIT and mark.flags & Is.TESTED and not past.same
-    return Stall("failure", count, weight=0.4 if edits_and_tests else 1)
+    related = relation(mark, alike)
+    names_the_item = mark.flags & Flag.ECHO and mark.result != alike[0].mark.result
+    if related == "number" and mark.flags & Flag.POSITION:
+        return Stall("empty page")
+    is_batch = related == "item" or (
+        related == "number"
+        and (names_the_item or (len(mark.terms) <= 3 and not mark.flags & Flag.WRITE))
+    )
+    if is_batch or mark.flags & Flag.THROTTLED:
+        return Stall("failing item")
+    if related == "unrelated" and names_the_item and not mark.flags & Flag.WRITE:
+        return Stall("failing item")
+    return Stall("failing edit" if mark.flags & Flag.RECEIPT else "failure")
 
 
-def _other_item(mark: Mark, other: Mark) -> bool:
-    # Calls that differ only in spacing or punctuation are attempts at one thing.
-    names_it = mark.result != other.result and mark.terms != other.terms
-    is_verdict = bool(mark.flags & Is.COMMAND and mark.flags & Is.ONE_WORD)
-    # With only a "no" to go by, it may be "no change needed".
-    is_verdict |= bool(mark.flags & Is.DENIES and not mark.flags & Is.WRITES)
-    if mark.operation == other.operation:
-        return True
-    if mark.flags & Is.WRITES and mark.subject and mark.subject == other.subject:
-        return False
-    return (names_it or is_verdict) and mark.swaps_a_word_of(other)
+def failures(mark: CallFingerprint, related: list[SeenCall], step: int) -> int:
+    """How often one check has now failed in this way, whatever was tried in between."""
+    if not mark.flags & Flag.FAILED or mark.flags & (Flag.ADVANCES | Flag.SILENT):
+        return 0
+    for seen in related:
+        other = seen.mark
+        if _has_improved(mark, seen) or (other.call == mark.call and not other.flags & Flag.FAILED):
+            break
+        if (
+            seen.failures
+            and _fails_alike(mark, seen)
+            and (
+                other.call == mark.call
+                or (seen.step > step - _NEARBY and not mark.flags & Flag.BRIEF)
+            )
+        ):
+            return seen.failures + 1
+    return 1
 
 
-def _goes_back(sightings: list[Sighting]) -> bool:
-    """Whether a call was made again after others. A batch may retry an item, but then moves on."""
-    calls = [call for call, _ in groupby(seen.mark.call for seen in sightings)]
-    return len(set(calls)) < len(calls)
+def reruns(mark: CallFingerprint, related: list[SeenCall]) -> int:
+    """How often a command has now failed in one way or another, or given one long report."""
+    if not mark.flags & Flag.COMMAND or mark.flags & _NO_CHECK:
+        return 0
+    for seen in related:
+        other = seen.mark
+        if _has_improved(mark, seen):
+            break
+        fails_again = other.call == mark.call and other.flags & mark.flags & Flag.FAILED
+        if seen.reruns and (
+            fails_again or (other.outline == mark.outline and mark.words > _FEW_WORDS)
+        ):
+            return seen.reruns + 1
+    return 1
+
+
+def _has_improved(mark: CallFingerprint, seen: SeenCall) -> bool:
+    """Whether the same check now counts fewer of something."""
+    other = seen.mark
+    is_same_report = other.call == mark.call and other.outline == mark.outline
+    return is_same_report and mark.numbers < other.numbers and not seen.erratic
+
+
+def _fails_alike(mark: CallFingerprint, seen: SeenCall) -> bool:
+    other = seen.mark
+    return bool(other.flags & Flag.FAILED) and (
+        other.gist == mark.gist or other.result == mark.result
+    )

@@ -1,106 +1,160 @@
-"""The same call with the same result, good results included."""
+"""The same call with the same result, or with a result whose changes are no news."""
 
 from itertools import takewhile
 
-from loopguard.loops.history import Gain, Past, Sighting, Stall
-from loopguard.loops.prints import Is, Mark
-from loopguard.loops.settings import WINDOW, LoopRules
+from loopguard.loops.fingerprints import CallFingerprint, Flag, unseen_lines
+from loopguard.loops.history import Gain, LastSteps, Past, SeenCall, Stall
 
-# After a note, this many new things are a detour. More are progress, and the count starts again.
-_DETOUR = 4
+_FRUITLESS = Flag.FAILED | Flag.NOTHING
+_EXPECTS_CHANGE = Flag.WAITS | Flag.PENDING | Flag.CONSOLE | Flag.ADVANCES | Flag.DECLARED_WAIT
+# A count of things left falls by little at a time. A process id or a seed leaps about.
+_MAX_FALL = 100
+_LEAP = 1000
+# With fewer different words than these, a result's numbers are what it has to say.
+_MIN_WORDS, _MIN_WORDS_OF_A_READ = 5, 14
 
 
-def last_time(mark: Mark, related: list[Sighting], last_step: int) -> Sighting | None:
-    """The latest sighting of this call with this result."""
-    # An id that the agent went on to use is an item. One that it never used is noise.
-    ids_are_noise = not mark.flags & (Is.BARE_ID | Is.FAILED | Is.NOTHING)
+def previous(mark: CallFingerprint, related: list[SeenCall]) -> SeenCall | None:
+    return next((seen for seen in related if seen.mark.call == mark.call), None)
+
+
+def movement(mark: CallFingerprint, last: SeenCall | None) -> tuple[int | None, bool]:
+    """How the result's numbers have changed, and whether they have ever moved unlike progress.
+
+    Progress is a share that climbs, or a count or a time that falls.
+    """
+    if last is None or last.mark.outline != mark.outline:
+        return None, False
+    change = mark.numbers - last.mark.numbers
+    if mark.result == last.mark.result:
+        is_countdown = mark.durations < last.mark.durations and mark.flags & Flag.BRIEF
+        return change, last.erratic or not is_countdown or bool(mark.flags & _FRUITLESS)
+    climbs = mark.shares > last.mark.shares
+    falls = change < 0 and (change >= -_MAX_FALL or not mark.flags & (_FRUITLESS | Flag.DENIES))
+    if climbs or (falls and not last.erratic):
+        return change, False
+    return change, True
+
+
+def repeated(
+    mark: CallFingerprint, related: list[SeenCall], last_step: int, at: LastSteps
+) -> SeenCall | None:
+    """The latest sighting that this call surely repeats."""
+    last = previous(mark, related)
+    change, erratic = movement(mark, last)
+    if last and change is not None and not erratic and last.mark.result != mark.result:
+        return None
     for seen in related:
-        other = seen.mark
-        if other.call == mark.call and (
-            other.result == mark.result
-            or (ids_are_noise and seen.step == last_step and other.outline == mark.outline)
-        ):
+        if seen.mark.result == mark.result and _is_same_call(mark, seen.mark):
             return seen
-    return None
+    if last is None or change is None:
+        return None
+    back_to_back = last.step == last_step
+    is_refusal = mark.flags & (Flag.DENIES | Flag.BRIEF | Flag.PENDING) == Flag.DENIES | Flag.BRIEF
+    if mark.flags & _FRUITLESS or (is_refusal and not mark.flags & _EXPECTS_CHANGE):
+        takes_from_a_queue = (
+            mark.flags & Flag.ADVANCES and mark.flags & Flag.BRIEF and not back_to_back
+        )
+        # After a change, "3 failed" in place of "2 failed" is news.
+        is_news = takes_from_a_queue or (change and last.step < at.changed)
+        return None if is_news else last
+    if mark.flags & Flag.WRITE and mark.flags & Flag.RECEIPT and last.change in (None, change):
+        return last
+    # An id that the agent went on to use is an item. One that it never used is noise.
+    has_only_an_id = mark.words <= 2 and not mark.flags & (Flag.RECEIPT | Flag.WRITE)
+    is_item = has_only_an_id or (mark.flags & Flag.ADVANCES and not mark.flags & Flag.RECEIPT)
+    return last if back_to_back and not change and not is_item else None
 
 
-def times(past: Past, rules: LoopRules) -> int:
-    """How often the call has now had this result with nothing learned in between."""
-    same = past.same
-    if same is None or same.step <= _last_other_answer(same.mark, past):
-        return 1
-    if same.step >= past.at.tried:
-        return same.times + 1
-    if same.times >= rules.note_after and past.gains - same.gains <= _DETOUR:
-        return same.times + (same.step >= past.at.changed)  # a real change earns one free look
-    return 1
+def _is_same_call(mark: CallFingerprint, other: CallFingerprint) -> bool:
+    """A read is the same read if only its range drifts and it shows the same."""
+    if mark.call == other.call:
+        return True
+    shows_something = mark.words and not mark.flags & (
+        _FRUITLESS | Flag.RECEIPT | Flag.WRITE | Flag.SEARCH
+    )
+    is_ranged = mark.subject and mark.flags & (Flag.POSITION | Flag.STORED)
+    is_alike = mark.template == other.template and mark.subject == other.subject
+    return bool(shows_something and is_ranged and is_alike)
 
 
-def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain | None:
+def judge(mark: CallFingerprint, past: Past) -> Stall | Gain | None:
     same = past.same
     if same is None:
-        return _but_for_numbers(mark, past, rules)
+        return _but_for_numbers(mark, past)
     if same.step < past.at.learned:
+        # A second look is fair after anything new. A third needs a change to look for.
+        looks = [
+            s for s in past.related if s.step >= past.at.changed and s.mark.call == same.mark.call
+        ]
+        is_third = len(looks) > 1 and looks[1].mark.result == same.mark.result
+        is_idle = mark.flags & (Flag.READ | _FRUITLESS) and past.at.learned < past.recent[-1].step
+        return (
+            Stall("return")
+            if is_third and is_idle and past.at.compacted < looks[1].step
+            else Gain.NONE
+        )
+    if same.change == 0 and movement(mark, same) == (0, False):
+        return Gain.LEARNED  # a time that keeps falling
+    if any(
+        s.step == same.step and s.mark.call == mark.call and s is not same for s in past.related
+    ):
+        return Stall("draw")  # it gave several answers in one turn
+    since = list(takewhile(lambda seen: seen.step > same.step, reversed(past.recent)))
+    if all(seen.mark.flags & Flag.THOUGHT for seen in since):
+        run = past.recent[1 - past.times :]
+        is_unbroken = all(seen.mark.call == mark.call for seen in run)
+        return Stall(
+            "fruitless" if mark.flags & _FRUITLESS and is_unbroken else "repeat", past.times
+        )
+    if _is_a_draw(mark, since):
+        return Stall("draw")
+    earlier = {seen.mark.call for seen in past.recent[: -len(since)]}
+    is_round = all(seen.mark.call in earlier for seen in since)
+    return Stall("cycle" if is_round else "return", past.times)
+
+
+def _is_a_draw(mark: CallFingerprint, since: list[SeenCall]) -> bool:
+    """A die, a sensor or a debugger gives an old answer again, and that is still a new reading."""
+    may_be_one = mark.flags & (Flag.BRIEF | Flag.ADVANCES) and not mark.flags & Flag.FAILED
+    return bool(may_be_one) and all(seen.mark.call == mark.call for seen in since)
+
+
+def _but_for_numbers(mark: CallFingerprint, past: Past) -> Stall | None:
+    last = previous(mark, past.related)
+    if last is None or last.step < past.at.learned:
         return None
-    count = times(past, rules)
-    if count < rules.note_after and (draws := _draws(mark, past)):
-        # A switch that is flipped for ever looks the same, until it has filled the window.
-        noted, stopped = draws >= rules.stop_after, draws >= max(WINDOW // 2, rules.stop_after + 1)
-        return Stall("repeat", draws, 0, note=noted, stop=stopped, scored=False)
-    if mark.flags & Is.THROTTLED:
-        # It was told to retry, so the first few are obedience.
-        if count < rules.stop_after:
-            return Gain.NONE
-        return Stall("repeat", count, 0, note=True, stop=count >= 3 * rules.stop_after)
-    sure = same.step >= past.at.tried
-    limit = rules.stop_after - 1 if _is_plain(mark, past, count, rules) else rules.stop_after
-    note, stop = count >= rules.note_after, sure and count >= limit
-    return Stall("repeat", count, weight=1, note=note, stop=stop)
+    flags = mark.flags
+    change, erratic = movement(mark, last)
+    if change is None:
+        return Stall("counter") if _has_no_new_line(mark, last) else None
+    if not erratic or flags & _FRUITLESS:
+        return None
+    is_counter = change > 0 and last.change in (None, change)
+    # Between other calls, a counter may be the number of the item in hand.
+    counts = Stall("count") if is_counter and last.step == past.recent[-1].step else None
+    if flags & (_EXPECTS_CHANGE | Flag.SLOW) or past.at.slept > last.step:
+        return counts
+    if mark.duplicates > last.mark.duplicates:
+        return Stall("counter")
+    if flags & Flag.WRITE or mark.words >= (
+        _MIN_WORDS_OF_A_READ if flags & Flag.READ else _MIN_WORDS
+    ):
+        if is_counter:
+            return Stall("counter")
+        return Stall("drift" if mark.words >= _MIN_WORDS_OF_A_READ else "jitter")
+    if not is_counter and abs(change) > _LEAP and mark.words > 1 and not flags & Flag.READ:
+        return Stall("jitter")
+    return counts
 
 
-def _is_plain(mark: Mark, past: Past, count: int, rules: LoopRules) -> bool:
-    """Back to back, fruitless, and twice more since the note: the surest loop stops one sooner."""
-    if not mark.flags & (Is.FAILED | Is.NOTHING) or count < rules.note_after + 2:
+def _has_no_new_line(mark: CallFingerprint, last: SeenCall) -> bool:
+    """Whether the same action shows little but what it showed the last time."""
+    if not (mark.lines and last.mark.lines) or mark.flags & _EXPECTS_CHANGE:
         return False
-    return all(
-        seen.mark.call == mark.call and seen.mark.result == mark.result
-        for seen in past.recent[1 - count :]
-    )
-
-
-def _last_other_answer(mark: Mark, past: Past) -> int:
-    """The step at which the call last answered otherwise, if no other call has been made since."""
-    if not mark.flags & Is.FAILED:
-        for seen in reversed(past.recent):
-            if seen.mark.call != mark.call:
-                break
-            if seen.mark.outline != mark.outline:
-                return seen.step
-    return 0
-
-
-def _draws(mark: Mark, past: Past) -> int:
-    """How often the result has come up, if the call's answers come and go by themselves.
-
-    A die or a sensor gives an old answer again, and that is still a new reading.
-    """
-    run = takewhile(lambda seen: seen.mark.call == mark.call, reversed(past.recent))
-    hits = [seen.step for seen in run if seen.mark.result == mark.result]
-    return len(hits) + 1 if hits and hits[-1] <= _last_other_answer(mark, past) else 0
-
-
-def _but_for_numbers(mark: Mark, past: Past, rules: LoopRules) -> Stall | None:
-    """One failure with other numbers in it. They could be progress, so this never stops."""
-    if not mark.flags & (Is.FAILED | Is.NOTHING):
-        return None
-    if not mark.terms and past.recent and past.recent[-1].mark.call != mark.call:
-        return None  # it takes the next item from a queue of failures
-    count = 1 + sum(
-        seen.mark.call == mark.call
-        and seen.mark.outline == mark.outline
-        and seen.step >= past.at.tried
-        for seen in past.related
-    )
-    if count == 1:
-        return None
-    return Stall("repeat", count, 0, note=count >= rules.note_after, scored=False)
+    if mark.flags & Flag.READ and not mark.flags & Flag.FAILED:
+        return False
+    if not mark.flags & Flag.WRITE and len(mark.lines) < len(last.mark.lines):
+        return False  # fewer complaints
+    allowed = len(mark.lines) // 20 if mark.flags & (Flag.FAILED | Flag.WRITE) else 0
+    return unseen_lines(mark.lines, [last.mark.lines]) <= allowed

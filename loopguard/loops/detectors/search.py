@@ -1,28 +1,36 @@
-"""A bounded search horizon: calls in a row that find nothing, however they are worded."""
+"""Calls in a row that find nothing, however they are worded."""
 
+from loopguard.loops.detectors.relation import relation
+from loopguard.loops.fingerprints import CallFingerprint, Flag
 from loopguard.loops.history import Gain, Past, Stall
-from loopguard.loops.prints import Is, Mark
-from loopguard.loops.settings import LoopRules
+
+_EMPTY = Flag.NOTHING | Flag.SILENT
 
 
-def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | Gain | None:
-    if past.same or not mark.flags & Is.NOTHING:
+def judge(mark: CallFingerprint, past: Past) -> Stall | Gain | None:
+    flags = mark.flags
+    if not flags & _EMPTY or flags & (Flag.FAILED | Flag.THOUGHT):
         return None
+    if flags & Flag.WRITE and not flags & Flag.COMMAND:
+        return None
+    misses = [
+        seen
+        for seen in reversed(past.recent)
+        if seen.step >= past.at.learned and seen.mark.flags & _EMPTY and seen.mark.call != mark.call
+    ]
+    if not misses:
+        return None
+    related = relation(mark, misses)
+    if flags & Flag.WRITE:
+        return Stall("unmoved") if related == "reworded" and misses[0] is past.recent[-1] else None
+    if related == "number" and (flags & (Flag.POSITION | Flag.NOTHING) or mark.subject):
+        return Stall("empty page")
     # The same question put to another item is an audit, where "nothing" is an answer.
-    if mark.flags & Is.TICKED_OFF or any(s.mark.operation == mark.operation for s in past.recent):
-        return Gain.LEARNED
-    if not past.misses:
-        return None
-    count = past.misses + 1
-    # Going down a list of names may be an audit too. Tinkering with one query is not.
-    misses = [seen.mark for seen in past.related if seen.mark.flags & Is.NOTHING]
-    lists = any(map(mark.swaps_a_word_of, misses)) or all(mark.words_apart(m) <= 2 for m in misses)
-    tinkers = not lists and any(map(mark.resembles, misses))
-    return Stall(
-        "search",
-        count,
-        weight=0.7 if tinkers and count > rules.note_after else 0,
-        note=count >= rules.search_note_after,
-        stop=count >= rules.search_stop_after,
-        scored=False,
-    )
+    is_list_of_names = flags & Flag.NOTHING and misses[0].mark.operation != mark.operation
+    if flags & Flag.COUNTED or related == "number" or (related == "item" and not is_list_of_names):
+        return Gain.LEARNED if flags & (Flag.NOTHING | Flag.READ) else Gain.CHANGED
+    if related == "item":
+        return Stall("miss" if len(mark.terms) <= 6 else "same answer")
+    if related == "reworded":
+        return Stall("reworded miss" if flags & (Flag.NOTHING | Flag.READ) else "unmoved")
+    return Stall("miss") if flags & Flag.NOTHING else None

@@ -1,89 +1,106 @@
-"""Near-duplicate calls that keep getting an answer the thread already has."""
+"""Different calls that keep getting an answer which the thread already has."""
 
-from itertools import takewhile
+from loopguard.loops.detectors.relation import relation
+from loopguard.loops.fingerprints import CallFingerprint, Flag
+from loopguard.loops.history import Gain, Past, Stall
 
-from loopguard.loops.history import Past, Sighting, Stall
-from loopguard.loops.prints import Is, Mark
-from loopguard.loops.settings import LoopRules
+_RECENT_STEPS = 16
+_EXCUSABLE = ("unmoved", "reworded", "return", "failing edit")
+_PLAIN = ("repeat", "fruitless", "cycle", "undo", "failure", "dominant")
+_RECEIPT_WORDS = 6
+_NO_ANSWER = Flag.FAILED | Flag.NOTHING | Flag.SILENT | Flag.PAGE | Flag.COUNTED
 
-_REWORDED = 3  # words
 
-
-def judge(mark: Mark, past: Past, rules: LoopRules) -> Stall | None:
+def judge(mark: CallFingerprint, past: Past) -> Stall | Gain | None:
     flags = mark.flags
-    if flags & Is.THOUGHT and flags & Is.COMMAND and not past.same:
+    if flags & Flag.THOUGHT:
         return _says_again(mark, past)
-    # One word from a tool that is not known to read may be a receipt or a label.
-    is_label = flags & Is.ONE_WORD and not flags & Is.READ
-    if (
-        past.same
-        or is_label
-        or flags & (Is.FAILED | Is.NOTHING | Is.RECEIPT | Is.PAGE | Is.TICKED_OFF)
+    if flags & (_NO_ANSWER | Flag.RECEIPT):
+        return None
+    alike = [
+        seen for seen in past.related if seen.mark.gist == mark.gist and seen.mark.call != mark.call
+    ]
+    if not alike:
+        return None
+    related = relation(mark, alike)
+    stall = _judge_related(mark, related, alike[0].mark, past)
+    if stall and alike[0].step < past.at.learned:
+        # An old answer is no news, but it is no stall yet either.
+        return None if flags & Flag.WRITE and flags & Flag.ECHO else Gain.NONE
+    return stall
+
+
+def _judge_related(
+    mark: CallFingerprint, related: str, last: CallFingerprint, past: Past
+) -> Stall | None:
+    flags = mark.flags
+    if related == "number" and flags & Flag.POSITION and not flags & Flag.WRITE:
+        return Stall("empty page")
+    # The items of a batch are seldom all about one file or id.
+    is_one_thing = (
+        mark.subject and mark.subject == last.subject and not flags & (Flag.WRITE | Flag.COMMAND)
+    )
+    is_doubtful = bool(flags & Flag.DENIES or (is_one_thing and mark.words > 1))
+    is_doubtful |= bool(flags & Flag.READ) and mark.words > 3 and mark.result == last.result
+    if related in ("number", "item"):
+        if flags & Flag.SEARCH and not flags & Flag.COMMAND and mark.words > 3:
+            return Stall("same hits")
+        return Stall("same answer") if is_doubtful else None
+    # A tool that has given other answers has no single receipt for everything.
+    answers = {seen.mark.gist for seen in past.recent if seen.mark.tool == mark.tool}
+    is_an_answer = flags & (Flag.READ | Flag.DENIES) or len(answers) > 2
+    if flags & Flag.WRITE and not flags & Flag.DENIES:
+        # A receipt is short, or names what was written.
+        is_no_receipt = not flags & Flag.BRIEF or (
+            is_an_answer and mark.words > 4 and flags & Flag.COMMAND
+        )
+        return Stall("unmoved") if is_no_receipt else None
+    if related == "reworded" and (is_an_answer or flags & Flag.COMMAND):
+        is_label = mark.words <= 1 and not flags & Flag.COMMAND
+        return Stall("same answer" if is_label else "reworded")
+    if mark.words <= 2 and not is_doubtful:
+        return None
+    return Stall("unmoved" if is_an_answer else "same answer")
+
+
+def or_dominant(verdict: Stall | Gain, mark: CallFingerprint, past: Past) -> Stall | Gain:
+    """A new thing now and then does not excuse one answer that fills most of the recent steps."""
+    may_excuse = verdict is Gain.NONE or (isinstance(verdict, Stall) and verdict.kind in _EXCUSABLE)
+    if not may_excuse or mark.flags & (Flag.RECEIPT | Flag.SILENT | Flag.COUNTED) or mark.words < 2:
+        return verdict
+    since = max(past.recent[-1].step - _RECENT_STEPS + 1, past.at.compacted, past.at.asked)
+    steps = {
+        s.step
+        for s in past.related
+        if s.step > since and s.mark.gist == mark.gist and not (s.wait or s.gained)
+    }
+    return Stall("dominant", len(steps) + 2) if 2 * len(steps) >= _RECENT_STEPS else verdict
+
+
+def stale(mark: CallFingerprint, past: Past, verdict: Stall | Gain) -> int:
+    """How many steps in a row have had an old answer, whatever each seemed to be for."""
+    if not past.related or mark.flags & (Flag.COUNTED | Flag.THOUGHT):
+        return 0
+    so_far = past.recent[-1].stale
+    if isinstance(verdict, Stall) and verdict.kind not in _EXCUSABLE + _PLAIN:
+        return so_far  # it has a longer horizon of its own
+    if mark.flags & (Flag.WAITS | Flag.PENDING | Flag.DECLARED_WAIT) or past.recent[-1].wait:
+        return so_far
+    if past.same:
+        return 0 if verdict is Gain.LEARNED else so_far + 1
+    # A few words may be a receipt, and a new path or id may be the next item of a batch.
+    if mark.words <= _RECEIPT_WORDS or mark.flags & Flag.RECEIPT:
+        return 0
+    is_old = any(s.mark.gist == mark.gist and s.mark.subject == mark.subject for s in past.related)
+    return so_far + 1 if is_old else 0
+
+
+def _says_again(mark: CallFingerprint, past: Past) -> Stall | None:
+    """A sentence that is only echoed, in nearly the words of the one before."""
+    last = past.recent[-1] if past.recent else None
+    if not (
+        last and last.mark.flags & mark.flags & Flag.COMMAND and last.mark.flags & Flag.THOUGHT
     ):
         return None
-    answered = [seen for seen in past.related if _same_answer(mark, seen, past)]
-    if not answered:
-        return None
-    is_batch = any(_other_item(mark, seen.mark) for seen in answered)
-    usage_pattern = flags & Is.SEARCH or not flags & Is.BRIEF
-    alike = usage_pattern or (not flags & Is.EDIT and any(mark.resembles(s.mark) for s in answered))
-    if is_batch or not alike:
-        is_batch |= bool(flags & Is.COMMAND) and mark.swaps_a_word_of(answered[0].mark)
-        # The items of a batch are seldom all about one file or id.
-        one_subject = mark.subject and mark.subject == answered[0].mark.subject
-        doubtful = flags & Is.DENIES or (one_subject and not flags & (Is.EDIT | Is.ONE_WORD))
-        return None if is_batch and not doubtful else _in_a_row(mark, past, rules)
-
-    # What we do not know to be a read may still be a batch, as may a one-word swap. A short answer
-    # fits many questions, and those that agree only without their echo may differ in what matters.
-    last = answered[0].mark
-    agrees = last.result == mark.result or flags & Is.LINES
-    lists = mark.swaps_a_word_of(last) or all(_one_for_another(mark, s.mark) for s in answered)
-    rewords = not lists and any(mark.resembles(seen.mark) for seen in answered)
-    surer = flags & Is.READ and agrees and rewords and not flags & Is.BRIEF
-    count = len({seen.step for seen in answered if seen.step >= past.at.learned}) + 1
-    return Stall("similar", count, weight=0.8 if surer else 0, note=count >= rules.stop_after)
-
-
-def _other_item(mark: Mark, other: Mark) -> bool:
-    return mark.operation == other.operation and mark.terms != other.terms
-
-
-def _one_for_another(mark: Mark, other: Mark) -> bool:
-    """As when one check is made of each column."""
-    return mark.words_apart(other) <= 1
-
-
-def _says_again(mark: Mark, past: Past) -> Stall | None:
-    """An `echo` of a sentence, with no action since nearly the same words were echoed."""
-    run = list(takewhile(lambda seen: seen.mark.flags & Is.THOUGHT, reversed(past.recent)))
-    long = mark.terms.bit_count() > 2 * _REWORDED
-    if long and any(mark.words_apart(s.mark) <= _REWORDED and mark.resembles(s.mark) for s in run):
-        return Stall("similar", len(run) + 1, weight=0.7)
-    return None
-
-
-def _same_answer(mark: Mark, seen: Sighting, past: Past) -> bool:
-    other = seen.mark
-    # In an unbroken run of one answer, what looked like changes were only more questions.
-    unbroken = mark.gist == past.recent[-1].mark.gist
-    if other.call == mark.call or (seen.step < past.at.changed and not unbroken):
-        return False
-    # A read's echo of its arguments can be the answer itself.
-    by_gist = mark.flags & Is.SEARCH or not mark.flags & Is.READ
-    return other.result == mark.result or bool(by_gist and other.gist == mark.gist)
-
-
-def _in_a_row(mark: Mark, past: Past, rules: LoopRules) -> Stall | None:
-    """One sentence for every attempt may be a refusal in words that we do not know."""
-    # A question in words, as against the name of an item, may come back inside the refusal.
-    is_question = not mark.handles and not mark.flags & (Is.READ | Is.EDIT | Is.COMMAND)
-    steps = set()
-    for seen in reversed(past.recent):
-        if seen.mark.result != mark.result and not (is_question and seen.mark.gist == mark.gist):
-            break
-        steps.add(seen.step)
-    count = len(steps) + 1
-    if count < rules.stop_after:
-        return None
-    return Stall("similar", count, 0, note=True, scored=False)
+    shared = set(mark.terms).intersection(last.mark.terms)
+    return Stall("said again") if len(shared) >= max(5, len(mark.terms) - 3) else None

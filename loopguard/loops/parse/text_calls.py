@@ -3,9 +3,10 @@
 import json
 import re
 
-from loopguard.steps import Action
+from loopguard.loops.parse.user_messages import is_format_error
+from loopguard.steps import Action, Step, ThreadItem, UserMessage
 
-_LONGEST = 65_536
+_MAX_LENGTH = 65_536
 _FENCE = "```"
 _SHELLS = ("bash", "sh", "shell", "zsh", "powershell", "mswea_bash_command")
 _CODE = ("", "py", "python")
@@ -21,11 +22,36 @@ _ARGUMENT_FIELDS = ("args", "arguments", "action_input", "tool_input", "paramete
 _WRAPPERS = ("command", "action", "use_tool", "tool_call", "function")
 
 
-def written_call(reply: str) -> Action | None:
+def pair_text_calls(items: list[ThreadItem], has_tools: bool = False) -> list[ThreadItem]:
+    """Make one step of each call that a reply writes out and the messages that answer it.
+
+    From an agent that has real tools, a command in a reply is advice, and is left as it is.
+    """
+    if has_tools or any(isinstance(item, Step) and item.actions for item in items):
+        return items
+    paired: list[ThreadItem] = []
+    for item in items:
+        last = paired[-1] if paired else None
+        if isinstance(item, UserMessage) and isinstance(last, Step) and last.prompt is None:
+            action = last.actions[0] if last.actions else text_call(last.text)
+            if action and not (last.actions and is_format_error(item.text)):
+                answered = action._replace(result=f"{action.result}\n{item.text}".strip())
+                seconds = item.seconds if last.seconds is None else last.seconds
+                paired[-1] = last._replace(actions=(answered,), seconds=seconds)
+                continue
+        paired.append(item)
+    return paired
+
+
+def text_call(reply: str) -> Action | None:
     """The reply's one block of commands, or the call that ends it. Several blocks are examples."""
-    text = reply.strip()
-    if len(text) > _LONGEST:
+    text = reply.strip().removesuffix("<end_code>")
+    if len(text) > _MAX_LENGTH:
         return None
+    # "</code>" is a stop sequence of smolagents, so a reply may lack it.
+    if text.count("<code>") == 1 and not text.partition("</code>")[2]:
+        code = text.partition("<code>")[2].removesuffix("</code>")
+        return _action("python", {"code": code.strip()})
     if text.count(_FENCE) == 2 and not text.endswith(">"):
         lead, block, _ = text.split(_FENCE)
         language, _, code = block.partition("\n")
@@ -66,6 +92,8 @@ def _in_json(text: str) -> Action | None:
         return None
     try:
         whole = json.loads(text, strict=False)
+        if actions := _list_of_actions(whole):
+            return actions
         for record in (*map(whole.get, _WRAPPERS), whole):
             if not isinstance(record, dict):
                 continue
@@ -76,6 +104,23 @@ def _in_json(text: str) -> Action | None:
                 return _action(names[0], fields)
     except (ValueError, RecursionError):
         pass
+    return None
+
+
+def _list_of_actions(reply: dict[str, object]) -> Action | None:
+    """Read `{"action": [{"click": {…}}]}` and the like, less the model's notes beside it."""
+    for field in ("action", "actions", "commands"):
+        value = reply.get(field)
+        first = value[0] if isinstance(value, list) and value else value
+        if isinstance(first, str) and not any(map(reply.get, _ARGUMENT_FIELDS)):
+            return _action(first, {key: given for key, given in reply.items() if key != field})
+        if not isinstance(first, dict) or any(map(first.get, _ARGUMENT_FIELDS)):
+            continue
+        if value not in (first, [first]):
+            return _action(field, {"input": value})
+        name, given = next(iter(first.items()), ("", None))
+        is_named = len(first) == 1 and isinstance(given, dict)
+        return _action(name, given) if is_named else _action(field, first)
     return None
 
 

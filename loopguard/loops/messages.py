@@ -4,6 +4,7 @@ A note stays in the history for good, so it speaks of its own moment. It never q
 which would lend a web page the user's voice.
 """
 
+import json
 from itertools import groupby
 from string import Template
 
@@ -53,20 +54,31 @@ def final_answer_text(finding: Finding, rules: LoopRules) -> str:
     return _fill(rules.final_answer or _FINAL_ANSWER, finding, rules)
 
 
+def exempting_setting(detector: str, preview: str = "") -> str:
+    """The line for `[loops]` that would have left a finding alone, as narrowly as is possible.
+
+    `preview` is the last of the finding's evidence, if that is known.
+    """
+    tool, is_call, _ = preview.partition("(")
+    if is_call and detector not in ("text", "runaway"):
+        return f"exempt_tools = [{json.dumps(tool, ensure_ascii=False)}]"
+    return f'disable = ["{detector}"]'
+
+
 def _fill(wording: str, finding: Finding, rules: LoopRules) -> str:
     advice = _ADVICE | {str(detector): text for detector, text in rules.advice.items()}
     text = Template(wording).safe_substitute(
         summary=finding.summary,
         count=finding.count,
         actions=_actions(finding),
-        advice=advice[finding.detector],
+        advice=f"{advice[finding.detector]} {finding.remark}".strip(),
     )
     lines = [line for line in text.removeprefix(PREFIX).strip().split("\n") if line]
     return f"{PREFIX} " + "\n".join(lines)
 
 
 def _actions(finding: Finding) -> str:
-    if finding.detector == "text":
+    if finding.detector == "text" or not finding.evidence:
         return ""
     lines = ["Your last actions, oldest first:"]
     for preview, run in groupby(finding.evidence):

@@ -1,0 +1,134 @@
+"""Reduce a step or a message to its fingerprint."""
+
+import re
+
+from msgspec.structs import replace
+
+from loopguard.loops.classify.call import ClassifiedCall, classify_call
+from loopguard.loops.classify.result import classify_result
+from loopguard.loops.fingerprints import (
+    CallFingerprint,
+    Fingerprint,
+    Flag,
+    Kind,
+    digest,
+    encode,
+    short_hashes,
+)
+from loopguard.loops.hints import TALK, words
+from loopguard.loops.parse.replies import reply_fingerprint, with_action
+from loopguard.loops.parse.text_calls import text_call
+from loopguard.loops.parse.user_messages import message_fingerprint
+from loopguard.loops.previews import MAX_CALLS, call_preview, step_preview
+from loopguard.loops.settings import LoopRules
+from loopguard.steps import Action, Step, ThreadItem, UserMessage
+
+_MAX_MARKS = 32
+_MAX_TERMS = 32
+_SHORT_REMARK = 200
+# "Run 4 of 10" excuses a repeat, since it has an end in sight. "Step 4 of 200" has none.
+_MAX_ROUNDS = 20
+_ROUND = re.compile(r"(?:(?<=[A-Za-z] )|(?<=[(\[#]))(\d{1,3})(?: of |/)(\d{1,3})\b")
+
+
+def fingerprint(item: ThreadItem, rules: LoopRules) -> Fingerprint:
+    if isinstance(item, UserMessage):
+        return message_fingerprint(item)
+    if not isinstance(item, Step):
+        return Fingerprint(Kind.COMPACTED)
+    if not item.actions:
+        return _of_reply(item, rules)
+
+    # Equal calls in one turn are one: the model made them before it saw any result.
+    marks: dict[tuple[int, int], CallFingerprint] = {}
+    previews: list[str] = []
+    for action in item.actions:
+        call = classify_call(action.tool, action.arguments, rules)
+        mark = _of_call(action, call, item, rules)
+        marks[mark.call, mark.result] = mark
+        if len(previews) < MAX_CALLS:
+            previews.append(call_preview(action.tool, call.shown))
+    preview = step_preview(previews, len(item.actions))
+    return Fingerprint(Kind.CALLS, preview, _bounded(marks), seconds=item.seconds)
+
+
+def second_opinion(stuck: bool, remark: str = "") -> Fingerprint:
+    """A verdict on a thread's finding, for `LoopTracker.after`. `remark` is added to the note."""
+    return Fingerprint(Kind.OPINION, flags=Flag.STUCK if stuck else 0, remark=remark)
+
+
+def _of_reply(step: Step, rules: LoopRules) -> Fingerprint:
+    reply = reply_fingerprint(step.text, step.prompt)
+    if step.prompt is None or not (action := text_call(step.text)):
+        return reply
+    call = classify_call(action.tool, action.arguments, rules)
+    if call.flags & Flag.EXEMPT:
+        return reply
+    reply = with_action(reply, digest(call.identity), step.text, step.prompt)
+    preview = call_preview(action.tool, call.shown)
+    return replace(reply, preview=preview, flags=reply.flags | call.flags)
+
+
+def _of_call(action: Action, call: ClassifiedCall, step: Step, rules: LoopRules) -> CallFingerprint:
+    result = classify_result(action.result, action.failed, call)
+    flags = call.flags | result.flags
+    if step.seconds is not None and step.seconds >= rules.slow_step:
+        flags |= Flag.SLOW
+    if flags & Flag.BRIEF and not flags & Flag.FAILED and _speaks_of_waiting(step.text):
+        flags |= Flag.UNSETTLED
+
+    # In add_task(list, description) or set_config(timeout), those are what the call is for.
+    extra = ""
+    if not flags & (Flag.FAILED | Flag.NOTHING | Flag.READ | Flag.COMMAND | Flag.WAITS):
+        extra = call.narration if flags & (Flag.BRIEF | Flag.WRITE) else ""
+        extra += call.tuning if flags & Flag.WRITE else ""
+    if not flags & (Flag.FAILED | Flag.PENDING) and (number := _round(step.text, action.arguments)):
+        flags |= Flag.COUNTED
+        extra += "" if flags & Flag.NOTHING else number
+    return CallFingerprint(
+        call=digest(call.identity + extra),
+        result=result.result,
+        outline=result.outline,
+        gist=result.gist,
+        operation=digest(call.operation),
+        values=digest(call.values + extra),
+        template=digest(call.template + extra),
+        flags=flags,
+        handles=tuple(short_hashes(call.handles)),
+        offers=tuple(short_hashes(result.offers)),
+        terms=tuple(sorted(set(short_hashes(call.terms)))[:_MAX_TERMS]),
+        subject=digest(call.subject) if call.subject else 0,
+        lines=result.lines,
+        footer=result.footer,
+        tool=digest(action.tool) & 0xFFFF | 1,
+        numbers=result.numbers,
+        shares=result.shares,
+        durations=result.durations,
+        words=result.words,
+        duplicates=result.duplicates,
+    )
+
+
+def _round(remark: str, arguments: str) -> str:
+    """Which of a stated number of rounds this is, as when a test is run ten times to be sure."""
+    for text in (remark[:_SHORT_REMARK], arguments[-_SHORT_REMARK:]):
+        if (found := _ROUND.search(text)) and int(found[1]) <= int(found[2]) <= _MAX_ROUNDS:
+            return found[1]
+    return ""
+
+
+def _speaks_of_waiting(text: str) -> bool:
+    if not 0 < len(text) <= _SHORT_REMARK:
+        return False
+    # "Wait, that is wrong" is a second thought.
+    return TALK["waiting"].within(words(encode(text.replace("Wait,", "").replace("wait,", ""))))
+
+
+def _bounded(marks: dict[tuple[int, int], CallFingerprint]) -> tuple[CallFingerprint, ...]:
+    """A very wide fan-out keeps some calls, and one that stands for all the rest."""
+    if len(marks) <= _MAX_MARKS:
+        return tuple(marks.values())
+    keys = sorted(marks)
+    rest = digest(repr(keys[_MAX_MARKS - 1 :]))
+    others = CallFingerprint(rest, rest, rest, rest, rest, rest, rest, flags=0, tool=1)
+    return (*(marks[key] for key in keys[: _MAX_MARKS - 1]), others)

@@ -1,0 +1,1 @@
+"""Take calls, replies and messages apart."""
