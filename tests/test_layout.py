@@ -20,7 +20,18 @@ LAYERS = (
         "spend",
         "config",
     ),
-    *("events", "store", "sessions", "policy", "sinks", "guard", "frontends", "admin", "server"),
+    *(
+        "judge",
+        "events",
+        "store",
+        "sessions",
+        "policy",
+        "sinks",
+        "guard",
+        "frontends",
+        "admin",
+        "server",
+    ),
     *("desk", "runner", "scan", "demo", "cli", "__main__", "__init__"),
 )
 IO_MODULES = {"asyncio", "socket", "sqlalchemy", "aiohttp", "subprocess", "pathlib"}
