@@ -34,7 +34,9 @@ def _stop(call: PreparedCall, snapshot: Snapshot, so_far: Forward, finding: Find
     verb = "Paused" if how == "pause" else "Stopped"
     stop = Stop(
         "loop",
-        messages.loop_stopped(snapshot.session, finding.summary, verb),
+        messages.loop_stopped(
+            snapshot.session, finding.summary, verb, contact=call.settings.contact
+        ),
         f"stopped a loop: {finding.summary}.",
         repeated=stopped_before or retried,
     )

@@ -1,16 +1,21 @@
 """What a turn keeps of its reply, for the request that will extend it."""
 
 import contextlib
+import time
+
+from msgspec.structs import replace
 
 from loopguard.loops import fingerprint, mask_secrets
 from loopguard.sessions.lineage import Lineage
+from loopguard.sessions.loop_state import request_key
+from loopguard.sessions.session_loops import FinishedTurn
 from loopguard.sessions.turn_cache import LinkKey, Turn, TurnCache
 from loopguard.steps import Step
 from loopguard.wire.apis.base import Entry
 from loopguard.wire.request import Request
 from loopguard.wire.response import ResponseSummary, ToolCall
 
-_PROMPT_KEPT = 8_192
+_PROMPT_KEPT = 65_536
 _ARGUMENTS_IN_MEMORY = 2_000
 _ARGUMENTS_ON_RECORD = 80
 
@@ -31,13 +36,34 @@ def learn(
     turn.memo.called = keys[0][1] if reading.calls else 0
     if request.options.stored and (reading.calls or reading.text):
         learn_reply(turn, reading)
+    if is_turn:
+        with contextlib.suppress(Exception):  # a fault in a detector never fails a request
+            _learn_for_loops(turns, turn, request, lineage, reading, reply_is_step)
     if turn.memo.alone and is_turn:
-        if reply_is_step and reading.text:
-            with contextlib.suppress(Exception):  # a fault in a detector never fails a request
-                step = Step(reading.text, prompt=request.prompt(_PROMPT_KEPT))
-                _learn_step(turns, turn, lineage, step)
         keys.append(lineage.alone_key)
     return keys
+
+
+def _learn_for_loops(
+    turns: TurnCache,
+    turn: Turn,
+    request: Request,
+    lineage: Lineage,
+    reading: ResponseSummary,
+    reply_is_step: bool,
+) -> None:
+    memo = turn.memo
+    key = request_key(request, lineage, memo.prints)
+    prompt = request.prompt(_PROMPT_KEPT) if key.opening is not None else ""
+    times = turn.call.started_at, time.time()
+    finished = FinishedTurn(
+        reading, prompt, memo.prints, memo.alone, memo.stopped, memo.resumes, *times
+    )
+    turns.session_loops.record(key, finished)
+    if turn.watch.finding and turn.watch.finding.of_session:
+        turn.watch, memo.stopped = replace(turn.watch, finding=None, note_due=False), False
+    if reply_is_step and reading.text:
+        _learn_step(turns, turn, lineage, Step(reading.text, prompt=prompt))
 
 
 def _learn_step(turns: TurnCache, turn: Turn, lineage: Lineage, step: Step) -> None:

@@ -22,7 +22,7 @@ _CLASSES = bytes(
     for byte in range(256)
 )
 # `_TIME` is matched where every digit is 0, since a search for one literal is many times quicker.
-_ZEROES = bytes.maketrans(b"123456789", b"000000000")
+ZEROES = bytes.maketrans(b"123456789", b"000000000")
 _TIME = re.compile(
     rb"""0(?<![0A-Za-z.].)(?=0{0,13}+(?:[-:.,a-z\xc2]|\ [mnsu\xc2])|0{9})(?:
         000-00-00(?P<time_of_day>[T\ ]00:00(?::00(?:[.,]0{1,9})?)?)
@@ -78,7 +78,7 @@ def without_times(data: bytes) -> tuple[bytes, list[bytes]]:
     if b"\x1b" in data:
         data = _COLOUR.sub(b"", data)
     spans, durations = [], []
-    for match in _TIME.finditer(data.translate(_ZEROES)):
+    for match in _TIME.finditer(data.translate(ZEROES)):
         if match.lastgroup == "duration":
             durations.append(data[match.start() : match.end()])
         elif match.lastgroup and not _is_the_clock(data, match):

@@ -1,6 +1,7 @@
 """Reduce a tool's result to hashes at three levels of detail, and to sums of its numbers."""
 
 import re
+from itertools import filterfalse, repeat
 
 import msgspec
 from xxhash import xxh3_64_intdigest
@@ -14,7 +15,7 @@ from loopguard.loops.hints import words
 
 _MIN_LINES, _MAX_LINES = 3, 400
 _MAX_NUMBERS = 64
-_SAMPLE = 1024  # bytes
+_SAMPLE, _WORDS_SAMPLED = 1024, 400  # bytes
 _LINE_NUMBER = DIGITS + b":|.)> \t"
 _ONLY_DIGITS = bytes(byte if byte in DIGITS else ord(" ") for byte in range(256))
 
@@ -76,13 +77,13 @@ def _classify_text(raw: bytes, failed: bool, call: ClassifiedCall) -> Classified
         steady, plain = raw, noise.without_ids(raw)
 
     rows = plain.split(b"\n")
-    lines = {row.lstrip(_LINE_NUMBER).rstrip() for row in rows}
-    shapes = {row.strip() for row in plain.translate(None, DIGITS).split(b"\n")}
+    lines = set(map(bytes.lstrip, rows, repeat(_LINE_NUMBER)))
+    shapes = set(map(bytes.strip, plain.translate(None, DIGITS).split(b"\n")))
     outline = b"\n".join(sorted(shapes))
     offset = xxh3_64_intdigest(outline, 1) >> 2
     ends = plain if len(plain) <= 2 * _SAMPLE else plain[:_SAMPLE] + b"\n" + plain[-_SAMPLE:]
     numbers = plain.translate(_ONLY_DIGITS).split()
-    sample = words(plain[:_SAMPLE])
+    sample = words(plain[:_WORDS_SAMPLED])
     is_numeric = len(numbers) > 4 and 3 * sum(map(bytes.isdigit, sample)) > len(sample)
     is_text = _MIN_LINES <= len(lines) <= _MAX_LINES and 2 * len(lines) >= len(rows)
     by_shape = flags & Flag.FAILED or not call.flags & Flag.READ
@@ -98,13 +99,13 @@ def _classify_text(raw: bytes, failed: bool, call: ClassifiedCall) -> Classified
         numbers=offset + _weighted_sum(numbers),
         shares=offset + int(10 * sum(map(float, shares[:_MAX_NUMBERS]))),
         durations=offset + _weighted_sum(b" ".join(durations[:2]).translate(_ONLY_DIGITS).split()),
-        words=0 if is_numeric else len({word for word in sample if not word.isdigit()}),
+        words=0 if is_numeric else len(set(filterfalse(bytes.isdigit, sample))),
         duplicates=len(rows) - len(lines),
     )
 
 
 def _may_have_shares(text: bytes) -> bool:
-    around_digits = text.translate(bytes.maketrans(DIGITS, b"0" * 10))
+    around_digits = text.translate(noise.ZEROES)
     return any(map(around_digits.__contains__, (b"0%", b"0 %", b"0/0", b"0 of 0")))
 
 

@@ -48,6 +48,11 @@ def text_call(reply: str) -> Action | None:
     text = reply.strip().removesuffix("<end_code>")
     if len(text) > _MAX_LENGTH:
         return None
+    if (start := text.find("<<<<<<< SEARCH")) >= 0:  # aider names the file just above the fence
+        lines = [line for line in text[:start].split("\n") if line and not line.startswith(_FENCE)]
+        return _action(
+            "edit", {"path": "".join(lines[-1:]), "diff": text[start:].rpartition(">>>>>>>")[0]}
+        )
     # "</code>" is a stop sequence of smolagents, so a reply may lack it.
     if text.count("<code>") == 1 and not text.partition("</code>")[2]:
         code = text.partition("<code>")[2].removesuffix("</code>")
