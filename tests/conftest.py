@@ -47,11 +47,12 @@ def provider(provider_server):
     provider_server.reset()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def shared_proxy(provider_server, tmp_path_factory):
-    """`shared_proxy(*flags, config="")` is a proxy that all tests with those settings share.
+    """`shared_proxy(*flags, config="")` is a proxy that a file's tests with those settings share.
 
-    Start-up is not free, so prefer this, and keep tests apart by session id.
+    Start-up is not free, so prefer this, and keep tests apart by session id. It ends with the
+    file, because an idle proxy uses 1% of a core.
     """
     running = {}
     with ExitStack() as stack:

@@ -7,11 +7,13 @@ command from the channel and writes its process id there. The server adds its ex
 
 import atexit
 import contextlib
+import functools
 import gc
 import importlib
 import json
 import os
 import pkgutil
+import re
 import runpy
 import signal
 import socket
@@ -24,7 +26,7 @@ LIBRARIES = """
     alembic.command alembic.config anyio._backends._asyncio botocore.auth botocore.session
     concurrent.futures.thread encodings.idna genai_prices.data httpcore httpx importlib.metadata
     psycopg rich._emoji_codes sqlalchemy.dialects.postgresql sqlalchemy.dialects.sqlite
-    typer.rich_utils uvicorn.lifespan.off uvicorn.lifespan.on uvloop
+    typer._adapters typer.rich_utils uvicorn.lifespan.off uvicorn.lifespan.on uvloop
 """.split()  # noqa: SIM905
 NOT_PRELOADED = ("__main__", ".migrations", ".intercept.", ".mitmdump")
 
@@ -37,7 +39,21 @@ def preload():
         if not any(part in name for part in NOT_PRELOADED):
             with contextlib.suppress(ImportError):  # an optional dependency is missing
                 importlib.import_module(name)
+    warm_caches()
     gc.freeze()  # or each child's first collection copies every page
+
+
+def warm_caches():
+    """Do once the work that is the same in every child: about half of what starting takes."""
+    import typer.main
+    from genai_prices.data import providers
+
+    from loopguard.cli import app
+
+    typer.main.get_command = functools.cache(typer.main.get_command)
+    typer.main.get_command(app)
+    for provider in providers:
+        re.compile(provider.api_pattern)
 
 
 def serve(control):
@@ -95,6 +111,8 @@ def become_process(channel, *streams):
     os.environ.clear()
     os.environ.update(request["env"])
     time.tzset()
+    if request["sitecustomize"]:
+        runpy.run_path(request["sitecustomize"])
     return request["arguments"]
 
 

@@ -22,6 +22,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from itertools import islice
 from pathlib import Path
 
 _starting = threading.Lock()
@@ -35,6 +36,18 @@ def base_env():
 
 def _read_at_startup(env):
     return {k: v for k, v in env.items() if k.startswith(("PYTHON", "LANG", "LC_", "LD_"))}
+
+
+def _sitecustomize(env):
+    """The sitecustomize.py that is the only code on PYTHONPATH, if so. A fork can run that too."""
+    found = list(islice(Path(env["PYTHONPATH"]).rglob("*.py"), 2)) if "PYTHONPATH" in env else []
+    return found[0] if [path.name for path in found] == ["sitecustomize.py"] else None
+
+
+def _can_fork(env):
+    if _sitecustomize(env):
+        env = {name: value for name, value in env.items() if name != "PYTHONPATH"}
+    return _read_at_startup(env) == _read_at_startup(base_env())
 
 
 @functools.cache
@@ -66,7 +79,8 @@ class ForkedProcess:
         self._channel, theirs = socket.socketpair()
         with _starting, theirs:
             socket.send_fds(_server(), [b"."], [theirs.fileno(), *streams])
-        request = {"arguments": arguments, "cwd": os.fspath(cwd), "env": env}
+        request = {"arguments": arguments, "cwd": cwd, "env": env}
+        request["sitecustomize"] = _sitecustomize(env)
         self._channel.sendall(json.dumps(request, default=os.fspath).encode() + b"\n")
         self.pid = self._read_number()
 
@@ -121,7 +135,7 @@ def start(arguments, *, cwd, env, stdin=None, stdout=None, stderr=None, cold=Fal
     arguments = [str(argument) for argument in arguments]
     with open(os.devnull, "r+b") as nowhere:
         streams = [(stream or nowhere).fileno() for stream in (stdin, stdout, stderr)]
-        if not cold and _read_at_startup(env) == _read_at_startup(base_env()):
+        if not cold and _can_fork(env):
             return ForkedProcess(arguments, cwd, env, streams)
         files = dict(zip(("stdin", "stdout", "stderr"), streams, strict=True))
         command = [sys.executable, *arguments]

@@ -192,7 +192,7 @@ class Provider:
             elif isinstance(chunk, Gate):
                 chunk.reached.set()
                 while not chunk.opened.is_set() and self.model is model:
-                    await asyncio.sleep(0.005)
+                    await asyncio.sleep(0.01)
             elif self.model is model:
                 await asyncio.sleep(chunk)
 

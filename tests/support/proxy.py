@@ -22,10 +22,11 @@ def price_table(model=MODEL, prices=PRICES):
 
 def eventually(probe, what="the condition", seconds=30):
     """Poll until `probe` returns something true, and return that."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.01
     while not (value := probe()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        time.sleep(pause)
+        pause = min(pause * 1.2, 0.1)
     return value
 
 
