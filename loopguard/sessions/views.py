@@ -169,7 +169,7 @@ def _call(call: Call, prints: tuple[Fingerprint, ...]) -> View:
 
 def _fingerprint(prints: tuple[Fingerprint, ...]) -> str | None:
     """Equal for two calls that follow the same steps with the same results."""
-    steps = [(p.digest, [(m.call, m.outline) for m in p.marks]) for p in prints if p.preview]
+    steps = [(p.digest, [(m.call, m.result) for m in p.marks]) for p in prints if p.preview]
     return xxh3_64_hexdigest(repr(steps).encode()) if steps else None
 
 

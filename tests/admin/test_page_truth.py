@@ -237,7 +237,6 @@ def test_toasts_say_what_happened_and_errors_name_the_label(page, proxy, provide
     expect(page.get_by_role("alert")).to_contain_text("Turns: 'lots' is not understood")
 
 
-@pytest.mark.xfail(reason="previews")
 def test_files_in_one_deep_folder_read_as_different_rows(page, proxy, provider):
     names = ["Invoice.java", "Refund.java", "Ledger.java", "Tax.java"]
     reads = [Call("read_file", {"path": f"{FOLDER}/{name}", "limit": 200}) for name in names]
