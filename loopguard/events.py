@@ -41,6 +41,15 @@ class Sink:
     def emit(self, event: Event) -> None:
         raise NotImplementedError
 
+    def close(self) -> None:
+        """Send what is still queued. It is called in a thread, and must give up within seconds."""
+
+
+class ConfigReloaded(Event, frozen=True, kw_only=True):
+    """The config file has changed. Unless `ok`, the old settings stay in force."""
+
+    ok: bool
+
 
 class CallFinished(Event, frozen=True, kw_only=True):
     """A request to a paid route has been answered, by the provider or by LoopGuard."""
@@ -53,6 +62,14 @@ class CallFinished(Event, frozen=True, kw_only=True):
     upstream: str
     model: str
     team: str
+    session_is_named: bool = False  # by its caller, and not inferred
+    provider: str = ""
+    url: str = ""  # the upstream's base URL
+    api: str = ""
+    key_id: str = ""
+    tags: str = ""  # as `spend.tags` encodes them
+    stream: bool = False
+    max_tokens: int | None = None
     action: str
     reason: str
     status: int  # 0 if the agent hung up first

@@ -65,9 +65,7 @@ def _pace(connection: sa.Connection, period: BudgetPeriod) -> tuple[float, float
     """Dollars and tokens a second."""
     now = time.time()
     since = now - _WINDOWS.get(period.budget.period, _DAY)
-    totals = spending.totals(connection, ("team", "key_id", "model"), since)
-    covered = spending.covered(connection, period, totals)
+    usd, tokens = spending.by_budget(connection, [period], since, None).get(period.id, (0, 0))
     # A ledger younger than the window would otherwise seem slower than it is.
     seconds = max(now - max(since, activity.first_call_at(connection)), _MIN_WINDOW)
-    tokens = sum(row.input_tokens + row.output_tokens for row in covered)
-    return sum(row.usd for row in covered) / NANO / seconds, tokens / seconds
+    return usd / NANO / seconds, tokens / seconds

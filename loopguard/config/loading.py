@@ -11,7 +11,13 @@ import platformdirs
 from pydantic import BaseModel
 
 from loopguard.config.files import read_toml
-from loopguard.config.settings import AlertSettings, JudgeSettings, SessionSettings, Settings
+from loopguard.config.settings import (
+    AlertSettings,
+    JudgeSettings,
+    SessionSettings,
+    Settings,
+    SignInSettings,
+)
 from loopguard.config.validation import (
     ConfigError,
     Location,
@@ -31,6 +37,7 @@ _TABLES: dict[str, type[BaseModel]] = {
     "loops": LoopRules,
     "judge": JudgeSettings,
     "alerts": AlertSettings,
+    "sign_in": SignInSettings,
 }
 _PATHS = ("database", "tls_cert", "tls_key")  # in the file, these start from its folder
 _ANY_MOMENT = 2e9  # prices change with the date, but not whether a model has one

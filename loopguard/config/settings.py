@@ -15,6 +15,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    IPvAnyNetwork,
     field_validator,
     model_validator,
 )
@@ -22,6 +23,7 @@ from pydantic import (
 from loopguard.loops import LoopRules
 from loopguard.spend.budgets import LOCAL_ZONE, Budget, Zone
 from loopguard.spend.caps import Caps, CapSettings
+from loopguard.spend.limits import LimitSettings
 from loopguard.spend.overrides import PriceOverride
 from loopguard.units import Count, Dollars, Duration, PositiveDuration
 
@@ -73,6 +75,7 @@ def _as_list(value: object) -> object:
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Variable = Annotated[str, AfterValidator(_variable_name)]
+Role = Annotated[Literal["viewer", "approver", "admin"], AnyCase]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Moment = Annotated[datetime, AfterValidator(lambda at: at.replace(tzinfo=at.tzinfo or UTC))]
 
@@ -85,6 +88,18 @@ class SessionSettings(CapSettings):
     holds: Annotated[Literal["rolling", "worst_case"], BeforeValidator(_as_word)] = "rolling"
     unbounded: Annotated[Literal["allow", "refuse"], AnyCase] = "allow"
     unbounded_tokens: Count = 50_000
+
+
+class TeamSettings(LimitSettings, CapSettings):
+    """Caps for each of a team's sessions, and limits for all its calls together."""
+
+
+class SignInSettings(_Strict):
+    """Sign-in through a company's proxy, which names the user in a header."""
+
+    trusted_proxies: Annotated[tuple[IPvAnyNetwork, ...], BeforeValidator(_as_list)] = ()
+    header: Annotated[str, AnyCase, Field(min_length=1)] = "x-forwarded-email"
+    default_role: Role | None = None  # for those who are not among the users
 
 
 class UpstreamSettings(_Strict):
@@ -160,6 +175,7 @@ class Settings(_Strict):
     daily_usd: Dollars | None = None
     timezone: Zone = LOCAL_ZONE
     retention: Annotated[Duration, Field(ge=1)] = 30 * 86400.0
+    session_retention: Annotated[Duration, Field(ge=1)] | None = None  # for idle sessions
     drain_timeout: Duration = 600.0
     upstream_timeout: PositiveDuration = 1800.0
     upload_timeout: PositiveDuration = 30.0  # how long a request's body may stall
@@ -171,7 +187,7 @@ class Settings(_Strict):
     log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
 
     session: SessionSettings = SessionSettings()
-    teams: dict[str, CapSettings] = {}
+    teams: dict[str, TeamSettings] = {}
     phases: dict[str, CapSettings] = {}
     loops: LoopRules = LoopRules()
     upstreams: dict[str, UpstreamSettings] = {}
@@ -180,6 +196,7 @@ class Settings(_Strict):
     approvals: tuple[ApprovalRule, ...] = ()
     judge: JudgeSettings = JudgeSettings()
     alerts: AlertSettings = AlertSettings()
+    sign_in: SignInSettings = SignInSettings()
 
     @field_validator("upstreams")
     @classmethod
@@ -228,7 +245,7 @@ class Settings(_Strict):
         keyed = (
             self.require_key
             or self.teams
-            or any(budget.team or budget.key for budget in self.budgets)
+            or any(budget.team or budget.key or budget.per for budget in self.budgets)
             or any(upstream.api_key_env for upstream in self.upstreams.values())
         )
         return self.local and not keyed

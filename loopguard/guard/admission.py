@@ -75,7 +75,9 @@ async def admit(services: Services, flow: Flow, call: PreparedCall) -> Admission
 
 
 async def _decide(services: Services, call: PreparedCall) -> Admission:
-    prefetch = Prefetch((call.lineage.session,), (), tuple(period.id for period in call.periods))
+    periods = tuple(period.id for period in call.periods)
+    rates = tuple(each.id for each in call.limits if each.has_rate) if call.limits else ()
+    prefetch = Prefetch((call.lineage.session,), (), periods, rates)
     try:
         admission = await services.ledger.run(lambda work: decide_and_apply(work, call), prefetch)
     except asyncio.CancelledError:
@@ -153,6 +155,7 @@ async def _renewed(services: Services, flow: Flow, call: PreparedCall) -> Prepar
         call,
         row=replace(call.row, id=new_id(), started_at=now),
         settings=services.settings,
+        limits=services.limits_of(call.caller),
         periods=services.periods_covering(call.caller, flow.upstream.provider, call.row.model, now),
     )
 

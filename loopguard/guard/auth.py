@@ -3,6 +3,7 @@
 import asyncio
 import re
 import time
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from xxhash import xxh3_64_hexdigest
@@ -15,8 +16,8 @@ from loopguard.store import keys
 from loopguard.store.ledger import Ledger, LedgerDown
 from loopguard.store.records import Caller, Key
 
-# How long a revoked key can go on working.
-_FRESH_SECONDS = 2
+# How long a revoked key can go on working. The promise is two seconds.
+_FRESH_SECONDS = 1.5
 _SLOTS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _KEY_IN_QUERY = re.compile(r"(?:^|(?<=&))key=([^&]*)")
 ANONYMOUS = Caller()
@@ -82,10 +83,12 @@ def require_key(caller: Caller, required: bool) -> None:
 
 
 class Keyring:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    """`refresh` reads the ledger's budgets. A new key may be seen before its budget would be."""
+
+    def __init__(self, ledger: Ledger, refresh: Callable[[], Awaitable[None]]) -> None:
+        self._ledger, self._refresh = ledger, refresh
         self._known: dict[str, tuple[float, Key]] = {}
-        self._hashes: dict[str, str] = {}  # by the key's id
+        self._by_id: dict[str, Key] = {}
         self._asking: dict[str, asyncio.Future[Key | None]] = {}
 
     async def caller(self, secret: str) -> Caller:
@@ -98,14 +101,17 @@ class Keyring:
     async def confirm(self, caller: Caller) -> None:
         """Check the key again, for a call that has been waiting."""
         if caller.key_id:
-            self._holder(await self._key(self._hashes[caller.key_id]))
+            self._holder(await self._key(self._by_id[caller.key_id].hash))
+
+    def key_of(self, caller: Caller) -> Key | None:
+        return self._by_id.get(caller.key_id)
 
     def _holder(self, key: Key | None) -> Caller:
         status = keys.status(key, time.time()) if key else "not known"
         if key is None or status != "active":
             advice = "An admin makes one with: loopguard keys create --team TEAM"
             raise Refusal(401, "key", f"This LoopGuard key is {status}. {advice}")
-        self._hashes[key.id] = key.hash
+        self._by_id[key.id] = key
         return Caller(key.id, key.team, key.name)
 
     async def _key(self, hashed: str) -> Key | None:
@@ -114,7 +120,7 @@ class Keyring:
             return key
         asking = self._asking.get(hashed)
         if asking is None:
-            asking = self._ledger.run(lambda work: keys.find(work.connection, hashed))
+            asking = asyncio.ensure_future(self._look_up(hashed))
             asking.add_done_callback(lambda _: self._asking.pop(hashed, None))
             self._asking[hashed] = asking
         try:
@@ -127,4 +133,10 @@ class Keyring:
             self._known[hashed] = (time.monotonic(), key)
         else:
             self._known.pop(hashed, None)
+        return key
+
+    async def _look_up(self, hashed: str) -> Key | None:
+        key = await self._ledger.run(lambda work: keys.find(work.connection, hashed))
+        if key is not None and key.id not in self._by_id:
+            await self._refresh()
         return key

@@ -15,8 +15,17 @@ from loopguard.guard.services import Services
 from loopguard.sessions import controls
 from loopguard.sinks.notify import Notices
 from loopguard.sinks.webhook import Webhook
-from loopguard.spend.budgets import BUDGETS, Budget, published
-from loopguard.store import accounting, approvals, backfill, keys, pruning, queries, replicas
+from loopguard.spend.budgets import BUDGETS, BudgetIndex, BudgetPeriod, published
+from loopguard.store import (
+    accounting,
+    approvals,
+    backfill,
+    keys,
+    pruning,
+    queries,
+    replicas,
+    spending,
+)
 from loopguard.store.accounting import Settlement
 from loopguard.store.database import DatabaseError
 from loopguard.store.records import Call, Session
@@ -26,6 +35,7 @@ from loopguard.wire.notes import Note
 log = logging.getLogger("loopguard")
 
 _BEAT_SECONDS = 1
+_REFRESH_SECONDS = 0.5
 _ORDERS_SECONDS = 10  # several beats, and some difference between clocks
 _PRUNE_SECONDS = 600
 _SHUTDOWN_PATIENCE_SECONDS = 5
@@ -41,26 +51,33 @@ class Maintenance:
         )
         self._tasks: list[asyncio.Task[None]] = []
         self._in_force: set[str] = set()
+        self._forgot_at = float("-inf")
         # Settlements that the database could not take before we had to exit.
         self._spool = platformdirs.user_state_path("loopguard") / "unsettled"
         self._spool /= xxh3_64_hexdigest(services.database.label.encode(errors="replace"))
 
     async def start(self) -> None:
+        services, settings = self._services, self._services.settings
+        await services.refresh()
         await self._settle_spooled()
-        others = [replica for replica in await self._beat() if replica.id != self._services.replica]
+        others = [replica for replica in await self._beat() if replica.id != services.replica]
         # What another replica enforces is up to date, and need not be summed again.
-        enforced = (budget for other in others for budget in published(other.budgets))
+        enforced = [budget for other in others for budget in published(other.budgets)]
+        if others:
+            enforced += services.budgets.all[len(services.settings.all_budgets) :]  # the ledger's
         self._in_force = {budget.span(time.time()).id for budget in enforced}
         await self._catch_up()
         chores = (
             (self._beat, _BEAT_SECONDS),
+            (services.refresh, _REFRESH_SECONDS),
             (self._catch_up, 0.25),
             (self._expire_approvals, _BEAT_SECONDS),
             (self._follow_orders, _BEAT_SECONDS),
             (self._watch_ledger, _BEAT_SECONDS),
             (self._webhook.deliver, 0.5),
             (self._notices.deliver, 0.5),
-            (self._prune, min(self._services.settings.retention, _PRUNE_SECONDS)),
+            (self._prune, min(settings.retention, _PRUNE_SECONDS)),
+            (self._forget_idle, _BEAT_SECONDS),
         )
         self._tasks = [asyncio.create_task(_repeat(*chore)) for chore in chores]
 
@@ -79,6 +96,7 @@ class Maintenance:
         await self._notices.close()
         if unsettled := await services.ledger.close(_SHUTDOWN_PATIENCE_SECONDS):
             self._write_spool(unsettled)
+        await asyncio.gather(*(asyncio.to_thread(sink.close) for sink in services.sinks))
         services.price_refresh.configure(False)
         services.database.close()
 
@@ -106,7 +124,10 @@ class Maintenance:
             try:
                 spooled = msgspec.msgpack.decode(path.read_bytes(), type=list[Settlement])
                 await asyncio.gather(
-                    *(services.settle(s, services.spans(s.call.started_at)) for s in spooled)
+                    *(
+                        services.settle(s, services.periods_of(s.caller, s.call.started_at))
+                        for s in spooled
+                    )
                 )
                 if not services.ledger.down:
                     path.unlink()
@@ -117,6 +138,11 @@ class Maintenance:
 
     async def _watch_ledger(self) -> None:
         self._services.ledger.check_stall()
+        if self._services.database.file_is_gone:
+            self._services.warn_once(
+                f"The ledger {self._services.database.label} has been deleted or replaced. What "
+                "is spent from now on is lost at the next start. Restore the file and restart."
+            )
         if self._services.ledger.down:
             self._liveness.forget()  # the others could not beat either
 
@@ -130,13 +156,15 @@ class Maintenance:
         abandoned = await services.ledger.run(
             lambda work: replicas.remove_dead(work.connection, dead)
         )
-        spans = services.spans(time.time())
 
         def charge(call: Call) -> Awaitable[bool]:
+            def operation(work: UnitOfWork) -> bool:
+                session = work.session(call.session_id)
+                spans = services.periods_of(session.caller, call.started_at) if session else []
+                return accounting.charge_abandoned(work, call.id, spans)
+
             prefetch = Prefetch((call.session_id,), (call.id,), tuple(call.period_ids))
-            return services.ledger.run(
-                lambda work: accounting.charge_abandoned(work, call.id, spans), prefetch
-            )
+            return services.ledger.run(operation, prefetch)
 
         await asyncio.gather(*map(charge, abandoned))
         return seen
@@ -163,23 +191,38 @@ class Maintenance:
 
     async def _catch_up(self) -> None:
         """Count what was spent while a budget was out of the config, once it is in force again."""
-        services = self._services
-        spans = services.spans(time.time())
-        for span in spans:
-            if span.id not in self._in_force:
-                await self._warn_if_for_nobody(span.budget)
-                await services.ledger.run(functools.partial(UnitOfWork.adopt_calls, span=span))
-                await asyncio.to_thread(backfill.catch_up, services.database, span)
+        services, now = self._services, time.time()
+        spans = [budget.span(now) for budget in services.budgets.all]
+        if new := [span.budget for span in spans if span.id not in self._in_force]:
+            await self._start_counting(BudgetIndex(new), now)
         self._in_force = {span.id for span in spans}
 
-    async def _warn_if_for_nobody(self, budget: Budget) -> None:
-        """A misspelt team would otherwise be a team with no budget."""
-        if budget.team or budget.key:
-            known = await asyncio.to_thread(keys.every, self._services.database)
-            if known and not any(budget.covers(k.team, k.id, k.name, "") for k in known):
-                self._services.warn_once(
-                    f"The budget {budget.name} covers no key yet. See: loopguard keys list"
-                )
+    async def _start_counting(self, new: BudgetIndex, now: float) -> None:
+        services = self._services
+        holders = [key.holder for key in await asyncio.to_thread(keys.every, services.database)]
+        # A misspelt team would otherwise be a team with no budget.
+        for warning in new.for_nobody(holders).values():
+            if holders or "*" in warning:
+                services.warn_once(warning)
+        periods = [budget.span(now) for budget in new.expanded(holders)]
+
+        def to_open(work: UnitOfWork) -> dict[str, BudgetPeriod]:
+            """Personal budgets are many, so an idle one is left for its first call to open."""
+            busy = (period for period, _ in spending.in_flight(work.connection, periods))
+            return {p.id: p for p in (*(p for p in periods if not p.budget.key), *busy)}
+
+        for period in (await services.ledger.run(to_open)).values():
+            await services.ledger.run(functools.partial(UnitOfWork.adopt_calls, span=period))
+        await asyncio.to_thread(backfill.catch_up, services.database, *periods)
+
+    async def _forget_idle(self) -> None:
+        seconds = self._services.settings.session_retention
+        if seconds is None or time.monotonic() - self._forgot_at < min(seconds, _PRUNE_SECONDS):
+            return
+        before = time.time() - seconds
+        while await self._services.ledger.run(lambda work: pruning.forget_idle(work, before)):
+            await asyncio.sleep(0.05)
+        self._forgot_at = time.monotonic()
 
     async def _prune(self) -> None:
         before = time.time() - self._services.settings.retention

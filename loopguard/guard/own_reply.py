@@ -46,8 +46,10 @@ async def answer(
     if decision.thread_stopped:
         await _link_stopped_turn(services, admission, reply_id)
     if request is None or not isinstance(api, ConversationApi):
-        status = decision.status if isinstance(decision, Reject) else 402
-        raise Refusal(status, stop.reason, stop.message, admission.session.id)
+        status, wait = (
+            (decision.status, decision.retry_after) if isinstance(decision, Reject) else (402, 0)
+        )
+        raise Refusal(status, stop.reason, stop.message, admission.session.id, wait)
     await send_text(flow, request, messages.cut_short(stop.message), admission, stop)
 
 
@@ -82,7 +84,7 @@ async def ask_to_resend(flow: Flow, admission: Admission) -> None:
 async def refuse_in_stream(flow: Flow, request: Request, refusal: Refusal) -> None:
     """Refuse a call whose headers have gone. Words end the agent's turn; a cut is retried."""
     api = request.api
-    if refusal.status >= 500 or not isinstance(api, ConversationApi):
+    if refusal.status >= 500 or refusal.retry_after or not isinstance(api, ConversationApi):
         flow.client.abort()
         return
     reply_id = api.new_reply_id(new_id())

@@ -7,11 +7,13 @@ import time
 
 from loopguard.guard import routing
 from loopguard.guard.flow import Flow
+from loopguard.guard.responses import Refusal
 from loopguard.guard.services import Services
 from loopguard.loops import LoopTracker
 from loopguard.policy.call import PreparedCall
 from loopguard.sessions.lineage import Lineage
 from loopguard.sessions.loop_state import Judgement, judge
+from loopguard.spend import tags
 from loopguard.spend.bound import CostBound, EarlierTurn, bound
 from loopguard.store.ledger import LedgerDown
 from loopguard.store.records import Call, Caller, NoteRow, new_id
@@ -40,6 +42,7 @@ async def prepare(
     """Find a call's session and thread, judge its new steps, and bound its cost."""
     headers, caller, provider = flow.http.named, flow.caller, flow.upstream.provider
     client, requested = clients.identify(headers, request), routing.requested_caps(headers)
+    call_tags = _tags(services, flow)
     lineage = await services.resolver.link(
         request, client, flow.session_name, caller, flow.credentials.digest
     )
@@ -62,6 +65,7 @@ async def prepare(
         started_at=now,
         unpriced=0 if cost_bound and cost_bound.price else 1,
         unbounded=cost_bound.unbounded if cost_bound else "",
+        tags=call_tags,
     )
     return PreparedCall(
         row=row,
@@ -72,6 +76,7 @@ async def prepare(
         lineage=lineage,
         judgement=judgement,
         periods=services.periods_covering(caller, provider, model, now),
+        limits=services.limits_of(caller),
         path=clean(flow.path),
         request=request,
         bound=cost_bound,
@@ -80,6 +85,15 @@ async def prepare(
         top_rate=flow.upstream.host_info.top_output_rate,
         refused=services.refused_edits.get((flow.upstream.url, row.model), frozenset()),
     )
+
+
+def _tags(services: Services, flow: Flow) -> str:
+    key = services.keyring.key_of(flow.caller)
+    header, of_key = flow.http.named.get("x-loopguard-tags", ""), key.tags if key else ""
+    try:
+        return tags.of_call(header, of_key) if header else of_key
+    except ValueError as error:
+        raise Refusal(400, "bad_request", f"In x-loopguard-tags, {error}.") from None
 
 
 def _can_roll(services: Services, flow: Flow, request: Request | None) -> bool:

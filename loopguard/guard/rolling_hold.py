@@ -65,7 +65,7 @@ class RollingHold:
             hold = replace(hold, max_output_tokens=max(hold.max_output_tokens, beyond))
         if hold == self._open.hold and self._covers(hold, written + _EXTEND_SECONDS * rate):
             return
-        periods = self._services.spans(row.started_at)
+        periods = self._services.periods_of(call.caller, row.started_at)
         self._asked_at = time.monotonic()
         self._extending = self._services.ledger.run(
             lambda work: writer.extend_hold(work, call, periods, hold, written, rate),

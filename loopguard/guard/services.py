@@ -1,5 +1,6 @@
 """What every request shares: the settings in force, the ledger and what is kept in memory."""
 
+import asyncio
 import logging
 
 from cachetools import LRUCache, TTLCache
@@ -14,9 +15,11 @@ from loopguard.policy.call import Edit
 from loopguard.sessions.resolver import SessionResolver
 from loopguard.sessions.turn_cache import TurnCache
 from loopguard.spend.budgets import Budget, BudgetPeriod
+from loopguard.spend.limits import Limits
 from loopguard.spend.prices import PriceCatalog, SeenModels
 from loopguard.spend.refresh import PriceRefresh
 from loopguard.store import accounting
+from loopguard.store import settings as stored_settings
 from loopguard.store.accounting import Settlement
 from loopguard.store.database import Database
 from loopguard.store.ledger import Ledger
@@ -42,7 +45,7 @@ class Services:
         self.draining = False
         self.ledger = Ledger(database, self._committed)
         self.parser = RequestParser()
-        self.keyring = Keyring(self.ledger)
+        self.keyring = Keyring(self.ledger, self.refresh)
         self.queues = WaitQueues()
         self.outages = Outages()
         # By upstream URL and model.
@@ -56,6 +59,8 @@ class Services:
         )
         self._warned: set[str] = set()
         self._seen_models = SeenModels()
+        self._stored = stored_settings.StoredSettings()
+        self._refreshing = asyncio.Lock()
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
@@ -69,22 +74,55 @@ class Services:
             sink.configure(settings)
         if settings.loops != self.resolver.turns.rules:
             self.resolver.turns = TurnCache(self.ledger, settings.loops)
-        # Keyless calls would belong to no team, and so slip past its budgets.
-        by_team = any(budget.team or budget.key for budget in settings.budgets)
-        self.keys_for_spending = by_team or bool(settings.teams)
         self.keys_for_all = settings.require_key or not (settings.local or settings.allow_anonymous)
+        self._merge_stored()
+
+    async def refresh(self) -> None:
+        """Take up the budgets and limits in the ledger, if they have changed."""
+
+        def read(work: UnitOfWork) -> stored_settings.StoredSettings | None:
+            changed = stored_settings.version(work.connection) != self._stored.version
+            return stored_settings.load(work.connection) if changed else None
+
+        async with self._refreshing:  # so that an older reading never replaces a newer
+            if (stored := await self.ledger.run(read)) is not None:
+                self._stored = stored
+                self._merge_stored()
+
+    def _merge_stored(self) -> None:
+        settings, stored = self.settings, self._stored
+        self.budgets = stored.budget_index(settings)
+        self._team_limits = stored.team_limits(settings)
+        # Keyless calls would belong to no team, and so slip past its budgets.
+        by_team = any(budget.team or budget.key or budget.per for budget in settings.budgets)
+        self.keys_for_spending = by_team or bool(settings.teams) or stored.need_keys
+
+    def limits_of(self, caller: Caller) -> tuple[Limits, ...]:
+        key = self.keyring.key_of(caller)
+        if key is None:
+            return ()
+        own = (key.limits,) if key.models or key.rpm or key.max_parallel else ()
+        team = self._team_limits.get(caller.team.casefold())
+        return (*own, team) if team else own
 
     def spans(self, now: float) -> list[BudgetPeriod]:
-        return [budget.span(now) for budget in self.settings.all_budgets]
+        """The periods of all budgets but the personal ones, of which there can be thousands."""
+        shared = (b for b in self.budgets.all if b.name not in self._stored.key_budgets)
+        return [budget.span(now) for budget in shared if not budget.per]
+
+    def periods_of(self, caller: Caller, now: float) -> list[BudgetPeriod]:
+        """The periods of a caller's budgets, for whichever models."""
+        return [b.span(now) for b in self.budgets.of(caller.team, caller.key_id, caller.name)]
 
     def periods_covering(
         self, caller: Caller, provider: str, model: str, now: float
     ) -> list[BudgetPeriod]:
         def covers(budget: Budget) -> bool:
-            names = [model, *self.prices.behind(provider, model)] if budget.models else [model]
+            names = (model, *self.prices.behind(provider, model))
             return any(budget.covers(caller.team, caller.key_id, caller.name, n) for n in names)
 
-        return [budget.span(now) for budget in self.settings.all_budgets if covers(budget)]
+        budgets = self.budgets.of(caller.team, caller.key_id, caller.name)
+        return [budget.span(now) for budget in budgets if not budget.models or covers(budget)]
 
     async def settle(self, settlement: Settlement, spans: list[BudgetPeriod]) -> None:
         await self.ledger.run_until_committed(

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from loopguard import events, policy
 from loopguard.loops import Finding
 from loopguard.policy import holds
-from loopguard.policy.call import PreparedCall, Snapshot
+from loopguard.policy.call import PreparedCall, RateUsage, Snapshot
 from loopguard.policy.decision import (
     Decision,
     DueNote,
@@ -99,8 +99,19 @@ def _open(work: UnitOfWork, call: PreparedCall) -> Snapshot:
         phase=phase,
         side=not call.is_conversation or call.client.side or toolless,
         budgets=[(period, work.open_period(period)) for period in call.periods],
+        rates=_rates(work, call) if call.limits else [],
         placed=notes.place(call.request, stored_notes, call.row.thread) if call.request else [],
     )
+
+
+def _rates(work: UnitOfWork, call: PreparedCall) -> list[RateUsage]:
+    return [
+        RateUsage(
+            limits, work.window(limits), work.in_flight(limits) if limits.max_parallel else []
+        )
+        for limits in call.limits
+        if limits.has_rate
+    ]
 
 
 def _turn_record(call: PreparedCall, session: Session, decision: Decision) -> TurnRecord:
@@ -245,6 +256,9 @@ def _forward(work: UnitOfWork, admission: Admission, decision: Forward) -> None:
     for period in call.periods:
         tally = work.open_period(period)
         tally.needed_usd = tally.needed_tokens = 0
+    for limits in call.limits:
+        if limits.rpm:
+            work.count_call(limits)
     _set_hold(row, decision.hold)
     row.periods = "\n".join([period.id for period in call.periods])
     _store(work, admission)

@@ -1,12 +1,13 @@
 """Pure functions that decide what happens to a call. They do no I/O and change nothing."""
 
-from loopguard.policy import caps, holds, loops, notes, operator, threads
+from loopguard.policy import caps, holds, limits, loops, notes, operator, threads
 from loopguard.policy.call import PreparedCall, Snapshot
 from loopguard.policy.decision import Decision, Forward, Policy
 from loopguard.policy.observe import observable
 
 POLICIES: tuple[Policy, ...] = (
     operator.check,
+    observable(limits.check),
     observable(loops.check),
     observable(caps.check),
     threads.check,

@@ -10,6 +10,7 @@ from loopguard.sessions.loop_state import Judgement
 from loopguard.spend.bound import CostBound
 from loopguard.spend.budgets import BudgetPeriod
 from loopguard.spend.caps import NO_REQUESTED_CAPS, RequestedCaps
+from loopguard.spend.limits import Limits, Window
 from loopguard.store.records import Call, Caller, PeriodTally, Session
 from loopguard.wire.apis.base import ConversationApi
 from loopguard.wire.clients import ClientInfo
@@ -30,6 +31,7 @@ class PreparedCall(msgspec.Struct, frozen=True, kw_only=True):
     lineage: Lineage
     judgement: Judgement
     periods: list[BudgetPeriod]  # of the budgets that cover it
+    limits: tuple[Limits, ...] = ()  # of its key and its team
     path: str = ""
     requested: RequestedCaps = NO_REQUESTED_CAPS
     request: Request | None = None  # None on a route that cannot be metered
@@ -61,6 +63,12 @@ class PreparedCall(msgspec.Struct, frozen=True, kw_only=True):
         return self.request.can_disable_tools or not self.has_tools
 
 
+class RateUsage(msgspec.Struct, frozen=True):
+    limits: Limits
+    window: Window
+    in_flight: list[float]  # when each call began; only read for `max_parallel`
+
+
 class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     """The ledger's rows for one call. Policies only read them."""
 
@@ -69,4 +77,5 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     phase: str = ""
     side: bool = False  # a title, a summary or an embedding, and not a turn of the agent's work
     budgets: list[tuple[BudgetPeriod, PeriodTally]] = []
+    rates: list[RateUsage] = []
     placed: list[tuple[int, Note]] = []  # the stored notes in this request, by their item's index

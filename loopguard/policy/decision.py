@@ -81,6 +81,7 @@ class Respond(Decision, frozen=True, kw_only=True):
 class Reject(Decision, frozen=True, kw_only=True):
     stop: Stop
     status: int = 402
+    retry_after: int = 0  # seconds
 
 
 class Resend(Decision, frozen=True, kw_only=True):

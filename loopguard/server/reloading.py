@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from loopguard.config import ConfigError, Source
+from loopguard.events import ConfigReloaded
 from loopguard.guard.services import Services
 
 log = logging.getLogger("loopguard")
@@ -40,9 +41,11 @@ async def follow(source: Source, services: Services) -> None:
             settings = await asyncio.to_thread(source.read, serving=True)
         except ConfigError as error:
             log.error("The config was not reloaded, and the old one stays in force. %s", error)
+            services.emit(ConfigReloaded(ok=False))
             continue
         fixed = {name: getattr(services.settings, name) for name in _NEED_RESTART}
         changed = [name for name, value in fixed.items() if getattr(settings, name) != value]
         services.configure(settings.replacing(**fixed))
+        services.emit(ConfigReloaded(ok=True))
         later = f" A change to {', '.join(changed)} needs a restart." if changed else ""
         log.info("Reloaded %s.%s", source.path, later)

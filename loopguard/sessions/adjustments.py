@@ -94,7 +94,7 @@ def _shares(session: Session, calls: list[Call], nanodollars: int) -> list[tuple
     """Spread an amount over calls, the latest first, so that no budget or day goes below zero."""
     groups: dict[tuple[object, ...], tuple[Call, int]] = {}
     for call in calls:
-        key = (call.periods, call.phase, call.model, call.started_at // QUARTER_HOUR)
+        key = (call.periods, call.phase, call.model, call.tags, call.started_at // QUARTER_HOUR)
         latest, spent = groups.get(key, (call, 0))
         groups[key] = (latest, spent + call.usd)
     shares = []
@@ -115,6 +115,7 @@ def _entry(work: UnitOfWork, call: Call, entry_id: str, nanodollars: int) -> Cal
     return Call(
         entry_id,
         **{name: getattr(call, name) for name in same},
+        tags=call.tags,
         api=ADJUSTMENT,
         action="adjust",
         state="settled",

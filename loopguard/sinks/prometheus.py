@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import product
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
 
 from loopguard import events
 from loopguard.config import Settings
@@ -14,6 +14,7 @@ from loopguard.units import NANO
 
 _PROVIDER_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600)
 _OVERHEAD_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
+_WAIT_BUCKETS = (0.1, 0.5, 1, 2.5, 5, 10, 20, 30, 60)
 _NO_INTERVENTIONS = (
     events.HoldCharged,
     events.LoopRecovered,
@@ -42,7 +43,19 @@ class PrometheusSink(events.Sink):
             "refusals",
             "Requests to paid routes that LoopGuard turned away.",
             "reason",
-            product((*CAP_NAMES, "budget", "loop", "unpriced", "database", "busy")),
+            product(
+                (
+                    *CAP_NAMES,
+                    "budget",
+                    "loop",
+                    "unpriced",
+                    "database",
+                    "busy",
+                    "outage",
+                    "rate",
+                    "model",
+                )
+            ),
         )
         self._tokens = self._counter(
             "tokens", "Tokens that providers reported. Kinds do not overlap.", "team model kind"
@@ -59,6 +72,21 @@ class PrometheusSink(events.Sink):
             "cause",
             product(("no_usage", "family_price")),
         )
+        self._estimated_spend = self._counter(
+            "estimated_spend_usd",
+            "Dollars first charged as estimates.",
+            "cause",
+            product(("no_usage", "family_price")),
+        )
+        self._reloads = self._counter(
+            "config_reloads", "Changes of the config file.", "result", product(("ok", "failed"))
+        )
+        self._config_ok = Gauge(
+            "loopguard_config_ok",
+            "0 while the config file has an error, so that older settings are in force.",
+            registry=self.registry,
+        )
+        self._config_ok.set(1)
         self._unpriced = self._counter("unpriced_calls", "Calls with no known price.", "")
         self._loops = self._counter(
             "loops",
@@ -72,6 +100,8 @@ class PrometheusSink(events.Sink):
             "action reason",
             [
                 *product(("note", "final_answer", "reject"), ("loop", *CAP_NAMES)),
+                *product(("lowered",), ("cap",)),
+                *product(("cut",), ("loop", "budget", "max_usd", "max_tokens")),
                 *product(("pause", "resume", "stop", "steer", "approve", "deny"), ["operator"]),
             ],
         )
@@ -91,6 +121,9 @@ class PrometheusSink(events.Sink):
             "overhead_seconds",
             "From having a request to sending or refusing it, less waits for room or a person.",
             _OVERHEAD_BUCKETS,
+        )
+        self._waits = self._histogram(
+            "wait_seconds", "How long calls waited for room under a cap, if at all.", _WAIT_BUCKETS
         )
 
     def _counter(
@@ -114,6 +147,9 @@ class PrometheusSink(events.Sink):
             self._finished(event)
         elif isinstance(event, events.CallCharged):
             self._charged(event)
+        elif isinstance(event, events.ConfigReloaded):
+            self._reloads.labels("ok" if event.ok else "failed").inc()
+            self._config_ok.set(event.ok)
         elif isinstance(event, events.GateChecked):
             self._gates.labels(event.gate, "passed" if event.passed else "failed").inc()
         elif isinstance(event, events.TimelineEvent) and event.session:
@@ -125,6 +161,8 @@ class PrometheusSink(events.Sink):
         if outcome in ("rejected", "unavailable"):
             self._refusals.labels(call.reason).inc()
         self._overhead.labels(upstream).observe(call.overhead)
+        if call.waited:
+            self._waits.labels(upstream).observe(call.waited)
         if call.latency is not None:
             self._latency.labels(upstream).observe(call.latency)
         if call.first_chunk is not None:
@@ -140,6 +178,7 @@ class PrometheusSink(events.Sink):
             self._tokens.labels(team, model, kind).inc(count)
         if charge.estimated:
             self._estimated.labels(charge.estimated).inc()
+            self._estimated_spend.labels(charge.estimated).inc(max(charge.usd, 0) / NANO)
         if charge.unpriced:
             self._unpriced.inc()
 

@@ -4,6 +4,8 @@ import difflib
 import fnmatch
 import functools
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Annotated, Literal, NamedTuple, Self
 from zoneinfo import ZoneInfo, available_timezones
@@ -30,16 +32,25 @@ _VERSION_FIRST = re.compile(r"^claude-(\d[\d.-]*)-([a-z]+)")  # claude-4-opus is
 _SNAPSHOT = re.compile(r"(?:[-@](?:\d{8}|\d{4}-\d\d-\d\d|latest))?(?:-v\d+(?=:))?(?::[\w-]*)?$")
 
 
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 def _period_name(value: object) -> str:
     word = str(value).strip().lower()
     return _PERIOD_WORDS.get(word, word)
+
+
+@functools.cache
+def _zones() -> dict[str, str]:
+    return {zone.lower(): zone for zone in available_timezones()}
 
 
 def _zone_name(value: object) -> str:
     wanted = str(value).strip().replace(" ", "_").lower()
     if wanted in ("utc", LOCAL_ZONE):
         return "UTC" if wanted == "utc" else LOCAL_ZONE
-    zones = {zone.lower(): zone for zone in available_timezones()}
+    zones = _zones()
     if wanted in zones:
         return zones[wanted]
     near = [name for name in zones if name.endswith("/" + wanted)]
@@ -67,6 +78,13 @@ def _spellings(model: str) -> frozenset[str]:
     return frozenset(names | {_SNAPSHOT.sub("", name, 1) for name in names})
 
 
+def names_model(globs: Iterable[str], model: str) -> bool:
+    """Whether one of the globs matches a model, however its host spells it."""
+    names = _spellings(model[:200].strip().lower())
+    return any(fnmatch.fnmatchcase(name, glob.lower()) for glob in globs for name in names)
+
+
+Period = Annotated[PeriodName, BeforeValidator(_period_name)]
 Name = Annotated[str, AfterValidator(_printable)]
 Zone = Annotated[str, BeforeValidator(_zone_name)]
 Names = Annotated[
@@ -94,10 +112,12 @@ class Budget(BaseModel):
     name: Name
     team: Name | None = None
     key: Name | None = None  # a key's name or id
+    # One such budget for each key. Keys with one name share it.
+    per: Annotated[Literal["key"] | None, BeforeValidator(_lower)] = None
     models: Names = ()  # globs
     max_usd: Dollars | None = None
     max_tokens: Count | None = None
-    period: Annotated[PeriodName, BeforeValidator(_period_name)] = "month"
+    period: Period = "month"
     timezone: Zone = "UTC"
 
     @model_validator(mode="after")
@@ -120,10 +140,13 @@ class Budget(BaseModel):
             return False
         if self.key is not None and self.key.casefold() not in (key_id, key_name.casefold()):
             return False
-        if not self.models or not model:
-            return True
-        names = _spellings(model[:200].strip().lower())
-        return any(fnmatch.fnmatchcase(n, glob.lower()) for glob in self.models for n in names)
+        return not self.models or not model or names_model(self.models, model)
+
+    def for_person(self, person: str) -> "PersonalBudget":
+        """One person's share of a budget with `per = "key"`. `person` is a key's name or id."""
+        fields = {name: getattr(self, name) for name in Budget.model_fields}
+        fields |= {"name": f"{self.name}/{person.casefold()}", "key": person.casefold()}
+        return PersonalBudget.model_construct(**fields, of=self.name)
 
     def span(self, now: float) -> BudgetPeriod:
         for known in self._spans:
@@ -132,9 +155,61 @@ class Budget(BaseModel):
         start, end = period_bounds(self.period, self.timezone, now)
         # A changed cap keeps its tally. A changed scope or calendar starts one from the ledger.
         scope = repr(((self.team or "").casefold(), self.key, sorted(self.models), start, end))
+        scope += self.per or ""
         span = BudgetPeriod(f"{self.name}/{xxh3_64_hexdigest(scope.encode())}", self, start, end)
         self._spans[:] = [span]
         return span
+
+
+class PersonalBudget(Budget):
+    of: str  # the name of the budget that gives each person one of these
+
+
+class BudgetIndex:
+    """Budgets by team and key, so that finding a caller's takes no longer among thousands."""
+
+    def __init__(self, budgets: Iterable[Budget]) -> None:
+        self.all = tuple(budgets)
+        self._places: dict[tuple[str | None, str | None], list[int]] = defaultdict(list)
+        for place, budget in enumerate(self.all):
+            owner = (budget.team and budget.team.casefold(), budget.key and budget.key.casefold())
+            self._places[owner].append(place)
+        self._by_caller: dict[tuple[str, str, str], list[Budget]] = {}
+
+    def matching(self, team: str, key_id: str, key_name: str) -> list[Budget]:
+        """The budgets whose team and key fit a caller, whatever their models."""
+        teams, keys = (None, team.casefold()), {None, key_id, key_name.casefold()}
+        places = (p for t in teams for k in keys for p in self._places.get((t, k), ()))
+        return [self.all[place] for place in sorted(places)]
+
+    def of(self, team: str, key_id: str, key_name: str) -> list[Budget]:
+        """Like `matching`, with the caller's own share in place of each budget `per` key."""
+        caller = (team, key_id, key_name)
+        if caller not in self._by_caller:
+            self._by_caller[caller] = [
+                budget.for_person(key_name or key_id) if budget.per else budget
+                for budget in self.matching(*caller)
+                if key_id or not budget.per
+            ]
+        return self._by_caller[caller]
+
+    def expanded(self, callers: Iterable[tuple[str, str, str]]) -> list[Budget]:
+        """Every budget that has a tally: those `per` key become one for each of these callers."""
+        shares = {b.name: b for caller in callers for b in self.of(*caller) if b.per}
+        return [*(budget for budget in self.all if not budget.per), *shares.values()]
+
+    def for_nobody(self, callers: Iterable[tuple[str, str, str]]) -> dict[str, str]:
+        """A warning for each budget that names a team or key which none of these callers has."""
+        used = {budget.name for caller in callers for budget in self.matching(*caller)}
+        unused = (b for b in self.all if (b.team or b.key) and b.name not in used)
+        return {budget.name: _for_nobody(budget) for budget in unused}
+
+
+def _for_nobody(budget: Budget) -> str:
+    advice = "See: loopguard keys list"
+    if "*" in f"{budget.team}{budget.key}":
+        advice = 'A * is no wildcard in team or key. For a budget each, write per = "key".'
+    return f"The budget {budget.name} covers no key yet. {advice}"
 
 
 BUDGETS = TypeAdapter(tuple[Budget, ...])

@@ -11,12 +11,13 @@ from typing import Any
 
 import platformdirs
 import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from loopguard.store import tables
 
 # The newest migration. Alembic is slow and large, so it is loaded only for an older database.
-SCHEMA = "0002"
+SCHEMA = "0003"
 VERSION_TABLE = "loopguard_version"
 _MIGRATION_LOCK = 0x4C4F4F50
 _BUSY_SECONDS = 3
@@ -70,6 +71,7 @@ class Database:
     def __init__(self, given: str | None = None, *, create: bool = True) -> None:
         url = _url(given)
         self.shared = url.drivername != "sqlite"
+        self._file: tuple[Path, os.stat_result] | None = None
         try:
             if self.shared:
                 self.label = (
@@ -90,6 +92,7 @@ class Database:
                         raise DatabaseError(f"There is no ledger at {path}.")
                     path.parent.mkdir(parents=True, exist_ok=True)
                     path.touch(mode=0o600)
+                self._file = (path, path.stat())
                 options = {"timeout": _BUSY_SECONDS, "check_same_thread": False}
                 self.engine = sa.create_engine(
                     url.set(database=str(path)), connect_args=options, hide_parameters=True
@@ -112,6 +115,16 @@ class Database:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def file_is_gone(self) -> bool:
+        """Whether the SQLite file was deleted or replaced. Open connections would not notice."""
+        try:
+            return self._file is not None and not os.path.samestat(
+                self._file[0].stat(), self._file[1]
+            )
+        except OSError:
+            return True
 
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:
@@ -142,6 +155,10 @@ class Database:
             if not self.shared:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
+
+    def insert(self, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+        """An INSERT that can say what to do on a conflict."""
+        return postgresql.insert(table) if self.shared else sqlite.insert(table)
 
     def close(self) -> None:
         self.engine.dispose()

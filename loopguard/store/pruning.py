@@ -1,9 +1,10 @@
 """Removes old detail, and keeps what it added up to.
 
-Sessions and notes stay: any session may be resumed, and must then get its notes back.
+Sessions and notes stay until they are forgotten: a session that is resumed needs its notes.
 """
 
 import time
+from typing import Any, get_args
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -11,9 +12,11 @@ from sqlalchemy.dialects import postgresql, sqlite
 from loopguard.store import spending, tables
 from loopguard.store.database import Database
 from loopguard.store.records import id_at
+from loopguard.store.unit_of_work import Prefetch, UnitOfWork
 
 # Small enough that the ledger's writer never waits long.
 _CHUNK = 1_000
+_SESSIONS_PER_CHUNK = 50
 # Longer than a delivery is retried. Only an alert with no webhook to go to gets this old.
 _UNSENT_SECONDS = 2 * 86400
 
@@ -30,15 +33,59 @@ def prune_calls(database: Database, before: float) -> int:
         if not ids:
             return 0
         paid = spending.calls_as_totals().where(call.id.in_(ids), call.state != "void").subquery()
-        sums = spending.summed(paid, ("at", "session_id", "model", "team", "key_id"))
-        sums = sums.order_by(*paid.c["at", "session_id", "model"])  # against deadlocks
-        insert = (postgresql if database.shared else sqlite).insert(tables.totals)
-        added = {name: tables.totals.c[name] + insert.excluded[name] for name in spending.MEASURES}
-        upsert = insert.on_conflict_do_update(index_elements=tables.totals.primary_key, set_=added)
-        if rows := [dict(row) for row in connection.execute(sums).mappings()]:
-            connection.execute(upsert, rows)
+        _add_to_totals(connection, paid)
         connection.execute(tables.calls.delete().where(call.id.in_(ids)))
     return len(ids)
+
+
+def _add_to_totals(connection: sa.Connection, rows: sa.Subquery) -> None:
+    groups = get_args(spending.Dimension)
+    sums = spending.summed(rows, groups).order_by(*rows.c[groups])  # against deadlocks
+    insert: Any = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(
+        tables.totals
+    )
+    added = {name: tables.totals.c[name] + insert.excluded[name] for name in spending.MEASURES}
+    upsert = insert.on_conflict_do_update(index_elements=tables.totals.primary_key, set_=added)
+    if summed := [dict(row) for row in connection.execute(sums).mappings()]:
+        connection.execute(upsert, summed)
+
+
+def forget(work: UnitOfWork, session_ids: list[str]) -> None:
+    """Remove sessions that the work has locked. Their spend stays, and belongs to no session."""
+    connection, call, total = work.connection, tables.calls.c, tables.totals.c
+    work.drop_sessions(session_ids)
+    theirs = call.session_id.in_(session_ids)
+    # An estimate becomes final: there is no session left for a correction to go to.
+    state = sa.case((call.state == "provisional", "settled"), else_=call.state)
+    blank = tables.calls.update().values(session_id="", thread="", phase="", memo=b"", state=state)
+    connection.execute(blank.where(theirs))
+    pruned = total.session_id.in_(session_ids)
+    rest = (column for column in total if column is not total.session_id)
+    nobodys = sa.select(sa.literal_column("''").label("session_id"), *rest).where(pruned)
+    _add_to_totals(connection, nobodys.subquery())
+    for table in (tables.totals, tables.notes, tables.events, tables.approvals):
+        connection.execute(table.delete().where(table.c.session_id.in_(session_ids)))
+    connection.execute(tables.sessions.delete().where(tables.sessions.c.id.in_(session_ids)))
+
+
+def unlink(connection: sa.Connection, session_id: str) -> None:
+    """Remove the hashes that lead to a session's calls now, and not when they are old."""
+    calls = sa.select(tables.calls.c.id).where(tables.calls.c.session_id == session_id)
+    connection.execute(tables.links.delete().where(tables.links.c.call_id.in_(calls)))
+
+
+def forget_idle(work: UnitOfWork, before: float) -> int:
+    """Forget one chunk of the sessions that nothing has happened in since a moment."""
+    column = tables.sessions.c
+    calling = sa.select(tables.calls.c.session_id).where(spending.HELD)
+    idle = sa.select(column.id).where(column.updated_at < before, column.id.not_in(calling))
+    ids = tuple(work.connection.scalars(idle.limit(_SESSIONS_PER_CHUNK)))
+    work.load([Prefetch(ids)])
+    locked = filter(None, map(work.session, ids))
+    still_idle = [session.id for session in locked if session.updated_at < before]
+    if still_idle:
+        forget(work, still_idle)
+    return len(still_idle)
 
 
 def prune_rest(database: Database, before: float) -> int:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from loopguard.spend.caps import Account, Caps
+from loopguard.spend.limits import Limits
 from loopguard.store.runs import RunRecord
 
 NAME = re.compile(r"[A-Za-z0-9._:-]{1,128}")  # of a session or a phase
@@ -127,6 +128,7 @@ class Call(msgspec.Struct):
     # The part of a hold that is above the call's likely cost, and is not charged after a crash.
     margin_usd: int = 0
     margin_tokens: int = 0
+    tags: str = ""  # as `spend.tags` encodes them
 
     @property
     def tokens(self) -> int:
@@ -190,6 +192,41 @@ class Key(msgspec.Struct):
     created_at: float
     expires_at: float = 0
     revoked_at: float = 0
+    models: str = ""  # one glob a line
+    tags: str = ""
+    rpm: int = 0
+    max_parallel: int = 0
+
+    @property
+    def holder(self) -> tuple[str, str, str]:
+        """The team, id and name, as budgets take them."""
+        return self.team, self.id, self.name
+
+    @property
+    def limits(self) -> Limits:
+        return Limits("key", self.id, tuple(self.models.splitlines()), self.rpm, self.max_parallel)
+
+
+class User(msgspec.Struct):
+    """Someone who may use the admin port. With a team, they see only that team's data."""
+
+    id: str
+    name: str
+    role: str
+    team: str = ""
+    hash: str = ""  # of their token
+    salt: str = ""  # for signing their browsers' tokens
+    created_at: float = 0
+
+
+class AuditEntry(msgspec.Struct):
+    id: str
+    at: float
+    actor: str
+    action: str
+    target: str
+    team: str
+    details: str  # JSON
 
 
 class OutboxMessage(msgspec.Struct):

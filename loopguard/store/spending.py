@@ -1,13 +1,14 @@
 """Sums over the ledger. Calls and the totals of pruned calls count alike."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from loopguard.spend.budgets import BudgetPeriod
+from loopguard.spend.budgets import BudgetIndex, BudgetPeriod
 from loopguard.store import tables
-from loopguard.store.records import ADJUSTMENT, Call, id_at
+from loopguard.store.records import ADJUSTMENT, Call, PeriodTally, id_at
 
 QUARTER_HOUR = 900
 # Written out, as the partial index is: a bound value would not match it.
@@ -15,7 +16,8 @@ HELD = sa.text("state = 'held'")
 # A call's id is made a moment after its start.
 _ID_LAG_SECONDS = 60
 _QUICK_ROWS = 10_000
-Dimension = Literal["at", "session_id", "model", "team", "key_id"]
+_IDS_PER_QUERY = 5_000
+Dimension = Literal["at", "session_id", "model", "team", "key_id", "tags"]
 MEASURES = (
     "calls",
     "usd",
@@ -40,7 +42,7 @@ def calls_as_totals() -> sa.Select[*tuple[Any, ...]]:
     call = tables.calls.c
     return sa.select(
         floor_to(call.started_at, QUARTER_HOUR).label("at"),
-        *call["session_id", "model", "team", "key_id"],
+        *call["session_id", "model", "team", "key_id", "tags"],
         sa.case((call.api == ADJUSTMENT, 0), else_=1).label("calls"),
         *call["usd", "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"],
         (call.usd * call.estimated).label("estimated_usd"),
@@ -109,27 +111,76 @@ def is_quick_to_sum(connection: sa.Connection, span: BudgetPeriod) -> bool:
 
 def in_period(connection: sa.Connection, span: BudgetPeriod) -> tuple[int, int]:
     """The nanodollars and tokens spent in a period by the calls that its budget covers."""
-    rows = totals(connection, ("team", "key_id", "model"), span.start, span.end)
-    rows = covered(connection, span, rows)
-    return sum(r.usd for r in rows), sum(r.input_tokens + r.output_tokens for r in rows)
+    return in_periods(connection, [span]).get(span.id, (0, 0))
+
+
+def in_periods(
+    connection: sa.Connection, spans: Sequence[BudgetPeriod]
+) -> dict[str, tuple[int, int]]:
+    """`in_period` by id, in one pass for all that share a time. Unused ones are left out."""
+    by_time = defaultdict(list)
+    for span in spans:
+        by_time[span.start, span.end].append(span)
+    sums: dict[str, tuple[int, int]] = {}
+    for (start, end), together in by_time.items():
+        sums |= by_budget(connection, together, start, end)
+    return sums
+
+
+def by_budget(
+    connection: sa.Connection, spans: Sequence[BudgetPeriod], since: float, until: float | None
+) -> dict[str, tuple[int, int]]:
+    """The nanodollars and tokens in any range of time, by the id of each period that has some."""
+    rows = totals(connection, ("team", "key_id", "model"), since, until)
+    sums: dict[str, tuple[int, int]] = {}
+    for span, row in _covered(connection, spans, rows):
+        usd, tokens = sums.get(span.id, (0, 0))
+        sums[span.id] = (usd + row.usd, tokens + row.input_tokens + row.output_tokens)
+    return sums
+
+
+def in_flight(
+    connection: sa.Connection, spans: Sequence[BudgetPeriod]
+) -> list[tuple[BudgetPeriod, str]]:
+    """Each of these periods with the id of each call in flight that belongs in it."""
+    held = sa.select(*tables.calls.c["id", "team", "key_id", "model", "started_at"]).where(HELD)
+    return [
+        (span, row.id)
+        for span, row in _covered(connection, spans, connection.execute(held).all())
+        if span.start <= row.started_at and (span.end is None or row.started_at < span.end)
+    ]
 
 
 def held_in_period(connection: sa.Connection, span: BudgetPeriod) -> list[str]:
     """Lock the calls in flight that a budget covers in a period, and give their ids."""
-    call = tables.calls.c
-    held = sa.select(*call["id", "team", "key_id", "model"]).where(
-        HELD, call.started_at >= span.start
-    )
-    if span.end is not None:
-        held = held.where(call.started_at < span.end)
-    ids = [row.id for row in covered(connection, span, connection.execute(held).all())]
+    call, ids = tables.calls.c, [call_id for _, call_id in in_flight(connection, [span])]
     still = sa.select(call.id).where(call.id.in_(ids), HELD).order_by(call.id).with_for_update()
     return list(connection.scalars(still)) if ids else []
 
 
-def covered(
-    connection: sa.Connection, span: BudgetPeriod, rows: Sequence[sa.Row[Any]]
-) -> list[sa.Row[Any]]:
-    names = {key.id: key.name for key in connection.execute(sa.select(tables.keys))} if rows else {}
-    covers = span.budget.covers
-    return [r for r in rows if covers(r.team, r.key_id, names.get(r.key_id, ""), r.model)]
+def _covered(
+    connection: sa.Connection, spans: Sequence[BudgetPeriod], rows: Sequence[sa.Row[Any]]
+) -> Iterator[tuple[BudgetPeriod, sa.Row[Any]]]:
+    """Pair each row that has a team, key and model with each period whose budget covers it."""
+    if not rows:
+        return
+    names = {
+        key.id: key.name for key in connection.execute(sa.select(*tables.keys.c["id", "name"]))
+    }
+    index = BudgetIndex(span.budget for span in spans)
+    span_of = {id(span.budget): span for span in spans}
+    for row in rows:
+        caller = (row.team, row.key_id, names.get(row.key_id, ""))
+        for budget in index.matching(*caller):
+            if budget.covers(*caller, row.model):
+                yield span_of[id(budget)], row
+
+
+def tallies(connection: sa.Connection, spans: Sequence[BudgetPeriod]) -> dict[str, PeriodTally]:
+    """The stored tallies of these periods, by id. One that no call has opened has none."""
+    ids, found = [span.id for span in spans], {}
+    for start in range(0, len(ids), _IDS_PER_QUERY):
+        some = tables.periods.c.id.in_(ids[start : start + _IDS_PER_QUERY])
+        for row in connection.execute(sa.select(tables.periods).where(some)):
+            found[row.id] = PeriodTally(*row)
+    return found

@@ -76,6 +76,7 @@ calls = Table(
     *_columns(Integer, "status estimated unpriced"),
     *_columns(LargeBinary, "memo"),
     *_added(BigInteger, "margin_usd margin_tokens"),
+    *_added(Text, "tags"),
     Index("calls_by_session", "session_id", "id"),
     Index(
         "calls_held",
@@ -92,7 +93,9 @@ totals = Table(
     _id("at", BigInteger),
     _id("session_id"),
     _id("model"),
-    *_columns(Text, "team key_id"),
+    _id("team"),
+    _id("key_id"),
+    _id("tags"),
     *_columns(BigInteger, f"calls {_AMOUNTS} estimated_usd unpriced_calls unpriced_tokens"),
 )
 
@@ -141,7 +144,39 @@ keys = Table(
     _id(),
     *_columns(Text, "hash team name"),
     *_columns(Double, "created_at expires_at revoked_at"),
+    *_added(Text, "models tags"),
+    *_added(Integer, "rpm max_parallel"),
     Index("keys_by_hash", "hash", unique=True),
+)
+
+# Budgets and teams' limits that were set through the API. `revision` is random, new at each write.
+settings = Table(
+    "settings",
+    metadata,
+    _id("kind"),
+    _id("name"),
+    *_columns(Text, "body key_id"),
+    *_columns(BigInteger, "revision"),
+)
+
+# One row for each key or team that has a rate. Its lock puts all replicas' calls in one order.
+rates = Table("rates", metadata, _id(), *_columns(Text, "recent"))
+
+users = Table(
+    "users",
+    metadata,
+    _id(),
+    *_columns(Text, "name role team hash salt"),
+    *_columns(Double, "created_at"),
+    Index("users_by_hash", "hash", unique=True),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    _id(),
+    *_columns(Double, "at"),
+    *_columns(Text, "actor action target team details"),
 )
 
 replicas = Table(

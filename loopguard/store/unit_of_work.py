@@ -11,6 +11,7 @@ from msgspec.structs import astuple, replace
 
 from loopguard.events import Event, TimelineEvent
 from loopguard.spend.budgets import BudgetPeriod
+from loopguard.spend.limits import Limits, Window, with_call
 from loopguard.store import approvals, spending, tables
 from loopguard.store.records import (
     Call,
@@ -29,8 +30,10 @@ from loopguard.wire.notes import Note
 
 _AMOUNTS = ("usd", "tokens", "held_usd", "held_tokens")
 _BODY = tables.sessions.c.keys().index("body")
+_HELD_CALLS = sa.select(*tables.calls.c["id", "started_at", "team", "key_id"]).where(spending.HELD)
 _encode = msgspec.json.Encoder().encode
 decode_session = msgspec.json.Decoder(Session).decode
+_decode_window = msgspec.json.Decoder(Window).decode
 decode_note = msgspec.msgpack.Decoder(Note).decode
 
 
@@ -40,6 +43,7 @@ class Prefetch(NamedTuple):
     sessions: tuple[str, ...] = ()
     calls: tuple[str, ...] = ()
     periods: tuple[str, ...] = ()
+    rates: tuple[str, ...] = ()
 
 
 NO_PREFETCH = Prefetch()
@@ -68,6 +72,8 @@ class UnitOfWork:
         self._calls: dict[str, Call | None] = {}
         self._periods: dict[str, PeriodTally | None] = {}
         self._notes: dict[str, list[Note]] = {}
+        self._windows: dict[str, Window] = {}
+        self._in_flight: dict[str, dict[str, float]] = {}  # by limit: calls' starts, as read
         self._as_read: dict[str, Any] = {}
         self._changed_calls: dict[str, tuple[bool, Call]] = {}  # with whether it has a row
         self._links: dict[tuple[int, int], Row] = {}
@@ -84,14 +90,18 @@ class UnitOfWork:
         sessions: set[str] = set()
         calls: set[str] = set()
         periods: set[str] = set()
+        rates: set[str] = set()
         for wanted in prefetch:
             sessions.update(wanted.sessions)
             calls.update(wanted.calls)
             periods.update(wanted.periods)
+            rates.update(wanted.rates)
         if sessions := sessions - self._sessions.keys():
             self._load_sessions(sessions)
         if calls := calls - self._calls.keys():
             self._load_calls(calls)
+        if rates := rates - self._windows.keys():
+            self._load_windows(rates)
         if periods := periods - self._periods.keys():
             self._load_periods(periods)
 
@@ -113,6 +123,53 @@ class UnitOfWork:
         for row in self._fetch(tables.periods, ids, self._periods):
             self._periods[row[0]] = PeriodTally(*row)
             self._as_read["period " + row[0]] = row
+
+    def _load_windows(self, ids: set[str]) -> None:
+        rows = self._sql.fetch(tables.rates.c.id, ids) if self._sql else []
+        self._windows.update({name: [] for name in ids})
+        for name, text in rows:
+            self._windows[name], self._as_read["rate " + name] = _decode_window(text), text
+
+    def window(self, limits: Limits) -> Window:
+        """A key's or team's calls of the last minute. Locks out other replicas' calls of theirs."""
+        if limits.id not in self._windows:
+            self._load_windows({limits.id})
+        return self._windows[limits.id]
+
+    def count_call(self, limits: Limits) -> None:
+        self._windows[limits.id] = with_call(self.window(limits), self.now)
+
+    def in_flight(self, limits: Limits) -> list[float]:
+        """When each of a key's or team's calls in flight began."""
+        self.window(limits)  # for its lock
+
+        def is_theirs(team: str, key_id: str) -> bool:
+            return limits.owner.casefold() == (key_id if limits.kind == "key" else team.casefold())
+
+        if limits.id not in self._in_flight:
+            rows = self.connection.execute(_HELD_CALLS) if self._sql else ()
+            self._in_flight[limits.id] = {r[0]: r[1] for r in rows if is_theirs(r[2], r[3])}
+        began = dict(self._in_flight[limits.id])
+        for _, call in self._changed_calls.values():
+            if call.state != "held":
+                began.pop(call.id, None)
+            elif is_theirs(call.team, call.key_id):
+                began[call.id] = call.started_at
+        return list(began.values())
+
+    def drop_sessions(self, ids: list[str]) -> None:
+        """Keep this batch's changes from bringing back sessions whose rows are being deleted."""
+        for session_id in ids:
+            self._sessions[session_id] = None
+            self._as_read.pop("session " + session_id, None)
+            self._notes.pop(session_id, None)
+        for call in list(self._calls.values()):
+            if call is not None and call.session_id in ids:
+                self.put_call(replace(call, session_id="", thread="", phase="", memo=b""))
+        for table in (tables.notes, tables.events):
+            place = table.c.keys().index("session_id")
+            if rows := [r for r in self._writes.pop((table, False), []) if r[place] not in ids]:
+                self._writes[table, False] = rows
 
     def session(self, session_id: str) -> Session | None:
         if session_id not in self._sessions:
@@ -245,6 +302,10 @@ class UnitOfWork:
             before = as_read.get("period " + key)
             if period and not self._optimistic and (row := astuple(period)) != before:
                 writes[tables.periods, bool(before)].append(row)
+        for key, window in self._windows.items():
+            before = as_read.get("rate " + key)
+            if (text := _encode(window).decode()) != before:
+                writes[tables.rates, bool(before)].append((key, text))
         for stored, call in self._changed_calls.values():
             writes[tables.calls, stored].append(astuple(call))
         if self._links:

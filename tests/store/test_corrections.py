@@ -95,7 +95,7 @@ def test_a_late_budget_on_a_large_ledger_is_summed_outside_the_transaction(datab
     spend(database, 200, in_budget=False)
     spend(database, 5)
     assert sums(database) == (305, 5, 305)
-    real_sum, others = spending.in_period, [lambda: backfill.catch_up(database, DAILY.span(NOW))]
+    real_sum, others = spending.in_periods, [lambda: backfill.catch_up(database, DAILY.span(NOW))]
 
     def slow_sum(connection, period):
         found = real_sum(connection, period)
@@ -105,7 +105,7 @@ def test_a_late_budget_on_a_large_ledger_is_summed_outside_the_transaction(datab
             other()
         return found
 
-    monkeypatch.setattr(spending, "in_period", slow_sum)
+    monkeypatch.setattr(spending, "in_periods", slow_sum)
     backfill.catch_up(database, DAILY.span(NOW))
     assert sums(database) == (312, 312, 312)
 
