@@ -105,12 +105,12 @@ def _can_roll(services: Services, flow: Flow, request: Request | None) -> bool:
 
 
 async def _judge(services: Services, request: Request | None, lineage: Lineage) -> Judgement:
-    rules = services.resolver.turns.rules
+    turns = services.resolver.turns
     if request is None or not isinstance(request.api, ConversationApi):
-        return Judgement(LoopTracker(rules))
+        return Judgement(LoopTracker(turns.rules))
     if request.large:
-        return await asyncio.to_thread(judge, request, lineage, rules)
-    return judge(request, lineage, rules)
+        return await asyncio.to_thread(judge, request, lineage, turns.rules, turns.session_loops)
+    return judge(request, lineage, turns.rules, turns.session_loops)
 
 
 def _bound(

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from loopguard import events, policy
-from loopguard.loops import Finding
+from loopguard.loops import Finding, exempting_setting
 from loopguard.policy import holds
 from loopguard.policy.call import PreparedCall, RateUsage, Snapshot
 from loopguard.policy.decision import (
@@ -326,7 +326,9 @@ def _keep_warning(work: UnitOfWork, admission: Admission, due: DueNote) -> None:
 def _keep_loop(work: UnitOfWork, admission: Admission, stopped: bool) -> None:
     loops, finding = admission.session.loops, admission.decision.finding
     if finding is not None:
-        loops[admission.row.thread] = OpenLoop(stopped, finding.detector, finding.summary, work.now)
+        exempt = exempting_setting(finding.detector, *finding.evidence[-1:])
+        loop = OpenLoop(stopped, finding.detector, finding.summary, work.now, exempt)
+        loops[admission.row.thread] = loop
         if len(loops) > _MAX_OPEN_LOOPS:
             del loops[next(iter(loops))]
 

@@ -181,7 +181,6 @@ def test_a_team_server_asks_for_its_own_key_and_shows_a_budget_that_refuses(page
     expect(card).to_have_count(0)
 
 
-@pytest.mark.xfail(reason="exempt")
 def test_a_recovery_ends_the_warning_and_a_stop_outlasts_other_threads(page, launch, provider):
     proxy = launch()
     visit(page, proxy)
