@@ -1,13 +1,15 @@
-"""The default front end: bare ASGI, on the agents' port."""
+"""The default front end: a plain ASGI app for the agents' port, which any ASGI server can run."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any, Protocol
+from urllib.parse import quote
 
 from loopguard.guard.interfaces import ClientConnection, Headers, HttpRequest, UpstreamClient
 from loopguard.guard.responses import Refusal, restarting
-from loopguard.wire.compression import MAX_REQUEST_BYTES, TooLarge
+from loopguard.guard.uploads import Upload
+from loopguard.wire.body import BadRequest
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -17,8 +19,10 @@ log = logging.getLogger("loopguard")
 
 
 class Hangup:
-    """One for each connection, in `scope["state"]["hangup"]`. ASGI itself tells of a hang-up only
-    through `receive`, which would cost every call a task."""
+    """Tells of a client's hang-up. Our own servers put one in `scope["state"]["hangup"]`.
+
+    ASGI itself tells of one only through `receive`, which costs each call a task.
+    """
 
     __slots__ = ("happened", "listener")
 
@@ -33,12 +37,31 @@ class Hangup:
 
 
 class AsgiConnection:
-    __slots__ = ("_callback", "_hangup", "_send", "started")
+    """One request's two directions: its `BodySource` and its `ClientConnection`."""
 
-    def __init__(self, send: Send, hangup: Hangup) -> None:
-        self._send, self._hangup = send, hangup
+    def __init__(self, scope: Message, receive: Receive, send: Send) -> None:
+        self._scope, self._receive, self._send = scope, receive, send
+        servers_own: Hangup | None = scope.get("state", {}).get("hangup")
+        self._hangup, self._must_watch = servers_own or Hangup(), servers_own is None
+        self._watcher: asyncio.Task[None] | None = None
         self._callback: Callable[[], None] | None = None
-        self.started = False
+        self.finished = False  # the request's body has been read
+        self.started = False  # the response's headers have been sent
+
+    async def read(self) -> bytes:
+        message = await self._receive()
+        if message["type"] != "http.request":
+            self._hangup.happen()
+            raise ConnectionResetError
+        self.finished = not message.get("more_body")
+        if self.finished and self._must_watch:
+            self._watcher = asyncio.create_task(self._watch())
+        body: bytes = message.get("body", b"")
+        return body
+
+    async def _watch(self) -> None:
+        await self._receive()  # after the body, the only message is "http.disconnect"
+        self._hangup.happen()
 
     @property
     def gone(self) -> bool:
@@ -55,67 +78,76 @@ class AsgiConnection:
         encoded = [
             (name.encode("latin-1"), value.encode("latin-1", "replace")) for name, value in headers
         ]
-        await self._send({"type": "http.response.start", "status": status, "headers": encoded})
+        if not self.finished and (status == 408 or b"expect" in dict(self._scope["headers"])):
+            encoded.append((b"connection", b"close"))  # the rest of the body may never come
+        try:
+            await self._send({"type": "http.response.start", "status": status, "headers": encoded})
+        except OSError:  # how some servers tell of a hang-up
+            self._hangup.happen()
 
     async def write(self, data: bytes, last: bool = False) -> None:
-        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+        try:
+            await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+        except OSError:
+            self._hangup.happen()
 
     def abort(self) -> None:
-        """The server closes the connection when we return from an unfinished reply."""
+        """Do nothing: the server closes the connection when we return from an unfinished reply."""
+
+    def close(self) -> None:
+        if self._watcher is not None:
+            self._watcher.cancel()
 
 
 class Handler(Protocol):
-    """A `Guard`, or something that stands before one."""
+    """A `Guard`, or something in front of one. It reads the request's body with an `Upload`."""
 
     async def handle(
-        self, incoming: HttpRequest, agent: ClientConnection, provider: UpstreamClient
+        self, http: HttpRequest, client: ClientConnection, upstream: UpstreamClient, /
     ) -> None: ...
 
     async def refuse(
-        self, incoming: HttpRequest, agent: ClientConnection, refusal: Refusal
+        self, http: HttpRequest, client: ClientConnection, refusal: Refusal, /
     ) -> None: ...
 
 
 class ProxyApp:
-    def __init__(self, guard: Handler, provider: UpstreamClient) -> None:
-        self._guard, self._provider = guard, provider
+    def __init__(self, handler: Handler, upstream: UpstreamClient) -> None:
+        self._handler, self._upstream = handler, upstream
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        headers = [
-            (name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]
-        ]
-        path, query = scope["raw_path"].decode("latin-1"), scope["query_string"].decode("latin-1")
-        incoming = HttpRequest(scope["method"], path, query, headers, b"")
-        agent = AsgiConnection(send, scope["state"]["hangup"])
+        if scope["type"] != "http":  # a server then goes without lifespan events and WebSockets
+            return
+        client = AsgiConnection(scope, receive, send)
+        http = _request(scope, client)
+        refusal = None
         try:
-            if await _read_body(incoming, receive):
-                await self._guard.handle(incoming, agent, self._provider)
-        except TooLarge as error:
-            await self._guard.refuse(incoming, agent, Refusal(413, "bad_request", str(error)))
+            if type(self._handler).__name__ == "Tap":  # until it reads bodies itself
+                await Upload(http).receive_rest()
+            await self._handler.handle(http, client, self._upstream)
+        except BadRequest as error:
+            refusal = Refusal(error.status, "bad_request", str(error))
+        except Refusal as error:
+            refusal = error
         except asyncio.CancelledError:
-            # The drain was cut short, and the call has been charged. A reply under way is cut.
-            if not agent.started:
-                await self._guard.refuse(incoming, agent, restarting())
-        except Exception:
-            log.exception("A request failed inside LoopGuard")
-            if not agent.started:
-                refusal = Refusal(
-                    503, "internal", "This request met a fault in LoopGuard. See its log."
-                )
-                await self._guard.refuse(incoming, agent, refusal)
+            refusal = restarting()  # the drain was cut short, and the call has been charged
+        except Exception as error:
+            if not (client.gone and isinstance(error, ConnectionResetError)):
+                log.exception("A request failed inside LoopGuard")
+                text = "This request met a fault in LoopGuard. See its log."
+                refusal = Refusal(503, "internal", text)
+        finally:
+            client.close()
+        if refusal is not None and not client.started:
+            await self._handler.refuse(http, client, refusal)
 
 
-async def _read_body(incoming: HttpRequest, receive: Receive) -> bool:
-    """False if the client hung up first."""
-    if int(incoming.named.get("content-length", 0)) > MAX_REQUEST_BYTES:
-        raise TooLarge
-    pieces, size = [], 0
-    while (message := await receive())["type"] == "http.request":
-        pieces.append(message["body"])
-        size += len(message["body"])
-        if size > MAX_REQUEST_BYTES:
-            raise TooLarge
-        if not message["more_body"]:
-            incoming.body = b"".join(pieces)
-            return True
-    return False
+def _request(scope: Message, client: AsgiConnection) -> HttpRequest:
+    headers = [
+        (name.decode("latin-1").lower(), value.decode("latin-1"))
+        for name, value in scope["headers"]
+    ]
+    raw_path = scope.get("raw_path")
+    path = quote(scope["path"], "/:@") if raw_path is None else raw_path.decode("latin-1")
+    query = scope.get("query_string", b"").decode("latin-1")
+    return HttpRequest(scope["method"], path, query, headers, b"", source=client)

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from loopguard.config.upstreams import BUILT_IN, CLOUDS, Upstream
+from loopguard import providers
+from loopguard.config.upstreams import Upstream
 from loopguard.guard.guard import Guard
 from loopguard.guard.interfaces import ClientConnection, HttpRequest, UpstreamClient
 from loopguard.guard.responses import Refusal
@@ -19,15 +20,8 @@ ORIGIN_HEADER = "x-loopguard-origin"
 _PORTS = {"http": 80, "https": 443}
 # On these ports a developer's own web server is likelier than a model.
 _ONLY_IF_CONFIGURED = ("vllm", "llamacpp")
-# Each customer or region has a host of its own, so each pattern has a stand-in in its domain.
-_CLOUD_HOSTS = (
-    ("azure", r"[\w-]+\.openai\.azure\.(com|us|cn)", "x.openai.azure.com"),
-    ("azure", r"[\w-]+\.services\.ai\.azure\.com", "x.services.ai.azure.com"),
-    ("azure", r"[\w-]+\.cognitiveservices\.azure\.com", "x.cognitiveservices.azure.com"),
-    ("vertex", r"([\w-]+-)?aiplatform(\.\w+\.rep)?\.googleapis\.com", "aiplatform.googleapis.com"),
-    ("bedrock", r"bedrock-runtime(-fips)?\.[\w-]+\.amazonaws\.com", "x.amazonaws.com"),
-    ("bedrock", r"bedrock-mantle\.[\w-]+\.api\.aws", "x.api.aws"),
-)
+# These have a host for each customer or region.
+_CLOUDS = [row for row in providers.BUILT_IN.values() if not row.url]
 
 
 class Origin(NamedTuple):
@@ -60,20 +54,21 @@ def _configured(services: Services) -> list[Upstream]:
 def _built_in() -> dict[Origin, str]:
     return {
         origin_of(spelling): name
-        for name, (url, _) in BUILT_IN.items()
-        for spelling in (url, url.replace("127.0.0.1", "localhost"))
-        if name not in _ONLY_IF_CONFIGURED
+        for name, row in providers.BUILT_IN.items()
+        for spelling in (row.url, row.url.replace("127.0.0.1", "localhost"))
+        if row.url and name not in _ONLY_IF_CONFIGURED
     }
 
 
 def known_origins(services: Services) -> set[Origin]:
-    """With a stand-in for each cloud's domain."""
+    """Return the origins that are guarded, with an example for each cloud's domain."""
     configured = (origin_of(upstream.url) for upstream in _configured(services))
-    return {*configured, *_built_in(), *(Origin("https", x, 443) for *_, x in _CLOUD_HOSTS)}
+    examples = (Origin("https", host, 443) for row in _CLOUDS for host in row.example_hosts)
+    return {*configured, *_built_in(), *examples}
 
 
 def upstream_at(services: Services, origin: Origin, path: str = "/") -> Upstream | None:
-    """None for a host that is no LLM's. The upstream that it gives takes `path` whole."""
+    """Return the upstream to send the whole `path` to, or None if the host serves no model."""
     if here := [
         upstream for upstream in _configured(services) if origin_of(upstream.url) == origin
     ]:
@@ -87,11 +82,11 @@ def upstream_at(services: Services, origin: Origin, path: str = "/") -> Upstream
         return services.upstreams[name]  # as /NAME/ would, this follows the config to another URL
     if (origin.scheme, origin.port) != ("https", 443):
         return None
-    for name, pattern, _ in _CLOUD_HOSTS:
-        if re.fullmatch(pattern, origin.host):
-            own = services.upstreams[name]
+    for row in _CLOUDS:
+        if re.fullmatch(row.host_pattern, origin.host):
+            own = services.upstreams[row.name]
             if own.url:  # its credentials are for that address alone
-                return Upstream(name, str(origin), CLOUDS[name])
+                return Upstream(row.name, str(origin), row.price_list)
             return replace(own, url=str(origin))
     return None
 
@@ -102,11 +97,12 @@ def _base_path(upstream: Upstream) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _unlisted(origin: Origin) -> Upstream:
-    return Upstream(origin.host, str(origin), prices.provider_at(str(origin)))
+    url = str(origin)
+    return Upstream(origin.host, url, providers.price_list_at(url) or prices.provider_at(url))
 
 
 class ByOrigin:
-    """Stands before the guard, and turns `ORIGIN_HEADER` into the request's upstream.
+    """A handler that turns `ORIGIN_HEADER` into the request's upstream, and calls the guard.
 
     Only a caller inside this process may be given `any_host`.
     """
@@ -116,13 +112,13 @@ class ByOrigin:
         self.refuse = guard.refuse
 
     async def handle(
-        self, incoming: HttpRequest, agent: ClientConnection, provider: UpstreamClient
+        self, http: HttpRequest, client: ClientConnection, upstream: UpstreamClient
     ) -> None:
-        origin = origin_of(incoming.named.get(ORIGIN_HEADER, ""))
-        incoming.upstream = upstream_at(self._guard.services, origin, incoming.path)
-        if incoming.upstream is None and self._any_host:
-            incoming.upstream = _unlisted(origin)
-        if incoming.upstream is None:
+        origin = origin_of(http.named.get(ORIGIN_HEADER, ""))
+        http.upstream = upstream_at(self._guard.services, origin, http.path)
+        if http.upstream is None and self._any_host:
+            http.upstream = _unlisted(origin)
+        if http.upstream is None:
             refusal = Refusal(421, "bad_request", "This host is not among LoopGuard's upstreams.")
-            return await self.refuse(incoming, agent, refusal)
-        return await self._guard.handle(incoming, agent, provider)
+            return await self.refuse(http, client, refusal)
+        return await self._guard.handle(http, client, upstream)

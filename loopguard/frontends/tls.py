@@ -15,7 +15,7 @@ def _no_password() -> str:
 
 
 def server_context(cert: Path | None, key: Path | None) -> ssl.SSLContext | None:
-    """None for plain HTTP. The key may stand in the certificate's file."""
+    """Return the TLS context, or None for plain HTTP. The key may be in the certificate's file."""
     if cert is None:
         if key is not None:
             raise ConfigError("--tls-key needs --tls-cert beside it.")

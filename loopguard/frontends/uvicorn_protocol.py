@@ -1,20 +1,53 @@
-"""An agent's HTTP/1.1 connection: uvicorn's protocol, with what a proxy needs on top."""
+"""uvicorn, with what a proxy needs on top. This is the only module that relies on its internals."""
 
 import asyncio
+import contextlib
+import ssl
+from collections.abc import Iterator
 
 import httptools
+import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from loopguard.frontends.asgi import Hangup
 
 _MAX_HEAD_BYTES = 2**20
+# For a request's headers to end, and for a refused request's body to pause.
+_UNFINISHED_SECONDS = 30
 
 
-class Http(HttpToolsProtocol):
-    """uvicorn's HTTP/1.1, which on its own takes headers without end and loses the body of a
-    request that offers an upgrade. Java's HttpClient offers h2c with every call."""
+class EmbeddedServer(uvicorn.Server):
+    """A uvicorn server inside a larger program, which handles the signals."""
+
+    def __init__(self, config: uvicorn.Config, context: ssl.SSLContext | None) -> None:
+        config.load()
+        config.ssl = context
+        super().__init__(config)
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+    def abandon(self) -> None:
+        """Cancel the requests in flight, and close every connection."""
+        for task in self.server_state.tasks:
+            task.cancel()
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+
+    async def requests_ended(self) -> None:
+        await asyncio.gather(*self.server_state.tasks, return_exceptions=True)
+
+
+class AgentProtocol(HttpToolsProtocol):
+    """uvicorn's HTTP/1.1, with limits on headers, notice of a hang-up, and upgrades declined.
+
+    On its own, uvicorn loses the body of a request that offers an upgrade, as Java's HttpClient
+    does with every call.
+    """
 
     _head_bytes = 0
+    _deadline: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -22,12 +55,21 @@ class Http(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        self._cancel_deadline()
         self.app_state["hangup"].happen()
 
     def on_message_complete(self) -> None:
         super().on_message_complete()
+        if self.cycle is not None and self.cycle.response_complete:
+            self.cycle.more_body = False
         if not self.pipeline:  # a large body pauses reading, and only reading shows a hang-up
             self.flow.resume_reading()
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        if self.cycle.response_complete and self.cycle.more_body:
+            self.cycle.body = bytearray()
+            self._set_deadline()
 
     def _should_upgrade(self) -> bool:
         return True  # so that uvicorn starts nothing, and we can parse the request again
@@ -48,7 +90,26 @@ class Http(HttpToolsProtocol):
         self._head_bytes = self._head_bytes + len(data) if in_head else 0
         if self._head_bytes > _MAX_HEAD_BYTES:
             self.send_400_response("[LoopGuard] The headers are larger than the limit of 1 MiB.")
+        if not in_head:
+            self._cancel_deadline()
+        if in_head or (self.cycle.response_complete and self.cycle.more_body):
+            self._set_deadline()
         return None
+
+    def _set_deadline(self) -> None:
+        """Limit the wait for bytes that no request is reading, and so no request times out."""
+        if self._deadline is None and not self.transport.is_closing():
+            self._deadline = self.loop.call_later(_UNFINISHED_SECONDS, self._close_if_idle)
+
+    def _cancel_deadline(self) -> None:
+        if self._deadline is not None:
+            self._deadline.cancel()
+            self._deadline = None
+
+    def _close_if_idle(self) -> None:
+        self._deadline = None
+        if self.cycle is None or self.cycle.response_complete:
+            self.transport.close()
 
     def _decline_upgrade(self) -> None:
         version = self.parser.get_http_version().encode()

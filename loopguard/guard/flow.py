@@ -17,6 +17,7 @@ from loopguard.guard.interfaces import (
     UpstreamResponse,
 )
 from loopguard.guard.responses import Refusal
+from loopguard.guard.uploads import Upload
 from loopguard.store.records import Caller
 from loopguard.wire import routes
 from loopguard.wire.body import Body
@@ -48,21 +49,22 @@ class CallResult:
 
 
 class Flow:
-    """Raises `Refusal` or `BadRequest` if the request cannot reach its upstream."""
+    """A request on its way. Raises `Refusal` or `BadRequest` if it cannot reach its upstream."""
 
     def __init__(
         self,
         http: HttpRequest,
+        upload: Upload,
         client: ClientConnection,
         upstream_client: UpstreamClient,
         target: routing.Target,
         route: Route,
         caller: Caller,
         credentials: auth.Credentials,
-        result: CallResult,
     ) -> None:
         self.http, self.client, self.route, self.caller = http, client, route, caller
-        self.upstream_client, self.credentials, self.result = upstream_client, credentials, result
+        self.upload, self.upstream_client, self.credentials = upload, upstream_client, credentials
+        self.result = CallResult()
         self.path, self.session_name = target.path, target.session
         self.opened = False  # the agent was sent a stream's headers while it waited
         self.kept_alive_at = 0.0
@@ -105,6 +107,8 @@ class Flow:
 
     async def send(self, edited: Body | None = None, own_path: str = "") -> UpstreamResponse:
         """Send the agent's bytes, unless `edited` differs. `own_path` makes it a call of ours."""
+        if self.upstream.signing and self.http.source is not None:
+            await self.upload.receive_rest()  # a signature covers the whole body
         headers, body, query = self.headers, self.http.body, self.query
         if edited is not None and (edited.edited or own_path):
             if self.signed_by_client:
@@ -117,9 +121,11 @@ class Flow:
         url = self.upstream.address(own_path or self.path) + (f"?{query}" if query else "")
         if self.upstream.signing:
             headers = await sigv4.sign(self.upstream, self.http.method, url, headers, body)
-        return await self.upstream_client.send(self.http.method, url, headers, body)
+        payload = body if self.http.source is None else self.upload
+        return await self.upstream_client.send(self.http.method, url, headers, payload)
 
     def unreachable(self, error: UpstreamError, session: str = "") -> Refusal:
+        """Return the refusal that tells the agent of a provider which gave no answer."""
         if isinstance(error, sigv4.Unsigned):
             return Refusal(error.status, "signature", str(error), session)
         what = "broke off before it answered" if error.sent else "cannot be reached"
@@ -143,5 +149,5 @@ class Flow:
 
 
 def response_headers(response: UpstreamResponse) -> Headers:
-    """The provider's headers that go on to the agent."""
+    """Return the provider's headers that go on to the agent."""
     return routing.reply_headers(response.headers, dict(response.headers).get("connection"))

@@ -35,7 +35,7 @@ async def forward(services: Services, flow: Flow) -> None:
 
 
 async def _fetch_stored_reply(services: Services, flow: Flow, api: Api) -> None:
-    """Reading a stored reply is free, but shows what a background call cost."""
+    """Forward a read of a stored reply, whose usage shows what a background call cost."""
     reply_id = flow.route.path.removesuffix("/cancel").rpartition("/")[2]
     turn = await services.resolver.stored_reply(flow.caller, reply_id)
     if turn is None:
@@ -73,7 +73,7 @@ async def _pass_through(
     filters: Callable[[UpstreamResponse], list[Filter]] = lambda _: [],
     grace: float = 0,
 ) -> None:
-    """`grace`: for how many seconds the response is read on after the agent hangs up."""
+    """Forward a request and copy its response, for up to `grace` seconds after a hang-up."""
     started = False
     try:
         async with asyncio.timeout(None) as timeout:

@@ -1,14 +1,15 @@
-"""The entrance. Every front end calls `Guard.handle`, once for each request."""
+"""The request path. Every front end calls `Guard.handle`, once for each request."""
 
 import asyncio
 import time
 
 from loopguard.config import Settings
 from loopguard.events import CallFinished
-from loopguard.guard import auth, free_routes, own_reply, routing, session_api
+from loopguard.guard import auth, free_routes, own_reply, routing, session_api, websites
 from loopguard.guard.admission import HungUp, admit
+from loopguard.guard.allowance import MIB, MemoryAllowance
 from loopguard.guard.approvals import Approvals
-from loopguard.guard.flow import CallResult, Flow
+from loopguard.guard.flow import Flow
 from loopguard.guard.interfaces import ClientConnection, HttpRequest, UpstreamClient
 from loopguard.guard.maintenance import Maintenance
 from loopguard.guard.prepare import parse, prepare
@@ -17,11 +18,13 @@ from loopguard.guard.relay import Relay
 from loopguard.guard.responses import Refusal, refuse, respond_json
 from loopguard.guard.services import Services
 from loopguard.guard.settlement import OpenCall
+from loopguard.guard.uploads import Upload
 from loopguard.guard.writer import Admission
 from loopguard.policy.call import PreparedCall
 from loopguard.policy.decision import Forward, Reject, Resend, Respond
 from loopguard.store.database import Database
-from loopguard.wire import clients, compression, routes
+from loopguard.store.records import Caller
+from loopguard.wire import clients, routes
 from loopguard.wire.body import BadRequest
 from loopguard.wire.request import Request
 from loopguard.wire.routes import Route, RouteKind
@@ -34,6 +37,7 @@ class Guard:
         self.services = Services(settings, database)
         self._approvals = Approvals(self.services)
         self._maintenance = Maintenance(self.services)
+        self._allowance = MemoryAllowance(settings.request_memory_mib * MIB)
 
     async def start(self) -> None:
         await self._maintenance.start()
@@ -45,23 +49,28 @@ class Guard:
     async def handle(
         self, http: HttpRequest, client: ClientConnection, upstream: UpstreamClient
     ) -> None:
-        """Route a request, check its key, and forward it as a paid or a free call."""
-        services, result, route = self.services, CallResult(), None
+        """Route a request, check its key, read its body, and forward it as a paid or free call."""
+        services, route = self.services, None
+        self._allowance.limit = services.settings.request_memory_mib * MIB
+        upload = Upload(http, self._allowance, services.settings.upload_timeout)
         try:
             target = routing.find(http, services.upstreams)
-            route = routes.classify(http.method, target.path, http.body, http.named)
+            route = routes.classify(http.method, target.path, b"", http.named)
             if "websocket" in http.named.get("upgrade", "").lower():
                 raise Refusal(426, "websocket", "WebSockets cannot be guarded. Use HTTP.")
             credentials = auth.credentials(http)
             caller = await services.keyring.caller(credentials.ours)
+            self._check_access(http, target, route, caller)
+            await upload.receive(route.kind)
             if _is_for_session_api(http, target, route):
-                auth.require_key(caller, services.keys_for_all or services.keys_for_spending)
+                await upload.receive_rest()
                 view = await session_api.answer(
                     services, caller, target.session, http.method, route.path, http.body
                 )
                 return await respond_json(client, 200, [], view)
-            auth.require_key(caller, services.keys_for_all or target.upstream.needs_key(http.named))
-            flow = Flow(http, client, upstream, target, route, caller, credentials, result)
+            if route.kind is not RouteKind.MODEL:  # the body may tell otherwise
+                route = routes.classify(http.method, target.path, http.body, http.named)
+            flow = Flow(http, upload, client, upstream, target, route, caller, credentials)
             request, model = await self._parse(flow)
             if model is None:
                 return await free_routes.forward(services, flow)
@@ -71,7 +80,25 @@ class Guard:
             await self.refuse(http, client, Refusal(error.status, "bad_request", str(error)), route)
         except Refusal as refusal:
             await self.refuse(http, client, refusal, route)
+        finally:
+            upload.release()
         return None
+
+    def _check_access(
+        self, http: HttpRequest, target: routing.Target, route: Route, caller: Caller
+    ) -> None:
+        """Raise `Refusal` if the headers alone show that this caller may not make the request."""
+        if caller.key_id:
+            return
+        services = self.services
+        if _is_for_session_api(http, target, route):
+            needs_key = services.keys_for_spending
+        else:
+            spends = route.kind is RouteKind.MODEL and services.keys_for_spending
+            needs_key = spends or target.upstream.needs_key(http.named)
+        auth.require_key(caller, services.keys_for_all or needs_key)
+        if http.upstream is None:  # else the client chose the provider's own host, and not us
+            websites.check_origin(http.named, services.settings.allowed_origins)
 
     async def _paid_call(self, flow: Flow, request: Request | None, model: str) -> None:
         """The life of a paid call. `request` is None on a route that cannot be metered."""
@@ -126,7 +153,9 @@ class Guard:
             request = await parse(self.services, flow, api)
             return request, request.options.model
         if kind in (RouteKind.UNMETERED, RouteKind.UNKNOWN) and flow.upstream.provider != "free":
-            model = await asyncio.to_thread(_named_model, flow.http)
+            if flow.http.source is not None:  # it is streamed because it is not JSON
+                return None, None
+            model = await asyncio.to_thread(routes.named_model, await flow.upload.decompressed())
             if model or kind is RouteKind.UNMETERED:
                 return None, model
         return None, None
@@ -171,8 +200,3 @@ def _is_for_session_api(http: HttpRequest, target: routing.Target, route: Route)
     """Whether the path is /s/ID/loopguard, with no upstream's name in between."""
     directly_below = target.in_url and http.path.count("/") == target.path.count("/") + 2
     return directly_below and route.path in session_api.PATHS
-
-
-def _named_model(http: HttpRequest) -> str:
-    body = compression.decode_request(http.body, http.named.get("content-encoding", ""))
-    return routes.named_model(body)

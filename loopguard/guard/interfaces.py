@@ -1,7 +1,7 @@
-"""What a front end gives the guard. It moves bytes and decides nothing."""
+"""The interfaces between the guard and a front end, which moves bytes and decides nothing."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -10,16 +10,35 @@ from loopguard.config.upstreams import Upstream
 Headers = list[tuple[str, str]]  # names in lower case
 
 
+class BodySource(Protocol):
+    """The part of a request's body that has not been read from the client."""
+
+    @property
+    def finished(self) -> bool: ...
+
+    async def read(self) -> bytes:
+        """Return the next bytes. Raises `ConnectionResetError` if the client has hung up."""
+
+
+class BodyStream(Protocol):
+    """A request's body that is sent on as it arrives."""
+
+    length: int | None
+
+    def __aiter__(self) -> AsyncIterator[bytes]: ...
+
+
 @dataclass(slots=True)
 class HttpRequest:
     method: str
     path: str  # as sent, still percent-encoded
     query: str
     headers: Headers
-    body: bytes
+    body: bytes  # as much as has been read
     # Set by a front end that knows where the agent was going; otherwise the path says.
     upstream: Upstream | None = None
-    named: dict[str, str] = field(init=False)
+    source: BodySource | None = None  # the rest of the body, if there is any
+    named: dict[str, str] = field(init=False)  # the last header of each name
 
     def __post_init__(self) -> None:
         self.named = dict(self.headers)
@@ -59,13 +78,13 @@ class UpstreamResponse(Protocol):
         """Whether the bytes read so far are known to be all."""
 
     async def read(self) -> bytes:
-        """The next bytes as they came, still encoded; empty at the end."""
+        """Return the next bytes as they came, still encoded; empty at the end."""
 
     def close(self) -> None: ...
 
 
 async def read_and_close(reply: UpstreamResponse, most: int) -> bytes:
-    """For a short answer to a call of our own. Reading stops once `most` bytes have come."""
+    """Return a short response's body. Reading stops once `most` bytes have come."""
     with contextlib.closing(reply):
         data = b""
         while len(data) < most and (chunk := await reply.read()):
@@ -111,5 +130,10 @@ class Peeked:
 
 
 class UpstreamClient(Protocol):
-    async def send(self, method: str, url: str, headers: Headers, body: bytes) -> UpstreamResponse:
-        """Follows no redirect. Raises `UpstreamError`, as does reading the reply."""
+    async def send(
+        self, method: str, url: str, headers: Headers, body: bytes | BodyStream
+    ) -> UpstreamResponse:
+        """Send a request, and follow no redirect.
+
+        Raises `UpstreamError`, as does reading the response, or whatever `body` raises.
+        """

@@ -1,34 +1,32 @@
 """A bound port, served by uvicorn."""
 
 import asyncio
-import contextlib
 import logging
 import os
 import socket
 import ssl
-from collections.abc import Iterator
 from typing import Any
 
 import uvicorn
 
 from loopguard.config import ConfigError
-from loopguard.frontends.uvicorn_protocol import Http
+from loopguard.frontends.uvicorn_protocol import AgentProtocol, EmbeddedServer
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """Returning early is how ASGI cuts a reply. uvicorn would log each as a fault of ours."""
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Drop uvicorn's complaints about an early return, which is how ASGI cuts a reply."""
     return "without completing response" not in str(record.msg)
 
 
-class Listener(uvicorn.Server):
-    """One port. Signals are left to whoever runs the server."""
+class Listener:
+    """Serves an ASGI app on one port until it is stopped."""
 
     def __init__(
         self, app: Any, bound: socket.socket, drain_seconds: float, context: ssl.SSLContext | None
     ) -> None:
         config = uvicorn.Config(
             app,
-            http=Http,
+            http=AgentProtocol,
             ws="none",
             lifespan="off",
             interface="asgi3",
@@ -41,29 +39,23 @@ class Listener(uvicorn.Server):
             timeout_keep_alive=620,  # above clients' and load balancers' own, so they close first
             timeout_graceful_shutdown=max(round(drain_seconds), 1),
         )
-        logging.getLogger("uvicorn.error").addFilter(_is_news)
-        config.load()
-        config.ssl = context
-        super().__init__(config)
-        self.serving = asyncio.create_task(self.serve([bound]))
-
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield
+        logging.getLogger("uvicorn.error").addFilter(_is_worth_logging)
+        self._server = EmbeddedServer(config, context)
+        self._serving = asyncio.create_task(self._server.serve([bound]))
 
     def abandon(self) -> None:
-        for task in self.server_state.tasks:
-            task.cancel()
-        for connection in list(self.server_state.connections):
-            connection.transport.abort()
+        """Cancel the requests in flight."""
+        self._server.abandon()
 
     async def stop(self) -> None:
-        self.should_exit = True
-        await self.serving
-        await asyncio.gather(*self.server_state.tasks, return_exceptions=True)
+        """Take no more requests, and give those in flight `drain_seconds` to end."""
+        self._server.should_exit = True
+        await self._serving
+        await self._server.requests_ended()
 
 
 def bind(host: str, port: int, flag: str) -> socket.socket:
+    """Return a listening socket, or raise a `ConfigError` that names `flag`."""
     host = host.strip("[]")
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -1,4 +1,4 @@
-"""How a process that does nothing but serve treats its memory."""
+"""Tunes the garbage collector and the allocator, for a process that does nothing but serve."""
 
 import asyncio
 import ctypes
@@ -10,7 +10,7 @@ _TRIM_SECONDS = 2
 
 
 def calm_collector() -> None:
-    """Call once started. What exists by then, such as the price list, is never garbage.
+    """Collect less often, and never search what exists by now, such as the price list.
 
     Calls in flight outlive Python's default of 700 objects, and would be searched many times.
     """
@@ -19,7 +19,7 @@ def calm_collector() -> None:
 
 
 async def return_freed_memory() -> None:
-    """glibc keeps what a burst of large requests took, unless it is asked to give it back."""
+    """Keep asking glibc to give back freed memory, which it would keep after a burst."""
     if platform.libc_ver()[0] != "glibc":
         return
     trim = ctypes.CDLL(None).malloc_trim

@@ -4,8 +4,10 @@ import httpx
 import pytest
 
 from tests.support import (
+    APIS,
     GREP,
     MESSAGES,
+    MODEL,
     Agent,
     Gate,
     Raw,
@@ -16,6 +18,7 @@ from tests.support import (
     defiant,
     eventually,
     fresh_result,
+    new_id,
     stuck,
 )
 from tests.support.checks import (
@@ -158,3 +161,47 @@ def test_a_loop_is_stopped_and_stays_stopped(way, provider, api, stream):
     provider.always(defiant)
     assert_rejected(agent.did(GREP).ask(), "loop")
     assert len(provider.calls) == paid
+
+
+def test_streams_that_outgrow_their_cap_are_ended_validly(way, provider):
+    provider.model.greedy, provider.model.tokens_per_second = True, 300
+    provider.always(Reply())
+    options = {"stream": True, "session": new_id(), "headers": capped("max_usd=0.09")}
+    agents = [Agent(way, api, limit=5_000, **options) for api in APIS]  # $0.075 each
+    answers = at_once([agent.ask for agent in agents])  # which reads each as its API's client would
+    cut = [answer for answer in answers if "This reply was cut short" in answer.text]
+    assert len(cut) >= 2 and all(answer.status == 200 for answer in cut)
+    eventually(lambda: not provider.in_flight, "the provider to stop writing")
+    assert 0 < provider.usd <= way.usage(options["session"])["usd"] <= 0.09
+
+
+@pytest.mark.parametrize("api", APIS, ids=repr)
+def test_a_repeating_reply_is_cut(way, provider, api):
+    provider.model.tokens_per_second = 20_000
+    provider.script(Reply("I will now check the file again to be sure. " * 5_000))
+    answer = Agent(way, api, stream=True, limit=100_000).ask()
+    assert answer.status == 200 and "repeated one passage" in answer.text
+    eventually(lambda: not provider.in_flight, "the provider to stop writing")
+    assert provider.last.closed_early
+
+
+@pytest.mark.parametrize(
+    ("path", "start", "sized"),
+    [("/v1/files", b'{"model": "m"}\n', True), ("/v1/unheard-of", b"--boundary\r\n", False)],
+)
+def test_a_free_upload_of_any_size_passes(way, provider, path, start, sized):
+    pieces = [start, *[bytes(2**20)] * 65]
+    headers = {"content-length": str(sum(map(len, pieces)))} if sized else {}
+    provider.script(Raw(b'{"id": "file-1"}'))
+    response = way.http.post(way.url + path, content=iter(pieces), headers=headers)
+    assert (response.status_code, response.content) == (200, b'{"id": "file-1"}')
+    assert provider.last.headers.get("content-length") == headers.get("content-length")
+    arrived_whole = provider.last.raw == b"".join(pieces)  # apart, or a failure would print both
+    assert arrived_whole
+
+
+def test_a_model_behind_a_long_prompt_on_an_unknown_route_is_still_seen(way, provider):
+    pieces = [b' {"input": "', b"a" * 2**18, b'", "model": "%b"}' % MODEL.encode()]
+    headers = capped("max_usd=1") | {"x-loopguard-session": new_id()}
+    response = way.http.post(way.url + "/v1/unheard-of", content=iter(pieces), headers=headers)
+    assert (response.headers["x-loopguard-action"], provider.requests) == ("reject", [])

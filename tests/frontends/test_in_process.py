@@ -292,3 +292,20 @@ def test_the_examples_in_the_manual_run(way, provider):
 def test_importing_the_package_loads_nothing_else(way):
     code = "import sys, loopguard; print([m for m in sys.modules if m.startswith('loopguard')])"
     assert run_program(way, code).stdout == "['loopguard']\n"
+
+
+def test_an_async_upload_is_streamed_and_stops_at_a_refusal(guard, provider):
+    taken = []
+
+    async def pieces():
+        for number in range(70):
+            taken.append(number)
+            yield bytes(2**20)
+
+    async def post(path):
+        async with httpx.AsyncClient(transport=guard.transport()) as http:
+            return (await http.post(provider.url + path, content=pieces())).status_code
+
+    assert asyncio.run(post("/v1/messages")) == 413 and len(taken) < 70
+    provider.script(Raw(b"{}"))
+    assert asyncio.run(post("/v1/files")) == 200 and len(provider.last.raw) == 70 * 2**20

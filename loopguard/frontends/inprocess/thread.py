@@ -28,10 +28,16 @@ _GRACE_SECONDS = 1.5
 class Exchange:
     """One request, as ASGI to the guard's thread and as futures to the caller's."""
 
-    def __init__(self, scope: Message, body: bytes, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, scope: Message, body: bytes | None, loop: asyncio.AbstractEventLoop) -> None:
+        """Without a `body`, the caller gives it in pieces to `write`."""
         self._hangup = Hangup()
         self.scope, self._loop = {**scope, "state": {"hangup": self._hangup}}, loop
-        self._body = body
+        # Each piece of the body, whether more follow, and the future to set when it is taken.
+        self._pieces: deque[tuple[bytes, bool, Future[bool]]] = deque()
+        if body is not None:
+            self._pieces.append((body, False, Future()))
+        self._written = asyncio.Event()
+        self._answered = False
         self._lock = threading.Lock()
         self._messages: deque[Message] = deque()
         self._size = 0
@@ -39,14 +45,26 @@ class Exchange:
         self._reader: Future[Message | None] | None = None
         self._room = asyncio.Event()
 
+    def write(self, piece: bytes, more: bool) -> "Future[bool]":
+        """Give a piece of the body. The result is whether the guard wants the next one."""
+        taken: Future[bool] = Future()
+        taken.set_running_or_notify_cancel()  # so that a caller's timeout cannot cancel it
+        with self._lock:
+            if self._answered:
+                taken.set_result(False)
+            else:
+                self._pieces.append((piece, more, taken))
+                self._in_guard_thread(self._written.set)
+        return taken
+
     def read(self) -> "Future[Message | None]":
-        """The next ASGI message, or None if there are no more."""
+        """Return the next ASGI message, or None if there are no more."""
         future: Future[Message | None] = Future()
         with self._lock:
             if self._messages:
                 future.set_result(message := self._messages.popleft())
                 if self._size > _BUFFER_BYTES:
-                    self._tell(self._room.set)
+                    self._in_guard_thread(self._room.set)
                 self._size -= len(message.get("body", b""))
             elif self._ended:
                 future.set_result(None)
@@ -55,26 +73,34 @@ class Exchange:
         return future
 
     def hang_up(self) -> None:
-        """Takes no lock, since the garbage collector may call it."""
+        """Tell the guard that the caller has left. The garbage collector may call it: no lock."""
         if not self._ended:
-            self._tell(self._hangup.happen)
-            self._tell(self._room.set)
+            self._in_guard_thread(self._hangup.happen)
+            self._in_guard_thread(self._room.set)
+            self._in_guard_thread(self._written.set)
 
-    def _tell(self, callback: Callable[[], None]) -> None:
+    def _in_guard_thread(self, callback: Callable[[], None]) -> None:
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(callback)
 
     # The rest runs in the guard's thread.
 
     async def receive(self) -> Message:
-        body, self._body = self._body, b""
-        return {"type": "http.request", "body": body, "more_body": False}
+        while not self._pieces:
+            if self._hangup.happened:
+                return {"type": "http.disconnect"}
+            await self._written.wait()
+            self._written.clear()
+        piece, more, taken = self._pieces.popleft()
+        taken.set_result(True)
+        return {"type": "http.request", "body": piece, "more_body": more}
 
     async def send(self, message: Message) -> None:
         while self._size > _BUFFER_BYTES and not self._hangup.happened:
             await self._room.wait()
             self._room.clear()
         with self._lock:
+            self._stop_upload()
             if not self._wake(message) and not self._hangup.happened:
                 self._messages.append(message)
                 self._size += len(message.get("body", b""))
@@ -82,7 +108,13 @@ class Exchange:
     def end(self) -> None:
         with self._lock:
             self._ended = True
+            self._stop_upload()
             self._wake(None)
+
+    def _stop_upload(self) -> None:
+        self._answered = True
+        while self._pieces:
+            self._pieces.pop()[2].set_result(False)
 
     def _wake(self, message: Message | None) -> bool:
         reader, self._reader = self._reader, None
@@ -93,7 +125,7 @@ class Exchange:
 
 
 class _Workers(ThreadPoolExecutor):
-    """Python shuts its pools when the main thread ends, though other threads may still call."""
+    """Runs a job inline once Python has shut its pools, as it does when the main thread ends."""
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> "Future[T]":
         with suppress(RuntimeError):
@@ -107,7 +139,7 @@ class _Workers(ThreadPoolExecutor):
 
 
 class Engine:
-    """Starts at the first call, so that a server which forks its workers can make one early."""
+    """Owns the guard's thread. It starts at the first call, so one can be made before a fork."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -117,7 +149,7 @@ class Engine:
         self._closed = False
         self._calls: dict[asyncio.Task[None], Exchange] = {}
 
-    def submit(self, scope: Message, body: bytes) -> Exchange:
+    def submit(self, scope: Message, body: bytes | None) -> Exchange:
         if self._forked:
             raise RuntimeError(
                 "This LoopGuard was in use before the process forked, and a ledger's connection "

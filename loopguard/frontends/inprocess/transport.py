@@ -1,14 +1,14 @@
 """The in-process front end: a transport for httpx and for httpx2, sync and async.
 
-The two libraries share no classes, and we depend on neither. Each reply is built with the library
-that its request came from.
+The two libraries share no classes, so each reply is built with the library that
+its request came from.
 """
 
 import asyncio
 import functools
 import sys
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from loopguard.frontends.asgi import Message
@@ -50,16 +50,20 @@ class Transport(_Base):
         self._engine, self._scope = engine, scope
 
     def handle_request(self, request: Any) -> Any:
-        scope = self._scope()
-        reply = _Reply(request, self._submit(request, request.read(), scope))
+        scope, body = self._scope(), _body_in_memory(request)
+        reply = _Reply(request, self._submit(request, body, scope))
+        if body is None:
+            reply.upload(request.stream)
         return reply.response(reply.next(), scope)
 
     async def handle_async_request(self, request: Any) -> Any:
-        scope = self._scope()
-        reply = _Reply(request, self._submit(request, await request.aread(), scope))
+        scope, body = self._scope(), _body_in_memory(request)
+        reply = _Reply(request, self._submit(request, body, scope))
+        if body is None:
+            await reply.aupload(request.stream)
         return reply.response(await reply.anext(), scope)
 
-    def _submit(self, request: Any, body: bytes, scope: Scope) -> Exchange:
+    def _submit(self, request: Any, body: bytes | None, scope: Scope) -> Exchange:
         url = request.url
         origin = Origin.at(url.scheme, url.raw_host.decode("ascii"), url.port)
         ours = {**scope.headers, ORIGIN_HEADER: str(origin)}
@@ -67,7 +71,7 @@ class Transport(_Base):
         # After the client's own, since the last one wins.
         headers += [(name.encode(), value.encode()) for name, value in ours.items()]
         path, _, query = url.raw_path.partition(b"?")
-        asgi = {"method": request.method, "raw_path": path, "query_string": query}
+        asgi = {"type": "http", "method": request.method, "raw_path": path, "query_string": query}
         return self._engine.submit({**asgi, "headers": headers}, body)
 
     def __deepcopy__(self, _memo: object) -> Self:
@@ -92,18 +96,47 @@ class Transport(_Base):
         pass
 
 
+def _library(request: Any) -> Any:
+    packages = (kind.__module__.partition(".")[0] for kind in type(request).__mro__)
+    return sys.modules[next(name for name in packages if name in ("httpx", "httpx2"))]
+
+
+def _body_in_memory(request: Any) -> bytes | None:
+    """Return a request's body, or None if it comes from a file or a generator."""
+    return request.read() if isinstance(request.stream, _library(request).ByteStream) else None
+
+
 class _Reply:
+    """The caller's side of an exchange, with the timeout and the errors of the caller's library."""
+
     def __init__(self, request: Any, exchange: Exchange) -> None:
-        packages = (kind.__module__.partition(".")[0] for kind in type(request).__mro__)
-        self._library = sys.modules[next(name for name in packages if name in ("httpx", "httpx2"))]
-        self._exchange = exchange
-        self._patience = request.extensions.get("timeout", {}).get("read")
+        self._library, self._exchange = _library(request), exchange
+        self._timeout = request.extensions.get("timeout", {}).get("read")
         # A stream that is dropped unread must stop, as it would when its socket was collected.
         self.hang_up = weakref.finalize(self, exchange.hang_up)
 
+    def upload(self, pieces: Iterable[bytes]) -> None:
+        try:
+            for piece in pieces:
+                if not self._exchange.write(bytes(piece), more=True).result(self._timeout):
+                    return
+            self._exchange.write(b"", more=False)
+        except BaseException as error:
+            raise self._failure(error) from None
+
+    async def aupload(self, pieces: AsyncIterable[bytes]) -> None:
+        try:
+            async for piece in pieces:
+                async with asyncio.timeout(self._timeout):
+                    if not await asyncio.wrap_future(self._exchange.write(bytes(piece), more=True)):
+                        return
+            self._exchange.write(b"", more=False)
+        except BaseException as error:
+            raise self._failure(error) from None
+
     def next(self) -> Message | None:
         try:
-            return self._exchange.read().result(self._patience)
+            return self._exchange.read().result(self._timeout)
         except BaseException as error:
             raise self._failure(error) from None
 
@@ -112,7 +145,7 @@ class _Reply:
             future = self._exchange.read()
             if future.done():
                 return future.result()
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 return await asyncio.wrap_future(future)
         except BaseException as error:
             raise self._failure(error) from None

@@ -1,7 +1,7 @@
 """The mitmproxy addon: decrypts LLM hosts, and tunnels all others untouched.
 
 mitmproxy cannot stream a reply that an addon makes. So a decrypted request is passed to a private
-port on loopback, behind which the guard stands, and streams both ways as any other would.
+port on loopback, which the guard serves, and streams both ways as any other would.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ from loopguard.guard.services import Services
 log = logging.getLogger("loopguard")
 
 _FLUSH_SECONDS = 2
-_STRANGER = (
+_ONLY_LOCAL = (
     "[LoopGuard] This proxy serves only its own machine. To serve others, set require_key = true."
 )
 
@@ -86,8 +86,8 @@ class Interception:
         origin = self._origins.get(client) or self._guarded(
             request.scheme, request.host, request.port
         )
-        if origin is not None and self._is_stranger(flow.client_conn):
-            flow.response = http.Response.make(403, _STRANGER, {"content-type": "text/plain"})
+        if origin is not None and self._must_be_refused(flow.client_conn):
+            flow.response = http.Response.make(403, _ONLY_LOCAL, {"content-type": "text/plain"})
             return
         request.stream = True
         if origin is None:
@@ -97,12 +97,12 @@ class Interception:
         request.headers[ORIGIN_HEADER] = str(origin)
         flow.metadata[ORIGIN_HEADER] = origin
         request.authority = ""
-        _aim(request, Origin("http", *self._guard))
+        _set_origin(request, Origin("http", *self._guard))
         flow.server_conn = connection.Server(address=self._guard)  # and so by no upstream proxy
         self._flows.add(flow)
 
-    def _is_stranger(self, client: connection.Client) -> bool:
-        """mitmdump listens everywhere by default, while a guard on loopback trusts all comers."""
+    def _must_be_refused(self, client: connection.Client) -> bool:
+        """Whether a remote client has reached, through mitmdump, a guard that asks for no key."""
         remote = not is_loopback(client.peername[0].removeprefix("::ffff:"))
         return remote and self._services.settings.local and not self._services.keys_for_all
 
@@ -110,7 +110,7 @@ class Interception:
         if flow.response is not None and flow.request.stream:
             flow.response.stream = True
         if origin := flow.metadata.pop(ORIGIN_HEADER, None):
-            _aim(flow.request, origin)  # for mitmproxy's own display
+            _set_origin(flow.request, origin)  # for mitmproxy's own display
 
     def client_disconnected(self, client: connection.Client) -> None:
         self._sessions.pop(client.id, None)
@@ -124,13 +124,13 @@ class Interception:
                     await asyncio.sleep(0.01)
 
 
-def _aim(request: http.Request, origin: Origin) -> None:
+def _set_origin(request: http.Request, origin: Origin) -> None:
     request.scheme = origin.scheme
     request.data.host, request.data.port = origin.host, origin.port
 
 
 def _session(request: http.Request) -> str:
-    """The ID of a proxy URL such as http://session:ID@127.0.0.1:4749. The guard checks it."""
+    """Return the ID in a proxy URL such as http://session:ID@127.0.0.1:4749, unchecked."""
     try:
         login = base64.b64decode(request.headers.get("proxy-authorization", "").rpartition(" ")[2])
     except ValueError:

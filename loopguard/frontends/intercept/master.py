@@ -27,7 +27,7 @@ class Interceptor:
         self._addon, self._port = addon, port
 
     async def __aenter__(self) -> Self:
-        folder = _authority()
+        folder = _ca_folder()
         self.ca = folder / f"{options.CONF_BASENAME}-ca-cert.pem"
         # Its messages quote URLs, which can hold keys, and the addon reports what matters.
         logging.getLogger("mitmproxy").setLevel(logging.CRITICAL)
@@ -42,7 +42,7 @@ class Interceptor:
             upstream_auth.UpstreamAuth(),
         )
         self._master.options.update(
-            listen_host=_HOST, listen_port=self._port, tcp_timeout=_IDLE_SECONDS, **_way_out()
+            listen_host=_HOST, listen_port=self._port, tcp_timeout=_IDLE_SECONDS, **_proxy_options()
         )
         if not await self._servers.setup_servers():
             await self._master.done()
@@ -65,8 +65,8 @@ class Interceptor:
         await self._master.done()
 
 
-def _authority() -> Path:
-    """The folder of this user's own CA. It is made once, and put in no trust store."""
+def _ca_folder() -> Path:
+    """Return the folder of this user's own CA. It is made once, and put in no trust store."""
     folder = platformdirs.user_data_path("loopguard") / "ca"
     try:
         if not (folder / f"{options.CONF_BASENAME}-ca.pem").exists():
@@ -84,9 +84,11 @@ def _authority() -> Path:
     return folder
 
 
-def _way_out() -> dict[str, object]:
-    """Tunnels leave by the user's own proxy, if there is one, as they would without us."""
-    given = urllib.request.getproxies().get("https")
+def _proxy_options() -> dict[str, object]:
+    """Return the options that send tunnels through the user's own proxy, if there is one."""
+    proxies = urllib.request.getproxies()
+    for_all = proxies.get("all", "")
+    given = proxies.get("https") or ("" if for_all.startswith("socks") else for_all)
     if not given:
         return {}
     try:

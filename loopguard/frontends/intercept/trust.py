@@ -1,6 +1,5 @@
 """The environment that sends one program through the interceptor, and makes it trust our CA."""
 
-import codecs
 import os
 import ssl
 import tempfile
@@ -13,6 +12,7 @@ import certifi
 from xxhash import xxh3_64_hexdigest
 
 from loopguard.frontends.origins import Origin
+from loopguard.text import decode
 
 SESSION_USER = "session"
 
@@ -29,14 +29,14 @@ _SYSTEM_ROOTS = (
 
 
 def child_env(address: str, session: str, ca: Path, guarded: Iterable[Origin]) -> dict[str, str]:
-    """What to lay over this process's environment. `address` is the interceptor's host and port."""
+    """Return the variables to add for a child. `address` is the interceptor's host and port."""
     login = f"{SESSION_USER}:{quote(session, safe='')}@" if session else ""
     env = dict.fromkeys(("HTTPS_PROXY", "https_proxy"), f"http://{login}{address}")
     env["NODE_USE_ENV_PROXY"] = "1"
     hosts = [f"{origin.host}:{origin.port}" for origin in guarded if origin.scheme == "https"]
     for name in ("NO_PROXY", "no_proxy"):
         if listed := os.environ.get(name):
-            env[name] = ",".join(_sparing(hosts, listed))
+            env[name] = ",".join(_harmless_entries(hosts, listed))
     usual = _read(os.environ.get("SSL_CERT_FILE")) or _system_roots()
     for name in _BUNDLES:
         env[name] = _bundle(ca, _read(os.environ.get(name)) or usual)
@@ -46,8 +46,8 @@ def child_env(address: str, session: str, ca: Path, guarded: Iterable[Origin]) -
     return env
 
 
-def _sparing(hosts: list[str], no_proxy: str) -> Iterable[str]:
-    """The entries of NO_PROXY, but for those that would take an LLM host round the guard."""
+def _harmless_entries(hosts: list[str], no_proxy: str) -> Iterable[str]:
+    """Yield the entries of NO_PROXY, except those that would let an LLM host bypass the guard."""
     for entry in no_proxy.replace(",", " ").split():
         rule = {"no": entry if entry == "*" else entry.lstrip("*")}
         if not any(urllib.request.proxy_bypass_environment(h, rule) for h in hosts):  # type: ignore[attr-defined]
@@ -70,11 +70,11 @@ def _system_roots() -> bytes:
 
 
 def _bundle(ca: Path, roots: bytes) -> str:
-    """Named by its content, so that runs with different roots never share a file."""
+    """Return a file with `roots` and the CA. It is named by its content, so runs can share it."""
     if not roots:
         return str(ca)
     ours = ca.read_bytes()
-    content = roots if ours in roots else roots.removeprefix(codecs.BOM_UTF8) + b"\n" + ours
+    content = roots if ours in roots else f"{decode(roots, 'replace')}\n".encode() + ours
     path = ca.with_name(f"bundle-{xxh3_64_hexdigest(content)}.pem")
     if not path.exists():
         with tempfile.NamedTemporaryFile(dir=ca.parent, delete=False) as draft:
