@@ -63,9 +63,10 @@ class Exchange:
         with self._lock:
             if self._messages:
                 future.set_result(message := self._messages.popleft())
-                if self._size > _BUFFER_BYTES:
-                    self._in_guard_thread(self._room.set)
+                was_full = self._size > _BUFFER_BYTES
                 self._size -= len(message.get("body", b""))
+                if was_full:  # only now, since the guard's thread reads the size without the lock
+                    self._in_guard_thread(self._room.set)
             elif self._ended:
                 future.set_result(None)
             else:
