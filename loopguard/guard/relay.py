@@ -168,7 +168,7 @@ class Relay:
             rewriter = self._rewriter = None
 
         wants_text = self._open.admission.reply_is_step or self._call.lineage.may_summarise
-        wants_text = wants_text or self._services.wants_content
+        wants_text = wants_text or self._services.wants_content or self._call.judgement.wants_text
         meter = Meter(
             api,
             framing,
@@ -184,7 +184,7 @@ class Relay:
             filters.append(watch)
         if not (wants_text or flow.opened):  # a long stream would keep the request in memory
             request.release()
-            flow.http.body = b""
+            flow.upload.release()
         if rewriter is None:
             await self._start(response.status, headers)
             await copy(response, flow.client, filters)
