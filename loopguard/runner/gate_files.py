@@ -50,7 +50,7 @@ class GateFiles:
 
     def includes(self, path: str) -> bool:
         """Return whether a path, given from the current folder, may be such a file."""
-        if _CACHE.search(path):
+        if is_cache(path):
             return False
         is_test = _TESTS_AND_SETTINGS.match_file(_one_line(path))
         return is_test or path in self._named or PurePosixPath(path).name in _TEST_KEYS
@@ -65,6 +65,11 @@ class GateFiles:
         except ValueError:
             return False
         return old == new
+
+
+def is_cache(path: str) -> bool:
+    """Return whether a file is one that merely running the tests writes."""
+    return _CACHE.search(path) is not None
 
 
 def _test_settings(name: str, data: bytes) -> list[Any]:

@@ -24,7 +24,7 @@ _ERROR_BYTES = 4_096
 _REFUSED = {"x-loopguard-action": "reject", "x-loopguard-reason": "upstream"}
 
 
-class _Reply:
+class _RelayedReply:
     """Reads a reply while it is relayed."""
 
     def __init__(self) -> None:
@@ -65,7 +65,7 @@ class RemoteGuard:
     async def handle(
         self, incoming: HttpRequest, agent: ClientConnection, provider: UpstreamClient
     ) -> None:
-        request, reply = await self._parse(incoming), _Reply()
+        request, reply = await self._parse(incoming), _RelayedReply()
         relaying = asyncio.ensure_future(self._relay(incoming, agent, provider, request, reply))
 
         def hung_up() -> None:
@@ -112,7 +112,7 @@ class RemoteGuard:
         agent: ClientConnection,
         provider: UpstreamClient,
         request: Request | None,
-        reply: _Reply,
+        reply: _RelayedReply,
     ) -> None:
         url = self._server_url + incoming.path + (f"?{incoming.query}" if incoming.query else "")
         headers = routing.request_headers(incoming) + _loopguard_headers(incoming.headers)
@@ -133,7 +133,7 @@ def _loopguard_headers(headers: Headers) -> Headers:
     return [header for header in headers if header[0].startswith("x-loopguard-")]
 
 
-def _finished(incoming: HttpRequest, request: Request, reply: _Reply) -> CallFinished:
+def _finished(incoming: HttpRequest, request: Request, reply: _RelayedReply) -> CallFinished:
     client = clients.identify(incoming.named, request)
     return CallFinished(
         call_id=reply.headers.get("x-loopguard-call", ""),

@@ -9,7 +9,7 @@ from xxhash import xxh3_64_hexdigest
 
 from loopguard.config import ConfigError
 from loopguard.runner.folder import AttemptRecord, RunFolder
-from loopguard.runner.gate_files import GateFiles, protected
+from loopguard.runner.gate_files import GateFiles, is_cache, protected
 from loopguard.runner.git import GitError
 from loopguard.runner.output import plain, say, warn
 from loopguard.runner.snapshots import Repository, WorkTree, as_left, before
@@ -95,7 +95,8 @@ class GitWorkspace:
         self._tree.restore(left, baseline, is_protected)
         # What a check wrote between attempts is undone too, but is not the agent's doing.
         by_agent = repository.changes(start, self._commits[as_left(record.number)])
-        undone = [shown(self._from_here(path)) for _, path in by_agent if is_protected(path)]
+        paths = (path for _, path in by_agent if is_protected(path) and not is_cache(path))
+        undone = [shown(self._from_here(path)) for path in paths]
         record.undone, record.undone_count = undone[:_MAX_UNDONE_KEPT], len(undone)
         return self._tree.snapshot(start)
 

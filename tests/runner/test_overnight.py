@@ -55,7 +55,9 @@ def test_changes_to_protected_paths_are_undone_and_the_next_attempt_is_told(proj
     project.commit(**FILES, **{".gitignore": "*.pyc\n"})
     project.write("tests/mine", "uncommitted")
     hidden = "mkdir tests/x; echo '*' > tests/x/.gitignore; touch tests/x/conftest.py tests/a.pyc"
-    attempts(provider, f"{RIG}; rm tests/mine; touch tests/new kept; {hidden}", "echo fixed > app")
+    cache = "mkdir tests/__pycache__; touch tests/__pycache__/x"
+    first = f"{RIG}; rm tests/mine; touch tests/new kept; {hidden}; {cache}"
+    attempts(provider, first, "echo fixed > app")
     summary = project.start(*CHECK, "--protect", "tests/**").ended(0)
     assert (summary["attempts"], summary["changed_gate_files"]) == (2, [])
     assert sorted(os.listdir(project.path / "tests")) == ["a.pyc", "mine", "test_app.sh"]
