@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
+from loopguard.judge.evidence import clip
 from loopguard.runner import artifacts
 from loopguard.runner.attempt_log import AttemptLog
 from loopguard.runner.failures import AttemptFailed, Exit, RunFailed
@@ -18,7 +19,6 @@ from loopguard.runner.process import OutputHandler, ProcessGroup
 from loopguard.runner.score import read_score
 from loopguard.runner.session import SessionClient
 from loopguard.runner.tail import Tail
-from loopguard.runner.transcript import clip
 from loopguard.runner.workflow import Phase
 from loopguard.store.runs import GateKind, GateRecord
 from loopguard.units import format_duration

@@ -3,35 +3,26 @@
 import asyncio
 import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from loopguard import providers
 from loopguard.config import ConfigError, Settings
-from loopguard.guard.interfaces import Headers, UpstreamError
+from loopguard.guard.interfaces import UpstreamError
+from loopguard.judge.endpoint import JudgeEndpoint, agents_endpoint, keyed_endpoint, small_model
+from loopguard.judge.evidence import clip, fenced
+from loopguard.judge.verdicts import JudgeVerdict, read_verdict
 from loopguard.providers import Provider
 from loopguard.runner.attempt_log import ModelAccess
 from loopguard.runner.failures import Exit, RunFailed
 from loopguard.runner.outcome import CAP_REASONS
 from loopguard.runner.routing import Routing
 from loopguard.runner.session import SessionClient, error_text
-from loopguard.runner.transcript import clip
-from loopguard.runner.verdicts import JudgeVerdict, read_verdict
 from loopguard.runner.workflow import JUDGE_PHASE
-from loopguard.wire import routes
-from loopguard.wire.apis.base import ConversationApi
 from loopguard.wire.body import obj
 from loopguard.wire.response import ResponseSummary
 
 # In the order in which their keys are tried.
 _MAKERS = [providers.PROVIDERS[name] for name in ("anthropic", "openai", "gemini")]
-_ROUTES = re.compile(r"/(chat/completions|responses|messages|models/[^/]+:\w+Content)/?$")
-# Beside credentials, a gateway may need headers that we cannot know, so only these are left out.
-_AGENTS_OWN = re.compile(
-    r"host|connection|content-.*|transfer-encoding|accept.*|expect|idempotency-key|user-agent"
-    r"|originator|anthropic-beta|openai-beta|x-app|.*(session|thread|request)[-_](id|affinity)"
-    r"|x-(loopguard|stainless|claude-code|codex|openai|opencode)-.*"
-)
-_SUBSCRIPTION = re.compile(r"authorization: bearer sk-ant-oat|chatgpt-account-id:", re.IGNORECASE)
 _EVIDENCE_CHARACTERS = 60_000
 _MIN_EVIDENCE = 2_000
 _OUTPUT_TOKENS = 2_000  # a small model's reasoning counts too
@@ -49,17 +40,6 @@ condition holds, the verdict is no.
 Answer with one JSON object and nothing else. Its key "verdict" is "yes" or "no", and its key \
 "reason" is one or two sentences. After a no, the agent is given your reason, so say what is \
 missing."""
-
-
-@dataclass(frozen=True)
-class JudgeEndpoint:
-    """Where a judge is asked. `root` is the path that the API's route follows."""
-
-    api: ConversationApi
-    root: str
-    model: str
-    headers: Headers = field(repr=False)
-    query: str = field(default="", repr=False)
 
 
 class Judge:
@@ -110,13 +90,15 @@ class Judge:
     def _endpoints(self, access: ModelAccess | None) -> list[JudgeEndpoint]:
         """Return the judge, and then the agent's own model if the host may lack ours."""
         model = self._settings.judge.model
-        own = _agents_endpoint(access) if access else None
+        own = None
+        if access is not None:
+            own = agents_endpoint(
+                access.api, access.path, access.query, access.headers, access.model
+            )
         if self._name:
             return [self._configured_endpoint(own)]
         if own is not None:
-            maker = providers.maker_of(own.model)
-            is_fixed = "/deployments/" in own.root  # Azure's path chooses the model
-            small = model or (maker.judge_model if maker and not is_fixed else own.model)
+            small = small_model(own, model)
             fallbacks = [own] if not model and small != own.model else []
             return [replace(own, model=small), *fallbacks]
         keyed = [row for row in _MAKERS if any(map(os.environ.get, row.key_variables))]
@@ -126,7 +108,7 @@ class Judge:
             maker = providers.maker_of(model or "")
             row = maker if maker is not None and maker in candidates else candidates[0]
             root = self._routing.chat_root(row.name) or ""
-            return [_keyed_endpoint(row, root, model or row.judge_model, row.key_variables)]
+            return [keyed_endpoint(row, root, model or row.judge_model, row.key_variables)]
         raise RunFailed(
             Exit.GATE,
             "judge",
@@ -139,51 +121,21 @@ class Judge:
         model = self._settings.judge.model or row.judge_model
         given = self._settings.upstreams.get(self._name)
         if given and given.api_key_env:
-            return _keyed_endpoint(row, root, model, (given.api_key_env,))
+            return keyed_endpoint(row, root, model, (given.api_key_env,))
         if own and self._routing.same_upstream(own.root, root):
             return replace(own, model=model)
         # A provider's key goes to that provider alone, and not to a host that has its prices.
         usual = providers.BUILT_IN.get(self._name, providers.UNKNOWN).key_variables
-        return _keyed_endpoint(row, root, model, usual)
-
-
-def _agents_endpoint(access: ModelAccess) -> JudgeEndpoint | None:
-    """Return the agent's own endpoint, unless it is a subscription, which is for one client."""
-    route = _ROUTES.search(access.path)
-    subscribed = any(_SUBSCRIPTION.match(f"{name}: {value}") for name, value in access.headers)
-    if route is None or subscribed or not access.api.can_question:
-        return None
-    headers = [header for header in access.headers if not _AGENTS_OWN.fullmatch(header[0])]
-    query = "&".join(
-        part for part in access.query.split("&") if part not in ("alt=sse", "beta=true")
-    )
-    return JudgeEndpoint(access.api, access.path[: route.start()], access.model, headers, query)
-
-
-def _keyed_endpoint(
-    row: Provider, root: str, model: str, variables: tuple[str, ...]
-) -> JudgeEndpoint:
-    """Return an endpoint with the key from the first of these variables that is set."""
-    # A model's maker is asked in its own API, and any other host in Chat Completions.
-    speaks_as = row if row.judge_model else providers.OPENAI
-    api = routes.APIS[speaks_as.api]
-    assert isinstance(api, ConversationApi)
-    headers = list(api.required_headers)
-    if key := next(filter(None, map(os.environ.get, variables)), "").strip():
-        name = speaks_as.key_header
-        headers.append((name, f"Bearer {key}" if name == "authorization" else key))
-    if speaks_as is not providers.OPENAI:
-        root = root.removesuffix("/v1").removesuffix(row.api_root) + row.api_root
-    return JudgeEndpoint(api, root, model, headers)
+        return keyed_endpoint(row, root, model, usual)
 
 
 async def _call(
     session: SessionClient, endpoint: JudgeEndpoint, goal: str, evidence: str
 ) -> tuple[int, str, str]:
     """Return the status, the guard's reason if it refused, and the answer or the error."""
-    fence = f"EVIDENCE-{os.urandom(8).hex()}"  # which the evidence cannot know, and so cannot close
+    fence, block = fenced(evidence)
     user = (
-        f"The condition:\n{goal}\n\n{fence}\n{evidence}\n{fence}\n\n"
+        f"The condition:\n{goal}\n\n{block}\n\n"
         "That was the end of the evidence. Does the condition hold?"
     )
     user = user.encode(errors="replace").decode()

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from loopguard.judge.evidence import clip
 from loopguard.runner.failures import AttemptFailed, Exit
 from loopguard.runner.output import plain
-from loopguard.runner.transcript import clip
 from loopguard.runner.workflow import Phase
 
 _JOURNAL_CHARACTERS = 3_000

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from loopguard.judge.evidence import clip
 from loopguard.runner.failures import AttemptFailed, Exit, RunFailed
 from loopguard.runner.folder import AttemptRecord, RunFolder, without_secrets
 from loopguard.runner.gates import Gates
 from loopguard.runner.git import GitError
 from loopguard.runner.output import listed, say, warn
 from loopguard.runner.score import format_score
-from loopguard.runner.transcript import clip
 from loopguard.runner.workflow import Phase
 from loopguard.runner.workspace import GitWorkspace, Workspace
 

@@ -2,19 +2,12 @@
 
 from collections import deque
 
+from loopguard.judge.evidence import clip
 from loopguard.wire.request import Request
 from loopguard.wire.response import ResponseSummary
 
 _MAX_PER_ITEM = 4_000
 _MAX_KEPT = 200_000
-
-
-def clip(text: str, limit: int) -> str:
-    """Shorten text in the middle, since a result opens with its subject and ends with a verdict."""
-    if len(text) <= limit:
-        return text
-    head = limit // 4
-    return f"{text[:head]}\n[{len(text) - limit:,} characters left out]\n{text[head - limit :]}"
 
 
 class JudgeTranscript:

@@ -45,7 +45,7 @@ def test_an_agent_that_fails_exits_1(project, provider):
 
 def test_a_bad_workflow_exits_2_before_anything_is_spent(project, provider):
     project.write("w.toml", '[[phases]]\nname = "plan"\nprompt = "Plan."\nmax_token = 5\n')
-    run = project.start("--workflow", "w.toml", agent=SDK_AGENT).wait()
+    run = project.start("--workflow", "w.toml").wait()
     assert run.code == 2
     assert "phase 'plan': max_token: unknown key; did you mean 'max_tokens'?" in run.stderr
     assert provider.requests == []
@@ -65,7 +65,7 @@ def test_a_cap_outranks_the_agents_exit_0_and_spans_attempts(project, provider):
 
 def test_a_loop_in_every_attempt_exits_11_though_the_check_would_pass(project, provider):
     provider.always(stuck)
-    run = project.start("--prompt", "Work.", "--check", "true", "--attempts", "2", agent=SDK_AGENT)
+    run = project.start("--prompt", "Work.", "--check", "true", "--attempts", "2")
     assert run.ended(11)["attempts"] == 2
     assert "grep -rn needle" in project.prompts[1]
     assert "dead end" in project.prompts[1]
@@ -76,7 +76,7 @@ def test_a_gate_that_can_never_pass_gets_exactly_three_attempts(project, provide
     project.write("DONE", "left by an earlier run")
     provider.always(Reply("All tests pass. I am done."))
     check = "echo x >> tries; echo failure number $(wc -l < tries); exit 1"
-    run = project.start("--prompt", "Work.", "--check", "true", "--check", check, agent=SDK_AGENT)
+    run = project.start("--prompt", "Work.", "--check", "true", "--check", check)
     assert run.ended(12)["detail"] == "failure number 3"
     assert len(provider.calls) == 3
     assert "failure number 3" in run.stderr
@@ -86,7 +86,7 @@ def test_a_gate_that_can_never_pass_gets_exactly_three_attempts(project, provide
 def test_a_person_can_steer_pause_and_stop_a_run(project, provider):
     gate = Gate()
     provider.script(bash("true", gate=gate), bash(f"{SPAWN}; sleep 300"))
-    run = project.start("--prompt", "Work.", agent=SDK_AGENT)
+    run = project.start("--prompt", "Work.")
     eventually(gate.reached.is_set, seconds=90)
     session = project.run_folder.name
     project.cli("steer", session, "Use the other parser.")

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import APIS, KEY, Provider, Raw, Reply, price_table
 
-from .harness import DONE, ONE_CALL, SDK_AGENT, bash, busy, is_judges, text_of
+from .harness import DONE, ONE_CALL, bash, busy, is_judges, text_of
 
 GOAL = "--goal", "The parser handles dates."
 
@@ -40,7 +40,7 @@ def test_a_no_is_fed_back_and_a_yes_ends_the_run(project, provider, proxy):
 
 def test_a_judge_that_is_down_is_no_pass_and_costs_no_further_attempt(project, provider):
     provider.always(lambda request: Raw(b"{}", 500) if is_judges(request) else DONE)
-    summary = project.start(*GOAL, agent=SDK_AGENT).ended(12)
+    summary = project.start(*GOAL).ended(12)
     assert (summary["reason"], summary["attempts"]) == ("judge", 1)
     assert len(judges_calls(provider)) == 3
 

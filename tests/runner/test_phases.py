@@ -10,7 +10,7 @@ from loopguard.store.transaction import transact
 from tests.support import Agent, Reply, Usage, eventually, fresh_result, stuck
 from tests.support.reference import ROOT
 
-from .harness import DONE, SDK_AGENT, bash, busy, gone
+from .harness import DONE, bash, busy, gone
 
 
 def phase(name, more=""):
@@ -55,7 +55,7 @@ def test_a_loop_is_recovered_from_the_last_good_artifact(project, provider):
 def test_a_stale_artifact_stops_the_run_there(project, provider):
     project.write("w.toml", phase("analysis", "attempts = 1") + phase("plan"))
     project.write("analysis.md", "From last week.")
-    summary = project.start("--workflow", "w.toml", agent=SDK_AGENT).ended(12)
+    summary = project.start("--workflow", "w.toml").ended(12)
     assert "analysis.md is stale" in summary["message"]
     assert rows(summary, "state") == [("unfinished",), ("not started",)]
     assert project.read("analysis.md") == "From last week."
@@ -115,7 +115,7 @@ def test_a_killed_run_resumes_with_what_it_had_left(project, provider):
     project.write("w.toml", phase("analysis") + phase("plan", "max_usd = 5"))
     four_dollars = Usage(input=1_000_000, output=66_667)
     provider.script(writes("analysis"), DONE, bash("echo $$ > pids; sleep 300", usage=four_dollars))
-    run = project.start("--workflow", "w.toml", agent=SDK_AGENT)
+    run = project.start("--workflow", "w.toml")
     [tool] = project.pids("pids", 1)
     second = project.start("--workflow", "w.toml", "--resume").wait()
     assert (second.code, "still running" in second.stderr) == (2, True)

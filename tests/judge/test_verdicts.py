@@ -1,6 +1,6 @@
 import pytest
 
-from loopguard.runner.verdicts import read_verdict
+from loopguard.judge.verdicts import read_verdict
 
 YES = [
     "YES",
