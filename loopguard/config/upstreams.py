@@ -16,8 +16,6 @@ from loopguard.spend import prices
 from loopguard.wire.body import BadRequest
 
 FALLBACK = "upstream"
-BUILT_IN = {name: (row.url, row.price_list) for name, row in providers.BUILT_IN.items() if row.url}
-CLOUDS = {name: row.price_list for name, row in providers.BUILT_IN.items() if not row.url}
 _REGION_IN_HOST = re.compile(rf"\.({AWS_REGION})\.")
 _LOCATION_IN_PATH = re.compile(r"/locations/([a-z][a-z0-9-]{1,39})(?:/|$)")
 
