@@ -98,13 +98,7 @@ def _surroundings(services: Services, work: UnitOfWork, session: Session) -> dic
     connection, caller, exists = work.connection, session.caller, bool(session.updated_at)
     events = queries.events(connection, session.id, _EVENTS_SHOWN) if exists else []
     pending = approvals.pending(connection, session.id) if exists else []
-    periods = [
-        period
-        for period in services.spans(work.now)
-        if period.budget.model_copy(update={"models": ()}).covers(
-            caller.team, caller.key_id, caller.name, ""
-        )
-    ]
+    periods = services.periods_of(caller, work.now)
     return {
         "events": [views.event(event) for event in events],
         "approvals": [

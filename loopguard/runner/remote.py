@@ -14,6 +14,7 @@ from loopguard.guard.interfaces import (
     UpstreamResponse,
 )
 from loopguard.guard.responses import Refusal
+from loopguard.guard.uploads import Upload
 from loopguard.wire import clients, compression, routes
 from loopguard.wire.body import BadRequest
 from loopguard.wire.meter import Meter, framing_of
@@ -118,7 +119,7 @@ class RemoteGuard:
         headers = routing.request_headers(incoming) + _loopguard_headers(incoming.headers)
         if upgrade := incoming.named.get("upgrade"):  # for the server to decline
             headers.append(("upgrade", upgrade))
-        response = await provider.send(incoming.method, url, headers, incoming.body)
+        response = await provider.send(incoming.method, url, headers, Upload(incoming).payload)
         with contextlib.closing(response):
             reply.start(response, request)
             headers = routing.reply_headers(response.headers, reply.headers.get("connection"))

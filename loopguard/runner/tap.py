@@ -13,10 +13,11 @@ from urllib.parse import urlsplit
 from loopguard.events import CallFinished, Event, Sink
 from loopguard.frontends.asgi import Handler, ProxyApp
 from loopguard.frontends.upstream_client import AiohttpClient
-from loopguard.guard import auth, responses, routing
+from loopguard.guard import auth, responses, routing, websites
 from loopguard.guard.interfaces import ClientConnection, Headers, HttpRequest, UpstreamClient
 from loopguard.guard.responses import Refusal
 from loopguard.guard.session_api import RUN_PATH
+from loopguard.guard.uploads import Upload
 from loopguard.runner.attempt_log import AttemptLog
 from loopguard.runner.remote import RemoteGuard
 from loopguard.runner.session import SessionClient
@@ -72,10 +73,16 @@ class Tap(Sink):
     ) -> None:
         path = _SESSION_PREFIX.sub("", incoming.path)
         own = HttpRequest(incoming.method, path, incoming.query, incoming.headers, b"")
+        # Checked here, since the guard sees the run's key on every call.
+        allowed = self._server.services.settings.allowed_origins if self._server else ()
+        websites.check_origin(incoming.named, allowed)
+        if self._server is None or self.time_cap_message:  # otherwise the guard reads the body
+            await Upload(incoming).receive(routes.classify(incoming.method, path).kind)
         if refusal := self._refusal(incoming, path):
             return await self.refuse(own, agent, refusal)
         headers = self._with_our_headers(incoming)
         sent = HttpRequest(own.method, self._prefix + path, own.query, headers, incoming.body)
+        sent.source = incoming.source
         token = _request.set(own)
         try:
             return await self._guard.handle(sent, agent, provider)

@@ -18,8 +18,8 @@ from loopguard.config import ConfigError
 from loopguard.config.files import read_toml
 from loopguard.config.validation import Location, normalise, place_in, validate
 from loopguard.runner.command import PLACEHOLDER
+from loopguard.spend import tags
 from loopguard.spend.caps import CapSettings
-from loopguard.store.records import NAME
 from loopguard.units import Count, PositiveDuration
 
 # The judge's calls have an account of their own, so that a spent phase can still be judged.
@@ -137,13 +137,18 @@ def _protecting(phase: Phase, globs: tuple[str, ...]) -> Phase:
     return phase.model_copy(update={"protect": globs + phase.protect})
 
 
-def _tag(text: str) -> str:
-    name, has_value, value = (part.strip() for part in text.partition("="))
-    if not (NAME.fullmatch(name) and has_value and value):
-        raise ValueError(f"{text!r} is not NAME=VALUE, as in project=atlas")
-    if ";" in value or not value.isprintable():
-        raise ValueError(f"{text!r} has a semicolon or a control character: give each tag its flag")
-    return f"{name}={value}"
+def _valid_tags(given: tuple[str, ...]) -> tuple[str, ...]:
+    """Refuse now any tag for which the guard would refuse every call."""
+    cleaned = []
+    for text in given:
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not (name and value):
+            raise ValueError(f"{text!r} is not NAME=VALUE, as in project=atlas")
+        if ";" in text or not text.isprintable():
+            raise ValueError(f"{text!r} has a semicolon or a control character")
+        cleaned.append(f"{name}={value}")
+    tags.parse("; ".join(cleaned))
+    return tuple(cleaned)
 
 
 class Job(BaseModel):
@@ -160,7 +165,7 @@ class Job(BaseModel):
     max_idle: Count = 3
     require_guard: bool = False
     notify: Text | None = None
-    tag: tuple[Annotated[str, AfterValidator(_tag)], ...] = ()
+    tag: Annotated[tuple[str, ...], AfterValidator(_valid_tags)] = ()
     workflow: Path | None = None
 
     def phases(self) -> tuple[Phase, ...]:

@@ -102,6 +102,7 @@ def test_opencodes_own_provider_is_kept_and_pointed_at_the_proxy(project, provid
         (("--max-usd", "five"), ["true"], "--max-usd"),
         (("--max-usd", ""), ["true"], "--max-usd"),
         (("--tag", "a=b; c=d"), ["true"], "--tag: 'a=b; c=d' has a semicolon"),
+        (("--tag", "a=" + "b" * 101), ["true"], "--tag"),
         (("--max-idle", "-1"), ["true"], "--max-idle"),
         (("--resume",), ["true"], "no run to resume"),
         (("--server", "http://127.0.0.1:9"), ["true"], "cannot be reached"),
