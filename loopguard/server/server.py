@@ -164,7 +164,7 @@ def _require_mitmproxy() -> None:
 def leave_own_proxy(port: int) -> None:
     """In a shell that is set up for the agent, our own calls would come back to us for ever."""
     for name, value in list(os.environ.items()):
-        if name.lower() in ("https_proxy", "http_proxy"):
+        if name.lower() in ("https_proxy", "http_proxy", "all_proxy"):
             with contextlib.suppress(ValueError):
                 proxy = urlsplit(value if "://" in value else f"//{value}")
                 if proxy.port == port and is_loopback(proxy.hostname or ""):
