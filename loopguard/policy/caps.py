@@ -128,6 +128,7 @@ class _Checker:
             # Twice the mean, since a call or two that are longer must fit as well.
             usual_output=2 * self.session.output_tokens // turns if turns else USEFUL_OUTPUT,
             first_slice=holds.first_slice(call),
+            keeps_answer=any(2 * cap.used >= cap.cap for cap in self.caps),
             shares=not call.rolls and (call.settings.session.holds != "rolling" or call.impatient),
         )
 

@@ -5,12 +5,14 @@ import hashlib
 import hmac
 import os
 from collections.abc import Callable
+from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
 
 from loopguard.config import Settings
-from loopguard.outbound import tls_context
+from loopguard.config.settings import is_loopback
+from loopguard.outbound import proxy_for, tls_context
 from loopguard.sinks.delivery import channels, record_attempt
 from loopguard.store import outbox
 from loopguard.store.ledger import Ledger
@@ -72,11 +74,17 @@ class Webhook:
         if secret := os.environ.get(self._settings().alerts.secret_env, "").strip():
             headers["x-loopguard-signature"] = signature(secret, body)
         timeout = aiohttp.ClientTimeout(_TIMEOUT_SECONDS)
+        proxy = None if is_loopback(urlsplit(url).hostname or "") else proxy_for(url)
         try:
             async with (
-                aiohttp.ClientSession(timeout=timeout, trust_env=True) as http,
+                aiohttp.ClientSession(timeout=timeout) as http,
                 http.post(
-                    url, data=body, headers=headers, allow_redirects=False, ssl=tls_context()
+                    url,
+                    data=body,
+                    headers=headers,
+                    allow_redirects=False,
+                    proxy=proxy,
+                    ssl=tls_context(),
                 ) as reply,
             ):
                 return "" if 200 <= reply.status < 300 else f"status {reply.status}"

@@ -51,6 +51,7 @@ class Terms(NamedTuple):
     lowered_thinking: int = 0  # the budget that its session's last call was given instead
     usual_output: int = USEFUL_OUTPUT  # what its session's calls are expected to write
     first_slice: int | None = None  # the output that it holds at first, if its hold rolls
+    keeps_answer: bool = False  # what a final answer needs does not count as unspent
     shares: bool = False  # lower its limit so that other calls fit beside it
 
 
@@ -138,7 +139,8 @@ class _Fitter:
         if self.terms.last:
             return self._final_answer(None)
         may_end = self.terms.may_end
-        alone, _ = self._tightest(lambda c: c.highest(c.room.left, reserving=False))
+        reserving = may_end and self.terms.keeps_answer
+        alone, _ = self._tightest(lambda c: c.highest(c.room.left, reserving))
         # If the model's own maximum is only a guess, leave room for it to be wrong.
         guessed = self.bound.limitable and self.bound.highest_limit < self.bound.max_output
         affordable = alone >= self.bound.max_output * (2 if guessed else 1)

@@ -81,7 +81,7 @@ def test_resume_raises_one_sessions_cap(shared_proxy, provider, flag, cap, raise
 
     assert proxy.cli("resume", agent.session, flag, raised).returncode == 0
     more = agent.run(fresh_result, turns=99)
-    assert (more[0].action, more[-1].action) == ("allow", "final_answer")
+    assert (more[0].action, more[-1].action) == ("note", "final_answer")
     used = {
         "max_usd": provider.usd,
         "max_tokens": provider.tokens,
