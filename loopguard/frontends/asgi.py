@@ -8,7 +8,6 @@ from urllib.parse import quote
 
 from loopguard.guard.interfaces import ClientConnection, Headers, HttpRequest, UpstreamClient
 from loopguard.guard.responses import Refusal, restarting
-from loopguard.guard.uploads import Upload
 from loopguard.wire.body import BadRequest
 
 Message = MutableMapping[str, Any]
@@ -122,8 +121,6 @@ class ProxyApp:
         http = _request(scope, client)
         refusal = None
         try:
-            if type(self._handler).__name__ == "Tap":  # until it reads bodies itself
-                await Upload(http).receive_rest()
             await self._handler.handle(http, client, self._upstream)
         except BadRequest as error:
             refusal = Refusal(error.status, "bad_request", str(error))

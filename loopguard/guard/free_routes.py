@@ -63,7 +63,7 @@ async def _replace_estimate(services: Services, flow: Flow, turn: Turn, meter: M
     turn.memo.counted = True
     turn.call = replace(row, memo=encode_memo(turn.memo))
     settlement = Settlement(turn.call, turn.memo.session, flow.caller)
-    await services.settle(settlement, services.spans(row.started_at))
+    await services.settle(settlement, services.periods_of(flow.caller, row.started_at))
 
 
 async def _pass_through(

@@ -192,6 +192,14 @@ class Guard:
             broke_off=result.broke_off,
             denied=result.denied,
             summary=result.summary,
+            session_is_named=bool(flow.session_name or call.client.session),
+            provider=flow.upstream.provider,
+            url=flow.upstream.url,
+            api=row.api,
+            key_id=row.key_id,
+            tags=row.tags,
+            stream=call.request is not None and call.request.options.stream,
+            max_tokens=call.request.options.limit if call.request else None,
             request=call.request if self.services.wants_content else None,
         )
 
