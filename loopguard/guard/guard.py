@@ -16,6 +16,7 @@ from loopguard.guard.prepare import parse, prepare
 from loopguard.guard.refused_edits import EditRefused
 from loopguard.guard.relay import Relay
 from loopguard.guard.responses import Refusal, refuse, respond_json
+from loopguard.guard.second_opinion import SecondOpinions
 from loopguard.guard.services import Services
 from loopguard.guard.settlement import OpenCall
 from loopguard.guard.uploads import Upload
@@ -37,6 +38,7 @@ class Guard:
         self.services = Services(settings, database)
         self._approvals = Approvals(self.services)
         self._maintenance = Maintenance(self.services)
+        self._opinions = SecondOpinions(self.services, self.handle)
         self._allowance = MemoryAllowance(settings.request_memory_mib * MIB)
 
     async def start(self) -> None:
@@ -44,6 +46,7 @@ class Guard:
 
     async def close(self) -> None:
         """Deliver the alerts that are due, and finish writing to the ledger."""
+        await self._opinions.close()
         await self._maintenance.close()
 
     async def handle(
@@ -104,6 +107,7 @@ class Guard:
         """The life of a paid call. `request` is None on a route that cannot be metered."""
         services = self.services
         call = await prepare(services, flow, request, model)  # session, loop state, cost bound
+        call = self._opinions.consult(flow, call)  # only with [loops] judge
         if held := self._approvals.retried(call):  # its first try still waits for approval
             return await self._approvals.release(held, flow, again=True)
         admission, refusal, refused = None, None, None
