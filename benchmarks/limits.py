@@ -12,9 +12,10 @@ import json
 import re
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import aiohttp
 import brotli
@@ -72,11 +73,46 @@ class Case:
     chunked: bool = False
     reply: Callable[[], Iterable[bytes]] = lambda: [b"{%b}" % USAGE]
     reply_headers: tuple[tuple[str, str], ...] = (("content-type", "application/json"),)
+    path: str = PATH
+    at_once: int = 1  # requests
+    reply_seconds: float = 0
+    keyless: bool = False  # it never finishes its upload to a server that wants keys
+    max_megabytes: int | None = None
+
+
+def nineteen_megabytes() -> bytes:
+    return request(step(TEXT * (19_000_000 // len(TEXT))))
 
 
 TEXT = b'def grep(path): return [line for line in open(path) if \\"x\\" in line]\\n'
 OPENING, CLOSING = b'{"choices":[{"message":{"content":"', b'"}}],%b}' % USAGE
 CASES = [
+    Case(
+        "18 keyless uploads of 60 MiB",
+        401,
+        lambda: request(more=b'"%b"' % (b"a" * 60 * MIB)),
+        at_once=18,
+        keyless=True,
+        max_megabytes=150,
+    ),
+    *(
+        Case(
+            f"25 requests of 19 MB{name}",
+            200,
+            body,
+            encoding,
+            chunked,
+            at_once=25,
+            reply_seconds=2,
+            max_megabytes=600,
+        )
+        for name, body, encoding, chunked in (
+            ("", nineteen_megabytes, "", False),
+            (", chunked", nineteen_megabytes, "", True),
+            (", zstd", lambda: zstandard.compress(nineteen_megabytes()), "zstd", False),
+        )
+    ),
+    Case("a file of 1 GiB", 200, lambda: bytes(1024 * MIB), path="/v1/files", max_megabytes=150),
     Case("65 MiB", 413, lambda: request(more=b'"%b"' % (b"a" * 65 * MIB))),
     Case("65 MiB, chunked", 413, lambda: request(more=b'"%b"' % (b"a" * 65 * MIB)), chunked=True),
     *(
@@ -135,9 +171,10 @@ async def provider(case: Case) -> AsyncIterator[str]:
         headers = {"content-type": "text/event-stream"} if ticks else dict(case.reply_headers)
         reply = web.StreamResponse(headers=headers)
         with contextlib.suppress(ConnectionError):
+            await asyncio.sleep(0 if ticks else case.reply_seconds)
             await reply.prepare(incoming)
             while ticks:
-                await reply.write(b'data: {"choices":[{"delta":{"content":"."}}]}\n\n')
+                await reply.write(b": tick\n\n")
                 await asyncio.sleep(TICK_SECONDS)
             for chunk in chunks:
                 await reply.write(chunk)
@@ -165,32 +202,63 @@ async def in_pieces(body: bytes) -> AsyncIterator[bytes]:
         yield body[start : start + MIB]
 
 
-async def measure(case: Case, body: bytes, proxy: processes.Running) -> bool:
-    url, pauses = proxy.url + PATH, list[float]()
-    headers = {"x-loopguard-session": "case"}
+async def post(case: Case, body: bytes, number: int, url: str, http: aiohttp.ClientSession) -> int:
+    headers = {"x-loopguard-session": f"case{number}"}
     headers |= {} if case.chunked else {"content-length": str(len(body))}
     headers |= {"content-encoding": case.encoding} if case.encoding else {}
+    async with http.post(url + case.path, data=in_pieces(body), headers=headers) as reply:
+        while await reply.content.readany():
+            pass
+    return reply.status
+
+
+async def never_finish(body: bytes, url: str, stack: contextlib.AsyncExitStack) -> int:
+    """Send all of a body but its last byte, whatever the answer, and leave the connection open."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(url).port)
+    stack.callback(writer.close)
+    writer.write(f"POST {PATH} HTTP/1.1\r\ncontent-length: {len(body) + 1}\r\n\r\n".encode())
+    async for piece in in_pieces(body):
+        writer.write(piece)
+        await writer.drain()
+    return int((await reader.readline()).split()[1])
+
+
+async def measure(case: Case, body: bytes, proxy: processes.Running) -> bool:
+    pauses, ticks = list[float](), {"x-ticks": "1"}
+    admin = {"authorization": f"Bearer {processes.ADMIN_TOKEN}"}
     async with (
         aiohttp.ClientSession(auto_decompress=False) as http,
-        http.post(url, data=request(stream=True), headers={"x-ticks": "1"}) as other,
+        contextlib.AsyncExitStack() as stack,
     ):
-        listening = asyncio.create_task(listen(other, pauses))
+        if case.keyless:
+            team = {"team": "bench", "name": "bench"}
+            async with http.post(proxy.admin_url + "/api/keys", json=team, headers=admin) as made:
+                ticks["x-loopguard-key"] = (await made.json())["key"]
+        other = http.post(proxy.url + PATH, data=request(stream=True), headers=ticks)
+        listening = asyncio.create_task(listen(await stack.enter_async_context(other), pauses))
         began, cpu = time.perf_counter(), proxy.cpu_seconds()
-        async with http.post(url, data=in_pieces(body), headers=headers) as reply:
-            while await reply.content.readany():
-                pass
+        calls: list[Awaitable[int]] = [
+            never_finish(body, proxy.url, stack)
+            if case.keyless
+            else post(case, body, number, proxy.url, http)
+            for number in range(case.at_once)
+        ]
+        statuses = set(await asyncio.gather(*calls))
         seconds, cpu = time.perf_counter() - began, proxy.cpu_seconds() - cpu
         await asyncio.sleep(0.1)
-        listening.cancel()
-        signed = {"authorization": f"Bearer {processes.ADMIN_TOKEN}"}
-        async with http.get(proxy.admin_url + "/api/sessions/case", headers=signed) as session:
-            metered = (await session.json()).get("output_tokens") == 5
+        still_ticking = listening.cancel()
+        async with http.get(proxy.admin_url + "/api/sessions/case0", headers=admin) as session:
+            metered = case.path != PATH or (await session.json()).get("output_tokens") == 5
     status = Path(f"/proc/{proxy.process.pid}/status").read_text()
     megabytes = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
-    within = seconds <= MAX_SECONDS and megabytes <= MAX_MEGABYTES
-    good = reply.status == case.status and (metered if case.status == 200 else within)
+    if case.max_megabytes:
+        within = megabytes <= case.max_megabytes
+    else:
+        within = case.status == 200 or (seconds <= MAX_SECONDS and megabytes <= MAX_MEGABYTES)
+    good = statuses == {case.status} and within and still_ticking and (metered or case.status > 200)
     figures = f"{seconds:.2f} | {cpu:.2f} | {megabytes:.0f} | {max(pauses) * 1000:.0f}"
-    print(f"| {case.name} | {reply.status} | {figures} |{'' if good else ' FAILED'}", flush=True)
+    seen = ", ".join(map(str, sorted(statuses)))
+    print(f"| {case.name} | {seen} | {figures} |{'' if good else ' FAILED'}", flush=True)
     return good
 
 
@@ -199,7 +267,8 @@ async def run(case: Case) -> bool:
     async with provider(case) as upstream:
         with contextlib.ExitStack() as stack:
             # In a thread, since start-up is probed through the provider, which this loop serves.
-            proxy = await asyncio.to_thread(stack.enter_context, processes.loopguard(upstream))
+            server = processes.loopguard(upstream, *["--require-key"] * case.keyless)
+            proxy = await asyncio.to_thread(stack.enter_context, server)
             return await measure(case, body, proxy)
 
 

@@ -1,6 +1,7 @@
-"""LoopGuard beside no proxy, nginx, a bare pass-through and LiteLLM: `make bench`.
+"""LoopGuard beside nginx, a bare pass-through, TensorZero and LiteLLM: `make bench`.
 
 All run at once and take turns, in several rounds, so that a noisy machine is noisy for all.
+LiteLLM's Rust path serves only Anthropic's Messages, so LoopGuard is measured in that API too.
 """
 
 import argparse
@@ -11,21 +12,33 @@ import statistics
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 import uvloop
 
-from benchmarks.rig import processes
-from benchmarks.rig.agents import Agent, Work, http_client
+from benchmarks.rig import peers, processes
+from benchmarks.rig.agents import Agent, Endpoint, Work, http_client
 from benchmarks.rig.processes import Running
 
-WORKS = (
-    Work("small", 0, turns=8),
-    Work("380 KB", 380_000, turns=10**6),
-    Work("380 KB, streamed", 380_000, turns=10**6, stream=True),
-)
+SMALL = Work("small", 0, turns=8)
+LARGE = Work("380 KB", 380_000, turns=10**6)
+STREAMED = Work("380 KB, streamed", 380_000, turns=10**6, chunks=200)
+# Each chunk wakes the proxy on its own, as a model's do.
+PACED = Work("380 KB, 50 chunks a second", 380_000, turns=10**6, chunks=50, chunk_seconds=0.02)
 HUGE = Work("4 MB", 4_000_000, turns=10**6)
-DIRECT, BARE, HTTPX, LITELLM, OURS = "no proxy", "bare", "bare, on httpx", "LiteLLM", "LoopGuard"
+# Each work, with its number of connections.
+QUICK_PLAN = ((SMALL, 1), (LARGE, 1), (STREAMED, 1), (PACED, 4))
+FULL_PLAN = (*QUICK_PLAN, (SMALL, 64), (LARGE, 64), (STREAMED, 64))
+
+DIRECT, DIRECT_MESSAGES = "no proxy", "no proxy, Messages"
+OURS, OURS_MESSAGES, OTHER = "LoopGuard", "LoopGuard, Messages", "LoopGuard, other checkout"
+TENSORZERO, LITELLM, LITELLM_RUST = "TensorZero", "LiteLLM, Python", "LiteLLM, Rust, Messages"
+
+
+class Proxy(NamedTuple):
+    running: Running
+    endpoint: Endpoint
 
 
 @dataclass
@@ -39,8 +52,11 @@ class Figures:
     def cpu(self) -> float:
         return statistics.median(self.cpus)
 
-    def p99(self) -> float:
-        return sorted(self.wholes)[int(len(self.wholes) * 0.99)]
+    def latencies(self) -> tuple[float, ...]:
+        """Return the median and the 99th percentile, to the last chunk and then to the first."""
+        wholes, firsts = sorted(self.wholes), sorted(self.firsts)
+        places = (len(wholes) // 2, int(len(wholes) * 0.99))
+        return tuple(times[place] for times in (wholes, firsts) for place in places)
 
 
 async def _round(proxy: Running, agents: list[Agent], seconds: float, into: Figures) -> None:
@@ -52,7 +68,7 @@ async def _round(proxy: Running, agents: list[Agent], seconds: float, into: Figu
 
     async with http_client() as http:
         await asyncio.gather(*(agent.call(http) for agent in agents))  # opens the connections
-        await asyncio.sleep(0.2)
+        await asyncio.sleep(0.1)
         cpu, began = proxy.cpu_seconds(), time.perf_counter()
         times = [pair for each in await asyncio.gather(*map(keep_calling, agents)) for pair in each]
         into.seconds += time.perf_counter() - began
@@ -63,108 +79,121 @@ async def _round(proxy: Running, agents: list[Agent], seconds: float, into: Figu
 
 
 async def measure(
-    proxies: dict[str, Running], work: Work, connections: int, rounds: int, seconds: float
+    proxies: dict[str, Proxy], work: Work, connections: int, rounds: int, seconds: float
 ) -> dict[str, Figures]:
     figures = {name: Figures() for name in proxies}
     for _ in range(rounds):
         for name, proxy in proxies.items():
             # New conversations each round, so that the faster proxies' do not grow far larger.
-            agents = [Agent(work, proxy.url) for _ in range(connections)]
-            await _round(proxy, agents, seconds, figures[name])
+            agents = [Agent(work, proxy.endpoint) for _ in range(connections)]
+            await _round(proxy.running, agents, seconds, figures[name])
     return figures
 
 
 def _print(work: Work, connections: int, figures: dict[str, Figures]) -> None:
-    direct, median = figures[DIRECT], statistics.median
     print(f"\n{work.name}, {connections} at once (ms)")
-    print("| | added, median | added, p99 | first chunk, added | CPU a call | calls/s |")
-    print("|---|--:|--:|--:|--:|--:|")
+    columns = "added, median | added, p99 | first chunk, median | first chunk, p99 | CPU a call"
+    print(f"| | {columns} | calls | calls/s |\n|---|{'--:|' * 7}")
     for name, own in figures.items():
-        added = (
-            median(own.wholes) - median(direct.wholes),
-            own.p99() - direct.p99(),
-            median(own.firsts) - median(direct.firsts),
-        )
-        cells = (
-            [""] * 4 if name == DIRECT else [f"{value * 1000:.2f}" for value in (*added, own.cpu)]
-        )
-        print(f"| {name} | {' | '.join(cells)} | {len(own.wholes) / own.seconds:,.0f} |")
-    ours = figures[OURS].cpu
-    lighter = (
-        f", {figures[LITELLM].cpu / ours:.1f} times less than LiteLLM" if LITELLM in figures else ""
-    )
-    bare, on_httpx = (ours / figures[name].cpu for name in (BARE, HTTPX))
-    print(f"CPU: {bare:.2f} times bare, {on_httpx:.2f} times bare on httpx{lighter}", flush=True)
+        if name in (DIRECT, DIRECT_MESSAGES):
+            continue
+        direct = figures[DIRECT_MESSAGES if name.endswith("Messages") else DIRECT]
+        added = (a - b for a, b in zip(own.latencies(), direct.latencies(), strict=True))
+        cells = " | ".join(f"{value * 1000:.2f}" for value in (*added, own.cpu))
+        calls = len(own.wholes)
+        print(f"| {name} | {cells} | {calls:,} | {calls / own.seconds:,.0f} |")
+    pairs = ((OURS, TENSORZERO), (OURS_MESSAGES, LITELLM_RUST), (OURS, LITELLM), (OURS, OTHER))
+    for ours, theirs in pairs:
+        if theirs in figures:
+            print(f"CPU against {theirs}: {figures[ours].cpu / figures[theirs].cpu:.2f} times")
+    print(end="", flush=True)
 
 
 def _plot(results: dict[tuple[Work, int], dict[str, Figures]], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    crowded = {work: figures for (work, connections), figures in results.items() if connections > 1}
-    figure = Figure(figsize=(9, 2.3), layout="constrained")
-    panels = figure.subplots(1, len(crowded), sharey=True, squeeze=False)[0]
-    for axes, (work, figures) in zip(panels, crowded.items(), strict=True):
-        names = [name for name in figures if name != DIRECT][::-1]
-        colours = ["#0f766e" if name == OURS else "#a8b0b8" for name in names]
+    alone = {work: figures for (work, connections), figures in results.items() if connections == 1}
+    figure = Figure(figsize=(9, 2.8), layout="constrained")
+    panels = figure.subplots(1, len(alone), sharey=True, squeeze=False)[0]
+    for axes, (work, figures) in zip(panels, alone.items(), strict=True):
+        names = [name for name in figures if name not in (DIRECT, DIRECT_MESSAGES, OTHER)][::-1]
+        colours = ["#0f766e" if name.startswith(OURS) else "#a8b0b8" for name in names]
         bars = axes.barh(names, [figures[name].cpu * 1000 for name in names], color=colours)
         axes.bar_label(bars, fmt="%.3g", padding=3)
         axes.set(title=work.name, xticks=[])
         axes.margins(x=0.2)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.suptitle("CPU milliseconds a call, 64 connections")
+    figure.suptitle("CPU milliseconds a call, on one connection")
     figure.savefig(path, dpi=110)
+
+
+def _start_all(stack: contextlib.ExitStack, options: argparse.Namespace) -> dict[str, Proxy]:
+    proxies = {}
+
+    def add(name: str, started: processes.Started, path: str = "", **endpoint: object) -> Running:
+        running = stack.enter_context(started)
+        proxies[name] = Proxy(running, Endpoint(running.url + path, **endpoint))
+        return running
+
+    provider = add(DIRECT, processes.provider())
+    upstream = provider.url
+    proxies[DIRECT_MESSAGES] = Proxy(provider, Endpoint(upstream, messages=True))
+    if not options.quick:
+        add("bare", processes.bare(upstream))
+        if processes.NGINX:
+            add("nginx", processes.nginx(upstream))
+    if peers.is_installed("tensorzero"):
+        model = "tensorzero::model_name::bench"
+        add(TENSORZERO, processes.tensorzero(upstream), "/openai", model=model)
+    if peers.is_installed("litellm"):
+        rust = processes.litellm(upstream, rust=True)
+        add(LITELLM_RUST, rust, messages=True, gateway="rust")
+        if not options.quick:
+            add(LITELLM, processes.litellm(upstream))
+    if options.also:
+        add(OTHER, processes.loopguard(upstream, checkout=options.also.absolute()))
+    ours = add(OURS, processes.loopguard(upstream))
+    proxies[OURS_MESSAGES] = Proxy(ours, Endpoint(ours.url, messages=True))
+    return proxies
 
 
 async def main(options: argparse.Namespace) -> None:
     print(f"{psutil.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
-    starters = {
-        "nginx": processes.nginx,
-        BARE: processes.bare,
-        HTTPX: lambda upstream: processes.bare(upstream, "httpx"),
-        LITELLM: processes.litellm,
-        OURS: processes.loopguard,
-    }
-    for name, there in (("nginx", processes.NGINX), (LITELLM, processes.LITELLM.exists())):
-        if options.quick or not there:
-            print(f"Leaving out {name}{'' if there else ', which is not installed'}.")
-            del starters[name]
+    for name, version in peers.VERSIONS.items():
+        missing = "is left out: install it with python -m benchmarks.rig.peers"
+        print(name, version if peers.is_installed(name) else missing)
+    plan, seconds = (QUICK_PLAN, 0.5) if options.quick else (FULL_PLAN, 2)
+    seconds, results = options.seconds or seconds, {}
     with contextlib.ExitStack() as stack:
-        provider = stack.enter_context(processes.provider())
-        running = {
-            name: stack.enter_context(start(provider.url)) for name, start in starters.items()
+        proxies = _start_all(stack, options)
+        servers = {
+            name: proxy.running
+            for name, proxy in proxies.items()
+            if name not in (DIRECT, DIRECT_MESSAGES, OURS_MESSAGES)
         }
-        idle = {name: proxy.megabytes() for name, proxy in running.items()}
-        proxies = {DIRECT: provider, **running}
-        results = {}
-        for work in (work for work in WORKS if options.work in work.name):
-            for connections in (1, 64):
-                results[work, connections] = figures = await measure(
-                    proxies, work, connections, options.rounds, options.seconds
-                )
-                _print(work, connections, figures)
+        idle = {name: server.megabytes() for name, server in servers.items()}
+        for work, connections in (step for step in plan if options.work in step[0].name):
+            rounds = 1 if options.quick and work is PACED else options.rounds
+            results[work, connections] = await measure(proxies, work, connections, rounds, seconds)
+            _print(work, connections, results[work, connections])
         print("\n| | ready after (s) | MB at rest | MB after the load |\n|---|--:|--:|--:|")
-        for name, proxy in running.items():
-            print(
-                f"| {name} | {proxy.seconds_to_ready:.2f} | {idle[name]:.0f} "
-                f"| {proxy.megabytes():.0f} |"
-            )
-        if (WORKS[1], 1) in results:
-            huge = (await measure({OURS: running[OURS]}, HUGE, 1, options.rounds, options.seconds))[
-                OURS
-            ].cpu
-            ratio = huge / results[WORKS[1], 1][OURS].cpu
-            print(
-                f"\nA 4 MB history: {huge * 1000:.1f} ms of CPU, {ratio:.1f} times the 380 KB one"
-            )
+        for name, server in servers.items():
+            ready = server.seconds_to_ready
+            print(f"| {name} | {ready:.2f} | {idle[name]:.0f} | {server.megabytes():.0f} |")
+        if (LARGE, 1) in results:
+            huge = await measure({OURS: proxies[OURS]}, HUGE, 1, options.rounds, seconds)
+            cpu, ratio = huge[OURS].cpu, huge[OURS].cpu / results[LARGE, 1][OURS].cpu
+            print(f"\nA 4 MB history: {cpu * 1000:.1f} ms of CPU, {ratio:.1f} times the 380 KB one")
     if options.plot:
         _plot(results, options.plot)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="leave out nginx and LiteLLM")
+    parser.add_argument("--quick", action="store_true", help="only the Rust peers, in short rounds")
+    parser.add_argument("--also", type=Path, metavar="DIR", help="measure a second checkout too")
     parser.add_argument("--work", default="", help="only the work with this in its name")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=2, help="for each proxy in each round")
+    parser.add_argument("--seconds", type=float, help="for each proxy in each round")
     parser.add_argument("--plot", type=Path, help="write a chart here")
     uvloop.run(main(parser.parse_args()))

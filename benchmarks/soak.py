@@ -16,27 +16,30 @@ import sqlalchemy as sa
 import uvloop
 
 from benchmarks.rig import processes
-from benchmarks.rig.agents import Agent, Work, http_client
+from benchmarks.rig.agents import Agent, Endpoint, Work, http_client
 from loopguard.store import tables
 from loopguard.store.database import Database
 
-PLAIN, STREAMED = Work("plain", 0, 2), Work("streamed", 0, 2, stream=True)
-WORKERS = 48
-_SHORT = {"x-chunks": "5", "x-chunk-seconds": "0"}
+PLAIN = Work("plain", 0, 2)
+STREAMED = Work("streamed", 0, 2, chunks=5)
+ABORTED = Work("aborted, but its usage still comes", 0, 2, chunks=5, chunk_seconds=0.01)
 # Outlasts the second for which LoopGuard listens on after a hang-up.
-_SLOW = {"x-chunks": "3", "x-chunk-seconds": "1", "x-account": "slow"}
+LOST = Work("aborted before its usage", 0, 2, chunks=4, chunk_seconds=1)
+# Outlasts its first hold, which has to grow.
+LONG = Work("long", 0, 2, chunks=30, chunk_seconds=0.5)
+WORKERS = 48
 
 
 async def _session(number: int, url: str, http: aiohttp.ClientSession) -> None:
     if number % 6 > 1:
-        agent = Agent(PLAIN, url, _SHORT)
+        agent = Agent(PLAIN, Endpoint(url))
         for _ in range(1 + (number % 6 == 2)):
             await agent.call(http)
     elif number % 6:
-        await Agent(STREAMED, url, _SHORT).call(http)
+        await Agent(STREAMED, Endpoint(url)).call(http)
     else:
-        pace = _SLOW if number % 60 == 0 else _SHORT | {"x-chunk-seconds": "0.01"}
-        async with Agent(STREAMED, url, pace).request(http) as reply:
+        work, account = (LOST, "slow") if number % 60 == 0 else (ABORTED, "")
+        async with Agent(work, Endpoint(url), {"x-account": account}).request(http) as reply:
             await reply.content.readany()
             reply.close()
 
@@ -55,9 +58,8 @@ async def soak(proxy: processes.Running, sessions: int) -> None:
 
 
 async def many_streams(proxy: processes.Running, count: int) -> None:
-    pace = {"x-chunks": "20", "x-chunk-seconds": "0.5"}
     async with http_client() as http, contextlib.AsyncExitStack() as stack:
-        requests = (Agent(STREAMED, proxy.url, pace).request(http) for _ in range(count))
+        requests = (Agent(LONG, Endpoint(proxy.url)).request(http) for _ in range(count))
         replies = await asyncio.gather(*map(stack.enter_async_context, requests))
         still_open = sum(reply.status == 200 and not reply.content.is_eof() for reply in replies)
         print(f"{still_open:,} streams open at once: {proxy.megabytes():.0f} MB")
@@ -95,17 +97,18 @@ async def reconcile(proxy: processes.Running, provider: processes.Running) -> No
     assert exact == bills[""] and estimated >= slow
 
 
-async def main(sessions: int) -> None:
+async def main(sessions: int, streams: int) -> None:
     resource.setrlimit(
         resource.RLIMIT_NOFILE, (8192, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
     )
     with processes.provider() as provider, processes.loopguard(provider.url) as proxy:
         await soak(proxy, sessions)
-        await many_streams(proxy, 1000)
+        await many_streams(proxy, streams)
         await reconcile(proxy, provider)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sessions", type=int, default=100_000)
-    uvloop.run(main(parser.parse_args().sessions))
+    parser.add_argument("--streams", type=int, default=1_000)
+    uvloop.run(main(**vars(parser.parse_args())))

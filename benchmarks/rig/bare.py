@@ -1,4 +1,4 @@
-"""A pass-through on LoopGuard's stack: `python -m benchmarks.rig.bare PORT UPSTREAM [httpx]`.
+"""A pass-through on LoopGuard's stack: `python -m benchmarks.rig.bare PORT UPSTREAM`.
 
 It decodes each request's JSON once, as any proxy that looks at a request must, and no more.
 """
@@ -49,27 +49,8 @@ class Bare:
         reply.close()
 
 
-class BareOnHttpx(Bare):
-    """The same with httpx over its aiohttp transport, the commoner way to write it."""
-
-    def __init__(self, upstream: str) -> None:
-        import httpx
-        from httpx_aiohttp import AiohttpTransport
-
-        transport = AiohttpTransport(limits=httpx.Limits(max_connections=None))
-        self._http = httpx.AsyncClient(base_url=upstream, transport=transport, timeout=600)
-
-    async def _forward(self, scope: Message, headers: Headers, body: bytes, send: Send) -> None:
-        method, path = scope["method"], scope["path"]
-        async with self._http.stream(method, path, headers=headers, content=body) as reply:
-            await _start(send, reply.status_code, reply.headers.multi_items())
-            async for chunk in reply.aiter_raw():
-                await send({"type": "http.response.body", "body": chunk, "more_body": True})
-        await send({"type": "http.response.body"})
-
-
 if __name__ == "__main__":
-    app = (BareOnHttpx if "httpx" in sys.argv else Bare)(sys.argv[2])
+    app = Bare(sys.argv[2])
     quiet = {"log_level": "error", "access_log": False, "lifespan": "off", "proxy_headers": False}
     plain = {"server_header": False, "date_header": False}
     uvicorn.run(app, port=int(sys.argv[1]), interface="asgi3", **quiet, **plain)

@@ -15,11 +15,11 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.rig import peers
 from benchmarks.rig.agents import KEY
-from benchmarks.rig.provider import MODEL
+from benchmarks.rig.provider import CLAUDE, MODEL
 
 ROOT = Path(__file__).parents[2]
-LITELLM = ROOT / ".cache/litellm/bin/litellm"
 NGINX = shutil.which("nginx", path=os.environ["PATH"] + ":/usr/sbin")
 ADMIN_TOKEN = "made-up-admin-token"
 
@@ -36,7 +36,7 @@ class Running:
         return [self.process, *self.process.children(recursive=True)]
 
     def cpu_seconds(self) -> float:
-        """Over all threads. Linux counts these in nanoseconds, where psutil has 10 ms ticks."""
+        """Sum all threads' CPU time. Linux counts nanoseconds, where psutil has 10 ms ticks."""
         threads = [
             t for p in self._family() for t in Path(f"/proc/{p.pid}/task").glob("*/schedstat")
         ]
@@ -64,7 +64,10 @@ def _answers(port: int) -> bool:
 def _start(
     command: Sequence[object], files: dict[str, str] | None = None, **env: str
 ) -> Iterator[Running]:
-    """PORT and FOLDER, in the command or a file, stand for a free port and a scratch folder."""
+    """PORT and FOLDER, in the command or a file, stand for a free port and a scratch folder.
+
+    A program that chooses its own port writes it to FOLDER/port.
+    """
     with tempfile.TemporaryDirectory() as folder:
         port = _free_port()
 
@@ -74,7 +77,7 @@ def _start(
         for name, text in (files or {}).items():
             Path(folder, name).write_text(fill(text))
         log = Path(folder, "output")
-        env |= {"PATH": os.environ["PATH"], "HOME": folder, "PYTHONPATH": str(ROOT)}
+        env = {"PATH": os.environ["PATH"], "HOME": folder, "PYTHONPATH": str(ROOT)} | env
         began = time.perf_counter()
         with log.open("w") as output:
             process = psutil.Popen(
@@ -85,6 +88,8 @@ def _start(
                 if process.poll() is not None or time.perf_counter() - began > 180:
                     raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()}")
                 time.sleep(0.01)
+                with contextlib.suppress(OSError, ValueError):
+                    port = int(Path(folder, "port").read_text())
             yield Running(
                 f"http://127.0.0.1:{port}", process, time.perf_counter() - began, Path(folder)
             )
@@ -103,18 +108,18 @@ def provider() -> Started:
     return _start([sys.executable, "-m", "benchmarks.rig.provider", "PORT"])
 
 
-def bare(upstream: str, *variant: str) -> Started:
-    return _start([sys.executable, "-m", "benchmarks.rig.bare", "PORT", upstream, *variant])
+def bare(upstream: str) -> Started:
+    return _start([sys.executable, "-m", "benchmarks.rig.bare", "PORT", upstream])
 
 
 @contextlib.contextmanager
-def loopguard(upstream: str, *flags: str) -> Iterator[Running]:
-    """With a dollar cap, a daily budget, the ledger, every detector and the metrics."""
+def loopguard(upstream: str, *flags: str, checkout: Path = ROOT) -> Iterator[Running]:
+    """Serve with a dollar cap, a daily budget, the ledger, every detector and the metrics."""
     admin = _free_port()
     command = [sys.executable, "-m", "loopguard", "serve", "--upstream", upstream, "--port", "PORT"]
     command += ["--admin-port", str(admin), "--database", "FOLDER/ledger.db"]
     command += ["--max-usd", "10000", "--daily-usd", "1000000", *flags]
-    with _start(command, LOOPGUARD_ADMIN_TOKEN=ADMIN_TOKEN) as running:
+    with _start(command, LOOPGUARD_ADMIN_TOKEN=ADMIN_TOKEN, PYTHONPATH=str(checkout)) as running:
         running.admin_url = f"http://127.0.0.1:{admin}"
         yield running
 
@@ -140,16 +145,42 @@ def nginx(upstream: str) -> Started:
     return _start([NGINX, "-e", "stderr", "-c", "FOLDER/nginx.conf"], {"nginx.conf": config})
 
 
-def litellm(upstream: str) -> Started:
-    """With no database, so it keeps no ledger and enforces no budget."""
-    model = {"model": f"openai/{MODEL}", "api_base": upstream + "/v1", "api_key": KEY}
-    config = {"model_list": [{"model_name": MODEL, "litellm_params": model}]}
-    command = [LITELLM, "--config", "FOLDER/config.yaml", "--host", "127.0.0.1", "--port", "PORT"]
-    settings = {
-        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-        "LITELLM_MASTER_KEY": KEY,
-        "LITELLM_LOG": "ERROR",
+def litellm(upstream: str, rust: bool = False) -> Started:
+    """Serve with no database, so with no ledger or budget. `rust` serves only /v1/messages."""
+    models = {
+        MODEL: {"model": f"openai/{MODEL}", "api_base": upstream + "/v1", "api_key": KEY},
+        CLAUDE: {"model": f"anthropic/{CLAUDE}", "api_base": upstream, "api_key": KEY},
     }
-    return _start(
-        [*command, "--telemetry", "False"], {"config.yaml": json.dumps(config)}, **settings
-    )
+    config = {
+        "model_list": [{"model_name": name, "litellm_params": m} for name, m in models.items()],
+        "general_settings": {"master_key": KEY},
+    }
+    command = [peers.python("litellm").with_name("litellm"), "--config", "FOLDER/config.yaml"]
+    command += ["--host", "127.0.0.1", "--port", "PORT"]
+    bundled = "MODEL_COST_MAP ANTHROPIC_BETA_HEADERS AUTOROUTER_PRESETS BLOG_POSTS POLICY_TEMPLATES"
+    env = {f"LITELLM_LOCAL_{name}": "True" for name in bundled.split()}  # so nothing is fetched
+    env |= {"LITELLM_TELEMETRY_DISABLED": "true", "LITELLM_LOG": "ERROR"}
+    env |= {"LITELLM_RUST_FIRST": str(rust).lower(), "RUST_LOG": "error"}
+    return _start(command, {"config.yaml": json.dumps(config)}, **env)
+
+
+def tensorzero(upstream: str) -> Started:
+    """Serve with no storage, so with no ledger or budget."""
+    config = f"""
+        [gateway]
+        disable_pseudonymous_usage_analytics = true
+        observability.enabled = false
+
+        [models.bench]
+        routing = ["scripted"]
+
+        [models.bench.providers.scripted]
+        type = "openai"
+        model_name = "{MODEL}"
+        api_base = "{upstream}/v1"
+        api_key_location = "none"
+        """
+    command = [peers.python("tensorzero"), Path(__file__).with_name("tensorzero_gateway.py")]
+    command += ["FOLDER/tensorzero.toml", "FOLDER/port"]
+    quiet = {"TENSORZERO_DISABLE_PSEUDONYMOUS_USAGE_ANALYTICS": "1", "RUST_LOG": "error"}
+    return _start(command, {"tensorzero.toml": config}, **quiet)

@@ -1,32 +1,90 @@
 """A provider that costs next to nothing: `python -m benchmarks.rig.provider PORT`.
 
-It does not parse requests. It bills a token for four bytes, and GET /bill gives its total.
+It speaks Chat Completions and Anthropic's Messages, and does not parse requests. It bills a token
+for four bytes, and GET /bill gives its total. Gateways pass on no headers, so a request asks for
+its stream's length and pace in its first message: see `pace`.
 """
 
 import asyncio
 import json
+import random
+import re
 import sys
+from typing import NamedTuple
 
 import uvloop
 from aiohttp import web
 
-MODEL = "gpt-4.1"
-CHUNKS = 200
-# Apart in time, as a model's are, so that a proxy gets each on its own.
-CHUNK_SECONDS = 0.002
+MODEL, CLAUDE = "gpt-4.1", "claude-sonnet-4-5"
 NANO_PER_INPUT, NANO_PER_OUTPUT = 2_000, 8_000
+LAST_WORD = " finished."
 
-_HEAD = {"id": "chatcmpl-bench", "created": 1, "model": MODEL}
+_PACE = re.compile(rb"Write (\d+) words, ([\d.]+) s apart")
+# Varied, since gateways cut a stream that repeats itself.
+_WORDS = [f" {word}" for word in random.Random(1).choices(re.findall(r"\w+", __doc__), k=1_000)]
+_CHAT_HEAD = {"id": "chatcmpl-bench", "created": 1, "model": MODEL}
 _CALL = {"id": "call_bench", "type": "function", "function": {"name": "bash", "arguments": "{}"}}
+_MESSAGE_HEAD = {"id": "msg_bench", "type": "message", "role": "assistant", "model": CLAUDE}
 
 
-def _event(choices: list[dict[str, object]], usage: dict[str, int] | None = None) -> bytes:
-    chunk = {**_HEAD, "object": "chat.completion.chunk", "choices": choices, "usage": usage}
+def pace(chunks: int, seconds: float) -> str:
+    return f"Write {chunks} words, {seconds} s apart."
+
+
+class Reply(NamedTuple):
+    """One reply in both forms: whole, and as what stands before and after a stream's words."""
+
+    whole: dict[str, object]
+    opening: bytes
+    closing: bytes
+
+
+def _chunk(choices: list[dict[str, object]], usage: dict[str, int] | None = None) -> bytes:
+    chunk = {**_CHAT_HEAD, "object": "chat.completion.chunk", "choices": choices, "usage": usage}
     return b"data: " + json.dumps(chunk).encode() + b"\n\n"
 
 
-_WORD = _event([{"index": 0, "delta": {"content": " word"}, "finish_reason": None}])
-_FINISH = _event([{"index": 0, "delta": {}, "finish_reason": "stop"}])
+def _chat_word(word: str) -> bytes:
+    return _chunk([{"index": 0, "delta": {"content": word}, "finish_reason": None}])
+
+
+def _chat_reply(tokens_in: int, tokens_out: int) -> Reply:
+    usage = {"prompt_tokens": tokens_in, "completion_tokens": tokens_out}
+    usage["total_tokens"] = tokens_in + tokens_out
+    message = {"role": "assistant", "content": LAST_WORD, "tool_calls": [_CALL]}
+    choices = [{"index": 0, "message": message, "finish_reason": "tool_calls"}]
+    whole = {**_CHAT_HEAD, "object": "chat.completion", "choices": choices, "usage": usage}
+    finish = _chunk([{"index": 0, "delta": {}, "finish_reason": "stop"}])
+    return Reply(
+        whole, b"", _chat_word(LAST_WORD) + finish + _chunk([], usage) + b"data: [DONE]\n\n"
+    )
+
+
+def _event(kind: str, **fields: object) -> bytes:
+    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode()
+
+
+def _messages_word(word: str) -> bytes:
+    return _event("content_block_delta", index=0, delta={"type": "text_delta", "text": word})
+
+
+def _messages_reply(tokens_in: int, tokens_out: int) -> Reply:
+    usage = {"input_tokens": tokens_in, "output_tokens": tokens_out}
+    call = {"type": "tool_use", "id": "toolu_bench", "name": "bash", "input": {}}
+    content = [{"type": "text", "text": LAST_WORD}, call]
+    whole = {**_MESSAGE_HEAD, "content": content, "stop_reason": "tool_use", "usage": usage}
+    start = {**_MESSAGE_HEAD, "content": [], "usage": usage | {"output_tokens": 1}}
+    opening = _event("message_start", message=start)
+    opening += _event("content_block_start", index=0, content_block={"type": "text", "text": ""})
+    closing = _messages_word(LAST_WORD) + _event("content_block_stop", index=0)
+    closing += _event("message_delta", delta={"stop_reason": "end_turn"}, usage=usage)
+    return Reply(whole, opening, closing + _event("message_stop"))
+
+
+_APIS = {
+    "/v1/chat/completions": (_chat_reply, list(map(_chat_word, _WORDS))),
+    "/v1/messages": (_messages_reply, list(map(_messages_word, _WORDS))),
+}
 
 
 class Provider:
@@ -35,29 +93,26 @@ class Provider:
 
     async def complete(self, request: web.Request) -> web.StreamResponse:
         data = await request.read()
-        chunks = int(request.headers.get("x-chunks", CHUNKS))
-        tokens = len(data) // 4
-        usage = {"prompt_tokens": tokens, "completion_tokens": chunks}
-        usage["total_tokens"] = tokens + chunks
+        make_reply, words = _APIS[request.path]
+        asked = _PACE.search(data, 0, 2_000)
+        chunks, pause = (int(asked[1]), float(asked[2])) if asked else (5, 0)
         account = request.headers.get("x-account", "")
-        cost = tokens * NANO_PER_INPUT + chunks * NANO_PER_OUTPUT
+        cost = len(data) // 4 * NANO_PER_INPUT + chunks * NANO_PER_OUTPUT
         self.bills[account] = self.bills.get(account, 0) + cost
-        if b'"stream":true' not in data and b'"stream": true' not in data:
-            message = {"role": "assistant", "content": "Next.", "tool_calls": [_CALL]}
-            choices = [{"index": 0, "message": message, "finish_reason": "tool_calls"}]
-            whole = {**_HEAD, "object": "chat.completion", "choices": choices, "usage": usage}
-            return web.json_response(whole)
-        reply = web.StreamResponse(headers={"content-type": "text/event-stream"})
-        pause = float(request.headers.get("x-chunk-seconds", CHUNK_SECONDS))
+        reply = make_reply(len(data) // 4, chunks)
+        if not asked:
+            return web.json_response(reply.whole)
+        stream = web.StreamResponse(headers={"content-type": "text/event-stream"})
         try:
-            await reply.prepare(request)
-            for _ in range(chunks):
-                await reply.write(_WORD)
+            await stream.prepare(request)
+            await stream.write(reply.opening)
+            for word in words[: chunks - 1]:
+                await stream.write(word)
                 await asyncio.sleep(pause)
-            await reply.write_eof(_FINISH + _event([], usage) + b"data: [DONE]\n\n")
+            await stream.write_eof(reply.closing)
         except ConnectionError:
             pass
-        return reply
+        return stream
 
     async def bill(self, _request: web.Request) -> web.Response:
         return web.json_response(self.bills)
@@ -65,7 +120,8 @@ class Provider:
 
 if __name__ == "__main__":
     provider, app = Provider(), web.Application(client_max_size=2**27)
-    app.router.add_post("/v1/chat/completions", provider.complete)
+    for path in _APIS:
+        app.router.add_post(path, provider.complete)
     app.router.add_get("/bill", provider.bill)
     options = {"access_log": None, "print": None, "backlog": 4096}
     web.run_app(
