@@ -13,9 +13,10 @@ from typing import IO, Any, Literal, NamedTuple
 import zstandard
 
 from loopguard.text import decode_stream
-from loopguard.wire.body import loads
+from loopguard.wire.body import loads, obj, string
 
-_JSON_NAME = re.compile(r".*\.(json|jsonl|ndjson|traj)(\.gz|\.zst)?", re.IGNORECASE | re.DOTALL)
+_JSON_NAME = re.compile(r".*\.(json|jsonl|ndjson|traj)(\.gz|\.zstd?)?", re.IGNORECASE | re.DOTALL)
+_EVENT_NAME = re.compile(r"(event-\d+-)?[0-9a-f-]+\.json")
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _SPACE = re.compile(r"\s*")
 
@@ -50,6 +51,24 @@ def read_records(path: Path) -> Iterator[JsonRecord | ReadProblem]:
         yield ReadProblem(0, "the compressed data is cut short or damaged")
     except OSError as error:
         yield ReadProblem(0, f"cannot be read: {error.strerror or error}")
+
+
+def event_folder(file: Path) -> Path | None:
+    """Return the folder of a file that holds one event of a log, as OpenHands keeps them."""
+    is_event = file.parent.name == "events" and _EVENT_NAME.fullmatch(file.name)
+    return file.parent if is_event else None
+
+
+def read_event_folder(folder: Path) -> Iterator[JsonRecord | ReadProblem]:
+    """Yield the events in a folder, by time and then by number."""
+    events = []
+    for file in sorted(filter(event_folder, folder.iterdir()), key=lambda f: (len(f.name), f)):
+        for record in read_records(file):
+            if isinstance(record, ReadProblem):
+                yield ReadProblem(0, f"{file.name}: {record.message}")
+            else:
+                events.append(JsonRecord(0, record.value))
+    yield from sorted(events, key=lambda event: string(obj(event.value).get("timestamp")))
 
 
 def _decompressed(file: io.BufferedReader) -> io.BufferedReader:

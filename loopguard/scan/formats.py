@@ -7,18 +7,25 @@ from itertools import chain
 from pathlib import Path
 
 from loopguard.scan import opencode_storage
-from loopguard.scan.files import JsonRecord, ReadProblem, read_records
+from loopguard.scan.files import JsonRecord, ReadProblem, read_event_folder, read_records
 from loopguard.scan.readers import LOG_FORMATS, LogFormat, bodies
 from loopguard.scan.transcript import LoggedThread, Threads, Transcript
 from loopguard.wire.body import Json, objects
 
 Found = Iterator[Transcript | ReadProblem]
 
+_WRAPPER_FIELDS = ("messages", "events", "history", "items")  # in which a log's records may be
+_MAX_HEADERS = 10  # records in such a field before the first that shows the format
+
 
 def read_transcripts(path: Path) -> Found:
     """Yield the transcripts in a file, and a problem for each part that was not read."""
-    stored = opencode_storage.is_storage(path)
-    records = opencode_storage.read_storage(path) if stored else read_records(path)
+    if path.name == "events" and path.is_dir():
+        records = read_event_folder(path)
+    elif opencode_storage.is_storage(path):
+        records = opencode_storage.read_storage(path)
+    else:
+        records = read_records(path)
     return _read(records, str(path), 0)
 
 
@@ -47,7 +54,7 @@ def _read(records: Iterator[JsonRecord | ReadProblem], path: str, array_line: in
             problems = [problem for problem in problems if problem.kind == "error"]
             yield from _read_log(log, chain([value], _objects(records, problems)), name, array_line)
             in_log = True
-        elif log := _format_of(wrapped := objects(value.get("messages"))):
+        elif log := _format_of(wrapped := _wrapped_records(value)):
             yield from _read_log(log, wrapped, bodies.id_of(value, own_name), line)
         elif bodies.is_message(value) and "messages" not in value:
             messages.append(value)
@@ -63,8 +70,13 @@ def _read(records: Iterator[JsonRecord | ReadProblem], path: str, array_line: in
         yield problem._replace(kind="error") if cut_short else problem
 
 
+def _wrapped_records(value: Json) -> list[Json]:
+    return next(filter(None, (objects(value.get(field)) for field in _WRAPPER_FIELDS)), [])
+
+
 def _format_of(records: list[Json]) -> LogFormat | None:
-    return next((log for record in records[:3] for log in LOG_FORMATS if log.matches(record)), None)
+    first = records[:_MAX_HEADERS]
+    return next((log for record in first for log in LOG_FORMATS if log.matches(record)), None)
 
 
 def _objects(

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from loopguard.loops import LoopRules
 from loopguard.scan import opencode_storage, report
 from loopguard.scan.explain import explain_steps
-from loopguard.scan.files import ReadProblem, has_json_name
+from loopguard.scan.files import ReadProblem, event_folder, has_json_name
 from loopguard.scan.forks import SeenReplies
 from loopguard.scan.formats import read_transcripts
 from loopguard.scan.readers import LOG_FORMATS
@@ -19,6 +19,7 @@ from loopguard.scan.verdict import judge
 from loopguard.spend.prices import PriceCatalog
 
 _MAX_LISTED = 20  # problems in a file that has no transcript, and skipped files
+_NO_REPLY = "has messages, but no reply of a model"
 
 
 class Scan:
@@ -63,12 +64,12 @@ class Scan:
         found: dict[str, tuple[Path, bool]] = {}  # by real path
         for path in paths:
             if not path.is_dir():
-                file = opencode_storage.session_folder(path) or path
+                file = _log_of(path)
                 found[os.path.realpath(file)] = (file, True)
                 continue
             for file in self._files_in(path):
                 if not opencode_storage.is_part(file):
-                    file = opencode_storage.session_folder(file) or file
+                    file = _log_of(file)
                     found.setdefault(os.path.realpath(file), (file, False))
         return list(found.values())
 
@@ -84,14 +85,21 @@ class Scan:
         if not (named or has_json_name(file) or opencode_storage.is_storage(file)):
             self._not_json.append(_describe(file, ReadProblem(0, "not named as a JSON file")))
             return
-        before, problems = self._totals.transcripts, []
+        has_replies, problems = False, []
+        waiting: list[Transcript] = []  # reported only if some transcript in the file has a reply
         for found in read_transcripts(file):
             if isinstance(found, ReadProblem):
                 problems.append(found)
-            else:
-                self._judge(found, f"{file}:{found.line}" if found.line else str(file))
+                continue
+            waiting.append(found)
+            has_replies |= bool(found.replies)
+            if has_replies:
+                for each in waiting:
+                    self._judge(each, file)
+                waiting.clear()
 
-        if self._totals.transcripts == before:
+        if not has_replies:
+            problems += [ReadProblem(each.line, _NO_REPLY, "unrelated") for each in waiting]
             problems = problems or [ReadProblem(0, "holds no transcript", "unrelated")]
             if not named and all(problem.kind != "error" for problem in problems):
                 self._skipped.append(_describe(file, problems[0]))
@@ -102,7 +110,10 @@ class Scan:
         for problem in problems:
             self._print_problem(file, problem)
 
-    def _judge(self, transcript: Transcript, source: str) -> None:
+    def _judge(self, transcript: Transcript, file: Path) -> None:
+        source = f"{file}:{transcript.line}" if transcript.line else str(file)
+        if not transcript.replies:
+            print(_describe(file, ReadProblem(transcript.line, _NO_REPLY)), file=sys.stderr)
         inherited = self._seen.add(transcript)
         verdict = judge(transcript, inherited, self._rules, self._prices)
         self._totals.add(verdict)
@@ -134,10 +145,16 @@ class Scan:
     def _why_nothing_was_read(self) -> str:
         if self._first_error:
             return f"No transcript could be read. Begin with {self._first_error}"
+        names = dict.fromkeys(log.name for log in LOG_FORMATS)
         return (
             "No transcript found. `loopguard scan` reads request bodies, JSON Lines of "
-            f'{{"id", "messages"}}, and these logs: {", ".join(log.name for log in LOG_FORMATS)}.'
+            f'{{"id", "messages"}}, and these logs: {", ".join(names)}.'
         )
+
+
+def _log_of(file: Path) -> Path:
+    """Return the file, or its folder if that is one log with a file for each message."""
+    return opencode_storage.session_folder(file) or event_folder(file) or file
 
 
 def _describe(file: Path, problem: ReadProblem) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from loopguard.steps import Compacted, Step, ThreadItem, UserMessage
 from loopguard.wire.apis.base import Entry, ToolResult
-from loopguard.wire.body import as_text, objects, string
+from loopguard.wire.body import as_text, count, objects, string
 from loopguard.wire.pairing import thread_items
 from loopguard.wire.response import ResponseSummary, ToolCall, Usage
 
@@ -18,6 +18,8 @@ _EXIT_CODE = re.compile(
     r"|^<.{0,80} with exit code )(-?\d+)",
     re.MULTILINE,
 )
+# What a client or a publisher leaves where a result was. Many in a row would look like a loop.
+_REMOVED_RESULT = re.compile(r"\[(Old tool result content cleared|redacted)\]", re.IGNORECASE)
 _MILLISECONDS_FROM = 1e11  # as seconds, this would be the year 5138
 
 
@@ -92,11 +94,14 @@ class LoggedThread:
         return last
 
     def add_output(self, reply: LoggedReply, entry: Entry, timestamp: Any = None) -> None:
-        """Add the model's text and calls to a reply."""
-        reply.texts += filter(None, entry.texts)
-        reply.calls += entry.calls
+        """Add the model's text and calls to a reply, except those that were logged before."""
+        reply.texts += [text for text in entry.texts if text and text not in reply.texts]
+        reply.calls += [call for call in entry.calls if not (call.id and call in reply.calls)]
         reply.replied_at = epoch_seconds(timestamp) or reply.replied_at
         self._by_call_id |= {call.id: reply for call in entry.calls if call.id}
+
+    def add_text(self, reply: LoggedReply, content: Any, timestamp: Any = None) -> None:
+        self.add_output(reply, Entry("assistant", [content_text(content)]), timestamp)
 
     def add_call(
         self, reply: LoggedReply, id: Any, name: Any, arguments: Any, timestamp: Any = None
@@ -126,8 +131,9 @@ class LoggedThread:
         if not self.replies:
             return
         reply = self._by_call_id.get(result.id, self.replies[-1])
+        reply.partial |= bool(_REMOVED_RESULT.fullmatch(result.text))
         for index, call in enumerate(reply.calls):
-            by_id = call.id and result.id
+            by_id = call.id and result.id and (self.has_call(result.id) or not result.name)
             matches = call.id == result.id if by_id else result.name in ("", call.name)
             if matches and index not in reply.results:
                 reply.results[index] = result
@@ -143,11 +149,11 @@ class LoggedThread:
         if self.replies:
             self.replies[-1].gap_follows = True
 
-    def transcript(self, id: str | int) -> Transcript:
+    def transcript(self, id: str | int, *, keep_empty: bool = False) -> Transcript:
         transcript = Transcript(id, list(self._opening), [], self.forked_from)
         for reply in self.replies:
             # A client leaves an empty reply, such as an aborted one, out of its next request.
-            if reply.texts or reply.calls:
+            if reply.texts or reply.calls or keep_empty:
                 transcript.items.append(reply.step())
                 transcript.replies.append(reply)
             transcript.items += reply.following
@@ -179,7 +185,16 @@ def content_text(content: Any) -> str:
     return "\n".join(as_text(block.get("text", block)) for block in content)
 
 
+def usage_from(
+    input: Any, output: Any, cache_read: Any, cache_write: Any = 0, *, add_cache: bool = False
+) -> Usage:
+    """Make a Usage of a log's counts. `add_cache` is for logs whose input leaves out the cache."""
+    read, written = count(cache_read), count(cache_write)
+    sent = count(input) + (read + written if add_cache else 0)
+    return Usage(input=sent, output=count(output), cache_read=read, cache_write=written)
+
+
 def with_exit_code(result: ToolResult) -> ToolResult:
-    """Mark a result as failed if its text states an exit code other than 0."""
-    stated = _EXIT_CODE.search(result.text)
+    """Mark a result as failed if it states an exit code other than 0, and may be a shell's."""
+    stated = (not result.name or "shell" in result.name) and _EXIT_CODE.search(result.text)
     return result._replace(failed=True) if stated and stated[1] != "0" else result

@@ -2,6 +2,8 @@
 
 import json
 
+from loopguard.scan.formats import read_transcripts
+from loopguard.steps import Step
 from tests.support import GREP, NO_MATCHES, Agent
 
 
@@ -61,3 +63,24 @@ def codex(steps=9):
             record("event_msg", type="token_count", info={"last_token_usage": usage}),
         ]
     return records
+
+
+def steps(transcript):
+    return [item for item in transcript.items if isinstance(item, Step)]
+
+
+def with_each_value_replaced(value):
+    yield from (None, 7, "x", [[1]], {"a": []})
+    if isinstance(value, dict):
+        for key in value:
+            yield from (value | {key: new} for new in with_each_value_replaced(value[key]))
+    elif isinstance(value, list):
+        for at, old in enumerate(value):
+            yield from (
+                [*value[:at], new, *value[at + 1 :]] for new in with_each_value_replaced(old)
+            )
+
+
+def read_log(folder, records):
+    (folder / "log").write_text(lines(records))
+    return list(read_transcripts(folder / "log"))

@@ -7,10 +7,9 @@ from contextlib import closing
 import pytest
 import zstandard
 
-from loopguard.scan.formats import read_transcripts
-from loopguard.steps import Compacted, Step
+from loopguard.steps import Compacted
 from tests.scan import agent_logs as agents
-from tests.scan.logs import claude_code, codex, lines
+from tests.scan.logs import claude_code, codex, lines, read_log, steps, with_each_value_replaced
 
 STUCK = ["make: *** No rule to make target 'all'.  Stop."] * 8
 VARIED = [f"{name}.c: missing {name}.h" for name in ("cart", "tax", "mail", "login", "stock")]
@@ -36,22 +35,9 @@ FORMATS = {
 }
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(records):
-        (tmp_path / "log").write_text(lines(records))
-        return list(read_transcripts(tmp_path / "log"))
-
-    return read
-
-
-def steps(transcript):
-    return [item for item in transcript.items if isinstance(item, Step)]
-
-
 @pytest.mark.parametrize("log", FORMATS)
-def test_calls_results_times_flags_and_tokens_are_read(read, log):
-    (transcript,) = read(log(VARIED))
+def test_calls_results_times_flags_and_tokens_are_read(tmp_path, log):
+    (transcript,) = read_log(tmp_path, log(VARIED))
     name, has = FORMATS[log]
     assert transcript.format == name
     for step, output in zip(steps(transcript), VARIED, strict=True):
@@ -73,23 +59,11 @@ def test_a_loop_is_stopped_and_progress_is_not(scan, log):
     assert [(row["steps"], row["loops"]) for row in varied.rows] == [(5, [])]
 
 
-def with_each_value_replaced(value):
-    yield from (None, 7, "x", [[1]], {"a": []})
-    if isinstance(value, dict):
-        for key in value:
-            yield from (value | {key: new} for new in with_each_value_replaced(value[key]))
-    elif isinstance(value, list):
-        for at, old in enumerate(value):
-            yield from (
-                [*value[:at], new, *value[at + 1 :]] for new in with_each_value_replaced(old)
-            )
-
-
 @pytest.mark.parametrize("log", FORMATS)
-def test_a_value_of_the_wrong_type_gives_a_transcript_or_a_problem(read, log):
+def test_a_value_of_the_wrong_type_gives_a_transcript_or_a_problem(tmp_path, log):
     for records in with_each_value_replaced(list(log(["failed"]))):
         if isinstance(records, list):
-            assert read(records)
+            assert read_log(tmp_path, records)
 
 
 @pytest.mark.parametrize("log", [agents.claude_stream, agents.atif, agents.opencode_export])
@@ -98,10 +72,10 @@ def test_a_log_is_read_as_an_indented_array(scan, log):
     assert (row["id"], row["stop"]) == ("run", [4])
 
 
-def test_a_users_message_has_the_time_since_the_last_reply(read):
+def test_a_users_message_has_the_time_since_the_last_reply(tmp_path):
     prompt = {"role": "user", "content": "Any news?"}
     later = {"type": "message", "timestamp": agents.iso(900), "message": prompt}
-    (transcript,) = read([*agents.pi(["No."]), later])
+    (transcript,) = read_log(tmp_path, [*agents.pi(["No."]), later])
     assert (transcript.items[0].seconds, transcript.items[-1].seconds) == (None, 1800)
 
 
@@ -133,7 +107,7 @@ def test_runs_whose_prompts_are_not_logged_are_judged_apart(scan):
         {"role": "assistant", "content": [{"type": "tool-call", "toolName": "ls"}]},
         {"role": "assistant", "content": [{"toolUse": {"name": "ls"}}]},
         {"role": "assistant", "content": "", "toolCalls": [{"name": "ls"}]},
-        {"role": "assistant", "content": "", "tool_calls": [{"name": "ls", "args": {}}]},
+        {"role": "assistant", "content": "", "tool_calls": [{"tool": "ls", "with": {}}]},
         {"role": "assistant", "parts": [{"type": "tool-ls"}]},
         {"type": "ai", "content": "Looking."},
     ],
@@ -208,26 +182,31 @@ def test_counted_ids_show_a_copy_only_in_a_declared_fork(scan, tmp_path, parent,
     assert sum(len(row["loops"]) for row in scan(None, ".", "--json").rows) == loops
 
 
-def test_sub_agents_without_ids_are_told_apart_by_their_parents(read):
+def test_sub_agents_without_ids_are_told_apart_by_their_parents(tmp_path):
     records = []
     for agent in "ab":
         for n, record in enumerate(claude_code(2, isSidechain=True)[1:]):
             records.append(record | {"uuid": f"{agent}{n}", "parentUuid": n and f"{agent}{n - 1}"})
-    assert [(each.id, len(steps(each))) for each in read(records)] == [("s1/a0", 2), ("s1/b0", 2)]
+    assert [(each.id, len(steps(each))) for each in read_log(tmp_path, records)] == [
+        ("s1/a0", 2),
+        ("s1/b0", 2),
+    ]
 
 
-def test_gemini_history_that_a_compaction_dropped_still_counts(read):
+def test_gemini_history_that_a_compaction_dropped_still_counts(tmp_path):
     summary = {"id": "s", "type": "user", "content": "So far: nothing works."}
-    (transcript,) = read([*agents.gemini_lines(VARIED), {"$set": {"messages": [summary]}}])
+    (transcript,) = read_log(
+        tmp_path, [*agents.gemini_lines(VARIED), {"$set": {"messages": [summary]}}]
+    )
     assert (len(steps(transcript)), transcript.items[-1]) == (5, Compacted())
 
 
-def test_one_screen_answers_all_of_a_terminal_agents_commands(read):
+def test_one_screen_answers_all_of_a_terminal_agents_commands(tmp_path):
     (trajectory,) = agents.atif(["ignored"])
     step = trajectory["steps"][1]
     step["tool_calls"] = [{"tool_call_id": id, "function_name": "keys"} for id in "ab"]
     step["observation"] = {"results": [{"content": "$ "}]}
-    (transcript,) = read([trajectory])
+    (transcript,) = read_log(tmp_path, [trajectory])
     assert [action.result for action in steps(transcript)[0].actions] == ["", "$ "]
 
 

@@ -17,18 +17,25 @@ def matches(record: Json) -> bool:
 
 def matches_stream(record: Json) -> bool:
     is_event = "session_id" in record and "sessionId" not in record
-    return (is_event and matches(record)) or cursor.is_tool_event(record)
+    is_outcome = record.get("type") == "result" and "subtype" in record
+    return (is_event and (is_outcome or matches(record))) or cursor.is_tool_event(record)
 
 
 def read(records: Iterable[Json], threads: Threads) -> None:
     agents: dict[str, str] = {}  # the sub-agent of each record, by its uuid; "" for the main one
+    session = ""
     for record in records:
-        uuid = string(record.get("uuid"))
+        uuid = _id(record.get("uuid"))
         if uuid and uuid in agents:  # resuming can write history out again
             continue
         agents[uuid] = agent = _sub_agent(record, agents)
-        session = string(record.get("sessionId") or record.get("session_id"))
+        session = string(record.get("sessionId") or record.get("session_id")) or session
         _add(record, threads[f"{session}/{agent}" if agent else session])
+
+
+def _id(value: object) -> str:
+    """Return an id, or "" if a filter for secrets replaced it, which makes all ids the same."""
+    return "" if "redacted" in string(value).lower() else string(value)
 
 
 def _sub_agent(record: Json, agents: dict[str, str]) -> str:
@@ -52,7 +59,7 @@ def _add(record: Json, thread: LoggedThread) -> None:
         thread.add_input(MESSAGES.entry(typed), time)
     # A synthetic message is the client's own, such as an API error.
     elif kind == "assistant" and message.get("model") != "<synthetic>":
-        id = string(message.get("id"))
+        id = _id(message.get("id"))
         reply = thread.reply(id) if id else thread.unanswered_reply()
         thread.add_output(reply, MESSAGES.entry(message | {"role": "assistant"}), time)
         # Each block of a reply repeats its usage, and the last is the fullest.

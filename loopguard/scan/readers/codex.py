@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from loopguard.scan.transcript import LoggedThread, Threads, with_exit_code
+from loopguard.scan.transcript import LoggedThread, Threads, usage_from, with_exit_code
 from loopguard.wire.apis.openai_responses import RESPONSES
 from loopguard.wire.body import Json, count, obj, string
-from loopguard.wire.response import Usage
 
 _WRAPPERS = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
+_TOKEN_FIELDS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
 
 
 def matches(record: Json) -> bool:
@@ -21,12 +21,16 @@ def _is_early_header(record: Json) -> bool:
 
 def read(records: Iterable[Json], threads: Threads) -> None:
     thread, id, model = LoggedThread(), "", ""
+    own_from = 0  # a sub-agent's log begins with a copy of its parent's history
     for record in records:
+        if "ordinal" in record and count(record["ordinal"]) < own_from:
+            continue
         payload = obj(record.get("payload"))
         match record.get("type"):
             case "session_meta" if not id:  # a fork's log goes on to repeat its parent's
                 id = string(payload.get("id"))
                 thread.forked_from = string(payload.get("forked_from_id"))
+                own_from = count(payload.get("subagent_history_start_ordinal"))
             case "turn_context":
                 model = string(payload.get("model")) or model
             case "compacted":
@@ -60,11 +64,4 @@ def _add_item(item: Json, record: Json, thread: LoggedThread) -> None:
 def _add_usage(tokens: Json, model: object, thread: LoggedThread) -> None:
     # The same figures come in more than one record.
     if thread.replies and not thread.replies[-1].summary.usage:
-        usage = Usage(
-            input=count(tokens.get("input_tokens")),
-            output=count(tokens.get("output_tokens")),
-            cache_read=count(tokens.get("cached_input_tokens")),
-            cache_write=count(tokens.get("cache_write_input_tokens")),
-            reasoning=count(tokens.get("reasoning_output_tokens")),
-        )
-        thread.replies[-1].set_usage("openai", model, usage)
+        thread.replies[-1].set_usage("openai", model, usage_from(*map(tokens.get, _TOKEN_FIELDS)))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from loopguard.scan.transcript import LoggedThread, Threads, content_text, with_exit_code
-from loopguard.wire.apis.base import Entry, ToolResult
+from loopguard.wire.apis.base import ToolResult
 from loopguard.wire.body import Json, obj, objects, string
 
 
@@ -30,7 +30,7 @@ def _add(record: Json, data: Json, thread: LoggedThread) -> None:
         case "assistant.message":
             reply = thread.reply()
             reply.id = string(data.get("messageId"))
-            thread.add_output(reply, Entry("assistant", [content_text(data.get("content"))]), time)
+            thread.add_text(reply, data.get("content"), time)
             for call in objects(data.get("toolRequests")):
                 name, arguments = call.get("name"), call.get("arguments")
                 thread.add_call(reply, call.get("toolCallId"), name, arguments)

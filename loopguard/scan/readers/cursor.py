@@ -12,6 +12,7 @@ from loopguard.wire.body import Json, as_text, obj, string
 
 # Fields that differ in every call, and that the model neither wrote nor saw.
 _BOOKKEEPING = ("toolCallId", "executionTime", "localExecutionTimeMs")
+_HIDDEN_TEXT = "[REDACTED]"
 
 
 def matches(record: Json) -> bool:
@@ -25,7 +26,10 @@ def read(records: Iterable[Json], threads: Threads) -> None:
         if entry.role == "assistant":
             if thread.replies and not (thread.replies[-1].following or thread.replies[-1].results):
                 thread.replies[-1].partial = True  # something that is not logged came between
-            thread.add_output(thread.reply(), entry)
+            reply = thread.reply()
+            # The model's thinking is logged as this mark. Alone, it says nothing about the reply.
+            reply.partial = not entry.calls and entry.texts == [_HIDDEN_TEXT]
+            thread.add_output(reply, entry)
         else:
             entry.results = [result for result in entry.results if result.text]
             thread.add_input(entry)
@@ -42,7 +46,7 @@ def add_tool_event(event: Json, thread: LoggedThread) -> None:
         if key != "function" and not key.endswith("ToolCall"):
             continue
         call = obj(value)
-        if event["subtype"] == "started" or not thread.has_call(id):
+        if event["subtype"] == "started" or (id and not thread.has_call(id)):
             name = (
                 call.get("name")
                 or obj(call.get("args")).get("toolName")

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from loopguard.scan.transcript import LoggedThread, Threads, content_text
+from loopguard.scan.transcript import LoggedThread, Threads, content_text, usage_from
 from loopguard.wire.apis.base import Entry, ToolResult
-from loopguard.wire.body import Json, count, obj, objects, string
-from loopguard.wire.response import Usage
+from loopguard.wire.body import Json, obj, objects, string
 
 _MESSAGE_TYPES = ("message", "message_end")
+_TOKEN_FIELDS = ("input", "output", "cacheRead", "cacheWrite")
 
 
 def matches(record: Json) -> bool:
@@ -60,7 +60,5 @@ def _add_reply(message: Json, record: Json, thread: LoggedThread) -> None:
         elif block.get("type") not in ("text", "thinking"):
             reply.partial = True
     tokens = obj(message.get("usage"))
-    read, written = count(tokens.get("cacheRead")), count(tokens.get("cacheWrite"))
-    sent, output = count(tokens.get("input")) + read + written, count(tokens.get("output"))
-    usage = Usage(input=sent, output=output, cache_read=read, cache_write=written)
+    usage = usage_from(*map(tokens.get, _TOKEN_FIELDS), add_cache=True)
     reply.set_usage(message.get("provider"), message.get("model"), usage)

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 
-from loopguard.scan.transcript import LoggedThread, Threads
+from loopguard.scan.transcript import LoggedThread, Threads, usage_from
 from loopguard.wire.apis.base import Entry, ToolResult
-from loopguard.wire.body import Json, as_text, count, obj, objects, string
-from loopguard.wire.response import Usage
+from loopguard.wire.body import Json, as_text, obj, objects, string
 
 
 def matches(record: Json) -> bool:
@@ -42,10 +41,10 @@ def _add_response(message: Json, thread: LoggedThread) -> None:
                 reply, part.get("tool_call_id"), part.get("tool_name"), part.get("args")
             )
     tokens = obj(message.get("usage"))
-    usage = Usage(
-        input=count(tokens.get("input_tokens") or tokens.get("request_tokens")),
-        output=count(tokens.get("output_tokens") or tokens.get("response_tokens")),
-        cache_read=count(tokens.get("cache_read_tokens")),
-        cache_write=count(tokens.get("cache_write_tokens")),
+    usage = usage_from(
+        tokens.get("input_tokens") or tokens.get("request_tokens"),
+        tokens.get("output_tokens") or tokens.get("response_tokens"),
+        tokens.get("cache_read_tokens"),
+        tokens.get("cache_write_tokens"),
     )
     reply.set_usage(message.get("provider_name"), message.get("model_name"), usage)

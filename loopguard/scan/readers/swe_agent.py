@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from loopguard.scan.transcript import Threads, epoch_seconds
-from loopguard.wire.apis.base import Entry, ToolResult
+from loopguard.wire.apis.base import ToolResult
 from loopguard.wire.body import Json, as_text, objects, string
 
 
@@ -16,8 +16,7 @@ def read(records: Iterable[Json], threads: Threads) -> None:
     thread = threads[""]
     for step in (step for record in records for step in objects(record.get("trajectory"))):
         reply, observation = thread.reply(), as_text(step.get("observation"))
-        text = string(step.get("thought", step.get("response")))
-        thread.add_output(reply, Entry("assistant", [text]))
+        thread.add_text(reply, step.get("thought") or step.get("response"))
         if not (command := string(step.get("action")).strip()):
             thread.add_user_text(observation)
             continue
