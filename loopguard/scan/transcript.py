@@ -19,7 +19,7 @@ _EXIT_CODE = re.compile(
     re.MULTILINE,
 )
 # What a client or a publisher leaves where a result was. Many in a row would look like a loop.
-_REMOVED_RESULT = re.compile(r"\[(Old tool result content cleared|redacted)\]", re.IGNORECASE)
+_REMOVED_RESULT = re.compile(r"\[Old tool result content cleared\]|\[?redacted\]?", re.IGNORECASE)
 _MILLISECONDS_FROM = 1e11  # as seconds, this would be the year 5138
 
 

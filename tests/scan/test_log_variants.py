@@ -251,6 +251,17 @@ def test_a_codex_sub_agent_is_judged_without_its_parents_history(scan):
     assert (row["steps"], row["loops"]) == (2, [])
 
 
+@pytest.mark.parametrize("time", [None, iso(0)])
+@pytest.mark.parametrize(
+    "output", ['{"output":"","metadata":{"duration_seconds":60.5}}', "Wall time: 60.5 seconds"]
+)
+def test_codex_calls_logged_with_their_results_keep_their_duration(tmp_path, output, time):
+    header, _, call, result = agents.codex_early(["unused"])
+    records = [header, call | {"timestamp": time}, result | {"timestamp": time, "output": output}]
+    (transcript,) = read_log(tmp_path, records)
+    assert steps(transcript)[0].seconds == 60.5
+
+
 @pytest.mark.parametrize(("together", "threads", "unjudged"), [(False, 6, 0), (True, 1, 11)])
 def test_atif_sub_agents_that_make_the_same_call_are_no_loop(scan, together, threads, unjudged):
     (trajectory,) = agents.atif(STUCK[:1])

@@ -1,13 +1,15 @@
 """Codex's session logs ("rollouts"). Early versions wrote each item without a wrapper."""
 
+import re
 from collections.abc import Iterable
 
-from loopguard.scan.transcript import LoggedThread, Threads, usage_from, with_exit_code
+from loopguard.scan.transcript import LoggedReply, LoggedThread, Threads, usage_from, with_exit_code
 from loopguard.wire.apis.openai_responses import RESPONSES
 from loopguard.wire.body import Json, count, obj, string
 
 _WRAPPERS = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
 _TOKEN_FIELDS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
+_DURATION = re.compile(r'(?:"duration_seconds": ?|^Wall time:? )(\d+(?:\.\d+)?)', re.MULTILINE)
 
 
 def matches(record: Json) -> bool:
@@ -53,12 +55,22 @@ def _add_item(item: Json, record: Json, thread: LoggedThread) -> None:
     if entry.role == "user":
         entry.results = [with_exit_code(result) for result in entry.results]
         thread.add_input(entry, record.get("timestamp"))
+        for result in entry.results if thread.replies else ():
+            _allow_for_duration(result.text, thread.replies[-1])
     elif entry.role == "assistant":
         reply = thread.unanswered_reply()
         if reply.texts and entry.texts:
             reply = thread.reply()
         reply.id = reply.id or string(item.get("id"))
         thread.add_output(reply, entry, record.get("timestamp"))
+
+
+def _allow_for_duration(output: str, reply: LoggedReply) -> None:
+    """Older versions log a call only once it has run, or with no time. Its output has the time."""
+    if stated := _DURATION.search(output):
+        reply.answered_at = reply.answered_at or reply.replied_at or 0.0
+        started = reply.answered_at - float(stated[1])
+        reply.replied_at = min(started, reply.replied_at or started)
 
 
 def _add_usage(tokens: Json, model: object, thread: LoggedThread) -> None:
