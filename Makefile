@@ -44,14 +44,11 @@ $(INTERCEPT)/.dev: pyproject.toml constraints.txt
 test-real-model: .venv/.dev
 	$(BIN)/pytest -m real_model --figures --fail-if-none-ran tests/real_model $(ARGS)
 
-# LiteLLM, which LoopGuard is measured against, lives in an environment of its own.
-bench: .venv/.dev .cache/litellm/bin/litellm
+# The gateways that LoopGuard is measured against get environments of their own, under .cache.
+bench: .venv/.dev
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[bench]'
-	$(BIN)/python -m benchmarks.proxies --plot docs/images/cpu.png $(ARGS)
-
-.cache/litellm/bin/litellm:
-	$(PYTHON) -m venv .cache/litellm
-	.cache/litellm/bin/pip install --quiet 'litellm[proxy]==1.108.22'
+	$(BIN)/python -m benchmarks.rig.peers
+	$(BIN)/python -m benchmarks.proxies $(or $(ARGS),--plot docs/images/cpu.png)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

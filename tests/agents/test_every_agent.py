@@ -1,5 +1,8 @@
 """Every supported agent is noted and stopped in a loop, and left alone in healthy work."""
 
+import json
+from itertools import count
+
 import pytest
 
 from tests.support import agent_models, price_table
@@ -8,6 +11,24 @@ from tests.support.checks import NOTE_BY, STOP_BY
 from .conftest import MORE_UPSTREAMS, UPSTREAMS
 
 pytestmark = pytest.mark.agents
+
+# These end a run of identical calls themselves, before LoopGuard would. Their model adds a space
+# to the command each time, which they take for a new call.
+# LoopGuard gives calls that vary one more try before its note.
+GUARD_THEMSELVES = ("qwen", "cline", "openhands", "crewai")
+
+
+@pytest.fixture(autouse=True)
+def keep_requests(provider, tmp_path):
+    """Leaves what the provider got in requests.jsonl, to look into a failure."""
+    yield
+    lines = (json.dumps(call.json) + "\n" for call in provider.calls)
+    (tmp_path / "requests.jsonl").write_text("".join(lines))
+
+
+def respaced_loop():
+    commands = (agent_models.SEARCH.replace(" ", " " * spaces, 1) for spaces in count(1))
+    return lambda request: agent_models.loop(next(commands))(request)
 
 
 def turns(provider):
@@ -23,12 +44,13 @@ def sessions(proxy):
 
 @pytest.mark.parametrize("client", MORE_UPSTREAMS)  # test_real_agents.py has the others' loops
 def test_a_loop_is_noted_and_stopped(launch, provider, run_client, client, figure):
-    provider.always(agent_models.loop())
+    provider.always(respaced_loop() if client in GUARD_THEMSELVES else agent_models.loop())
     proxy = launch()
     run = run_client(client, proxy)
     noted = [b"[LoopGuard]" in call.raw for call in turns(provider)]
     figure("result", f"{len(noted)} paid turns, refusals {run.refusals}, exit {run.code}")
-    assert True in noted[: NOTE_BY + 1], run.output
+    extra_try = 1 if client in GUARD_THEMSELVES else 0
+    assert True in noted[: NOTE_BY + 1 + extra_try], run.output
     assert len(noted) <= STOP_BY + 1, run.output
     assert "loop" in {session["reason"] for session in sessions(proxy)}, run.output
 

@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import sys
 
-MAX_STEPS = 50
+MAX_STEPS = 30
 
 
 def bash(command: str) -> str:
