@@ -1,4 +1,4 @@
-"""Read OpenCode's own storage as the `{info, parts}` records that its export has.
+"""Read OpenCode's own storage as the messages that its export has.
 
 It is a SQLite database. Older versions kept a JSON file for each message and for each part.
 """
@@ -13,8 +13,10 @@ from loopguard.wire.body import loads, obj
 
 Records = Iterator[JsonRecord | ReadProblem]
 
-_IN_NEWER_TABLE = (
-    "SELECT 1 FROM session_message WHERE session_id NOT IN (SELECT session_id FROM message)"
+_COUNT_OLDER = "SELECT session_id, count(*) FROM message GROUP BY 1"
+_COUNT_NEWER = (
+    "SELECT session_id, count(*) FROM session_message"
+    " WHERE type IN ('user', 'assistant') GROUP BY 1"
 )
 
 
@@ -58,20 +60,36 @@ def _read_database(path: Path) -> Records:
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
             tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-            if not tables >= {"message", "part", "session"}:
+            has_older, has_newer = tables >= {"message", "part"}, "session_message" in tables
+            if not (tables & {"session", "session_v2"} and (has_older or has_newer)):
                 yield ReadProblem(0, "is a database, but not OpenCode's", "unrelated")
                 return
-            yield from _stored_messages(database)
-            if "session_message" in tables and database.execute(_IN_NEWER_TABLE).fetchone():
-                yield ReadProblem(0, "has sessions in the table session_message, which is not read")
+            older = dict(database.execute(_COUNT_OLDER)) if has_older else {}
+            newer = dict(database.execute(_COUNT_NEWER)) if has_newer else {}
+            # An upgrade leaves a session in both tables. The one in use has more of it.
+            for session in sorted(older | newer, key=str):
+                is_newer = newer.get(session, 0) > older.get(session, 0)
+                yield from (_newer_messages if is_newer else _older_messages)(database, session)
     except sqlite3.Error as error:
         yield ReadProblem(0, f"cannot be read as OpenCode's database: {error}")
 
 
-def _stored_messages(database: sqlite3.Connection) -> Records:
-    messages = "SELECT id, session_id, CAST(data AS BLOB) FROM message ORDER BY time_created, id"
+def _newer_messages(database: sqlite3.Connection, session: str) -> Records:
+    messages = (
+        "SELECT id, type, CAST(data AS BLOB) FROM session_message WHERE session_id = ? ORDER BY seq"
+    )
+    for id, kind, data in database.execute(messages, (session,)):
+        yield JsonRecord(
+            0, obj(loads(data or b"")) | {"id": id, "type": kind, "sessionID": session}
+        )
+
+
+def _older_messages(database: sqlite3.Connection, session: str) -> Records:
+    messages = (
+        "SELECT id, CAST(data AS BLOB) FROM message WHERE session_id = ? ORDER BY time_created, id"
+    )
     parts = "SELECT CAST(data AS BLOB) FROM part WHERE message_id = ? ORDER BY id"
-    for id, session, data in database.execute(messages):
+    for id, data in database.execute(messages, (session,)):
         info = obj(loads(data or b"")) | {"id": id, "sessionID": session}
         found = [loads(part or b"") for (part,) in database.execute(parts, (id,))]
         yield JsonRecord(0, {"info": info, "parts": found})

@@ -103,9 +103,12 @@ class Totals:
 
     def __str__(self) -> str:
         text = f"Read {_count(self.transcripts, 'transcript')} with {_count(self.steps, 'step')}: "
-        text += (
-            f"{_count(self.loops, 'loop')}, {self.stops:,} stopped" if self.loops else "no loops"
-        )
+        if self.loops:
+            text += f"{_count(self.loops, 'loop')}, {self.stops:,} stopped"
+        elif self.unjudged * 2 > self.steps:
+            text += "no loops in the few that could be judged"
+        else:
+            text += "no loops"
         text += f", saving {_saving(self.saved)}." if self.saved.steps else "."
         if self.inherited:
             text += f" Left out {_count(self.inherited, 'step')} copied from another log."
