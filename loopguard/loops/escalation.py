@@ -107,7 +107,7 @@ def _table(
         # Replies without calls.
         "restated": ("text", note, stop, "none", "the same reply"),
         "rephrased": ("text", note, 2 * stop, "none", "the same reply in other words"),
-        "same action": ("repeat", note + 1, stop + 2, "none", "the same action, nothing new seen"),
+        "same action": ("repeat", note, stop, "none", "the same action, nothing new seen"),
         "idle action": ("wait", half, polls, "none", "the same pause, nothing new seen"),
         "empty reply": ("text", note + 1, stop + 2, "none", "the same request, an empty reply"),
         "handed back": ("cycle", note + 1, stop + 1, "none", "threads keep opening each other"),

@@ -16,6 +16,7 @@ from loopguard.loops.escalation import FULL, Horizon, Tally
 from loopguard.loops.finding import MAX_EVIDENCE, Finding, summary
 from loopguard.loops.fingerprints import CallFingerprint, Fingerprint, Flag, Kind
 from loopguard.loops.history import Gain, LastSteps, Past, SeenCall, SeenReply, Stall
+from loopguard.loops.parse.replies import SAMPLE_SIZE
 from loopguard.loops.settings import WINDOW, LoopRules
 
 _MAX_CALLS = 128
@@ -128,8 +129,9 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
         was_asked = self.last is Kind.MESSAGE and bool(self.messages)
         asked = self._asked_again(failed=False) if was_asked else ""
         seen, stall = text.judge(reply, self.replies, asked)
-        if stall is None and asked == "fed back" and self.recent:
-            stall = Stall(asked)  # it has tools, is told to go on, and only talks
+        is_short = reply.prose and len(reply.prose.sample) < SAMPLE_SIZE
+        if stall is None and asked == "fed back" and self.recent and is_short:
+            stall = Stall(asked)  # it has tools, is told to go on, and only says a few words
         tracker = replace(
             self,
             step=self.step + 1,
@@ -329,17 +331,9 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
             return tracker
 
         since_note = self.step - self.noted_at if self.noted_at else 0
-        is_stuck = self.opinion and self.opinion.flags & Flag.STUCK
-        limit = (
-            horizon.stop
-            if not self.opinion
-            else 0
-            if is_stuck
-            else horizon.stop / _WEIGHT_IF_HEALTHY
-        )
-        stop = (stall.count >= limit and since_note > 0) or (
-            tally.stop >= FULL and since_note >= _GRACE
-        )
+        stop = since_note > 0 and stall.count * self._weight() >= horizon.stop
+        stop |= since_note > 0 and bool(self.opinion and self.opinion.flags & Flag.STUCK)
+        stop |= since_note >= _GRACE and tally.stop >= FULL
         if self.finding and self.finding.stop and not stop:
             return tracker
         is_new_loop = stall.count == horizon.note == self.rules.note_after
@@ -365,10 +359,13 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
         )
         return replace(self, finding=finding, note_due=not stop)
 
+    def _weight(self) -> float:
+        return _WEIGHT_IF_HEALTHY if self.opinion and not self.opinion.flags & Flag.STUCK else 1
+
     def _counted(self, horizon: Horizon, seconds: float | None) -> "LoopTracker":
         if horizon.tally == "none":
             return self
-        weight = _WEIGHT_IF_HEALTHY if self.opinion and not self.opinion.flags & Flag.STUCK else 1
+        weight = self._weight()
         if horizon.tally == "waiting" and seconds:
             weight *= min(_LONG_PAUSE * self.rules.slow_step / seconds, 1)
         tally = getattr(self, horizon.tally).plus(horizon, weight)
@@ -392,9 +389,8 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
         is_mixed = 0 < stall.count < min(horizon.note, 3)
         count = tally.steps if is_mixed else stall.count or tally.steps + 1
         steps = {seen.step: seen.preview for seen in self.recent}
-        shown = (
-            MAX_EVIDENCE if horizon.detector in ("cycle", "undo") else max(count, tally.steps + 1)
-        )
+        is_round = horizon.detector in ("cycle", "undo")
+        shown = MAX_EVIDENCE if is_round else max(count, tally.steps + 1)
         evidence = tuple(steps.values())[-min(shown, MAX_EVIDENCE) :]
         if self.last is Kind.REPLY and (horizon.tally == "none" or not evidence):
             evidence = (preview,) * min(count, MAX_EVIDENCE)

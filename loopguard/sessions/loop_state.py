@@ -4,6 +4,7 @@ import logging
 import time
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
 from loopguard.loops import Fingerprint, LoopRules, LoopTracker, fingerprint, pair_text_calls
@@ -71,6 +72,9 @@ def _judge_session(
     key = request_key(request, lineage, judgement.prints)
     if session.wants_text(key):
         judgement = judgement._replace(wants_text=True)
+    if (finding := judgement.watch.finding) and finding.of_session:  # left by a rejected turn
+        tracker = replace(judgement.watch, finding=None, note_due=False)
+        judgement = judgement._replace(watch=tracker, note_due=False, stopped=False)
     if judgement.watch.finding or not (found := session.stall(key)):
         return judgement
     stall, resumes = found
@@ -101,7 +105,11 @@ def _judge_thread(request: Request, lineage: Lineage, rules: LoopRules) -> Judge
     reply = parent.reply if request.stateful and not parent.memo.denied else None
     new = request.thread_items(lineage.start, reply)
     if parent.call.ended_at:  # time spent awaiting a person's approval is not the agent's
-        new = _timed(new, max(time.time() - max(parent.call.ended_at, parent.released_at), 0))
+        seconds = max(time.time() - max(parent.call.ended_at, parent.released_at), 0)
+        # Where the user's role carries results, a prompt answer to a stop is the program's.
+        writes_calls = not request.has_tools and bool(parent.watch.recent)
+        is_automatic = parent.memo.stopped and writes_calls and seconds < rules.slow_step
+        new = [] if is_automatic else _timed(new, seconds)
     new = pair_text_calls(_without_cut_replies(new), request.has_tools)
     steps = [item for item in new if isinstance(item, Step)]
     if lineage.compacted:  # the user's role now holds a summary, which is no person's word

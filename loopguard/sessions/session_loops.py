@@ -20,8 +20,9 @@ from loopguard.wire.response import ResponseSummary
 _MAX_SESSIONS = 2_000
 # A request that comes again after this long is a scheduled one, and no retry.
 _FORGET_SECONDS = 240
-# Providers count a few tokens even for a reply with nothing in it.
-_EMPTY_TOKENS = 16
+# A reply without text that is billed for more than this may be a picture or speech.
+_MAX_EMPTY_TOKENS = 250
+_MAX_PROBE_TOKENS = 16  # a lower limit is set on purpose, as to warm a cache
 _MAX_OPENINGS = 4  # a longer round of prompts is more likely a data set
 _MAX_STEPS = 64
 _MIN_QUOTE, _MAX_QUOTE = 20, 80  # characters of a reply, to look for in the next prompt
@@ -93,8 +94,7 @@ class SessionLoops:
         if session is None or session.resumes != turn.resumes:
             session = _Session(turn.resumes)
         reply = turn.reply
-        is_empty = not (reply.text.strip() or reply.calls or reply.hit_limit)
-        is_empty &= reply.usage is not None and reply.usage.output <= _EMPTY_TOKENS
+        is_empty = _looks_empty(reply)
         if session.empty_request == key.request and (is_empty or turn.stopped):
             session.empty_replies += 1
         elif is_empty:
@@ -160,3 +160,12 @@ class SessionLoops:
             )
         else:
             session.rebuilt = None
+
+
+def _looks_empty(reply: ResponseSummary) -> bool:
+    """A stream's text is kept only when it is wanted, so it takes the retry to be sure."""
+    if reply.text.strip() or reply.calls or reply.usage is None:
+        return False
+    if reply.hit_limit:  # all of it went on reasoning
+        return reply.usage.output > _MAX_PROBE_TOKENS
+    return reply.usage.output <= _MAX_EMPTY_TOKENS

@@ -36,6 +36,14 @@ def cline(i, content):
         ],
         lambda i: cline(i, "import b"),
         lambda i: [
+            Step(f"<code>\nlook()\n</code>\nCalling tools:\n[{{'id': 'call_{i}'}}]"),
+            UserMessage("Observation:\nshut"),
+        ],
+        lambda i: [
+            Step("a.py\n```\n<<<<<<< SEARCH\nx\n=======\ny\n>>>>>>> REPLACE\n```"),
+            *(UserMessage("I updated the files."), Step("Ok."), UserMessage("No match!")),
+        ],
+        lambda i: [
             Step("<function=execute_bash>\n<parameter=command>ls</parameter>\n</function>"),
             UserMessage("a.py"),
         ],

@@ -8,7 +8,7 @@ from xxhash import xxh3_64_intdigest
 
 from loopguard.loops.classify.noise import DIGITS, without_times
 from loopguard.loops.fingerprints import Fingerprint, Flag, Kind, Prose, digest, encode
-from loopguard.loops.hints import TALK, words
+from loopguard.loops.hints import CLIENT, TALK, words
 
 SAMPLE_SIZE = 48
 _READ_LIMIT = 4096
@@ -21,6 +21,7 @@ _TASK = re.compile(
 _LIST_IN_LINE = re.compile(r"[ (][1a][.)] [^\n]{3,120}[ (][2b][.)] ")
 _QUOTED = re.compile(r'"([^"\n]{12,300})"(?!:)')
 _SENTENCE_END = re.compile(r"[.!?;]\s|\n")
+_ASIDES = tuple(opening.encode() for opening in CLIENT["asides"])
 _ORDINAL = re.compile(rb"\W{0,3}\d{1,4}[.):] ")
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{1,2}")
 
@@ -69,6 +70,8 @@ def with_action(reply: Fingerprint, action: int, text: str, prompt: str) -> Fing
     assert reply.prose is not None
     shown: set[bytes] = set()
     for line in set(without_times(encode(prompt))[0].split(b"\n")):
+        if line.startswith(_ASIDES):
+            continue
         found = words(line)
         if _ORDINAL.match(line) or TALK["counted"].within(words(line.translate(None, DIGITS))):
             found = words(line.translate(None, DIGITS))

@@ -3,6 +3,7 @@
 import json
 import re
 
+from loopguard.loops.hints import CLIENT
 from loopguard.loops.parse.user_messages import is_format_error
 from loopguard.steps import Action, Step, ThreadItem, UserMessage
 
@@ -32,6 +33,8 @@ def pair_text_calls(items: list[ThreadItem], has_tools: bool = False) -> list[Th
     paired: list[ThreadItem] = []
     for item in items:
         last = paired[-1] if paired else None
+        if isinstance(last, Step) and last.actions and _is_the_clients(item):
+            continue
         if isinstance(item, UserMessage) and isinstance(last, Step) and last.prompt is None:
             action = last.actions[0] if last.actions else text_call(last.text)
             if action and not (last.actions and is_format_error(item.text)):
@@ -43,9 +46,16 @@ def pair_text_calls(items: list[ThreadItem], has_tools: bool = False) -> list[Th
     return paired
 
 
+def _is_the_clients(item: ThreadItem) -> bool:
+    if isinstance(item, UserMessage):
+        return item.text.startswith(CLIENT["asides"])
+    return isinstance(item, Step) and item.text in CLIENT["acknowledgements"]
+
+
 def text_call(reply: str) -> Action | None:
     """The reply's one block of commands, or the call that ends it. Several blocks are examples."""
-    text = reply.strip().removesuffix("<end_code>")
+    # In its history, smolagents follows a reply with its own account of the call.
+    text = reply.partition("Calling tools:\n[{")[0].strip().removesuffix("<end_code>")
     if len(text) > _MAX_LENGTH:
         return None
     if (start := text.find("<<<<<<< SEARCH")) >= 0:  # aider names the file just above the fence

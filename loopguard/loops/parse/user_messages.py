@@ -27,6 +27,8 @@ _COUNTING = TALK["counted"].words | TALK["counting"].words
 _LONG = 200  # characters
 _SHORT_REQUEST = 400  # in a longer task, "wait" is more likely about the code
 _MAX_TAGS = 32
+_MAX_COUNTERS = 8
+_MAX_TEMPLATE = 16_384
 
 
 def message_fingerprint(message: UserMessage) -> Fingerprint:
@@ -43,8 +45,11 @@ def message_fingerprint(message: UserMessage) -> Fingerprint:
     if len(text) <= _SHORT_REQUEST and TALK["waiting"].within(words(encode(text))):
         flags |= Flag.ASKS_TO_WAIT
     if len(text) > _LONG:
-        # A long text that comes again with other numbers is a template.
-        steady, flags = _NUMBER.sub("#", text), flags | Flag.LONG
+        # In a long template, a few numbers are counters. Many are data.
+        steady, numbers = _NUMBER.subn("#", text)
+        steady, flags = steady if numbers <= _MAX_COUNTERS else text, flags | Flag.LONG
+        if numbers > _MAX_COUNTERS and len(text) <= _MAX_TEMPLATE:
+            steady = _CLAUSE.sub(_without_counter, text)
     else:
         steady = _CLAUSE.sub(_without_counter, text)
         rest = _words(text)
