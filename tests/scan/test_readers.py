@@ -84,7 +84,7 @@ def test_calls_without_results_are_counted_but_not_judged(scan):
     records = [{"role": "user", "message": {"content": [{"type": "text", "text": "Go."}]}}]
     records += [{"role": "assistant", "message": {"content": [call]}}] * 9
     done = scan(lines(records))
-    assert "9 steps: no loops. Could not judge 8 steps." in done.out
+    assert "9 steps: no loops in the few that could be judged. Could not judge 8 steps." in done.out
     assert "log.jsonl: could not judge 8 of 9 steps, because this log (Cursor)" in done.err
 
 
