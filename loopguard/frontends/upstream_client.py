@@ -7,6 +7,7 @@ This is the only module that relies on aiohttp's internals.
 
 import asyncio
 import contextlib
+import functools
 import os
 import re
 import socket
@@ -16,7 +17,6 @@ import aiohttp
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, StreamWriter
 from aiohttp.streams import EMPTY_PAYLOAD, StreamReader
-from cachetools import LRUCache
 from yarl import URL
 
 from loopguard.config.settings import is_loopback
@@ -226,7 +226,7 @@ class AiohttpClient:
         self._in_progress: set[AiohttpResponse] = set()
         self._sweeper: asyncio.TimerHandle | None = None
         self._connectors: dict[str, aiohttp.TCPConnector] = {}  # by scheme
-        self._hosts: LRUCache[str, _Host] = LRUCache(256)
+        self._host = functools.lru_cache(maxsize=256)(self._new_host)
 
     async def send(
         self, method: str, url: str, headers: Headers, body: bytes | BodyStream
@@ -267,11 +267,10 @@ class AiohttpClient:
         if parts is None:
             raise ValueError
         origin, target = parts.groups()
-        try:
-            host = self._hosts[origin]
-        except KeyError:
-            host = self._hosts[origin] = _Host(origin, self._connector(URL(origin).scheme))
-        return host, target if target.startswith("/") else f"/{target}"
+        return self._host(origin), target if target.startswith("/") else f"/{target}"
+
+    def _new_host(self, origin: str) -> _Host:
+        return _Host(origin, self._connector(URL(origin).scheme))
 
     def _connector(self, scheme: str) -> aiohttp.TCPConnector:
         if scheme not in _IDLE_SECONDS:

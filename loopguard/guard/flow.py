@@ -1,9 +1,8 @@
 """One request: its two ends, where it goes, and what became of it."""
 
 import asyncio
-import contextlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from loopguard.config.upstreams import Upstream
@@ -132,20 +131,17 @@ class Flow:
         text = f"The upstream {self.upstream.name} at {self.upstream.host} {what}: {error}"
         return Refusal(502, "upstream", text, session)
 
-    @contextlib.contextmanager
-    def expire_on_hangup(self, timeout: asyncio.Timeout, grace: float | None) -> Iterator[None]:
-        """Make `timeout` expire `grace` seconds after the agent hangs up, or with None never."""
-        loop = asyncio.get_running_loop()
+    def expire_on_hangup(self, timeout: asyncio.Timeout, grace: float | None) -> None:
+        """Make `timeout` expire `grace` seconds after the agent hangs up, or with None never.
+
+        Undo it with `client.when_gone(None)` as soon as the timeout's block ends.
+        """
 
         def hung_up() -> None:
             if grace is not None and timeout.when() is None:
-                timeout.reschedule(loop.time() + grace)
+                timeout.reschedule(asyncio.get_running_loop().time() + grace)
 
         self.client.when_gone(hung_up)
-        try:
-            yield
-        finally:
-            self.client.when_gone(None)
 
 
 def response_headers(response: UpstreamResponse) -> Headers:

@@ -77,10 +77,8 @@ async def _pass_through(
     started = False
     try:
         async with asyncio.timeout(None) as timeout:
-            with (
-                flow.expire_on_hangup(timeout, grace),
-                contextlib.closing(await flow.send(edited)) as response,
-            ):
+            flow.expire_on_hangup(timeout, grace)
+            with contextlib.closing(await flow.send(edited)) as response:
                 headers = response_headers(response) + (extra_headers or [])
                 await flow.client.start(response.status, headers)
                 started = True
@@ -91,3 +89,5 @@ async def _pass_through(
         if not started:
             raise flow.unreachable(error) from None
         flow.client.abort()
+    finally:
+        flow.client.when_gone(None)

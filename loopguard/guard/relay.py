@@ -68,15 +68,19 @@ class Relay:
         Raises `EditRefused`, or a `Refusal` if the provider gave no answer.
         """
         flow, timeout = self._flow, asyncio.timeout(None)
-        watch = StreamWatch(self._services, self._open, timeout)
+        watch, hold = StreamWatch(self._services, self._open, timeout), None
         try:
             async with timeout:
-                with contextlib.ExitStack() as stack:
-                    stack.enter_context(flow.expire_on_hangup(timeout, self._grace()))
-                    if self._call.rolls and self._open.admission.stored:
-                        stack.callback(self._rolling_hold(watch).close)
-                    response = stack.enter_context(contextlib.closing(await self._send()))
-                    return await self._copy(response, watch)
+                flow.expire_on_hangup(timeout, self._grace())
+                if self._call.rolls and self._open.admission.stored:
+                    hold = self._rolling_hold(watch)
+                try:
+                    with contextlib.closing(await self._send()) as response:
+                        return await self._copy(response, watch)
+                finally:
+                    flow.client.when_gone(None)
+                    if hold is not None:
+                        hold.close()
         except (TimeoutError, EndEarly):
             if watch.stop is not None:
                 await self._end_early(watch, watch.stop)
@@ -143,59 +147,41 @@ class Relay:
         if self._flow.opened:
             self._flow.client.abort()  # too late for the status, which the retry will get
             return None
-        await self._start(response.status, headers)
         error = ErrorFilter()
-        await copy(response, self._flow.client, [error] if response.status >= 400 else [])
+        await self._copy_unedited(response, headers, [error] if response.status >= 400 else [])
         result.error = error.start
         return None
 
     async def _copy_reply(
         self, request: Request, response: UpstreamResponse, headers: Headers, watch: StreamWatch
     ) -> HeldResponse | None:
-        flow, api, named = self._flow, request.api, self._flow.result.headers
+        """Copy a successful response: as it is, as gzip that we can end, or through a rewriter."""
+        flow, named = self._flow, self._flow.result.headers
         encoding = named.get("content-encoding", "")
-        framing = framing_of(api, named.get("content-type", ""), request.options.stream)
+        framing = framing_of(request.api, named.get("content-type", ""), request.options.stream)
         if request.options.stream and framing is None and not encoding:  # some hosts call it JSON
             response = Peeked(response, await response.read())
-            framing = sniff_framing(api, response.first)
+            framing = sniff_framing(request.api, response.first)
 
-        rewriter = self._rewriter = self._new_rewriter(request, framing)
         edits = self._edits_reply or self._hides_usage or flow.opened
-        keeps_gzip = encoding == "gzip" and not edits and rewriter is not None
         if edits and encoding:
             response, encoding = self._decompressed(response, encoding)
-        if encoding and not keeps_gzip:
-            rewriter = self._rewriter = None
-
-        wants_text = self._open.admission.reply_is_step or self._call.lineage.may_summarise
-        wants_text = wants_text or self._services.wants_content or self._call.judgement.wants_text
-        meter = Meter(
-            api,
-            framing,
-            "" if keeps_gzip else encoding,
-            wants_text,
-            tracks_output=framing is not None,
-            decodes_all=request.needs_whole_reply or self._services.wants_content,
-        )
-        self._open.meter, self._open.streamed = meter, framing is not None
+        # Of the encodings that are passed on, only gzip can be given an end of ours.
+        if not encoding or encoding == "gzip":
+            self._rewriter = self._new_rewriter(request, framing)
+        rewriter = self._rewriter
+        meter = self._start_meter(request, framing, "" if rewriter else encoding)
         self._metering = MeterFilter(meter, self._open.settle)
-        filters: list[Filter] = [self._metering]
-        if framing is not None:
-            filters.append(watch)
-        if not (wants_text or flow.opened):  # a long stream would keep the request in memory
-            request.release()
-            flow.upload.release()
+        filters: list[Filter] = [self._metering, watch] if framing else [self._metering]
         if rewriter is None:
-            await self._start(response.status, headers)
-            await copy(response, flow.client, filters)
+            await self._copy_unedited(response, headers, filters)
             return None
 
         rewrite = RewriteFilter(rewriter, self._gated, keeps_alive=not self._call.settings.observe)
         filters.append(rewrite)
-        if keeps_gzip:
+        if encoding:
             self._gzip = GzipFilter(filters)
-            await self._start(response.status, headers)
-            await copy(response, flow.client, [self._gzip])
+            await self._copy_unedited(response, headers, [self._gzip])
             return None
         if edits:
             headers = routing.without(headers, "content-length", "content-encoding", "etag")
@@ -207,6 +193,31 @@ class Relay:
         return HeldResponse(
             self._call, turn, status, headers, sent, rewriter, line, self._gated, cut_line=cut_line
         )
+
+    async def _copy_unedited(
+        self, response: UpstreamResponse, headers: Headers, filters: list[Filter]
+    ) -> None:
+        await self._start(response.status, headers)
+        await copy(response, self._flow.client, filters)
+
+    def _start_meter(self, request: Request, framing: Framing | None, encoding: str) -> Meter:
+        """Return the reply's meter. Frees the request's content, unless it is needed at the end."""
+        call, for_sinks = self._call, self._services.wants_content
+        for_loops = self._open.admission.reply_is_step or call.judgement.wants_text
+        wants_text = for_sinks or for_loops or call.lineage.may_summarise
+        if not (wants_text or self._flow.opened):
+            request.release()
+            self._flow.upload.release()
+        self._open.streamed = framing is not None
+        self._open.meter = Meter(
+            request.api,
+            framing,
+            encoding,
+            wants_text,
+            tracks_output=framing is not None,
+            decodes_all=for_sinks or request.needs_whole_reply,
+        )
+        return self._open.meter
 
     @property
     def _edits_reply(self) -> bool:
@@ -227,7 +238,7 @@ class Relay:
     def _decompressed(
         self, response: UpstreamResponse, encoding: str
     ) -> tuple[UpstreamResponse, str]:
-        """The response and what is left of its encoding."""
+        """Return the response and what is left of its encoding."""
         try:
             decode = compression.decoder(encoding)
         except compression.CodingError as error:
@@ -238,7 +249,7 @@ class Relay:
         return Decompressed(response, decode) if decode else response, ""
 
     def _closing_lines(self, request: Request, meter: Meter) -> tuple[str, str]:
-        """Our line under a final answer, and the one under a reply that our limit has cut."""
+        """Return our line under a final answer, and the one under a reply that our limit cut."""
         decision = self._decision
         if request.options.structured:
             return "", ""
