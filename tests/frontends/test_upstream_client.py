@@ -3,13 +3,16 @@
 import asyncio
 import os
 import socket
+import ssl
 
 import pytest
+import uvloop
 
 from loopguard.frontends import upstream_client
 from loopguard.frontends.upstream_client import AiohttpClient
 from loopguard.guard.interfaces import UpstreamError, read_and_close
 from loopguard.outbound import proxy_for
+from tests.support import Raw
 
 PROXY = "http://proxy.test:3128"
 OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok"
@@ -73,6 +76,8 @@ def exchange(answers, calls):
                 if not (answer := next(answers)):
                     return
                 writer.write(answer)
+                if answer.startswith(b"HTTP/1.0"):
+                    return
         except asyncio.IncompleteReadError:
             pass
         finally:
@@ -139,3 +144,62 @@ def test_a_line_break_in_a_header_is_never_sent():
             await send("POST", url, [("x-name", "a\r\nx-other: b")])
 
     assert not any(exchange([], calls))
+
+
+CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
+
+
+@pytest.mark.parametrize(
+    ("method", "answer", "body", "kept"),
+    [
+        ("POST", CHUNKED + b"1;x=y\r\no\r\n1\r\nk\r\n0\r\nx-trailer: 1\r\n\r\n", b"ok", True),
+        ("POST", OK.replace(b"\r\n", b"\n"), b"ok", True),
+        ("POST", OK.replace(b"OK", b"OK\r\nconnection: close"), b"ok", False),
+        ("POST", OK + OK, b"ok", False),
+        ("POST", b"HTTP/1.0 200 OK\r\n\r\nok", b"ok", False),
+        ("POST", b"HTTP/1.1 204 No Content\r\n\r\n", b"", True),
+        ("HEAD", OK[:-2], b"", True),
+    ],
+    ids=["trailer", "bare LF", "close", "two answers", "no length", "204", "HEAD"],
+)
+def test_each_way_to_end_a_response(method, answer, body, kept):
+    async def calls(send, url):
+        assert [await send(method, url), await send("POST", url)] == [body, b"ok"]
+
+    assert len(exchange([answer, OK], calls)) == (1 if kept else 2)
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+def test_large_bodies_cross_one_kept_tls_tunnel(run, provider, certificates, monkeypatch):
+    context, tunnels, data = (
+        ssl.create_default_context(cafile=certificates.ca),
+        [],
+        os.urandom(2**22),
+    )
+    monkeypatch.setattr(upstream_client, "tls_context", lambda: context)
+    monkeypatch.setattr(upstream_client, "is_loopback", lambda _: False)
+
+    async def pipe(reader, writer):
+        while piece := await reader.read(2**16):
+            writer.write(piece)
+        writer.close()
+
+    async def tunnel(reader, writer):
+        tunnels.append(port := (await reader.readuntil(b"\r\n\r\n")).split()[1].split(b":")[1])
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", int(port))
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
+
+    async def main():
+        client, server = AiohttpClient(30), await asyncio.start_server(tunnel, "127.0.0.1", 0)
+        monkeypatch.setenv("HTTPS_PROXY", f"127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        for _ in range(2):
+            provider.script(Raw(data))
+            response = await client.send("POST", provider.tls_url + "/v1/files", [], data)
+            intact = await read_and_close(response, 2**23) == provider.last.raw == data
+            assert intact
+        await client.close()
+        server.close()
+
+    run(main())
+    assert len(tunnels) == 1
