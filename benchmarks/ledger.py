@@ -37,8 +37,13 @@ from loopguard.wire.apis.openai_chat import CHAT
 from loopguard.wire.clients import ClientInfo
 from tests.support.postgres import Cluster
 
+# With other people's budgets beside the team's, which must cost its calls nothing.
+_OTHERS = [{"name": f"p{n}", "key": f"p{n}", "max_usd": 20} for n in range(1_000)]
 SETTINGS = Settings.model_validate(
-    {"session": {"max_usd": 1000}, "budgets": [{"name": "a", "team": "a", "max_usd": 10**8}]}
+    {
+        "session": {"max_usd": 1000},
+        "budgets": [{"name": "a", "team": "a", "max_usd": 10**8}, *_OTHERS],
+    }
 )
 CALLER = Caller("0badcafe", "a")
 COST = 1_234_567
@@ -48,7 +53,7 @@ _OLD_CALLS = """
         lpad(to_hex(1700000000000000 + n), 14, '0') || left(md5(n::text), 10), 'old-' || n / 50,
         thread, phase, team, key_id, replica, upstream, api, periods, model, state, action, reason,
         unbounded, started_at, ended_at, usd, input_tokens, cache_read_tokens, cache_write_tokens,
-        output_tokens, status, estimated, unpriced, memo, margin_usd, margin_tokens
+        output_tokens, status, estimated, unpriced, memo, margin_usd, margin_tokens, tags
     FROM (SELECT * FROM calls LIMIT 1) AS one, generate_series(1, 1000000) AS n;
     INSERT INTO links SELECT hashtextextended((n / 150)::text, 0), hashtextextended(n::text, 1), ''
     FROM generate_series(1, 3000000) AS n
@@ -72,7 +77,7 @@ async def _replica(url: str, agents: int, seconds: float, begin_at: float) -> Ru
     async def agent() -> None:
         lineage = Lineage(new_id(), "main", random.getrandbits(62), 0)
         while time.time() < begin_at + seconds:
-            now, spans = time.time(), services.spans(time.time())
+            now, spans = time.time(), services.periods_covering(CALLER, "", "gpt-4.1", time.time())
             call = Call(
                 new_id(), team="a", replica=services.replica, model="gpt-4.1", started_at=now
             )

@@ -4,7 +4,7 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY loopguard loopguard
 RUN python3 -m venv /opt/loopguard \
-    && /opt/loopguard/bin/pip install --no-cache-dir -c constraints.txt ".[postgres]" \
+    && /opt/loopguard/bin/pip install --no-cache-dir -c constraints.txt ".[postgres,bedrock,otel]" \
     && /opt/loopguard/bin/pip uninstall --yes pip
 
 FROM python:3.12-slim

@@ -191,6 +191,7 @@ def loops_and_health():
         return bars(title, "short", [query(f"round({total(counter, by)}) > 0", legend)])
 
     waiting = (1, "orange")
+    queued = "sum by (upstream) (rate(loopguard_wait_seconds_sum[$__rate_interval]))"
     rows = {
         "Now, all teams": [
             figure("Active sessions", "max(loopguard_active_sessions)"),
@@ -200,6 +201,34 @@ def loops_and_health():
             figure("Loops stopped", total("loops", where='action="stop"'), "short", waiting),
             figure(
                 "Replicas with no database", "sum(1 - loopguard_database_up)", "short", (1, "red")
+            ),
+        ],
+        "Trouble, all teams": [
+            figure(
+                "Upstreams in an outage",
+                "sum(max by (upstream) (loopguard_upstream_down))",
+                "short",
+                (1, "red"),
+            ),
+            figure(
+                "Replicas on an old config", "sum(1 - loopguard_config_ok)", "short", (1, "red")
+            ),
+            figure(
+                "Failed config reloads",
+                total("config_reloads", where='result="failed"'),
+                "short",
+                waiting,
+            ),
+            figure("Estimated spend", total("estimated_spend_usd"), USD, (1, "orange")),
+            figure("Output limits lowered", total("interventions", where='action="lowered"')),
+            figure(
+                "Replies cut short", total("interventions", where='action="cut"'), "short", waiting
+            ),
+            chart("Calls waiting for room", "short", query(queued, "{{upstream}}")),
+            chart(
+                "Estimated spend per hour",
+                USD,
+                query(f"3600 * {growth('estimated_spend_usd', 'cause')}", "{{cause}}"),
             ),
         ],
         "Loops and interventions, all teams": [

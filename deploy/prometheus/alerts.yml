@@ -57,6 +57,36 @@ groups:
         annotations:
           summary: More than a tenth of calls fail at the provider.
 
+      - alert: LoopGuardProviderOutage
+        expr: max by (upstream) (loopguard_upstream_down) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The upstream {{ $labels.upstream }} keeps losing calls, and gets one at a time."
+
+      - alert: LoopGuardConfigNotReloaded
+        expr: loopguard_config_ok == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} runs on older settings. See: loopguard config check"
+
+      - alert: LoopGuardMuchSpendEstimated
+        expr: >-
+          sum(increase(loopguard_estimated_spend_usd_total[1h])) > 1
+          and sum(increase(loopguard_estimated_spend_usd_total[1h]))
+          / sum(increase(loopguard_spend_usd_total[1h])) > 0.05
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of the last hour's spend is estimated. See: loopguard report --by model"
+
+      - alert: LoopGuardCallsWaitForRoom
+        expr: sum(rate(loopguard_wait_seconds_sum[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Calls queue, as others hold what is left of a cap. See: loopguard budgets"
+
       - alert: LoopGuardSlow
         expr: >-
           histogram_quantile(0.99, sum by (le) (rate(loopguard_overhead_seconds_bucket[5m]))) > 0.25

@@ -1,5 +1,6 @@
 """Counts what this replica has done since it started."""
 
+import functools
 from collections.abc import Iterable
 from itertools import product
 
@@ -14,7 +15,7 @@ from loopguard.units import NANO
 
 _PROVIDER_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600)
 _OVERHEAD_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
-_WAIT_BUCKETS = (0.1, 0.5, 1, 2.5, 5, 10, 20, 30, 60)
+_WAIT_BUCKETS = (0, 0.1, 0.5, 1, 2.5, 5, 10, 20, 30, 60)
 _NO_INTERVENTIONS = (
     events.HoldCharged,
     events.LoopRecovered,
@@ -37,6 +38,8 @@ class PrometheusSink(events.Sink):
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
+        # `labels` checks its arguments and takes a lock each time. Label values are bounded.
+        self._series = functools.cache(lambda metric, *values: metric.labels(*values))
         self._teams, self._upstreams, self._model_labels = Bounded(), Bounded(), Bounded()
         self._calls = self._counter("calls", "Requests to paid routes.", "team model outcome")
         self._refusals = self._counter(
@@ -123,7 +126,7 @@ class PrometheusSink(events.Sink):
             _OVERHEAD_BUCKETS,
         )
         self._waits = self._histogram(
-            "wait_seconds", "How long calls waited for room under a cap, if at all.", _WAIT_BUCKETS
+            "wait_seconds", "How long each call waited for room under a cap.", _WAIT_BUCKETS
         )
 
     def _counter(
@@ -157,28 +160,29 @@ class PrometheusSink(events.Sink):
 
     def _finished(self, call: events.CallFinished) -> None:
         outcome, upstream = _outcome(call), self._upstreams[call.upstream]
-        self._calls.labels(self._teams[call.team], self._models.label(call.model), outcome).inc()
+        self._series(
+            self._calls, self._teams[call.team], self._models.label(call.model), outcome
+        ).inc()
         if outcome in ("rejected", "unavailable"):
-            self._refusals.labels(call.reason).inc()
-        self._overhead.labels(upstream).observe(call.overhead)
-        if call.waited:
-            self._waits.labels(upstream).observe(call.waited)
+            self._series(self._refusals, call.reason).inc()
+        self._series(self._overhead, upstream).observe(call.overhead)
+        self._series(self._waits, upstream).observe(call.waited)
         if call.latency is not None:
-            self._latency.labels(upstream).observe(call.latency)
+            self._series(self._latency, upstream).observe(call.latency)
         if call.first_chunk is not None:
-            self._first_chunk.labels(upstream).observe(call.first_chunk)
+            self._series(self._first_chunk, upstream).observe(call.first_chunk)
 
     def _charged(self, charge: events.CallCharged) -> None:
         if not (charge.usd or charge.tokens or charge.estimated or charge.unpriced):
             return
         team, model = self._teams[charge.team], self._models.label(charge.model)
-        self._spend.labels(team, model).inc(max(charge.usd, 0) / NANO)
-        self._returned.labels(team, model).inc(max(-charge.usd, 0) / NANO)
+        self._series(self._spend, team, model).inc(max(charge.usd, 0) / NANO)
+        self._series(self._returned, team, model).inc(max(-charge.usd, 0) / NANO)
         for kind, count in charge.tokens.items():
-            self._tokens.labels(team, model, kind).inc(count)
+            self._series(self._tokens, team, model, kind).inc(count)
         if charge.estimated:
-            self._estimated.labels(charge.estimated).inc()
-            self._estimated_spend.labels(charge.estimated).inc(max(charge.usd, 0) / NANO)
+            self._series(self._estimated, charge.estimated).inc()
+            self._series(self._estimated_spend, charge.estimated).inc(max(charge.usd, 0) / NANO)
         if charge.unpriced:
             self._unpriced.inc()
 

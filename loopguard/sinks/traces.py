@@ -27,6 +27,8 @@ _MAX_OPEN_CALLS = 10_000
 _PROVIDERS = {
     "aws": "aws.bedrock",
     "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gen_ai",
     "google": "gcp.gen_ai",
     "mistral": "mistral_ai",
     "x-ai": "x_ai",
@@ -101,11 +103,17 @@ def _operation(api: str) -> str:
     return "text_completion" if "completion" in api else "chat"
 
 
+def _provider(call: events.CallFinished) -> str:
+    """An upstream that we do not know goes by whose API it speaks, as the conventions allow."""
+    name = call.provider if call.provider not in ("", "free") else call.api.partition("-")[0]
+    return _PROVIDERS.get(name, name)
+
+
 def _request_attributes(call: events.CallFinished) -> dict[str, Any]:
     address = urlsplit(call.url)
     return {
         "gen_ai.operation.name": _operation(call.api),
-        "gen_ai.provider.name": _PROVIDERS.get(call.provider, call.provider or call.upstream),
+        "gen_ai.provider.name": _provider(call),
         "gen_ai.request.model": call.model,
         "gen_ai.request.max_tokens": call.max_tokens,
         "gen_ai.request.stream": call.stream,

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 from loopguard.config import load
 from tests.support.postgres import program
@@ -93,6 +94,36 @@ def test_the_chart_runs_several_replicas_with_the_given_config(settings, tmp_pat
     variables = dict(re.findall(r'name: (LOOPGUARD_\w+), value: "?([^"}]+)', rendered))
     found = settings(variables, mounted)
     assert (found.drain_timeout, found.budgets[0].name) == (90, "everyone")
+
+
+def rendered(values=""):
+    text = output("helm", "template", "ours", CHART, "--set", f"image.repository=x,{values}")
+    return {document["kind"]: document for document in yaml.safe_load_all(text)}
+
+
+@pytest.mark.parametrize(
+    ("values", "name", "is_made"),
+    [
+        ("", None, False),
+        ("serviceAccount.name=bedrock", "bedrock", False),
+        ("serviceAccount.create=true", "ours-loopguard", True),
+    ],
+)
+def test_the_chart_takes_a_service_account(values, name, is_made):
+    kinds = rendered(values)
+    assert kinds["StatefulSet"]["spec"]["template"]["spec"].get("serviceAccountName") == name
+    assert ("ServiceAccount" in kinds) == is_made
+
+
+@pytest.mark.parametrize("persistent", [True, False])
+def test_the_spool_is_on_a_volume_that_outlives_the_pod(persistent):
+    spec = rendered("" if persistent else "spool.persistent=false")["StatefulSet"]["spec"]
+    pod = spec["template"]["spec"]
+    home = re.search(r"HOME=(\S+)", (DEPLOY / "Dockerfile").read_text())[1]
+    [mount] = [each for each in pod["containers"][0]["volumeMounts"] if each["mountPath"] == home]
+    claims = [claim["metadata"]["name"] for claim in spec.get("volumeClaimTemplates", [])]
+    scratch = [volume["name"] for volume in pod["volumes"] if "emptyDir" in volume]
+    assert (claims, scratch) == (([mount["name"]], []) if persistent else ([], [mount["name"]]))
 
 
 def test_the_chart_asks_for_an_image():

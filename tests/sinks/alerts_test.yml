@@ -22,6 +22,11 @@ tests:
       - {series: 'loopguard_overhead_seconds_bucket{le="0.25"}', values: 0+100x30 3050+50x30}
       - {series: 'loopguard_overhead_seconds_bucket{le="1.0"}', values: 0+100x61}
       - {series: 'loopguard_overhead_seconds_bucket{le="+Inf"}', values: 0+100x61}
+      - {series: 'loopguard_upstream_down{upstream="openai"}', values: 0x28 1 0 1x30}
+      - {series: 'loopguard_config_ok{instance="a"}', values: 1x28 0 1 0x30}
+      - {series: loopguard_spend_usd_total, values: 0+10x61}
+      - {series: loopguard_estimated_spend_usd_total, values: 0+0.1x30 6+3x30}
+      - {series: loopguard_wait_seconds_sum, values: 0+5x30 210+60x30}
     promql_expr_test:
       - expr: ALERTS{alertstate="firing"}
         eval_time: 30m
@@ -38,6 +43,10 @@ tests:
           - {labels: '{alertname="LoopGuardUnpricedCalls",severity="warning"}', value: 1}
           - {labels: '{alertname="LoopGuardProviderErrors",severity="warning"}', value: 1}
           - {labels: '{alertname="LoopGuardSlow",severity="warning"}', value: 1}
+          - {labels: '{alertname="LoopGuardProviderOutage",severity="critical"}', value: 1}
+          - {labels: '{alertname="LoopGuardConfigNotReloaded",severity="warning"}', value: 1}
+          - {labels: '{alertname="LoopGuardMuchSpendEstimated",severity="warning"}', value: 1}
+          - {labels: '{alertname="LoopGuardCallsWaitForRoom",severity="warning"}', value: 1}
     alert_rule_test:
       - alertname: LoopGuardBudgetNearlyUsed
         eval_time: 31m

@@ -4,7 +4,7 @@ import json
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from grafana import generate
-from tests.guard.teams.team import budget, new_key, standing
+from tests.guard.teams.team import budget, edit_config, new_key, standing
 from tests.support import (
     CHAT,
     MESSAGES,
@@ -121,6 +121,23 @@ def test_what_is_under_way_is_counted_once_among_replicas(site):
     assert during("budget_held_usd", budget="red") == held > 0
     after = Scrape(one, other)
     assert (after("pending_approvals"), after("calls_in_flight")) == (0, 0)
+
+
+def test_a_bad_config_an_outage_and_its_estimates_show(launch, provider):
+    proxy = launch()
+    assert (Scrape(proxy)("config_ok"), Scrape(proxy)("upstream_down")) == (1, 0)
+    edit_config(proxy, "max_usd = ", "not reloaded")
+    provider.always(Reply("Lost.", cut_after=1))
+    agent = Agent(proxy, CHAT, stream=True)
+    for _ in range(3):
+        with suppress(httpx.HTTPError):
+            agent.post()
+    usd, scrape = proxy.settled(agent.session)["usd"], Scrape(proxy)
+    assert (scrape("config_ok"), scrape("config_reloads_total", result="failed")) == (0, 1)
+    assert scrape("upstream_down") == 1
+    assert scrape("estimated_spend_usd_total") == dollars(usd) and usd > 0
+    edit_config(proxy, "observe = false")
+    assert Scrape(proxy)("config_ok") == 1
 
 
 def promtool(*words, text=None):

@@ -19,6 +19,19 @@ config: |
 # How long calls in flight may take to finish when a pod is stopped.
 drainSeconds: 600
 
+# Calls that a pod could not enter before it stopped, because the database was down, wait on this
+# volume for the pod's successor. Without it their holds are charged as estimates.
+spool:
+  persistent: true
+  storageClass: ""  # the cluster's default, if empty
+  size: 1Gi
+
+# For a cloud's pod identity, as aws_sign uses. Name an account of yours, or have one created.
+serviceAccount:
+  create: false
+  name: ""
+  annotations: {}
+
 service:
   type: ClusterIP
   port: 4747

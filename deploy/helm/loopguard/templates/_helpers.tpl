@@ -12,3 +12,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
+
+{{- define "loopguard.serviceAccount" -}}
+{{- .Values.serviceAccount.name | default (ternary (include "loopguard.name" .) "" .Values.serviceAccount.create) -}}
+{{- end }}

@@ -1,12 +1,13 @@
+# Not a Deployment: each pod needs a volume that its successor gets, for the spool.
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: {{ include "loopguard.name" . }}
   labels: {{- include "loopguard.labels" . | nindent 4 }}
 spec:
   replicas: {{ .Values.replicas }}
-  strategy:
-    rollingUpdate: {maxUnavailable: 0}
+  serviceName: {{ include "loopguard.name" . }}
+  podManagementPolicy: Parallel
   selector:
     matchLabels: {{- include "loopguard.selector" . | nindent 6 }}
   template:
@@ -15,6 +16,10 @@ spec:
       {{- $scrape := ternary dict (dict "prometheus.io/scrape" "true" "prometheus.io/port" "4748") .Values.podMonitor.enabled }}
       annotations: {{ merge dict .Values.podAnnotations $scrape | toJson }}
     spec:
+      {{- with include "loopguard.serviceAccount" . }}
+      serviceAccountName: {{ . | quote }}
+      {{- end }}
+      # A cloud's pod identity mounts a token of its own.
       automountServiceAccountToken: false
       # Kubernetes would set variables such as LOOPGUARD_PORT, which are also our settings.
       enableServiceLinks: false
@@ -82,5 +87,17 @@ spec:
       volumes:
         - name: config
           configMap: {name: {{ include "loopguard.name" . }}}
+  {{- if .Values.spool.persistent }}
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with .Values.spool.storageClass }}
+        storageClassName: {{ . | quote }}
+        {{- end }}
+        resources:
+          requests: {storage: {{ .Values.spool.size | quote }}}
+  {{- else }}
         - name: data
           emptyDir: {}
+  {{- end }}
