@@ -1,5 +1,6 @@
 """Who may use the admin port, and how a browser signs in and out."""
 
+import ipaddress
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -9,9 +10,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from loopguard.admin import tokens
 from loopguard.admin.errors import ApiError, as_api_errors
 from loopguard.admin.reading import read
+from loopguard.admin.users import ADMIN
 from loopguard.config.settings import is_loopback
 from loopguard.guard.services import Services
-from loopguard.store import revoked_tokens
+from loopguard.store import keys, revoked_tokens, users
+from loopguard.store.records import User
+from loopguard.text import clean
 
 _SIGN_IN = "/api/sign-in"
 _SIGN_OUT = "/api/sign-out"
@@ -37,7 +41,7 @@ def error_response(error: ApiError) -> JSONResponse:
 
 
 class Access:
-    """The token guards `/api/`. No cookie is used, so no other site's page can borrow a login."""
+    """A token guards `/api/`. We set no cookie, so no other site's page can borrow a login."""
 
     def __init__(self, app: ASGIApp, services: Services, token: str) -> None:
         self._app = app
@@ -53,22 +57,29 @@ class Access:
 
         try:
             with as_api_errors():
-                respond = await self._admit(scope["path"], scope["method"], Headers(scope=scope))
+                respond = await self._admit(scope)
         except ApiError as error:
             respond = error_response(error)
         await respond(scope, receive, send_with_headers)
 
-    async def _admit(self, path: str, method: str, headers: Headers) -> ASGIApp:
-        """Return what answers the request. Raises `ApiError` if it is refused."""
-        self._check_origin(headers)
+    async def _admit(self, scope: Scope) -> ASGIApp:
+        """Return what answers the request, and set its `user`. Raises `ApiError` to refuse it."""
+        path, method, headers = scope["path"], scope["method"], Headers(scope=scope)
+        proxied = self._is_from_trusted_proxy(scope)
+        self._check_origin(headers, proxied)
         if not path.startswith("/api"):
             return self._app
         given = _bearer_token(headers)
-        if not given or not tokens.accepts(self._token, given, signing_in=path == _SIGN_IN):
-            raise ApiError(401, _SEND_THE_TOKEN)
+        user = await self._holder(given, signing_in=path == _SIGN_IN) if given else None
+        if user is None:
+            if not proxied or path in (_SIGN_IN, _SIGN_OUT):
+                raise ApiError(401, _SEND_THE_TOKEN)
+            scope["user"] = await self._named_by_proxy(headers)
+            return self._app
+        scope["user"] = user
         if (method, path) == ("POST", _SIGN_IN):
-            return JSONResponse({"token": tokens.for_page(self._token)})
-        is_a_browser = not tokens.same(given, self._token)
+            return JSONResponse({"token": tokens.for_page(self._token, user if user.id else None)})
+        is_a_browser = not tokens.same(given, self._token) and not given.startswith(users.PREFIX)
         if is_a_browser and await read(self._services, lambda c: revoked_tokens.contains(c, given)):
             raise ApiError(401, "This browser has been signed out.")
         if (method, path) != ("POST", _SIGN_OUT):
@@ -79,7 +90,38 @@ class Access:
             )
         return JSONResponse({"signed_out": is_a_browser})
 
-    def _check_origin(self, headers: Headers) -> None:
+    async def _holder(self, given: str, signing_in: bool) -> User | None:
+        """Whose token this is: the admin's or a user's, itself or as a browser keeps it."""
+        if tokens.accepts(self._token, given, signing_in=signing_in):
+            return ADMIN
+        is_own = given.startswith(users.PREFIX)
+        hashed = keys.digest(given) if is_own else tokens.claimed_user(given)
+        user = await read(self._services, lambda c: users.with_hash(c, hashed)) if hashed else None
+        if is_own or tokens.accepts(self._token, given, signing_in=signing_in, user=user):
+            return user
+        return None
+
+    def _is_from_trusted_proxy(self, scope: Scope) -> bool:
+        networks = self._services.settings.sign_in.trusted_proxies
+        if not networks or not scope.get("client"):
+            return False
+        peer = ipaddress.ip_address(scope["client"][0])
+        peer = getattr(peer, "ipv4_mapped", None) or peer
+        return any(peer in network for network in networks)
+
+    async def _named_by_proxy(self, headers: Headers) -> User:
+        settings = self._services.settings.sign_in
+        # With two, one is the client's own, and the proxy has not removed it.
+        names = [clean(_utf8(value)).strip() for value in headers.getlist(settings.header)]
+        if len(names) != 1 or not names[0]:
+            raise ApiError(401, _SEND_THE_TOKEN)
+        if user := await read(self._services, lambda c: users.named(c, names[0])):
+            return user
+        if settings.default_role is None:
+            raise ApiError(403, f"{names[0]} is not among LoopGuard's users. An admin can add you.")
+        return User("", names[0], settings.default_role)
+
+    def _check_origin(self, headers: Headers, proxied: bool) -> None:
         host, origin = headers.get("host", ""), headers.get("origin")
         try:
             name = urlsplit("//" + host).hostname or ""
@@ -87,14 +129,21 @@ class Access:
         except ValueError:
             raise ApiError(400, "The Host or Origin header cannot be read.") from None
         # A hostile page can point a name of its own at 127.0.0.1.
-        if self._local and not is_loopback(name):
+        if self._local and not is_loopback(name) and not self._is_public_name(name, proxied):
             raise ApiError(403, "This port answers only as localhost. To change that: --admin-host")
         if foreign:
             raise ApiError(403, "Another site's page may not use this port.")
 
+    def _is_public_name(self, name: str, proxied: bool) -> bool:
+        """A proxy on this machine passes on the host that the browser asked for."""
+        return proxied and name == urlsplit(self._services.settings.public_url or "").hostname
+
+
+def _utf8(header: str) -> str:
+    # Starlette reads headers as Latin-1, and a token or a name may be UTF-8.
+    return header.encode("latin-1").decode(errors="replace")
+
 
 def _bearer_token(headers: Headers) -> str:
-    # Starlette reads headers as Latin-1, and a token may be UTF-8.
-    sent = headers.get("authorization", "").encode("latin-1").decode(errors="replace")
-    scheme, _, token = sent.partition(" ")
+    scheme, _, token = _utf8(headers.get("authorization", "")).partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""

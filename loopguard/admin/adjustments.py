@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from pydantic import BeforeValidator, ConfigDict, StringConstraints
+from pydantic import BeforeValidator, ConfigDict, PlainSerializer, StringConstraints
 
 from loopguard.admin.context import Body, TimeRange, WriteContext
 from loopguard.sessions import adjustments, views
@@ -21,7 +21,7 @@ def _signed_nanodollars(value: object) -> int:
 
 
 class Adjustment(Body):
-    usd: Annotated[int, BeforeValidator(_signed_nanodollars)]
+    usd: Annotated[int, BeforeValidator(_signed_nanodollars), PlainSerializer(lambda n: n / NANO)]
     reason: _Text
 
 

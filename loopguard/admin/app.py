@@ -1,5 +1,8 @@
 """The admin port's ASGI application: health checks, the API, metrics and the page."""
 
+import contextlib
+import functools
+
 from pydantic import BaseModel
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -15,6 +18,7 @@ from loopguard.admin.context import Deployment, NoParams
 from loopguard.admin.errors import ApiError, as_api_errors
 from loopguard.admin.reading import SlowQueryCache, read
 from loopguard.guard.services import Services
+from loopguard.store.database import DatabaseError
 
 _MAX_BODY_BYTES = 2**16
 _METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
@@ -22,7 +26,7 @@ _METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 
 def admin_app(services: Services, token: str, agent_url: str = "") -> ASGIApp:
     """`agent_url` is what the page tells a new user to point an agent at."""
-    cache = SlowQueryCache(services.database)
+    cache_of = functools.cache(functools.partial(SlowQueryCache, services.database))  # by team
 
     async def healthz(_request: Request) -> Response:
         return JSONResponse({"status": "ok"})
@@ -32,19 +36,27 @@ def admin_app(services: Services, token: str, agent_url: str = "") -> ASGIApp:
             return JSONResponse({"status": "draining"}, 503)
         if services.ledger.down:
             return JSONResponse({"status": "the database is down"}, 503)
+        if services.database.file_is_gone:
+            return JSONResponse({"status": "the ledger's file was deleted or replaced"}, 503)
         return JSONResponse({"status": "ready"})
 
     async def api(request: Request) -> Response:
         method = "GET" if request.method == "HEAD" else request.method
         route, variables = routes.find(method, request.scope["path"])
+        user = request.scope["user"]
+        routes.require_role(route, user)
         keys_required = services.keys_for_all or services.keys_for_spending
-        deployment = Deployment(services.settings, cache, agent_url, keys_required)
+        deployment = Deployment(services.settings, cache_of(user.team), agent_url, keys_required)
         with as_api_errors():
-            call = routes.RouteCall(route, deployment, await _params(route, request), variables)
+            call = routes.RouteCall(
+                route, deployment, user, await _params(route, request), variables
+            )
             if method == "GET":
-                result = await read(services, call.read)
+                result = await read(services, call.read, user.team)
             else:
-                result = await services.ledger.run(lambda work: call.write(work, "An admin"))
+                result = await services.ledger.run(call.write)
+                with contextlib.suppress(DatabaseError):  # the change is saved all the same
+                    await services.refresh()
         if isinstance(result, str):
             return Response(result, media_type="text/csv")
         return JSONResponse(result)

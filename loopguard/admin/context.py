@@ -1,18 +1,26 @@
 """What a route's handler is given, and the parameters that several routes share."""
 
+import functools
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import tzinfo
+from typing import Annotated
 
 import sqlalchemy as sa
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict
 
-from loopguard.admin.errors import bad_input
+from loopguard.admin.errors import ApiError, bad_input
 from loopguard.admin.reading import SlowQueryCache
 from loopguard.config import Settings
-from loopguard.spend.budgets import BudgetPeriod, Zone, zone
+from loopguard.sessions.controls import NotFound
+from loopguard.spend.budgets import BudgetIndex, Zone, zone
+from loopguard.store import keys, users
+from loopguard.store import settings as stored_settings
+from loopguard.store.records import Key, User
 from loopguard.store.unit_of_work import UnitOfWork
 from loopguard.units import parse_moment
+
+_MAX_LABEL = 100
 
 
 @dataclass(frozen=True)
@@ -30,15 +38,29 @@ class Context:
     """For a handler that only reads."""
 
     deployment: Deployment
-    connection: sa.Connection
+    connection: sa.Connection  # in a GET it shows only the user's team, if they have one
+    user: User
 
     @property
     def settings(self) -> Settings:
         return self.deployment.settings
 
-    def budget_periods(self) -> list[BudgetPeriod]:
-        now = time.time()
-        return [budget.span(now) for budget in self.settings.all_budgets]
+    @functools.cached_property
+    def stored(self) -> stored_settings.StoredSettings:
+        return stored_settings.load(self.connection)
+
+    @functools.cached_property
+    def keys(self) -> list[Key]:
+        return keys.stored(self.connection)
+
+    @functools.cached_property
+    def budgets(self) -> BudgetIndex:
+        """The budgets of the file and the ledger that the user may see."""
+        every = self.stored.budget_index(self.settings).all
+        return BudgetIndex(budget for budget in every if self.may_see(budget.team))
+
+    def may_see(self, team: str | None) -> bool:
+        return not self.user.team or self.user.team.casefold() == (team or "").casefold()
 
 
 @dataclass(frozen=True)
@@ -46,7 +68,45 @@ class WriteContext(Context):
     """For a handler that runs in a ledger transaction, which may be run more than once."""
 
     work: UnitOfWork
-    actor: str  # who makes the change, for the record
+    changed_teams: list[str] = field(default_factory=list)
+
+    @property
+    def actor(self) -> str:
+        return self.user.name
+
+    def changes(self, team: str | None, missing: str = "") -> None:
+        """Declare whose data is changed. A team's user can use only routes that do.
+
+        For another team's, raises `NotFound(missing)`, or without that text a 403.
+        """
+        if not self.may_see(team):
+            raise NotFound(missing) if missing else self.outside_team()
+        self.changed_teams.append(team or "")
+
+    def outside_team(self) -> ApiError:
+        return ApiError(403, f"You can change only what belongs to the team {self.user.team}.")
+
+    def team_named(self, given: str | None) -> str:
+        """A team as it is spelled already, so that reports do not split it. Default: the user's."""
+        team = given or self.user.team
+        self.changes(team)
+        spellings = (
+            *(key.team for key in self.keys),
+            *self.settings.teams,
+            *(budget.team or "" for budget in self.budgets.all),
+            *(user.team for user in users.stored(self.connection)),
+        )
+        return next((each for each in spellings if each.casefold() == team.casefold()), team)
+
+
+def _label(text: str) -> str:
+    text = text.strip()
+    if len(text) > _MAX_LABEL or not text.isprintable():
+        raise ValueError(f"must be 1 to {_MAX_LABEL} printable characters")
+    return text
+
+
+Label = Annotated[str, AfterValidator(_label)]
 
 
 class NoParams(BaseModel):

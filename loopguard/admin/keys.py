@@ -1,61 +1,148 @@
-"""Routes for LoopGuard keys: make one, list them, revoke one."""
+"""Routes for LoopGuard keys: make, list, change, rotate and revoke them."""
 
 import time
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator
+from pydantic import BeforeValidator, field_validator
 
-from loopguard.admin.context import Body, Context, NoParams, WriteContext
+from loopguard.admin.context import Context, Label, NoParams, WriteContext
 from loopguard.admin.errors import bad_input
+from loopguard.admin.teams import limits_view
 from loopguard.sessions import views
-from loopguard.sessions.controls import NotFound
+from loopguard.sessions.controls import NotFound, NotPossible
 from loopguard.sessions.views import View
+from loopguard.spend import tags
+from loopguard.spend.budgets import Budget, Period
+from loopguard.spend.limits import LimitSettings
 from loopguard.store import keys
+from loopguard.store import settings as stored_settings
 from loopguard.store.records import Key
-from loopguard.units import parse_moment
+from loopguard.units import Dollars, parse_moment
 
-_MAX_NAME = 100
-
-
-def _label(text: str) -> str:
-    text = text.strip()
-    if len(text) > _MAX_NAME or not text.isprintable():
-        raise ValueError(f"must be 1 to {_MAX_NAME} printable characters")
-    return text
+_NO_SUCH_KEY = "There is no such key. See: loopguard keys list"
 
 
-class NewKey(Body):
-    team: Annotated[str, AfterValidator(_label)]
-    name: Annotated[str, AfterValidator(_label)] = ""
-    expires: str = ""
+def _stored_tags(given: object) -> str:
+    """Read tags given as an object, a list, or in the header's form."""
+    if isinstance(given, dict):
+        given = [f"{name}={value}" for name, value in given.items()]
+    text = ";".join(map(str, given)) if isinstance(given, list) else str(given or "")
+    return tags.encode(tags.parse(text))
+
+
+class KeyChange(LimitSettings):
+    """What can be changed on a key. A field that is left out stays, and null or "" clears one."""
+
+    expires: str | None = None
+    tags: Annotated[str, BeforeValidator(_stored_tags)] = ""
+    max_usd: Dollars | None = None
+    period: Period | None = None
+
+    @field_validator("max_usd", "period", "models", "rpm", "max_parallel", mode="before")
+    @classmethod
+    def _empty_is_none(cls, value: object) -> object:
+        return None if value == "" else value
+
+    def columns(self) -> dict[str, Any]:
+        values = {
+            "expires": ("expires_at", _expiry(self.expires or "")),
+            "tags": ("tags", self.tags),
+            "models": ("models", "\n".join(self.models)),
+            "rpm": ("rpm", self.rpm or 0),
+            "max_parallel": ("max_parallel", self.max_parallel or 0),
+        }
+        return dict(values[name] for name in self.model_fields_set & values.keys())
+
+
+class NewKey(KeyChange):
+    team: Label = ""
+    name: Label = ""
 
 
 def list_keys(context: Context, _: NoParams) -> list[View]:
-    return [_view(key) for key in keys.stored(context.connection)]
+    own = _own_budgets(context)
+    return [_view(key, own.get(key.id)) for key in context.keys]
 
 
 def create(context: WriteContext, body: NewKey) -> View:
     """The only reply that holds the key itself. `warning` is set if no budget names its team."""
-    if not body.team:
+    team = context.team_named(body.team)
+    if not team:
         raise bad_input({"team": "must not be empty"})
-    settings = context.settings
-    configured = [*settings.teams, *(budget.team for budget in settings.budgets if budget.team)]
-    # One spelling for each team, so that reports do not split it.
-    spellings = [*(key.team for key in keys.stored(context.connection)), *configured]
-    team = next((t for t in spellings if t.casefold() == body.team.casefold()), body.team)
-    key, secret = keys.add(context.connection, team, body.name, _expiry(body.expires))
+    shared = (b for b in context.budgets.all if b.name not in context.stored.key_budgets)
+    named = {*filter(context.may_see, context.settings.teams), *(b.team for b in shared if b.team)}
+    key, secret = keys.add(context.connection, team, body.name, **body.columns())
+    budget = _set_budget(context, key, body, None)
     warning = None
-    if configured and team.casefold() not in map(str.casefold, configured):
-        warning = f"no budget names this team. The config has: {', '.join(sorted({*configured}))}."
-    return _view(key) | {"key": secret, "warning": warning}
+    if named and team.casefold() not in map(str.casefold, named):
+        warning = f"no budget names this team. The config has: {', '.join(sorted(named))}."
+    outcome = f"Made the key {key.id} for the team {team}."
+    return _view(key, budget) | {"key": secret, "warning": warning, "outcome": outcome}
+
+
+def change(context: WriteContext, body: KeyChange, id: str) -> View:
+    key = _unrevoked(context, id)
+    keys.update(context.connection, key, **body.columns())
+    budget = _set_budget(context, key, body, _own_budgets(context).get(key.id))
+    return _view(key, budget) | {"outcome": f"Changed the key {key.id}."}
+
+
+def rotate(context: WriteContext, _: NoParams, id: str) -> View:
+    key = _unrevoked(context, id)
+    secret = keys.rotate(context.connection, key)
+    outcome = f"The key {key.id} has a new secret, and the old one no longer works."
+    return _view(key, _own_budgets(context).get(key.id)) | {"key": secret, "outcome": outcome}
 
 
 def revoke(context: WriteContext, _: NoParams, id: str) -> View:
-    key = next((key for key in keys.stored(context.connection) if key.id == id.lower()), None)
+    key = _existing(context, id)
+    keys.revoke(context.connection, key)  # its budget stays, as replicas take a moment to notice
+    return _view(key, None) | {"outcome": f"Revoked key {key.id} of team {key.team}."}
+
+
+def _existing(context: WriteContext, key_id: str) -> Key:
+    key = next((key for key in context.keys if key.id == key_id.lower()), None)
     if key is None:
-        raise NotFound("There is no such key. See: loopguard keys list")
-    keys.revoke(context.connection, key)
-    return _view(key) | {"outcome": f"Revoked key {key.id} of team {key.team}."}
+        raise NotFound(_NO_SUCH_KEY)
+    context.changes(key.team, _NO_SUCH_KEY)
+    return key
+
+
+def _unrevoked(context: WriteContext, key_id: str) -> Key:
+    key = _existing(context, key_id)
+    if key.revoked_at:
+        raise NotPossible(f"The key {key.id} is revoked. Make a new one.")
+    return key
+
+
+def _own_budgets(context: Context) -> dict[str | None, Budget]:
+    """The budgets that were made with a key, by its id."""
+    stored = context.stored
+    return {budget.key: budget for budget in stored.budgets if budget.name in stored.key_budgets}
+
+
+def _set_budget(
+    context: WriteContext, key: Key, body: KeyChange, before: Budget | None
+) -> Budget | None:
+    if not {"max_usd", "period"} & body.model_fields_set:
+        return before
+    keeps_cap = before is not None and "max_usd" not in body.model_fields_set
+    max_usd = before.max_usd if before and keeps_cap else body.max_usd
+    if max_usd is None and body.period:
+        raise bad_input({"period": "is for the key's budget, which needs an amount in dollars"})
+    stored_settings.delete_for_key(context.connection, key.id)
+    if max_usd is None:
+        return None
+    budget = Budget(
+        name=f"{key.name[:80] or 'key'}-{key.id}",
+        team=key.team,
+        key=key.id,
+        max_usd=max_usd,
+        period=body.period or (before.period if before else "month"),
+        timezone=before.timezone if before else "UTC",
+    )
+    stored_settings.put(context.connection, "budget", budget.name, budget, key.id)
+    return budget
 
 
 def _expiry(text: str) -> float:
@@ -70,7 +157,7 @@ def _expiry(text: str) -> float:
     return moment
 
 
-def _view(key: Key) -> View:
+def _view(key: Key, budget: Budget | None) -> View:
     return {
         "id": key.id,
         "team": key.team,
@@ -78,4 +165,9 @@ def _view(key: Key) -> View:
         "status": keys.status(key, time.time()),
         "created_at": views.moment(key.created_at),
         "expires_at": views.moment(key.expires_at),
+        "budget": budget and budget.name,
+        "max_usd": views.dollars(budget.usd_cap if budget else None),
+        "period": budget and budget.period,
+        "tags": tags.decode(key.tags),
+        **limits_view(key.limits),
     }

@@ -10,8 +10,8 @@ from typing import Literal
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
-from loopguard.admin import attention
-from loopguard.admin.context import Context
+from loopguard.admin import attention, users
+from loopguard.admin.context import Context, NoParams
 from loopguard.sessions import views
 from loopguard.sessions.status import IDLE_AFTER_SECONDS
 from loopguard.sessions.views import View
@@ -38,6 +38,7 @@ def overview(context: Context, query: OverviewQuery) -> View:
     waiting = approvals.waiting(context.connection)
     return {
         "now": views.moment(now),
+        "user": users.me(context, NoParams()),
         "agent_url": deployment.agent_url or f"http://127.0.0.1:{settings.port}",
         "upstream": bool(settings.upstream),
         "upstreams": list(settings.upstreams),

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import sqlalchemy as sa
 from cachetools import LRUCache
 
+from loopguard.store import team_view
 from loopguard.store.database import Database, DatabaseError
 
 if TYPE_CHECKING:
@@ -26,9 +27,11 @@ _GRACE_SECONDS = 5
 _MAX_RESULTS = 4_096
 
 
-async def read(services: "Services", query: Query[T]) -> T:
+async def read(services: "Services", query: Query[T], team: str = "") -> T:
+    """With a team, the query sees only that team's rows."""
+
     def run() -> T:
-        with services.database.read() as connection:
+        with team_view.read(services.database, team) as connection:
             return query(connection)
 
     return await asyncio.to_thread(run)
@@ -50,8 +53,8 @@ class _Result:
 class SlowQueryCache:
     """Keeps only the results that were slow to compute, so a small ledger is always read afresh."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, team: str = "") -> None:
+        self._database, self._team = database, team
         self._results: LRUCache[Hashable, _Result] = LRUCache(_MAX_RESULTS)
         self._lock = threading.Lock()
 
@@ -73,7 +76,10 @@ class SlowQueryCache:
 
     def _refresh(self, result: _Result, query: Query[Any]) -> None:
         try:
-            with contextlib.suppress(DatabaseError), self._database.read() as connection:
+            with (
+                contextlib.suppress(DatabaseError),
+                team_view.read(self._database, self._team) as connection,
+            ):
                 result.refresh(connection, query)
         finally:
             result.computing.release()

@@ -1,7 +1,8 @@
 """The table of admin routes, and how to run one straight on a ledger, with no server.
 
 A handler is a plain function of a context, its validated parameters and the path's variables. It
-returns JSON values, or a string for CSV. A GET handler reads; any other runs in a transaction.
+returns JSON values, or a string for CSV. A GET handler reads; any other runs in a transaction,
+and leaves an entry in the audit log.
 """
 
 import functools
@@ -18,21 +19,31 @@ from starlette.routing import compile_path
 from loopguard.admin import (
     adjustments,
     approvals,
+    audit,
     budgets,
     keys,
     loop_report,
     overview,
     report,
     sessions,
+    teams,
+    users,
 )
 from loopguard.admin.context import Context, Deployment, NoParams, WriteContext
 from loopguard.admin.errors import ApiError, as_api_errors
 from loopguard.admin.reading import SlowQueryCache
 from loopguard.config import Settings
+from loopguard.spend.limits import LimitSettings
+from loopguard.store import approvals as stored_approvals
 from loopguard.store import queries
 from loopguard.store.database import Database
+from loopguard.store.records import User
 from loopguard.store.transaction import transact
 from loopguard.store.unit_of_work import UnitOfWork
+from loopguard.text import clean
+
+# Each may do all that those before it may.
+_ROLES = ("viewer", "approver", "admin")
 
 
 class AdminRoute(NamedTuple):
@@ -40,35 +51,65 @@ class AdminRoute(NamedTuple):
     path: str
     handler: Callable[..., Any]
     params: type[BaseModel] = NoParams  # the query of a GET, or else the body
+    role: str = "admin"  # the least that may use it
+
+    @property
+    def action(self) -> str:
+        """Its name in the audit log, such as `key.create`."""
+        subject = self.path.split("/")[2].removesuffix("s")
+        return f"{subject}.{self.handler.__name__}"
+
+
+def _read(path: str, handler: Callable[..., Any], params: type[BaseModel] = NoParams) -> AdminRoute:
+    return AdminRoute("GET", path, handler, params, "viewer")
 
 
 ROUTES = (
-    AdminRoute("GET", "/api/overview", overview.overview, overview.OverviewQuery),
-    AdminRoute("GET", "/api/spend", overview.spend, overview.SpendQuery),
-    AdminRoute("GET", "/api/report", report.report, report.ReportQuery),
-    AdminRoute("GET", "/api/report/loops", loop_report.loop_report, report.TableQuery),
-    AdminRoute("GET", "/api/facets", sessions.facets),
-    AdminRoute("GET", "/api/sessions", sessions.list_sessions, sessions.SessionsQuery),
-    AdminRoute("GET", "/api/sessions/{id}", sessions.get_session),
-    AdminRoute("GET", "/api/sessions/{id}/timeline", sessions.timeline, sessions.TimelineQuery),
+    _read("/api/me", users.me),
+    _read("/api/overview", overview.overview, overview.OverviewQuery),
+    _read("/api/spend", overview.spend, overview.SpendQuery),
+    _read("/api/report", report.report, report.ReportQuery),
+    _read("/api/report/loops", loop_report.loop_report, report.TableQuery),
+    _read("/api/facets", sessions.facets),
+    _read("/api/sessions", sessions.list_sessions, sessions.SessionsQuery),
+    _read("/api/sessions/{id}", sessions.get_session),
+    _read("/api/sessions/{id}/timeline", sessions.timeline, sessions.TimelineQuery),
+    AdminRoute("DELETE", "/api/sessions/{id}", sessions.forget),
     AdminRoute("POST", "/api/sessions/{id}/pause", sessions.pause),
     AdminRoute("POST", "/api/sessions/{id}/resume", sessions.resume, sessions.Resume),
     AdminRoute("POST", "/api/sessions/{id}/stop", sessions.stop),
     AdminRoute("POST", "/api/sessions/{id}/steer", sessions.steer, sessions.Steer),
     AdminRoute("POST", "/api/sessions/{id}/rename", sessions.rename, sessions.Rename),
-    AdminRoute("POST", "/api/sessions/{id}/revoke-passes", sessions.revoke_passes),
+    AdminRoute("POST", "/api/sessions/{id}/revoke-passes", sessions.revoke_passes, role="approver"),
     AdminRoute("POST", "/api/sessions/{id}/adjust", adjustments.adjust, adjustments.Adjustment),
     AdminRoute("POST", "/api/estimates/write-off", adjustments.write_off, adjustments.Estimates),
-    AdminRoute("GET", "/api/budgets", budgets.list_budgets),
+    _read("/api/budgets", budgets.list_budgets, budgets.BudgetsQuery),
     AdminRoute("POST", "/api/budgets/{name:path}/grant", budgets.grant, budgets.Grant),
-    AdminRoute("GET", "/api/approvals", approvals.list_approvals),
-    AdminRoute("GET", "/api/approvals/{id}", approvals.get_approval),
-    AdminRoute("POST", "/api/approvals/{id}/approve", approvals.approve, approvals.Approve),
-    AdminRoute("POST", "/api/approvals/{id}/deny", approvals.deny, approvals.Deny),
-    AdminRoute("GET", "/api/keys", keys.list_keys),
+    AdminRoute("PUT", "/api/budgets/{name:path}", budgets.put, budgets.BudgetFields),
+    AdminRoute("DELETE", "/api/budgets/{name:path}", budgets.delete),
+    _read("/api/approvals", approvals.list_approvals),
+    _read("/api/approvals/{id}", approvals.get_approval),
+    AdminRoute(
+        "POST", "/api/approvals/{id}/approve", approvals.approve, approvals.Approve, "approver"
+    ),
+    AdminRoute("POST", "/api/approvals/{id}/deny", approvals.deny, approvals.Deny, "approver"),
+    _read("/api/keys", keys.list_keys),
     AdminRoute("POST", "/api/keys", keys.create, keys.NewKey),
+    AdminRoute("PATCH", "/api/keys/{id}", keys.change, keys.KeyChange),
+    AdminRoute("POST", "/api/keys/{id}/rotate", keys.rotate),
     AdminRoute("DELETE", "/api/keys/{id}", keys.revoke),
+    _read("/api/teams", teams.list_teams),
+    AdminRoute("PUT", "/api/teams/{name:path}", teams.set_limits, LimitSettings),
+    AdminRoute("GET", "/api/users", users.list_users),
+    AdminRoute("POST", "/api/users", users.create, users.NewUser),
+    AdminRoute("DELETE", "/api/users/{name:path}", users.remove),
+    AdminRoute("GET", "/api/audit", audit.list_entries, audit.AuditQuery),
 )
+
+
+def require_role(route: AdminRoute, user: User) -> None:
+    if _ROLES.index(user.role) < _ROLES.index(route.role):
+        raise ApiError(403, f"This needs the role {route.role}, and yours is {user.role}.")
 
 
 class RouteCall(NamedTuple):
@@ -76,16 +117,37 @@ class RouteCall(NamedTuple):
 
     route: AdminRoute
     deployment: Deployment
+    user: User
     params: BaseModel
     variables: dict[str, str]
 
     def read(self, connection: sa.Connection) -> Any:
-        context = Context(self.deployment, connection)
+        """`connection` must come from `team_view`, if the user has a team."""
+        context = Context(self.deployment, connection, self.user)
         return self.route.handler(context, self.params, **self.variables)
 
-    def write(self, work: UnitOfWork, actor: str) -> Any:
-        context = WriteContext(self.deployment, work.connection, work, actor)
-        return self.route.handler(context, self.params, **self.variables)
+    def write(self, work: UnitOfWork) -> Any:
+        context = WriteContext(self.deployment, work.connection, self.user, work)
+        target = next(iter(self.variables.values()), "")
+        _declare_team_of_session(context, self.route.path, clean(target))
+        reply = self.route.handler(context, self.params, **self.variables)
+        if self.user.team and not context.changed_teams:
+            raise context.outside_team()  # which rolls the change back
+        audit.record(context, self.route.action, target, self.params, reply)
+        return reply
+
+
+def _declare_team_of_session(context: WriteContext, path: str, target: str) -> None:
+    """For the routes of sessions and approvals. Another team's look as if they did not exist."""
+    if path.startswith("/api/approvals/"):
+        approval = stored_approvals.find(context.connection, target)
+        session_id, missing = approval.session_id if approval else "", "There is no such approval."
+    elif path.startswith("/api/sessions/"):
+        session_id, missing = target, "There is no such session."
+    else:
+        return
+    session = context.work.session(session_id)
+    context.changes(session.caller.team if session else "", missing)
 
 
 def find(method: str, path: str) -> tuple[AdminRoute, dict[str, str]]:
@@ -128,16 +190,17 @@ def call(
             enforced = queries.enforced_budgets(connection, settings.all_budgets)
             settings = settings.replacing(budgets=enforced, daily_usd=None)
             deployment = Deployment(settings, SlowQueryCache(database))
-            request = RouteCall(route, deployment, params, variables)
+            request = RouteCall(
+                route, deployment, User("", _local_user(), "admin"), params, variables
+            )
             if method == "GET":
                 return request.read(connection)
         # Likewise, whether there is anywhere to send alerts is for the server to say.
-        write = functools.partial(request.write, actor=_local_user())
-        return transact(database, write, announces=True)
+        return transact(database, request.write, announces=True)
 
 
 def _local_user() -> str:
     try:
-        return getpass.getuser()
+        return clean(getpass.getuser())
     except (KeyError, OSError):  # a container's user may have no name
         return "A local user"

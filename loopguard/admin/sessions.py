@@ -7,10 +7,10 @@ from pydantic import BaseModel, Field, StringConstraints
 
 from loopguard.admin.context import Body, Context, NoParams, TimeRange, WriteContext
 from loopguard.sessions import controls, status, views
-from loopguard.sessions.controls import NotFound
+from loopguard.sessions.controls import NotFound, NotPossible
 from loopguard.sessions.views import View
 from loopguard.spend.caps import CapSettings, CapUsage
-from loopguard.store import queries
+from loopguard.store import pruning, queries
 from loopguard.store.records import Session
 
 _MAX_FACET_VALUES = 200
@@ -124,10 +124,11 @@ def _obstacle(context: WriteContext, session: Session, refused_by: str) -> str:
         usage = CapUsage(name, cap, account.used(name, session.waiting_since or now))
         if usage.used >= cap or name == refused_by:
             return f"is still at its {usage.subject} cap, with {usage.figures} used. Raise it."
-    for period in context.budget_periods():
-        covered = period.budget.covers(caller.team, caller.key_id, caller.name, session.model)
+    for budget in context.budgets.of(caller.team, caller.key_id, caller.name):
+        period = budget.span(now)
+        covered = budget.covers(caller.team, caller.key_id, caller.name, session.model)
         if covered and views.is_used_up(period, queries.period(context.connection, period)):
-            return f"cannot go on while the budget {period.budget.name} is used up. Add to it."
+            return f"cannot go on while the budget {budget.name} is used up. Add to it."
     if session.run and session.run.state(now) in ("finished", "dead"):
         return "is a run that has ended. To go on with it: loopguard run --resume"
     return ""
@@ -157,6 +158,15 @@ def rename(context: WriteContext, body: Rename, id: str) -> View:
 def revoke_passes(context: WriteContext, _: NoParams, id: str) -> View:
     session = controls.revoke_passes(context.work, id)
     return _after(context, session, f"{session.id} has no passes left, and will ask again.")
+
+
+def forget(context: WriteContext, _: NoParams, id: str) -> View:
+    session = controls.existing(context.work, id)
+    if session.account.held_turns or context.work.has_pending_approvals(session):
+        raise NotPossible(f"{session.id} has a call under way. Stop it, and forget it after that.")
+    pruning.unlink(context.connection, session.id)
+    pruning.forget(context.work, [session.id])
+    return {"id": session.id, "outcome": f"Forgot {session.id}. Its spend stays in the totals."}
 
 
 def _existing(context: Context, session_id: str) -> Session:

@@ -5,6 +5,8 @@ import hmac
 import secrets
 import time
 
+from loopguard.store.records import User
+
 _LINK_SECONDS = 3600
 _PAGE_SECONDS = 30 * 86400
 
@@ -14,17 +16,24 @@ def for_link(token: str) -> str:
     return _signed(_link_key(token), str(int(time.time()) + _LINK_SECONDS))
 
 
-def for_page(token: str) -> str:
+def for_page(token: str, user: User | None = None) -> str:
     """What a browser keeps. Every replica takes it, until the admin token is changed."""
     # The random part lets one browser be signed out without another.
-    return _signed(_page_key(token), f"{int(time.time()) + _PAGE_SECONDS}.{secrets.token_hex(8)}")
+    claim = f"{int(time.time()) + _PAGE_SECONDS}.{secrets.token_hex(8)}"
+    return _signed(_page_key(token, user), f"{claim}.{user.hash}" if user else claim)
 
 
-def accepts(token: str, given: str, *, signing_in: bool) -> bool:
+def claimed_user(given: str) -> str:
+    """The hash of the user that a page's token says it is for, or "" for the admin token's."""
+    parts = given.split(".")
+    return parts[2] if len(parts) == 4 and parts[2].isalnum() else ""
+
+
+def accepts(token: str, given: str, *, signing_in: bool, user: User | None = None) -> bool:
     """A page's token cannot sign in again, or it would never expire."""
     if same(given, token):
         return True
-    key = _link_key(token) if signing_in else _page_key(token)
+    key = _link_key(token) if signing_in else _page_key(token, user)
     return expires_at(given) >= time.time() and same(given, _signed(key, given.rpartition(".")[0]))
 
 
@@ -41,8 +50,9 @@ def _link_key(token: str) -> bytes:
     return secrets.token_bytes(32)
 
 
-def _page_key(token: str) -> bytes:
-    return b"page " + token.encode(errors="replace")
+def _page_key(token: str, user: User | None) -> bytes:
+    # A user does not know their salt, so their browser's token is no help in guessing the admin's.
+    return f"page {token}{user.salt if user else ''}".encode(errors="replace")
 
 
 def _signed(key: bytes, claim: str) -> str:

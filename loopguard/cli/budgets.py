@@ -1,4 +1,4 @@
-"""`loopguard budgets [grant]`."""
+"""`loopguard budgets [set | remove | grant]`."""
 
 from typing import Annotated, Any
 
@@ -35,27 +35,75 @@ def budgets(
     elif own:
         print("No budget applies to you.")
     else:
-        print("There are no budgets. Add [[budgets]] to loopguard.toml, or serve with --daily-usd.")
+        print("There are no budgets. Add one with: loopguard budgets set NAME --max-usd N")
 
 
 def print_budgets(listed: list[dict[str, Any]]) -> None:
     headings = ("Budget", "For", "Period", ">Spent", ">Held", ">Left", ">Cap", "Resets")
     print_table(headings, (row for budget in listed for row in _rows(budget)))
+    for warning in filter(None, (budget.get("warning") for budget in listed)):
+        print("Note:", printable(warning))
 
 
 def _rows(budget: dict[str, Any]) -> list[tuple[object, ...]]:
     whose = [f"{what} {budget[what]}" for what in ("team", "key") if budget[what]]
+    if budget.get("per") and not budget["of"]:
+        whose.append("each person")
     head = (budget["name"], ", ".join([*whose, *budget["models"]]) or "everyone", budget["period"])
     resets = local(budget["resets_at"], "%Y-%m-%d %H:%M %Z") or "never"
     rows: list[tuple[object, ...]] = []
-    if budget["max_usd"] is not None:
-        rows.append(
-            (*head, *(usd(budget[part + "usd"]) for part in ("", "held_", "left_", "max_")), resets)
-        )
-    if budget["max_tokens"] is not None:
-        figures = [f"{budget[part + 'tokens']:,}" for part in ("", "held_", "left_", "max_")]
-        rows.append((*head, *figures[:3], f"{figures[3]} tokens", resets))
+    for unit, show, suffix in (("usd", usd, ""), ("tokens", "{:,}".format, " tokens")):
+        if budget["max_" + unit] is not None:
+            amounts = (budget[part + unit] for part in ("", "held_", "left_", "max_"))
+            *figures, cap = ("" if amount is None else show(amount) for amount in amounts)
+            rows.append((*head, *figures, cap + suffix, resets))
     return rows
+
+
+def _where(context: typer.Context, given: Where) -> Where:
+    """These options may stand before the subcommand's name as well."""
+    before = context.obj[0]
+    return Where(
+        given.config or before.config,
+        given.database or before.database,
+        given.server or before.server,
+    )
+
+
+@app.command("set")
+def set_budget(
+    context: typer.Context,
+    name: Annotated[str, Argument(help="A new budget's name, or that of one to replace.")],
+    max_usd: Annotated[str | None, Option(metavar="N", help="Dollars for each period.")] = None,
+    max_tokens: Annotated[str | None, Option(metavar="N", help="Tokens for each period.")] = None,
+    period: options.Period = None,
+    team: Annotated[str | None, Option(metavar="T", help="Only this team's calls.")] = None,
+    key: Annotated[str | None, Option(metavar="K", help="Only this key's, by name or id.")] = None,
+    per: Annotated[str | None, Option(metavar="key", help="One for each person.")] = None,
+    models: options.Models = None,
+    timezone: Annotated[str | None, Option(metavar="ZONE", help="Default: UTC.")] = None,
+    config: options.Config = None,
+    database: options.Database = None,
+    server: options.Server = None,
+) -> None:
+    """Keep a budget in the ledger. Every replica enforces it within two seconds."""
+    api = _where(context, Where(config, database, server)).connect(create=True)
+    fields = {"max_usd": max_usd, "max_tokens": max_tokens, "period": period, "timezone": timezone}
+    fields |= {"team": team, "key": key, "per": per, "models": models}
+    print(printable(api.call("PUT", f"/api/budgets/{segment(name)}", fields)["outcome"]))
+
+
+@app.command()
+def remove(
+    context: typer.Context,
+    name: Annotated[str, Argument(help="The budget's name.")],
+    config: options.Config = None,
+    database: options.Database = None,
+    server: options.Server = None,
+) -> None:
+    """Remove a budget that is kept in the ledger."""
+    api = _where(context, Where(config, database, server)).connect()
+    print(printable(api.call("DELETE", f"/api/budgets/{segment(name)}", {})["outcome"]))
 
 
 @app.command()
@@ -64,17 +112,16 @@ def grant(
     name: Annotated[str, Argument(help="The budget's name.")],
     dollars: Annotated[str | None, Option("--usd", metavar="N", help="Dollars to add.")] = None,
     tokens: Annotated[str | None, Option(metavar="N", help="Tokens to add.")] = None,
+    key: Annotated[str | None, Option(metavar="K", help="Whose, in a budget per key.")] = None,
     config: options.Config = None,
     database: options.Database = None,
     server: options.Server = None,
     daily_usd: options.DailyUsd = None,
 ) -> None:
     """Add to a budget, for its current period only."""
-    # These options may stand before the word "grant" as well.
-    before, daily_before = context.obj
-    where = Where(config or before.config, database or before.database, server or before.server)
-    granted = where.first_that_has(
-        lambda api: api.post(f"/api/budgets/{segment(name)}/grant", usd=dollars, tokens=tokens),
-        daily_usd=daily_usd or daily_before,
+    path = f"/api/budgets/{segment(name)}/grant"
+    granted = _where(context, Where(config, database, server)).first_that_has(
+        lambda api: api.post(path, usd=dollars, tokens=tokens, key=key),
+        daily_usd=daily_usd or context.obj[1],
     )
     print(printable(granted["outcome"]))

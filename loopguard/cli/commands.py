@@ -11,6 +11,7 @@ from loopguard.cli import (
     config,
     controls,
     demo,
+    forget,
     init,
     keys,
     prices,
@@ -23,6 +24,8 @@ from loopguard.cli import (
     setup,
     status,
     streams,
+    teams,
+    users,
 )
 from loopguard.cli.errors import explained
 
@@ -65,14 +68,18 @@ for view in (
     scan.scan,
     prices.prices,
     controls.approvals,
+    users.audit,
 ):
     app.command(rich_help_panel="Look")(view)
 app.add_typer(runs.app, name="runs", rich_help_panel="Look")
 app.add_typer(budgets.app, name="budgets", rich_help_panel="Look")
 for control in (*controls.COMMANDS, adjust.adjust):
     app.command(rich_help_panel="Step in")(control)
+app.command(rich_help_panel="Step in")(forget.forget)
 app.command(rich_help_panel="Configure")(init.init)
 app.add_typer(keys.app, name="keys", rich_help_panel="Configure")
+app.add_typer(teams.app, name="teams", rich_help_panel="Configure")
+app.add_typer(users.app, name="users", rich_help_panel="Configure")
 app.add_typer(config.app, name="config", rich_help_panel="Configure")
 
 

@@ -27,6 +27,7 @@ def check(
     from loopguard.desk.source import SourceWithSetups
     from loopguard.server.banner import describe_caps
     from loopguard.sinks import notify
+    from loopguard.spend.budgets import BudgetIndex
 
     source = SourceWithSetups.find(file or config)
     settings = source.read(serving=True)
@@ -39,6 +40,9 @@ def check(
     print(describe_caps(settings))
     for budget in settings.all_budgets:
         print(_describe(budget))
+    for warning in BudgetIndex(settings.all_budgets).for_nobody([]).values():
+        if "*" in warning:  # the others may be for keys, which the file does not have
+            print(f"Warning: {warning}")
     resolved = upstreams.resolve(settings)
     if (judge := settings.judge.upstream) and judge.lower() not in resolved:
         print(f"Warning: judge.upstream: there is no upstream {judge!r}, unless --server has one.")
@@ -78,5 +82,7 @@ def _describe(budget: "Budget") -> str:
         whose = f"team {budget.team}"
     else:
         whose = f"key {budget.key}" if budget.key else "everyone"
+    if budget.per:
+        whose = f"each person of {whose}" if budget.team else "each person"
     when = "in total" if budget.period == "total" else f"per {budget.period} ({budget.timezone})"
     return f"Budget {budget.name}: {' and '.join(caps)} {when}, for {whose}."

@@ -49,3 +49,12 @@ Since = Annotated[
 Until = Annotated[
     str | None, Option("--until", metavar="WHEN", help="Up to, and not including, this.")
 ]
+Models = Annotated[
+    str | None, Option("--models", metavar="GLOBS", help="Only these, such as claude-*,gpt-5.")
+]
+Rpm = Annotated[str | None, Option("--rpm", metavar="N", help="Calls a minute.")]
+MaxParallel = Annotated[str | None, Option("--max-parallel", metavar="N", help="Calls at once.")]
+Period = Annotated[
+    str | None,
+    Option("--period", metavar="P", help="hour, day, week, month or total. Default: month."),
+]

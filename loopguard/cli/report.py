@@ -34,7 +34,8 @@ def report(
     by: Annotated[
         str,
         Option(
-            metavar="WHAT", help="team, key, model, session, day or month; several with commas."
+            metavar="WHAT",
+            help="team, person, key, tag:NAME, model, session, day or month; several with commas.",
         ),
     ] = "team",
     loops: Annotated[

@@ -80,7 +80,7 @@ def _read_state(api: AdminClient, where: Where) -> View:
         "server": {"running": bool(url), "url": url, "admin_url": admin_url, "ledger": api.label},
         "spend": {"usd_24h": day["usd"], "calls_24h": day["calls"]}
         | {"usd_per_hour": overview["usd_per_hour"]},
-        "budgets": api.get("/api/budgets"),
+        "budgets": api.get("/api/budgets", personal="used_up"),
         "approvals": pending_approvals(where),
         "attention": overview["attention"],
         "sessions": api.get("/api/sessions", limit=_LATEST)["sessions"],

@@ -4,6 +4,7 @@ import fnmatch
 import functools
 import ipaddress
 import re
+from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -208,8 +209,8 @@ class Settings(_Strict):
 
     @model_validator(mode="after")
     def _budget_names_differ(self) -> Self:
-        names = [budget.name.casefold() for budget in self.all_budgets]
-        if twice := [name for name in names if names.count(name) > 1]:
+        names = Counter(budget.name.casefold() for budget in self.all_budgets)
+        if twice := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"two budgets are named {twice[0]!r}: each needs a name of its own")
         return self
 

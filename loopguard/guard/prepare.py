@@ -19,7 +19,7 @@ from loopguard.store.ledger import LedgerDown
 from loopguard.store.records import Call, Caller, NoteRow, new_id
 from loopguard.store.unit_of_work import UnitOfWork, decode_note
 from loopguard.text import clean
-from loopguard.wire import clients, compression, notes
+from loopguard.wire import clients, notes
 from loopguard.wire.apis.base import CONTINUED_REPLY, SERVER_TOOLS, Api, ConversationApi
 from loopguard.wire.notes import Note
 from loopguard.wire.request import Request
@@ -28,9 +28,7 @@ from loopguard.wire.response import Usage
 
 async def parse(services: Services, flow: Flow, api: Api) -> Request:
     """Parse the request's body. A large one is parsed in a thread, so that streams go on."""
-    data, encoding = flow.http.body, flow.http.named.get("content-encoding", "")
-    if encoding:
-        data = await asyncio.to_thread(compression.decode_request, data, encoding)
+    data = await flow.upload.decompressed()
     parser, path = services.parser, flow.route.path
     request = parser.read_if_small(api, path, data)
     return request or await asyncio.to_thread(parser.read, api, path, data)

@@ -222,14 +222,6 @@ def record_denial(
     )
 
 
-def named_period(spans: list[BudgetPeriod], name: str) -> BudgetPeriod:
-    for span in spans:
-        if span.budget.name.casefold() == name.strip().casefold():
-            return span
-    known = ", ".join(span.budget.name for span in spans) or "none"
-    raise NotFound(f"There is no budget {clean(name)!r}. The budgets are: {known}.")
-
-
 def grant(work: UnitOfWork, span: BudgetPeriod, usd: int = 0, tokens: int = 0) -> str:
     """Add to a budget for its current period only. Returns the amounts in words."""
     budget = span.budget

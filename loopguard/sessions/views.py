@@ -13,7 +13,7 @@ from loopguard.config import Settings
 from loopguard.loops import Fingerprint
 from loopguard.sessions import status
 from loopguard.sessions.turn_cache import decode_memo
-from loopguard.spend.budgets import BudgetPeriod
+from loopguard.spend.budgets import BudgetPeriod, PersonalBudget
 from loopguard.spend.caps import Account, Caps
 from loopguard.store import accounting, approvals, queries
 from loopguard.store.records import Approval, Call, EventRow, PeriodTally, Session
@@ -227,12 +227,16 @@ def budget(span: BudgetPeriod, period: PeriodTally) -> View:
     low = max(shares, default=0) >= _LOW_BUDGET_SHARE
     owners = [f"{kind} {name}" for kind, name in (("team", rule.team), ("key", rule.key)) if name]
     models = f" on {', '.join(rule.models)}" if rule.models else ""
+    if rule.per and not rule.key:
+        owners = [f"each person in team {rule.team}" if rule.team else "each person"]
     return {
         "name": rule.name,
         "state": "used_up" if is_used_up(span, period) else "low" if low else "ok",
         "scope": (", ".join(owners) or "everyone") + models,
         "team": rule.team,
         "key": rule.key,
+        "per": rule.per,
+        "of": rule.of if isinstance(rule, PersonalBudget) else None,
         "models": list(rule.models),
         "period": rule.period,
         "timezone": rule.timezone,

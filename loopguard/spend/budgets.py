@@ -36,6 +36,12 @@ def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _as_names(value: object) -> object:
+    if isinstance(value, str):
+        return tuple(value.split(","))
+    return () if value is None else tuple(value) if isinstance(value, list) else value
+
+
 def _period_name(value: object) -> str:
     word = str(value).strip().lower()
     return _PERIOD_WORDS.get(word, word)
@@ -87,9 +93,7 @@ def names_model(globs: Iterable[str], model: str) -> bool:
 Period = Annotated[PeriodName, BeforeValidator(_period_name)]
 Name = Annotated[str, AfterValidator(_printable)]
 Zone = Annotated[str, BeforeValidator(_zone_name)]
-Names = Annotated[
-    tuple[Name, ...], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)
-]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_as_names)]
 
 
 def zone(name: str) -> tzinfo | None:

@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 import time
+from typing import Any
 
 import sqlalchemy as sa
 from msgspec.structs import asdict
@@ -18,13 +19,33 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def add(connection: sa.Connection, team: str, name: str, expires_at: float = 0) -> tuple[Key, str]:
+def add(
+    connection: sa.Connection, team: str, name: str, expires_at: float = 0, **limits: Any
+) -> tuple[Key, str]:
     """Store a new key. Returns it with its secret, which cannot be recovered later."""
     key_id = secrets.token_hex(4)
-    secret = f"{PREFIX}{key_id}{secrets.token_hex(32)}"
-    key = Key(key_id, digest(secret), team, name, time.time(), expires_at)
+    secret = _new_secret(key_id)
+    key = Key(key_id, digest(secret), team, name, time.time(), expires_at, **limits)
     connection.execute(tables.keys.insert(), asdict(key))
     return key, secret
+
+
+def _new_secret(key_id: str) -> str:
+    return f"{PREFIX}{key_id}{secrets.token_hex(32)}"
+
+
+def rotate(connection: sa.Connection, key: Key) -> str:
+    """Give a key a new secret. Its id stays, and with it its budgets and its sessions."""
+    secret = _new_secret(key.id)
+    update(connection, key, hash=digest(secret))
+    return secret
+
+
+def update(connection: sa.Connection, key: Key, **changes: Any) -> None:
+    for name, value in changes.items():
+        setattr(key, name, value)
+    if changes:
+        connection.execute(tables.keys.update().where(tables.keys.c.id == key.id).values(changes))
 
 
 def create(database: Database, team: str, name: str, expires_at: float = 0) -> tuple[Key, str]:
@@ -48,9 +69,7 @@ def every(database: Database) -> list[Key]:
 
 
 def revoke(connection: sa.Connection, key: Key) -> None:
-    key.revoked_at = key.revoked_at or time.time()
-    revoked = tables.keys.update().where(tables.keys.c.id == key.id)
-    connection.execute(revoked.values(revoked_at=key.revoked_at))
+    update(connection, key, revoked_at=key.revoked_at or time.time())
 
 
 def status(key: Key, now: float) -> str:

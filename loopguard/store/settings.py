@@ -68,7 +68,7 @@ def _budget(body: str) -> Budget:
 def put(
     connection: sa.Connection, kind: Kind, name: str, value: BaseModel, key_id: str = ""
 ) -> None:
-    """Add or replace a setting. One with a `key_id` goes when that key is revoked."""
+    """Add or replace a setting. `key_id` marks a budget as that key's own."""
     delete(connection, kind, name)
     row = {"kind": kind, "name": name.casefold(), "body": value.model_dump_json(), "key_id": key_id}
     connection.execute(tables.settings.insert(), row | {"revision": secrets.randbits(40)})

@@ -11,8 +11,22 @@ class Problem extends Error {
   }
 }
 
-export const signedIn = () => Boolean(localStorage.getItem(TOKEN));
-export const forgetToken = () => localStorage.removeItem(TOKEN);
+let proxied = false;
+
+export const hasToken = () => Boolean(localStorage.getItem(TOKEN));
+export const signedIn = () => proxied || hasToken();
+
+export function forgetToken() {
+  localStorage.removeItem(TOKEN);
+  proxied = false;
+}
+
+/** A company's proxy may have signed this browser in. Gives the reason if it is refused. */
+export const tryProxy = () =>
+  get("me").then(
+    () => ((proxied = true), ""),
+    (problem) => (problem.status === 403 ? problem.message : ""),
+  );
 
 /** The browser keeps a token of its own, never the one that it is given. */
 export async function signIn(token) {
@@ -21,9 +35,11 @@ export async function signIn(token) {
 
 export const get = (path) => request("GET", path);
 
-export async function post(path, body = {}) {
+export const post = (path, body) => change("POST", path, body);
+
+export async function change(method, path, body = {}) {
   try {
-    return await request("POST", path, body);
+    return await request(method, path, body);
   } finally {
     refresh();
   }
@@ -46,7 +62,10 @@ async function send(method, path, body, token = localStorage.getItem(TOKEN) ?? "
   const bytes = String.fromCharCode(...new TextEncoder().encode(token));
   const response = await fetch(`api/${path}`, {
     method,
-    headers: { authorization: `Bearer ${bytes}`, "content-type": "application/json" },
+    headers: {
+      ...(token && { authorization: `Bearer ${bytes}` }),
+      "content-type": "application/json",
+    },
     body: body && JSON.stringify(body),
     signal: AbortSignal.timeout(PATIENCE_MS),
   }).catch(() => {

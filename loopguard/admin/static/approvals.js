@@ -4,8 +4,9 @@ import { get, post } from "./api.js";
 import { ask, field, report } from "./dialogs.js";
 import { h } from "./dom.js";
 import { count, duration, secondsUntil } from "./format.js";
-import { agentText, button, card, sessionLink } from "./parts.js";
+import { agentText, buttonFor, card, sessionLink } from "./parts.js";
 
+const button = buttonFor("approver");
 const MAX_KNOWN = 2000;
 const known = new Map();
 

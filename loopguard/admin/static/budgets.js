@@ -3,10 +3,10 @@
 import { post } from "./api.js";
 import { ask, field } from "./dialogs.js";
 import { h } from "./dom.js";
-import { compact, date, duration, secondsUntil, usd } from "./format.js";
-import { amount, button, card, meter, nothing, panel, separated } from "./parts.js";
+import { compact, count, date, duration, secondsUntil, usd } from "./format.js";
+import { amount, buttonFor, card, meter, nothing, panel, separated } from "./parts.js";
 
-const PERIODS = {
+export const PERIODS = {
   hour: "this hour",
   day: "today",
   week: "this week",
@@ -18,11 +18,14 @@ const UNITS = [
   { unit: "tokens", name: "Tokens", show: compact, suffix: " tokens" },
 ];
 
-const cappedUnits = (budget) => UNITS.filter(({ unit }) => budget[`max_${unit}`] != null);
+export const cappedUnits = (budget) => UNITS.filter(({ unit }) => budget[`max_${unit}`] != null);
+export const isPerPerson = (budget) => budget.per && !budget.of;
 const whose = (budget) => `For ${budget.scope}, ${PERIODS[budget.period]}`;
 
 function use(budget, { unit, show, suffix }) {
   const [spent, held, left, cap] = ["", "held_", "left_", "max_"].map((of) => budget[of + unit]);
+  if (cap != null && isPerPerson(budget))
+    return [amount(`${show(cap)}${suffix} each`), amount(`${show(spent)} spent by all`)];
   if (cap == null) return [amount(`${show(spent)}${suffix} spent`), amount("no cap")];
   return [
     [amount(show(spent)), " of ", amount(`${show(cap)}${suffix} spent`)],
@@ -33,6 +36,8 @@ function use(budget, { unit, show, suffix }) {
 
 function outlook(budget) {
   const resets = budget.resets_at ? `Resets ${date(budget.resets_at)}.` : "It never resets.";
+  if (budget.warning) return budget.warning;
+  if (isPerPerson(budget)) return `${count(budget.people, "person", "people")}. ${resets}`;
   const short = UNITS.find(({ unit }) => budget[`needed_${unit}`]);
   if (budget.state === "used_up") {
     const needed = short && short.show(budget[`needed_${short.unit}`]) + short.suffix;
@@ -44,7 +49,7 @@ function outlook(budget) {
   return `${inUse ? "Lasts at this pace." : "Not in use lately."} ${resets}`;
 }
 
-function grantButton(budget) {
+export function grantButton(budget) {
   const form = {
     title: `Add to ${budget.name}`,
     text: "The addition lasts until the budget resets.",
@@ -52,7 +57,7 @@ function grantButton(budget) {
     action: "Add",
     submit: (body) => post(`budgets/${encodeURIComponent(budget.name)}/grant`, body),
   };
-  return button("Add to it", () => ask(form));
+  return buttonFor("admin")("Add to it", () => ask(form));
 }
 
 export function budgetCard(budget) {
@@ -69,14 +74,17 @@ export function budgetCard(budget) {
   );
 }
 
-export function budgetsPanel(budgets) {
+/** `actions` gives a budget's buttons, and `extra` goes in the panel's header. */
+export function budgetsPanel(budgets, actions, extra) {
   function row(budget) {
     const usedUp = budget.state === "used_up";
     const unitRow = (each) => {
       const cap = budget[`max_${each.unit}`];
       const label = `${budget.name}: ${each.name} used`;
       return [
-        cap != null && meter(budget[each.unit], cap, label, usedUp && "bad"),
+        cap != null &&
+          !isPerPerson(budget) &&
+          meter(budget[each.unit], cap, label, usedUp && "bad"),
         h("small", { class: cap == null && "muted" }, separated(use(budget, each))),
       ];
     };
@@ -88,15 +96,16 @@ export function budgetsPanel(budgets) {
       UNITS.map(unitRow),
       h(
         "small",
-        { class: usedUp ? "error" : budget.runs_out_at ? "warning" : "muted" },
+        { class: usedUp ? "error" : budget.runs_out_at || budget.warning ? "warning" : "muted" },
         outlook(budget),
       ),
+      actions && h("div.actions", actions(budget)),
     );
   }
   const none = nothing(
-    "No budget is set. Limit a day's spend with ",
+    "No budget is set. Add one under Team, or limit a day's spend with ",
     h("code", "--daily-usd 20"),
     ".",
   );
-  return panel("Budgets", null, budgets.length ? h("ul.rows", budgets.map(row)) : none);
+  return panel("Budgets", extra, budgets.length ? h("ul.rows", budgets.map(row)) : none);
 }

@@ -1,11 +1,12 @@
 // What a person can do to a session. The server says what came of it.
 
-import { post } from "./api.js";
+import { change, post } from "./api.js";
 import { ask, field, report } from "./dialogs.js";
 import { h } from "./dom.js";
 import { usd } from "./format.js";
-import { CAPS, button, nameOf, forPage } from "./parts.js";
+import { CAPS, buttonFor, nameOf, forPage } from "./parts.js";
 
+const button = buttonFor("admin");
 const EXAMPLES = { max_usd: "$10", max_turns: "200", max_tokens: "2m", timeout: "2h" };
 
 const act = (session, action, body) =>
@@ -18,7 +19,7 @@ export const pause = direct("Pause", "pause");
 export const resume = direct("Resume", "resume");
 export const noLoop = direct("No loop, go on", "resume");
 export const stop = direct("Stop", "stop", { class: "danger" });
-export const revokePasses = direct("Take back", "revoke-passes");
+export const revokePasses = direct("Take back", "revoke-passes", { "data-needs": "approver" });
 
 export function steer(session, props) {
   const form = {
@@ -64,6 +65,21 @@ export function adjust(session, props) {
     submit: (body) => act(session, "adjust", body),
   };
   return button("Correct spend", () => ask(form), props);
+}
+
+export function forget(session) {
+  const form = {
+    title: `Forget ${nameOf(session)}?`,
+    text: "Its notes and history are removed for good. Its spend stays in the totals.",
+    action: "Forget",
+    tone: "danger",
+    async submit() {
+      const reply = await change("DELETE", `sessions/${encodeURIComponent(session.id)}`);
+      location.hash = "#/sessions";
+      return reply;
+    },
+  };
+  return button("Forget…", () => ask(form), { class: "plain" });
 }
 
 export function raiseCap(session, props) {

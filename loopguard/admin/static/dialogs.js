@@ -44,8 +44,36 @@ function explain(problem, form) {
   return causes.join(" ") || problem.message;
 }
 
-/** `submit` gets the fields that were filled in, and gives the reply. If it fails, they stay. */
-export function ask({ title, text, fields, action, tone = "primary", submit }) {
+/** A new key or token stays in view until it is closed, since it cannot be shown again. */
+function showSecret(reply, name) {
+  const copy = () =>
+    (navigator.clipboard?.writeText(reply[name]) ?? Promise.reject()).then(
+      () => toast("Copied."),
+      () => getSelection().selectAllChildren(dialog.querySelector("code")),
+    );
+  render(
+    dialog,
+    h(
+      "form",
+      { key: "secret", onsubmit: (event) => (event.preventDefault(), dialog.close()) },
+      h("h2", { id: "dialog-title" }, `Copy the ${name} now`),
+      h("p.muted", `${reply.outcome} The ${name} is not shown again.`),
+      h("code.secret", reply[name]),
+      reply.warning && h("p.warning", `Note: ${reply.warning}`),
+      h("div.actions", button("Copy", copy), h("button.primary", "Done")),
+    ),
+  );
+  dialog.querySelector("button").focus();
+}
+
+// What was shown must not stay in the document.
+dialog.addEventListener("close", () => dialog.open || dialog.querySelector(".secret")?.remove());
+
+/**
+ * `submit` gets the fields that were filled in, and gives the reply. If it fails, they stay.
+ * `secret` names a field of the reply that is to be shown once.
+ */
+export function ask({ title, text, fields, action, tone = "primary", submit, secret }) {
   let busy = false;
   async function onsubmit(event) {
     event.preventDefault();
@@ -53,8 +81,9 @@ export function ask({ title, text, fields, action, tone = "primary", submit }) {
     busy = true;
     const filled = [...new FormData(event.target)].filter(([, value]) => value.trim());
     try {
-      announce(await submit(Object.fromEntries(filled)));
-      dialog.close();
+      const reply = await submit(Object.fromEntries(filled));
+      if (secret) showSecret(reply, secret);
+      else (announce(reply), dialog.close());
     } catch (problem) {
       draw(explain(problem, event.target));
     }

@@ -22,7 +22,8 @@ export const whole = numbers({});
 export const exactUsd = dollars({ maximumFractionDigits: 9 });
 export const compact = (amount) => (exact ? whole : rounded)(amount);
 export const usd = (amount) => (exact ? exactUsd : isSliver(amount) ? slivers : cents)(amount);
-export const count = (amount, noun) => `${whole(amount)} ${noun}${amount === 1 ? "" : "s"}`;
+export const count = (amount, noun, plural = `${noun}s`) =>
+  `${whole(amount)} ${amount === 1 ? noun : plural}`;
 
 export function duration(seconds) {
   const s = Math.max(Math.round(seconds), 0);

@@ -12,6 +12,7 @@ import { sessionView } from "./session.js";
 import { runsView, sessionsView } from "./sessions.js";
 import { spendView } from "./spend.js";
 import { steadily } from "./steady.js";
+import { teamView } from "./team.js";
 import { LINK_EXPIRED, SIGN_IN_ENDED, signInView } from "./welcome.js";
 
 const THEME = "loopguard.theme";
@@ -20,6 +21,7 @@ const TABS = [
   { section: "sessions", label: "Sessions", open: sessionsView },
   { section: "runs", label: "Runs", open: runsView },
   { section: "spend", label: "Spend", open: spendView },
+  { section: "team", label: "Team", open: teamView },
 ];
 const app = document.getElementById("app");
 let overview = null;
@@ -37,6 +39,7 @@ async function navigate() {
     history.replaceState(null, "", "#/"); // out of the address bar and the history
     await api.signIn(token).catch(() => (signInError = api.signedIn() ? "" : LINK_EXPIRED));
   }
+  if (!api.signedIn() && !viewPath) signInError = (await api.tryProxy()) || signInError;
   api.stopFeeds();
   view = null;
   viewPath = path();
@@ -44,7 +47,7 @@ async function navigate() {
     const id = new URLSearchParams(`id=${viewPath.split("/")[2] ?? ""}`).get("id");
     const keeping = (feed, before) => Object.assign(feed, { data: before?.data ?? null });
     overview = keeping(new api.Feed(loadOverview, draw), overview);
-    budgets = keeping(new api.Feed(() => api.get("budgets"), draw, 1000), budgets);
+    budgets = keeping(new api.Feed(() => api.get("budgets?personal=used_up"), draw, 1000), budgets);
     view = id ? sessionView(draw, id) : currentTab().open(draw);
   }
   draw();
@@ -78,6 +81,7 @@ function draw() {
   const content = view
     ? data && view(data)
     : signInView(signInError, (error) => ((signInError = error), navigate()));
+  document.documentElement.dataset.role = data?.user.role ?? "";
   const advice = offline ? " What you see may be out of date." : "";
   const parts = [
     header(offline),
@@ -96,6 +100,7 @@ function draw() {
 }
 
 function header(offline) {
+  const user = overview?.data?.user;
   const tab = (each) =>
     h(
       "a",
@@ -118,10 +123,11 @@ function header(offline) {
       h("span", "LoopGuard"),
     ),
     h("nav", view && TABS.map(tab)),
+    view && user?.created_at && h("small.muted.user", `${user.name}, ${user.role}`),
     view && h("span.pulse", { class: offline ? "bad" : "good" }, offline ? "Offline" : "Live"),
     view && tool("Exact figures", "digits", exact, { "aria-pressed": String(showsExact()) }),
     tool("Switch between light and dark", "theme", switchTheme),
-    view && tool("Sign out", "leave", signOut),
+    view && api.hasToken() && tool("Sign out", "leave", signOut),
   );
 }
 

@@ -49,6 +49,10 @@ export const icon = (name) =>
 export const button = (label, onclick, props = {}) =>
   h("button", { type: "button", key: label, onclick, ...props }, label);
 
+/** Makes buttons that show only to users with this role, or a higher one. */
+export const buttonFor = (role) => (label, onclick, props) =>
+  button(label, onclick, { "data-needs": role, ...props });
+
 export const nameOf = ({ id, title, client, project }) =>
   title ?? (project ? `${client ?? "Agent"} in ${project}` : id);
 

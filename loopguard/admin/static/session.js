@@ -127,6 +127,7 @@ function heading(session) {
         h("h1", { tabindex: -1 }, nameOf(session)),
         badge(session),
         controls.rename(session),
+        controls.forget(session),
       ),
       h("p.muted", [origin(session), session.key, started].filter(Boolean).join(" · ")),
     ),

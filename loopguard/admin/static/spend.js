@@ -6,16 +6,27 @@ import { reasonField } from "./controls.js";
 import { ask, field, toast } from "./dialogs.js";
 import { h } from "./dom.js";
 import { compact, count, usd, whole } from "./format.js";
-import { button, choices, dateInput, nothing, panel, select, sessionLink } from "./parts.js";
+import {
+  button,
+  buttonFor,
+  choices,
+  dateInput,
+  nothing,
+  panel,
+  select,
+  sessionLink,
+} from "./parts.js";
 
 const GROUPS = {
   team: "Team",
+  person: "Person",
   key: "Key",
   model: "Model",
   day: "Day",
   month: "Month",
   session: "Session",
 };
+const TAG = "tag:";
 const RANGES = { "24h": "24 hours", "7d": "7 days", "30d": "30 days", "": "All time" };
 const MAX_ROWS = 200;
 const REST_MS = 5000;
@@ -39,6 +50,9 @@ const LOOP_COLUMNS = [
 ];
 
 const range = () => ({ since: filter("since"), until: filter("until") });
+const firstOfMonth = (now = new Date()) =>
+  `${now.getFullYear()}-${String(now.getMonth() + 1).padStart(2, "0")}-01`;
+const ranges = () => ({ [firstOfMonth()]: "This month", ...RANGES });
 const groups = () => (filter("by") || "team").split(",");
 const sum = (rows, name) => rows.reduce((total, row) => total + row[name], 0);
 
@@ -63,6 +77,14 @@ function controls() {
   const group = (...names) => setFilters({ by: [...new Set(names.filter(Boolean))].join(",") });
   const others = Object.keys(GROUPS).filter((name) => name !== first);
   const options = [["", "Then by nothing"], ...others.map((name) => [name, `Then by ${name}`])];
+  if (second.startsWith(TAG)) options.push([second, `Then by ${second}`]);
+  const tag = h("input", {
+    "aria-label": "Group by a tag",
+    placeholder: "Tag, such as project",
+    value: first.startsWith(TAG) ? first.slice(TAG.length) : "",
+    onchange: ({ target }) =>
+      group(target.value.trim() ? TAG + target.value.trim().toLowerCase() : "team", second),
+  });
   const bound = (label, name) =>
     dateInput(label, filter(name) in RANGES ? "" : filter(name), (day) =>
       setFilters({ [name]: day }),
@@ -71,11 +93,12 @@ function controls() {
     h(
       "div.filters",
       choices("Group by", GROUPS, first, (name) => group(name, second)),
+      tag,
       select("Then by", options, second, (name) => group(first, name)),
     ),
     h(
       "div.filters",
-      choices("Range of time", RANGES, filter("until") ? null : filter("since"), (since) =>
+      choices("Range of time", ranges(), filter("until") ? null : filter("since"), (since) =>
         setFilters({ since, until: "" }),
       ),
       bound("From", "since"),
@@ -164,7 +187,7 @@ function writeOff() {
     action: "Write off",
     submit: (body) => post("estimates/write-off", body),
   };
-  return button("Write off estimates…", () => ask(form));
+  return buttonFor("admin")("Write off estimates…", () => ask(form));
 }
 
 function loopsPanel(rows) {

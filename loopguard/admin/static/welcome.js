@@ -37,7 +37,11 @@ export function signInView(error, done) {
       " printed when it last started, or paste it here.",
     ),
     h("input", { hidden: true, autocomplete: "username", value: "admin" }), // for password managers
-    field("Admin token or link", input, "The token is the value of LOOPGUARD_ADMIN_TOKEN."),
+    field(
+      "Admin token or link",
+      input,
+      "The value of LOOPGUARD_ADMIN_TOKEN, or your own token as a user.",
+    ),
     error && h("p.error", { role: "alert" }, error),
     h("button.primary", "Sign in"),
   );

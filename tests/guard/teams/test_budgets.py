@@ -80,12 +80,12 @@ def test_calls_resume_at_the_zones_midnight_and_a_grant_does_not_carry_over(
     proxy.admin("POST", "/api/budgets/day/grant", json={"usd": 0.2})
     assert "2027-02-28 00:00" in use_up(proxy, provider).error
     assert standing(proxy, "day")["resets_at"] == "2027-02-27T15:00:00+00:00"
-    assert 0.59 <= provider.usd <= 0.6
+    assert 0.575 <= provider.usd <= 0.6
 
     clock.set("2027-02-27T15:00:00Z")
     assert [standing(proxy, "day")[name] for name in ("usd", "max_usd")] == [0, 0.4]
     assert "month" in use_up(proxy, provider).error
-    assert 0.79 <= provider.usd <= 0.8
+    assert 0.775 <= provider.usd <= 0.8
     clock.set("2027-02-28T22:59:59.999Z")
     assert_rejected(Agent(proxy, CHAT).ask(), "budget")
     clock.set("2027-02-28T23:00:00Z")

@@ -1,0 +1,87 @@
+"""`loopguard users add | list | remove`, and `loopguard audit`."""
+
+import sys
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from loopguard.cli import options
+from loopguard.cli.client import Where, segment
+from loopguard.cli.output import local, print_json, print_table, printable
+
+app = typer.Typer(help="People who may use the page and the admin API.", no_args_is_help=True)
+
+Name = Annotated[str, Argument(help="Their name, or the address that your sign-in proxy gives.")]
+
+
+@app.command("create", hidden=True)  # as with keys
+@app.command()
+def add(
+    name: Name,
+    role: Annotated[str, Option(metavar="viewer|approver|admin")] = "viewer",
+    team: Annotated[str | None, Option(metavar="T", help="Show only this team's data.")] = None,
+    config: options.Config = None,
+    database: options.Database = None,
+    server: options.Server = None,
+) -> None:
+    """Add a user, and print their token. It is never shown again."""
+    api = Where(config, database, server).connect(create=True)
+    user = api.post("/api/users", name=name, role=role, team=team)
+    print(user["token"])
+    print(printable(user["outcome"]), "The token is not shown again.", file=sys.stderr)
+
+
+@app.command("list")
+def list_users(
+    as_json: options.Json = False,
+    config: options.Config = None,
+    database: options.Database = None,
+    server: options.Server = None,
+) -> None:
+    """Show every user, without their token."""
+    listed = Where(config, database, server).connect().get("/api/users")
+    if as_json:
+        print_json(listed)
+    elif listed:
+        rows = ((u["name"], u["role"], u["team"] or "all", local(u["created_at"])) for u in listed)
+        print_table(("Name", "Role", "Team", "Added"), rows)
+    else:
+        print("There are no users. Add one with: loopguard users add NAME --role viewer")
+
+
+@app.command()
+def remove(
+    name: Name,
+    config: options.Config = None,
+    database: options.Database = None,
+    server: options.Server = None,
+) -> None:
+    """Remove a user. Their token and their browsers stop working at once."""
+    api = Where(config, database, server).connect()
+    print(printable(api.call("DELETE", f"/api/users/{segment(name)}", {})["outcome"]))
+
+
+def audit(
+    limit: Annotated[int, Option(metavar="N", help="How many entries.")] = 50,
+    as_json: options.Json = False,
+    config: options.Config = None,
+    database: options.Database = None,
+    server: options.Server = None,
+) -> None:
+    """Show who changed, approved or adjusted what, the latest first."""
+    entries = Where(config, database, server).connect().get("/api/audit", limit=limit)["entries"]
+    if as_json:
+        print_json(entries)
+    elif entries:
+        rows = (
+            (
+                local(entry["at"]),
+                *(entry[field] for field in ("actor", "action", "target")),
+                ", ".join(f"{name}={value}" for name, value in entry["details"].items() if value),
+            )
+            for entry in entries
+        )
+        print_table(("When", "Who", "Action", "Of", "Details"), rows)
+    else:
+        print("Nobody has changed anything yet.")
