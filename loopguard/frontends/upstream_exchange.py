@@ -120,7 +120,7 @@ class UpstreamExchange(asyncio.Protocol):
                 if self._writable is not None:
                     await asyncio.shield(self._writable)
         except Exception as error:  # the agent stalled or left
-            self._fail(error)
+            self._fail(UpstreamError("the upload broke off", True) if self.status else error)
         else:
             if chunked and not self._transport.is_closing():
                 self._transport.write(b"0\r\n\r\n")

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 import platformdirs
 from mitmproxy import certs, master, options
-from mitmproxy.addons import next_layer, proxyserver, services, tlsconfig, upstream_auth
+from mitmproxy.addons import core, next_layer, proxyserver, tlsconfig, upstream_auth
 
 from loopguard.config import ConfigError
 from loopguard.frontends.intercept.addon import Interception
@@ -34,7 +34,7 @@ class Interceptor:
         self._master = master.Master(options.Options(confdir=str(folder)))
         self._servers = proxyserver.Proxyserver()
         self._master.addons.add(
-            services.Core(),
+            core.Core(),
             self._servers,
             self._addon,
             next_layer.NextLayer(),
