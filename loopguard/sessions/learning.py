@@ -1,6 +1,6 @@
 """What a turn keeps of its reply, for the request that will extend it."""
 
-import contextlib
+import logging
 import time
 
 from msgspec.structs import replace
@@ -14,6 +14,8 @@ from loopguard.steps import Step
 from loopguard.wire.apis.base import Entry
 from loopguard.wire.request import Request
 from loopguard.wire.response import ResponseSummary, ToolCall
+
+log = logging.getLogger("loopguard")
 
 _PROMPT_KEPT = 65_536
 _ARGUMENTS_IN_MEMORY = 2_000
@@ -37,8 +39,10 @@ def learn(
     if request.options.stored and (reading.calls or reading.text):
         learn_reply(turn, reading)
     if is_turn:
-        with contextlib.suppress(Exception):  # a fault in a detector never fails a request
+        try:
             _learn_for_loops(turns, turn, request, lineage, reading, reply_is_step)
+        except Exception:
+            log.exception("Loop detection failed on a reply, which goes ahead unjudged")
     if turn.memo.alone and is_turn:
         keys.append(lineage.alone_key)
     return keys
@@ -57,7 +61,7 @@ def _learn_for_loops(
     prompt = request.prompt(_PROMPT_KEPT) if key.opening is not None else ""
     times = turn.call.started_at, time.time()
     finished = FinishedTurn(
-        reading, prompt, memo.prints, memo.alone, memo.stopped, memo.resumes, *times
+        reading, prompt, memo.prints, turn.watch, memo.alone, memo.stopped, memo.resumes, *times
     )
     turns.session_loops.record(key, finished)
     if turn.watch.finding and turn.watch.finding.of_session:

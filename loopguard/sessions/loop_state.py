@@ -9,6 +9,7 @@ from xxhash import xxh3_64_digest
 
 from loopguard.loops import Fingerprint, LoopRules, LoopTracker, fingerprint, pair_text_calls
 from loopguard.loops.escalation import horizons
+from loopguard.loops.fingerprints import Kind
 from loopguard.sessions.lineage import Lineage
 from loopguard.sessions.session_loops import RequestKey, SessionLoops
 from loopguard.sessions.turn_cache import Turn
@@ -24,6 +25,8 @@ log = logging.getLogger("loopguard")
 # themselves, as in a long wait, can older ones matter.
 _FIRST_LOOK = 48
 _CUT_BY_US = "[LoopGuard] This reply was cut"
+_STOPPED_BY_US = "[LoopGuard] This work was cut short"
+_REPLIES_IN_A_STEP = 4  # aider adds replies of its own
 _RAN_AWAY = "repeated one passage"  # cut for the model's own fault, so it counts
 _PROMPT_SKETCHED, _SKETCH_WORDS, _PROMPTS_KEPT = 2_000, 24, 6
 
@@ -57,19 +60,24 @@ def judge(
 
 def request_key(request: Request, lineage: Lineage, prints: tuple[Fingerprint, ...]) -> RequestKey:
     """Made of hashes, so that it is the same after the request's content has been released."""
-    setting = request.piece_keys(), request.options.model
+    setting = hash((request.piece_keys(), request.options.model))
     opening = None
     if not (request.stateful or request.reply_starts(1)):
         messages = () if lineage.alone else tuple(item.digest for item in prints)
         opening = hash((setting, messages or request.chain()))
     session = lineage.owner, lineage.session, lineage.attempt
-    return RequestKey(session, hash((setting, request.chain())), opening)
+    return RequestKey(session, setting, hash((setting, request.chain())), opening)
 
 
 def _judge_session(
     request: Request, lineage: Lineage, judgement: Judgement, session: SessionLoops
 ) -> Judgement:
+    """Add what the session's other requests show, unless the thread has a finding of its own."""
     key = request_key(request, lineage, judgement.prints)
+    is_summary = key.opening is not None and any(p.kind is Kind.COMPACTED for p in judgement.prints)
+    if is_summary and not lineage.parent and (before := session.before_compaction(key)):
+        tracker = replace(before.after(Fingerprint(Kind.COMPACTED)), note_due=False)
+        return judgement._replace(watch=tracker, quiet=True)
     if session.wants_text(key):
         judgement = judgement._replace(wants_text=True)
     if (finding := judgement.watch.finding) and finding.of_session:  # left by a rejected turn
@@ -93,14 +101,18 @@ def _judge_thread(request: Request, lineage: Lineage, rules: LoopRules) -> Judge
         return _judge_alone(request, parent, rules)
     if parent is None and (same := lineage.same):  # a retry of a turn that was judged afresh
         memo, due = same.memo, same.watch.note_due
-        return Judgement(same.watch, memo.parent, memo.prints, due, resumes=memo.resumes)
+        stopped = memo.stopped and _ends_in_our_stop(request)
+        return Judgement(same.watch, memo.parent, memo.prints, due, stopped, memo.resumes)
     if parent is None or parent.memo.alone:
         reply = parent.reply if parent and request.stateful else None
         judgement = _fold(LoopTracker(rules), _latest(request, _FIRST_LOOK, reply), rules)
         repetitive = 2 * len({seen.preview for seen in judgement.prints}) < _FIRST_LOOK
         if repetitive and len(judgement.prints) >= _FIRST_LOOK:
             judgement = _fold(LoopTracker(rules), _latest(request, rules.memory, reply), rules)
-        return judgement
+        finding = judgement.watch.finding
+        return judgement._replace(
+            stopped=bool(finding and finding.stop and _ends_in_our_stop(request))
+        )
 
     reply = parent.reply if request.stateful and not parent.memo.denied else None
     new = request.thread_items(lineage.start, reply)
@@ -127,6 +139,13 @@ def _judge_thread(request: Request, lineage: Lineage, rules: LoopRules) -> Judge
         resumes=parent.memo.resumes,
         quiet=lineage.compacted and not steps,
     )
+
+
+def _ends_in_our_stop(request: Request) -> bool:
+    """For a client that rearranges its history, so that the stopped turn cannot be found."""
+    items = _latest(request, _REPLIES_IN_A_STEP, None)
+    last = next((item for item in reversed(items) if isinstance(item, Step)), None)
+    return last is not None and _STOPPED_BY_US in last.text
 
 
 def _timed(items: list[ThreadItem], seconds: float) -> list[ThreadItem]:

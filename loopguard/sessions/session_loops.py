@@ -1,8 +1,9 @@
 """Finds the loops that no single thread shows, from what has passed through this replica.
 
 Each of them starts afresh with every request, so the history that a request carries is no help:
-a request that is sent again after each empty reply, threads that keep opening each other, and an
-agent with tools that rebuilds its one message. The state is in memory only, and expires.
+a request that is sent again after each empty reply, threads that keep opening each other, a history
+that is only a summary, and an agent with tools that rebuilds its one message. The state is in
+memory only, and expires.
 """
 
 import json
@@ -31,6 +32,7 @@ _MIN_QUOTE, _MAX_QUOTE = 20, 80  # characters of a reply, to look for in the nex
 @dataclass(frozen=True, slots=True)
 class RequestKey:
     session: tuple[int, str, str]  # its owner, name and attempt
+    setting: int  # the model, system prompt and tools
     request: int  # equal for the same bytes
     opening: int | None  # for a thread's first request: who is asked what, counters aside
 
@@ -40,6 +42,7 @@ class FinishedTurn:
     reply: ResponseSummary
     prompt: str  # only if it was wanted
     steps: tuple[Fingerprint, ...]
+    tracker: LoopTracker
     alone: bool
     stopped: bool
     resumes: int
@@ -58,6 +61,7 @@ class _Session:
     quote: str = ""
     unanswered: bool = False  # the latest turn opened a thread, and its reply was a tool call
     rebuilt: LoopTracker | None = None
+    latest: tuple[int, LoopTracker] | None = None  # of the last turn with tools, by its setting
 
 
 class SessionLoops:
@@ -79,6 +83,13 @@ class SessionLoops:
         if session.rebuilt and isinstance(session.rebuilt.verdict, Stall):
             return session.rebuilt.verdict, session.resumes
         return None
+
+    def before_compaction(self, key: RequestKey) -> LoopTracker | None:
+        """The tracker of the thread that a request with only a summary is likely to continue."""
+        session = self._get(key)
+        setting, tracker = session.latest if session and session.latest else (None, None)
+        is_stopped = tracker and tracker.finding and tracker.finding.stop
+        return tracker if setting == key.setting and not is_stopped else None
 
     def wants_text(self, key: RequestKey) -> bool:
         """Whether `record` will need the prompt and the reply's text."""
@@ -109,6 +120,8 @@ class SessionLoops:
             self._record_action(session, turn)
         session.unanswered = key.opening is not None and bool(reply.calls)
         session.ended_at = turn.ended_at
+        if turn.tracker.recent:
+            session.latest = key.setting, turn.tracker
         session.quote = reply.text.strip()[:_MAX_QUOTE] if turn.alone else ""
         with self._lock:
             self._sessions[key.session] = session

@@ -49,6 +49,32 @@ def test_an_agent_that_rebuilds_its_message_is_judged_by_its_page(proxy, provide
         assert len(provider.calls) <= 12
 
 
+def test_files_that_are_read_again_after_every_compaction_are_a_loop(proxy, provider):
+    agent, answers = Agent(proxy, CHAT), []
+    for number in range(10):
+        for name in NAMES[:5]:
+            command = f"sed -n '1,{200 + number}p' {name}.py"
+            provider.always(Reply(calls=[Call("bash", {"command": command})]))
+            answers.append(agent.step(f"class {name}: pass"))
+        if "final_answer" in actions(answers):
+            break
+        agent.history = [CHAT.user(f"Summary of the work so far: {NAMES[number]} and more.")]
+    assert "final_answer" in actions(answers)
+
+
+def test_a_stop_holds_for_a_client_that_rearranges_its_history(proxy, provider):
+    provider.always(Reply("a.py\n```\n<<<<<<< SEARCH\nx\n=======\ny\n>>>>>>> REPLACE\n```"))
+    agent, done, answers = Agent(proxy, CHAT, tools=False), [], []
+    files = [CHAT.user("I have *added these files to the chat*"), *CHAT.assistant("Ok.", [])]
+    latest = CHAT.user("Mend it.")
+    for _ in range(9):
+        agent.history = [*done, *files, latest]
+        answers.append(answer := agent.ask())
+        if answer.status == 200:
+            done, latest = [*done, latest, *answer.items], CHAT.user("The block did not match.")
+    assert actions(answers)[5:] == ["final_answer", "reject", "reject", "reject"]
+
+
 def test_a_goal_that_is_fed_back_after_each_blocked_turn_is_stopped(proxy, provider):
     agent, turn = Agent(proxy, CHAT, GOAL.format(0, 0)), count(1)
     for number in range(1, 21):

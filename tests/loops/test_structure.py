@@ -98,6 +98,7 @@ LOOPS = {
         ],
         12,
     ),
+    "a queue with nothing pending": ([shell("./queue", "No pending jobs")] * 120, 12),
     "keys to a frozen terminal": (
         [
             *(shell(f"ls {name}", f"{name}.py") for name in NAMES[:3]),
@@ -139,6 +140,9 @@ HEALTHY = {
     "paging": each(60, lambda i: call("orders", {"page": i}, json.dumps([NAMES[i], i]))),
     "paging through numbers": each(60, lambda i: call("rows", {"page": i}, f"{7 * i},{i % 9}")),
     "a batch": each(60, lambda i: call("edit", {"path": NAMES[i], "old": "a", "new": "b"}, "ok")),
+    "a batch of files from one template": each(
+        60, lambda i: shell(f"cat > {NAMES[i]}.py <<EOF\n{SOURCE[0]}\n{ADVICE}\nEOF", "")
+    ),
     "a batch without answers": each(60, lambda i: call("archive", {"id": i}, "")),
     "a batch with a check": each(
         60,

@@ -83,8 +83,8 @@ def classify_call(tool: str, text: str, rules: LoopRules) -> ClassifiedCall:
             flags |= Flag.STORED
         if role in ("path", "item"):
             subject.append(value)
-        elif role in ("command", "other") and len(value) < shell.READ_LIMIT:
-            subject += _PATH.findall(value)
+        elif role == "command" or (role == "other" and len(value) < shell.READ_LIMIT):
+            subject += _PATH.findall(value, 0, shell.READ_LIMIT)
     if flags & Flag.WRITE:
         flags &= ~(Flag.READ | Flag.SEARCH | Flag.STORED | Flag.STATUS | Flag.ADVANCES)
     if not values:
@@ -166,6 +166,7 @@ def _time_flags(fields: list[tuple[str, str, str]], tool_flags: int, rules: Loop
         names_an_item = any(role == "item" for _, _, role in fields)
         return Flag.WAITS if names_an_item else Flag.WAITS | Flag.SLEEP
     sent = [value for _, value, role in fields if role in ("input", "command", "query", "content")]
+    sent = [value for value in sent if value not in ("true", "false")]
     if len(fields) > 1 and sent and not any(map(str.strip, sent)) and not _names_a_file(fields):
         return Flag.CONSOLE | Flag.WAITS  # sending nothing is listening
     is_round = len(fields) == 1 and fields[0][2] == "other" and fields[0][1] in _USUAL_PAUSES

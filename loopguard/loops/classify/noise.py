@@ -60,6 +60,9 @@ def without_client_blocks(text: str) -> str:
             first, *rest = text.split(start)
             parts = (part.partition(end) for part in rest)
             text = first + "".join(after if closed else inside for inside, closed, after in parts)
+    for marker in CLIENT["appended"]:
+        if (at := text.find(marker, max(len(text) - 2 * _ENVELOPE, 0))) >= 0:
+            text = text[:at]
     return text
 
 

@@ -42,6 +42,9 @@ def outcome(text: bytes, failed: bool, call: ClassifiedCall) -> tuple[int, list[
         flags, own = _of_document(text, failed, call), None
     else:
         flags, own = _of_message(text.lower(), failed, call)
+    is_write = call.flags & Flag.WRITE and not flags & Flag.FAILED
+    if is_write and _EXIT_CODE.search(text[-MESSAGE:].lower()):
+        flags |= Flag.RECEIPT  # whatever else the client prints round it
     if (
         b"running" in text
         and not call.flags & Flag.STORED
@@ -139,6 +142,8 @@ def _signs_of_work(text: bytes, found: list[bytes], flags: int, call: Classified
     ended = Flag.ENDED if len(found) <= _FEW_WORDS and RESULT["ended"].within(found) else 0
     if flags & Flag.SEARCH and len(found) > 2:
         return signs
+    if RESULT["idle"].within(found):  # a quiet job is still a job, but an empty queue is no wait
+        return signs | (Flag.PENDING if flags & (Flag.WAITS | Flag.CONSOLE) else Flag.STATUS)
     is_pending = RESULT["pending"].within(found)
     if is_pending or RESULT["busy"].within(found):
         if flags & Flag.FAILED:  # one part may have failed while another runs on

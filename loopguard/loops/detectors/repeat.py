@@ -135,10 +135,17 @@ def _but_for_numbers(mark: CallFingerprint, past: Past) -> Stall | None:
     counts = Stall("count") if is_counter and last.step == past.recent[-1].step else None
     if flags & (_EXPECTS_CHANGE | Flag.SLOW) or past.at.slept > last.step:
         return counts
+    if (
+        flags & Flag.READ
+        and flags & Flag.STORED
+        and mark.footer
+        and mark.footer == last.mark.footer
+    ):
+        return Stall("drift")  # a file is as it was, but for a last line that counts
     if mark.duplicates > last.mark.duplicates:
         return Stall("counter")
     if flags & Flag.WRITE or mark.words >= (
-        _MIN_WORDS_OF_A_READ if flags & Flag.READ else _MIN_WORDS
+        _MIN_WORDS_OF_A_READ if flags & (Flag.READ | Flag.STATUS) else _MIN_WORDS
     ):
         if is_counter:
             return Stall("counter")

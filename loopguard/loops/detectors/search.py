@@ -9,9 +9,7 @@ _EMPTY = Flag.NOTHING | Flag.SILENT
 
 def judge(mark: CallFingerprint, past: Past) -> Stall | Gain | None:
     flags = mark.flags
-    if not flags & _EMPTY or flags & (Flag.FAILED | Flag.THOUGHT):
-        return None
-    if flags & Flag.WRITE and not flags & Flag.COMMAND:
+    if not flags & _EMPTY or flags & (Flag.WRITE | Flag.FAILED | Flag.THOUGHT):
         return None
     misses = [
         seen
@@ -21,8 +19,6 @@ def judge(mark: CallFingerprint, past: Past) -> Stall | Gain | None:
     if not misses:
         return None
     related = relation(mark, misses)
-    if flags & Flag.WRITE:
-        return Stall("unmoved") if related == "reworded" and misses[0] is past.recent[-1] else None
     if related == "number" and (flags & (Flag.POSITION | Flag.NOTHING) or mark.subject):
         return Stall("empty page")
     # The same question put to another item is an audit, where "nothing" is an answer.

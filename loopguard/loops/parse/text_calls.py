@@ -33,7 +33,11 @@ def pair_text_calls(items: list[ThreadItem], has_tools: bool = False) -> list[Th
     paired: list[ThreadItem] = []
     for item in items:
         last = paired[-1] if paired else None
-        if isinstance(last, Step) and last.actions and _is_the_clients(item):
+        if (
+            isinstance(last, Step)
+            and _is_the_clients(item)
+            and (last.actions or text_call(last.text))
+        ):
             continue
         if isinstance(item, UserMessage) and isinstance(last, Step) and last.prompt is None:
             action = last.actions[0] if last.actions else text_call(last.text)
