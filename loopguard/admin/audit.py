@@ -37,6 +37,8 @@ def record(context: WriteContext, action: str, target: str, params: BaseModel, r
     details = params.model_dump(mode="json", exclude_unset=True, exclude=_LEFT_OUT)
     if action.startswith("approval."):
         details |= {"session": reply["session"], "tool": reply["tool"]}
+    elif action.startswith("key."):
+        details |= {"name": reply["name"]}
     target = target or reply.get("id") or reply.get("name") or ""
     team = next(iter(context.changed_teams), "")
     text = msgspec.json.encode(_masked(details)).decode()

@@ -60,7 +60,7 @@ class Services:
         self._warned: set[str] = set()
         self._seen_models = SeenModels()
         self._stored = stored_settings.StoredSettings()
-        self._refreshing = asyncio.Lock()
+        self._refreshing, self._refreshes = asyncio.Lock(), 0
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
@@ -84,10 +84,14 @@ class Services:
             changed = stored_settings.version(work.connection) != self._stored.version
             return stored_settings.load(work.connection) if changed else None
 
+        ended_before = self._refreshes
         async with self._refreshing:  # so that an older reading never replaces a newer
+            if self._refreshes > ended_before + 1:
+                return  # one that began after this was asked for has ended
             if (stored := await self.ledger.run(read)) is not None:
                 self._stored = stored
                 self._merge_stored()
+            self._refreshes += 1
 
     def _merge_stored(self) -> None:
         settings, stored = self.settings, self._stored

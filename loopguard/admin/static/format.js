@@ -6,6 +6,7 @@ let skew = 0;
 
 /** Ages and countdowns go by the server's clock, which may differ from this device's. */
 export const setClock = (moment) => (skew = Date.parse(moment) - Date.now());
+export const serverNow = () => new Date(Date.now() + skew);
 export const secondsUntil = (moment) => (Date.parse(moment) - Date.now() - skew) / 1000;
 
 export const showsExact = () => exact;

@@ -5,7 +5,7 @@ import { Feed, download, get, post } from "./api.js";
 import { reasonField } from "./controls.js";
 import { ask, field, toast } from "./dialogs.js";
 import { h } from "./dom.js";
-import { compact, count, usd, whole } from "./format.js";
+import { compact, count, serverNow, usd, whole } from "./format.js";
 import {
   button,
   buttonFor,
@@ -50,7 +50,7 @@ const LOOP_COLUMNS = [
 ];
 
 const range = () => ({ since: filter("since"), until: filter("until") });
-const firstOfMonth = (now = new Date()) =>
+const firstOfMonth = (now = serverNow()) =>
   `${now.getFullYear()}-${String(now.getMonth() + 1).padStart(2, "0")}-01`;
 const ranges = () => ({ [firstOfMonth()]: "This month", ...RANGES });
 const groups = () => (filter("by") || "team").split(",");

@@ -222,7 +222,7 @@ function audit({ entries, next }) {
       h("td.muted", amount(date(entry.at))),
       h("td.label", h("strong", entry.actor)),
       h("td", h("code.amount", entry.action)),
-      h("td", entry.target),
+      h("td.label", entry.target),
       h("td.muted", details(entry)),
     );
   const page = (label, cursor) => button(label, () => setFilters({ cursor }), { class: "plain" });
