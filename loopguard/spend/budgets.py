@@ -138,6 +138,10 @@ class Budget(BaseModel):
     def _spans(self) -> list[BudgetPeriod]:
         return []
 
+    @functools.cached_property
+    def _shares(self) -> dict[str, "PersonalBudget"]:
+        return {}
+
     def covers(self, team: str, key_id: str, key_name: str, model: str) -> bool:
         """A call that names no model is covered, so that leaving it out dodges nothing."""
         if self.team is not None and self.team.casefold() != team.casefold():
@@ -148,9 +152,12 @@ class Budget(BaseModel):
 
     def for_person(self, person: str) -> "PersonalBudget":
         """One person's share of a budget with `per = "key"`. `person` is a key's name or id."""
-        fields = {name: getattr(self, name) for name in Budget.model_fields}
-        fields |= {"name": f"{self.name}/{person.casefold()}", "key": person.casefold()}
-        return PersonalBudget.model_construct(**fields, of=self.name)
+        person = person.casefold()
+        if person not in self._shares:
+            fields = {name: getattr(self, name) for name in Budget.model_fields}
+            fields |= {"name": f"{self.name}/{person}", "key": person}
+            self._shares[person] = PersonalBudget.model_construct(**fields, of=self.name)
+        return self._shares[person]
 
     def span(self, now: float) -> BudgetPeriod:
         for known in self._spans:

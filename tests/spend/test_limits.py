@@ -1,3 +1,4 @@
+import cProfile
 import random
 
 from loopguard.spend.budgets import Budget, BudgetIndex
@@ -26,3 +27,13 @@ def test_the_index_finds_what_a_search_of_every_budget_would():
     index = BudgetIndex(budgets)
     for caller in (("", "", ""), ("red", "k1", "ann"), ("BLUE", "k2", ""), ("green", "k1", "k1")):
         assert index.of(*caller) == [budget for budget in budgets if budget.covers(*caller, "")]
+
+
+def test_finding_a_callers_budgets_takes_as_many_steps_among_a_thousand():
+    def steps(people):
+        index = BudgetIndex(Budget(name=f"b{n}", key=f"p{n}", max_usd=1) for n in range(people))
+        with cProfile.Profile() as profile:
+            assert [budget.name for budget in index.of("red", "k", "p0")] == ["b0"]
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert steps(1_000) == steps(1)
