@@ -33,14 +33,18 @@ class Estimates(TimeRange):
 
 
 def adjust(context: WriteContext, body: Adjustment, id: str) -> View:
-    session = adjustments.adjust_session(context.work, id, body.usd, body.reason, context.actor)
+    session = adjustments.adjust_session(
+        context.work, id, body.usd, body.reason, context.actor, context.budgets
+    )
     outcome = f"{session.id} now stands at {format_usd(session.account.usd)}."
     return views.session(session, context.settings) | {"outcome": outcome}
 
 
 def write_off(context: WriteContext, body: Estimates) -> View:
     since, until = body.bounds(context.settings)
-    done = adjustments.write_off_estimates(context.work, since, until, body.reason, context.actor)
+    done = adjustments.write_off_estimates(
+        context.work, since, until, body.reason, context.actor, context.budgets
+    )
     outcome = "No call in that time has an estimate to write off."
     if done.calls:
         calls = "1 call" if done.calls == 1 else f"{done.calls:,} calls"

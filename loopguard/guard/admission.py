@@ -6,10 +6,9 @@ import time
 
 from msgspec.structs import replace
 
-from loopguard.guard import billing
+from loopguard.guard import billing, token_count
 from loopguard.guard.approvals import KEEP_ALIVE_SECONDS
 from loopguard.guard.flow import Flow
-from loopguard.guard.interfaces import UpstreamError, read_and_close
 from loopguard.guard.responses import Refusal, restarting, verdict_headers
 from loopguard.guard.services import Services
 from loopguard.guard.wait_queue import WAIT_SECONDS, Amounts
@@ -21,9 +20,7 @@ from loopguard.store.ledger import LedgerDown
 from loopguard.store.records import Call, new_id
 from loopguard.store.unit_of_work import Prefetch, UnitOfWork
 from loopguard.wire.apis.base import ConversationApi
-from loopguard.wire.body import loads
 
-_COUNT_SECONDS = 5
 _PAUSE_POLL_SECONDS = 0.25
 # Gemini CLI gives up on a stream that has no headers after a minute.
 _SILENT_SECONDS = 15
@@ -185,13 +182,7 @@ async def _wait_for_person(services: Services, flow: Flow, admission: Admission)
 async def _with_count(flow: Flow, call: PreparedCall) -> PreparedCall:
     """Ask the provider's free counting route, before a call is held back for its size in bytes."""
     assert call.request is not None and call.bound is not None
-    api, body, tokens = call.request.api, call.request.body.copy(), 0
-    if path := api.count_request(body, flow.path):
-        with contextlib.suppress(UpstreamError, TimeoutError):
-            async with asyncio.timeout(_COUNT_SECONDS):
-                response = await flow.send(body, path)
-                data = await read_and_close(response, 2**16)
-                tokens = api.counted(loads(data)) if response.status == 200 else 0
+    tokens = await token_count.of_request(flow, call.request.api, call.request.body.copy())
     bound = call.bound.with_count(tokens) if tokens else call.bound
     row = replace(call.row, unbounded=bound.unbounded)
     return replace(call, row=row, bound=bound, counted=True)

@@ -131,14 +131,14 @@ class Flow:
         text = f"The upstream {self.upstream.name} at {self.upstream.host} {what}: {error}"
         return Refusal(502, "upstream", text, session)
 
-    def expire_on_hangup(self, timeout: asyncio.Timeout, grace: float | None) -> None:
-        """Make `timeout` expire `grace` seconds after the agent hangs up, or with None never.
+    def expire_on_hangup(self, timeout: asyncio.Timeout, grace: float) -> None:
+        """Make `timeout` expire `grace` seconds after the agent hangs up.
 
         Undo it with `client.when_gone(None)` as soon as the timeout's block ends.
         """
 
         def hung_up() -> None:
-            if grace is not None and timeout.when() is None:
+            if timeout.when() is None:
                 timeout.reschedule(asyncio.get_running_loop().time() + grace)
 
         self.client.when_gone(hung_up)

@@ -6,7 +6,7 @@ import logging
 import time
 from dataclasses import dataclass, field
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 
 from loopguard.config.upstreams import Upstream
 from loopguard.guard.responses import Refusal
@@ -18,6 +18,7 @@ _FAILURES = 3
 # How long a probe has the upstream to itself, and how long other calls wait for its result.
 _PROBE_SECONDS = 2
 _FORGET_SECONDS = 60
+_RUNS_ON_SECONDS = 600
 _MAX_UPSTREAMS = 1_000
 
 
@@ -30,6 +31,10 @@ class _Failures:
     first_probe_began: float = 0  # of those since the last failure
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
+    def notify(self) -> None:
+        self.changed.set()
+        self.changed = asyncio.Event()
+
     def is_over(self, now: float) -> bool:
         """Whether a probe has outlived the lost calls, or nothing has been lost for a while."""
         survived = now - self.first_probe_began if self.first_probe_began else 0
@@ -39,6 +44,11 @@ class _Failures:
 class Outages:
     def __init__(self) -> None:
         self._failing: LRUCache[str, _Failures] = LRUCache(_MAX_UPSTREAMS)
+        self._running_on: TTLCache[str, bool] = TTLCache(_MAX_UPSTREAMS, _RUNS_ON_SECONDS)
+
+    def runs_on(self, upstream: Upstream) -> bool:
+        """Whether its gateway has lately timed out, behind which a close does not stop a model."""
+        return upstream.url in self._running_on
 
     def is_down(self, upstream: Upstream) -> bool:
         failures = self._failing.get(upstream.url) if self._failing else None
@@ -65,21 +75,27 @@ class Outages:
         failures.probe_began = time.monotonic()
         failures.first_probe_began = failures.first_probe_began or failures.probe_began
 
-    def failed(self, upstream: Upstream, seconds: float) -> None:
+    def failed(self, upstream: Upstream, seconds: float, ran_on: bool) -> None:
         """A call was lost, `seconds` after it was sent."""
+        if ran_on:
+            self._running_on[upstream.url] = True
         self.is_down(upstream)  # forgets old failures
         failures = self._failing.setdefault(upstream.url, _Failures())
         failures.count += 1
         failures.last_at, failures.longest = time.monotonic(), max(failures.longest, seconds)
         failures.probe_began = failures.first_probe_began = 0
-        failures.changed.set()
-        failures.changed = asyncio.Event()
+        failures.notify()
         if failures.count == _FAILURES:
             log.warning("The upstream %s is losing calls. One at a time probes it.", upstream.name)
+
+    def answering(self, upstream: Upstream) -> None:
+        """A probe's reply has begun. Others may go, though one more loss stops them again."""
+        if failures := self._failing.get(upstream.url):
+            log.warning("The upstream %s is answering again.", upstream.name)
+            failures.count = min(failures.count, _FAILURES - 1)
+            failures.notify()
 
     def succeeded(self, upstream: Upstream) -> None:
         failures = self._failing.pop(upstream.url, None) if self._failing else None
         if failures is not None:
-            failures.changed.set()
-            if failures.count >= _FAILURES:
-                log.warning("The upstream %s is answering again.", upstream.name)
+            failures.notify()

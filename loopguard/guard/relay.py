@@ -17,6 +17,7 @@ from loopguard.guard.filters import (
     copy,
 )
 from loopguard.guard.flow import Flow, response_headers
+from loopguard.guard.hangup import HangupWatch
 from loopguard.guard.interfaces import Headers, Peeked, UpstreamError, UpstreamResponse
 from loopguard.guard.refused_edits import REFUSAL_STATUSES, EditRefused
 from loopguard.guard.rolling_hold import RollingHold
@@ -34,11 +35,6 @@ from loopguard.wire.response import Usage
 from loopguard.wire.rewriter import PlainRewriter, Rewriter, StreamRewriter
 
 log = logging.getLogger("loopguard")
-
-# After the agent hangs up, how long we listen on for the usage. A provider finishes and bills a
-# plain reply regardless, but stops a stream when we close it, which saves the user's money.
-_PLAIN_GRACE_SECONDS = 5
-_STREAM_GRACE_SECONDS = 1
 
 
 class Relay:
@@ -71,14 +67,14 @@ class Relay:
         watch, hold = StreamWatch(self._services, self._open, timeout), None
         try:
             async with timeout:
-                flow.expire_on_hangup(timeout, self._grace())
+                hangup = HangupWatch(self._services, self._open, timeout)
                 if self._call.rolls and self._open.admission.stored:
                     hold = self._rolling_hold(watch)
                 try:
                     with contextlib.closing(await self._send()) as response:
                         return await self._copy(response, watch)
                 finally:
-                    flow.client.when_gone(None)
+                    hangup.close()
                     if hold is not None:
                         hold.close()
         except (TimeoutError, EndEarly):
@@ -98,15 +94,9 @@ class Relay:
     def _rolling_hold(self, watch: StreamWatch) -> RollingHold:
         request = self._call.request
         no_limit = request is not None and not (request.options.limit or self._decision.limit)
-        return RollingHold(self._services, self._open, no_limit, self._on_risk, watch.end)
-
-    def _grace(self) -> float | None:
-        if self._call.request is None:
-            return 0
-        if not self._call.request.options.stream:
-            return _PLAIN_GRACE_SECONDS
-        # Where a close saves nothing, the stream's end at least shows what it cost.
-        return None if self._flow.upstream.host_info.writes_after_close else _STREAM_GRACE_SECONDS
+        return RollingHold(
+            self._services, self._open, no_limit, self._at_risk, self._on_risk, watch.end
+        )
 
     async def _send(self) -> UpstreamResponse:
         call, flow, earlier = self._call, self._flow, self._earlier
@@ -208,8 +198,7 @@ class Relay:
         if not (wants_text or self._flow.opened):
             request.release()
             self._flow.upload.release()
-        self._open.streamed = framing is not None
-        self._open.meter = Meter(
+        meter = Meter(
             request.api,
             framing,
             encoding,
@@ -217,7 +206,8 @@ class Relay:
             tracks_output=framing is not None,
             decodes_all=for_sinks or request.needs_whole_reply,
         )
-        return self._open.meter
+        self._open.reply_began(meter, streamed=framing is not None)
+        return meter
 
     @property
     def _edits_reply(self) -> bool:

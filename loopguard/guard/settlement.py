@@ -26,9 +26,11 @@ log = logging.getLogger("loopguard")
 
 # How long a provider takes to notice that we have closed a stream.
 CLOSE_SECONDS = 1
-_AT_ONCE_SECONDS, _SLOW_SECONDS = 2, 10
+# A crowd of calls slows each one. A probe goes alone, so its time says more.
+_AT_ONCE_SECONDS, _PROBE_AT_ONCE_SECONDS = 2, 0.4
+_SLOW_SECONDS = 4
 _GATEWAY_TIMEOUTS = (504, 524, 598)
-# After a long wait, these too mean that a gateway lost a model that was running.
+# After a wait, these too mean that a gateway lost a model that was running.
 _GATEWAY_ERRORS = (408, 499, 502, 520)
 _MIN_BYTES_PER_TOKEN = 3
 
@@ -37,7 +39,7 @@ class OpenCall:
     """A call that holds money. Use with `async with`; the relay tells it what it has seen."""
 
     def __init__(self, services: Services, flow: Flow, admission: Admission, hold: Hold) -> None:
-        self._services, self._flow, self.admission = services, flow, admission
+        self._services, self.flow, self.admission = services, flow, admission
         twin = admission.call.lineage.twin
         self.turn = Turn(admission.row, admission.record, admission.decision.tracker)
         self.turn.twin = twin.call.id if twin else ""
@@ -51,6 +53,7 @@ class OpenCall:
         self.top_rate = admission.call.top_rate * (bound.choices if bound else 1)
         self.gauge = OutputGauge(self.top_rate, self.began)
         self._flagged = ""
+        self._is_probe = services.outages.is_down(flow.upstream)
 
     async def __aenter__(self) -> Self:
         self._services.resolver.turns.remember(self.turn, self.admission.call.lineage.keys)
@@ -59,12 +62,23 @@ class OpenCall:
     async def __aexit__(self, *_: object) -> None:
         await self.settle(whole=False)
 
+    def reply_began(self, meter: Meter, streamed: bool) -> None:
+        self.meter, self.streamed = meter, streamed
+        if self._is_probe:
+            self._services.outages.answering(self.flow.upstream)
+
+    async def charge_for_now(self) -> None:
+        """Charge the whole hold as an estimate, which `settle` may still replace."""
+        call = self.admission.call
+        settlement = Settlement(self._whole_hold(), call.lineage.session, call.caller)
+        await self._services.settle(settlement, call.periods)
+
     async def settle(self, whole: bool = True) -> None:
         """Charge the call, unless that has been done. `whole`: the provider ended the reply."""
         if self.settled:
             return
         self.settled = True
-        admission, result, turn = self.admission, self._flow.result, self.turn
+        admission, result, turn = self.admission, self.flow.result, self.turn
         call, turns = admission.call, self._services.resolver.turns
         result.latency = time.monotonic() - self.began
         summary, row = ResponseSummary(), self._whole_hold()
@@ -96,27 +110,21 @@ class OpenCall:
         await self._services.settle(settlement, call.periods)
 
     def _cost(self, summary: ResponseSummary, whole: bool) -> Call:
-        held, call, result = self.turn.call, self.admission.call, self._flow.result
+        held, call, result = self.turn.call, self.admission.call, self.flow.result
         if not self.sent or (result.status >= 300 and not self._timed_out):
             return billing.void(held)
-        if (
-            result.broke_off
-            and self._closed_at_once
-            and self._services.outages.is_down(self._flow.upstream)
-        ):
+        if self._closed_at_once and self._services.outages.is_down(self.flow.upstream):
             return billing.void(held)
         if call.request is None or call.bound is None:
             return replace(held, state="settled", ended_at=time.time())
         if summary.usage is not None and summary.final:
             return self._reported(summary, call.request.options.model)
-        if self._may_run_on(call.request, whole) and not (
-            result.broke_off and self._closed_at_once
-        ):
+        if self._may_run_on(call.request, whole) and not self._closed_at_once:
             return self._whole_hold()
         return self._likely(call.bound, summary, closing=not whole)
 
     def _reported(self, summary: ResponseSummary, model: str) -> Call:
-        prices, provider = self._services.prices, self._flow.upstream.provider
+        prices, provider = self._services.prices, self.flow.upstream.provider
         row = billing.reported(self.turn.call, summary, prices, provider, model)
         if not billing.is_implausible(row, self.hold.input_tokens, self.hold.max_output_tokens):
             self.turn.memo.counted = True
@@ -157,24 +165,26 @@ class OpenCall:
         if settings.session.holds == "worst_case" and self.admission.decision.capped:
             return not (self.meter and self.meter.reading.refused)  # no rate is relied on
         return not whole and (
-            not request.options.stream or self._flow.upstream.host_info.writes_after_close
+            not request.options.stream or self.flow.upstream.host_info.writes_after_close
         )
 
     @property
     def _closed_at_once(self) -> bool:
         """Whether the provider hung up without a word, too soon for the model to have run."""
-        return not self._flow.result.headers and time.monotonic() - self.began < _AT_ONCE_SECONDS
+        result, seconds = self.flow.result, time.monotonic() - self.began
+        soon = seconds < (_PROBE_AT_ONCE_SECONDS if self._is_probe else _AT_ONCE_SECONDS)
+        return result.broke_off and not result.headers and soon
 
     @property
     def _timed_out(self) -> bool:
         """Whether a gateway gave up on a model that may have been running."""
-        status = self._flow.result.status
+        status = self.flow.result.status
         slow = time.monotonic() - self.began > _SLOW_SECONDS
         return status in _GATEWAY_TIMEOUTS or (status in _GATEWAY_ERRORS and slow)
 
     def _tell_outages(self, whole: bool) -> None:
-        outages, upstream, result = self._services.outages, self._flow.upstream, self._flow.result
+        outages, upstream, result = self._services.outages, self.flow.upstream, self.flow.result
         if self.sent and (result.broke_off or self._timed_out):
-            outages.failed(upstream, time.monotonic() - self.began)
+            outages.failed(upstream, time.monotonic() - self.began, ran_on=self._timed_out)
         elif self.sent and whole:
             outages.succeeded(upstream)

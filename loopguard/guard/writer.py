@@ -29,6 +29,7 @@ from loopguard.sessions.state import Trigger
 from loopguard.sessions.turn_cache import TurnRecord, encode_memo
 from loopguard.spend.budgets import BudgetPeriod
 from loopguard.spend.caps import tightest
+from loopguard.spend.rates import MILLION
 from loopguard.store import accounting
 from loopguard.store.records import MAX_PHASES, Call, OpenLoop, Session
 from loopguard.store.unit_of_work import UnitOfWork
@@ -164,8 +165,7 @@ def extend_hold(
     call: PreparedCall,
     periods: list[BudgetPeriod],
     hold: Hold,
-    written: int,
-    rate: int,
+    progress: holds.Progress,
 ) -> holds.Extension | None:
     """Grow a stream's hold. Returns None if the ledger no longer holds anything for the call."""
     row = work.call(call.row.id)
@@ -176,7 +176,7 @@ def extend_hold(
         (period, work.open_period(period)) for period in periods if period.id in row.period_ids
     ]
     snapshot = Snapshot(now=work.now, session=session, phase=row.phase, budgets=budgets)
-    extension = holds.extend(call, snapshot, (row.usd, row.tokens), hold, written, rate)
+    extension = holds.extend(call, snapshot, (row.usd, row.tokens), hold, progress)
     resized = replace(row)
     _set_hold(resized, extension.hold)
     if resized != row:
@@ -199,8 +199,10 @@ def record_cut(work: UnitOfWork, admission: Admission, stop: Stop, finding: Find
 
 
 def _set_hold(row: Call, hold: Hold) -> None:
-    row.usd, row.input_tokens, row.output_tokens = hold.usd, hold.input_tokens, hold.output_tokens
-    row.margin_usd, row.margin_tokens = hold.margin_usd, hold.margin_tokens
+    row.usd, row.input_tokens = hold.usd, hold.input_tokens
+    row.output_tokens = hold.output_tokens + hold.reserved_tokens
+    row.margin_usd = hold.margin_usd + hold.reserved_tokens * hold.output_rate // MILLION
+    row.margin_tokens = hold.margin_tokens + hold.reserved_tokens
 
 
 def _pause(work: UnitOfWork, admission: Admission, stop: Stop) -> None:

@@ -42,6 +42,7 @@ class Hold(msgspec.Struct, frozen=True):
     input_usd: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    reserved_tokens: int = 0  # more output, kept for a tool call that must not be cut
     max_output_tokens: int = 0  # all that it may write, which a rolling hold can grow to
     output_rate: int = 0  # for a million tokens
     # The part of the input that is above its likely cost.
@@ -50,7 +51,9 @@ class Hold(msgspec.Struct, frozen=True):
 
     @property
     def usd(self) -> int:
-        return self.input_usd + round_up(self.output_tokens * self.output_rate)
+        return self.input_usd + round_up(
+            (self.output_tokens + self.reserved_tokens) * self.output_rate
+        )
 
     @property
     def whole_usd(self) -> int:

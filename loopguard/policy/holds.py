@@ -1,5 +1,6 @@
 """The size of a hold: when a call is admitted, and as its stream goes on."""
 
+import sys
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,8 +18,12 @@ from loopguard.wire.response import Usage
 # the second while its caps have plenty free, which rides out a slow database.
 SLICE_SECONDS, _ROOMY_SLICE_SECONDS = 4, 8
 _ROOMY_SLICES = 20
-# Tool calls are held back unless this many streams like this one could run to their limits.
-_SAFE_STREAMS = 4
+
+
+class Progress(NamedTuple):
+    written: int  # tokens
+    rate: int  # tokens a second to plan with
+    reserves: bool = False  # part of a tool call has reached the agent, so the rest must too
 
 
 class Extension(NamedTuple):
@@ -67,9 +72,12 @@ def with_reported_input(hold: Hold, bound: CostBound, usage: Usage) -> Hold:
 
 
 def is_at_risk(hold: Hold, rooms: list[Headroom], calls_in_flight: int) -> bool:
-    """Whether a stream could be cut. `rooms` leave out its own hold."""
+    """Whether its caps could not pay for every call in flight to write as much as this one may.
+
+    `rooms` leave out its own hold.
+    """
     rest = hold.max_output_tokens - hold.output_tokens
-    wanted = hold.output_tokens + rest * max(_SAFE_STREAMS, calls_in_flight)
+    wanted = hold.output_tokens + rest * max(calls_in_flight, 1)
     return rest > 0 and any(_affords(room, hold) < wanted for room in rooms)
 
 
@@ -78,13 +86,13 @@ def extend(
     snapshot: Snapshot,
     stored: tuple[int, int],
     hold: Hold,
-    written: int,
-    rate: int,
+    progress: Progress,
 ) -> Extension:
-    """Grow a hold ahead of the `written` tokens, as far as its caps allow.
+    """Grow a hold ahead of its stream, as far as its caps allow.
 
     `stored` is the nanodollars and tokens that the ledger holds for the call now.
     """
+    written, rate, reserves = progress
     rooms = []
     if not call.settings.observe:
         rooms = headrooms(session_caps(call.settings, snapshot), snapshot)
@@ -97,6 +105,9 @@ def extend(
     wanted = written + (_ROOMY_SLICE_SECONDS if roomy else SLICE_SECONDS) * rate
     wanted = min(wanted, hold.max_output_tokens)
     hold = replace(hold, output_tokens=max(min(wanted, affordable), hold.output_tokens))
+    if reserves:
+        rest = min(hold.max_output_tokens, affordable) - hold.output_tokens
+        hold = replace(hold, reserved_tokens=max(rest, 0))
     stop = (
         _ran_out(call, snapshot, tightest, hold)
         if tightest and hold.output_tokens < wanted
@@ -110,7 +121,7 @@ def _affords(room: Headroom, hold: Hold) -> int:
     if not room.in_usd:
         return room.free - hold.input_tokens
     if not hold.output_rate:
-        return hold.max_output_tokens * _SAFE_STREAMS
+        return sys.maxsize
     return (room.free - hold.input_usd) * MILLION // hold.output_rate
 
 

@@ -13,6 +13,7 @@ from loopguard.events import SpendAdjusted
 from loopguard.sessions import state
 from loopguard.sessions.controls import NotFound, NotPossible
 from loopguard.sessions.state import State, Trigger
+from loopguard.spend.budgets import BudgetIndex
 from loopguard.store import accounting, spending
 from loopguard.store.records import ADJUSTMENT, Call, Session, id_at
 from loopguard.store.spending import QUARTER_HOUR
@@ -31,7 +32,7 @@ class WriteOff(NamedTuple):
 
 
 def adjust_session(
-    work: UnitOfWork, session_id: str, nanodollars: int, reason: str, by: str
+    work: UnitOfWork, session_id: str, nanodollars: int, reason: str, by: str, budgets: BudgetIndex
 ) -> Session:
     """Add to a session's spend, or with a negative amount take from it."""
     reason = _required(reason)
@@ -46,13 +47,15 @@ def adjust_session(
     calls = spending.charged_calls(work.connection, session.id)
     for call, amount in _shares(session, calls, nanodollars):
         entry_id = f"{call.id[:_CALL_ID_LENGTH]}a{os.urandom(4).hex()}"
-        accounting.add_adjustment(work, session, _entry(work, call, entry_id, amount))
+        entry = _entry(work, session, call, entry_id, amount, budgets)
+        entry.estimated = call.estimated if amount < 0 else 0
+        accounting.add_adjustment(work, session, entry)
     _report(work, session, nanodollars, "adjusted its spend by", reason, by)
     return session
 
 
 def write_off_estimates(
-    work: UnitOfWork, since: float, until: float | None, reason: str, by: str
+    work: UnitOfWork, since: float, until: float | None, reason: str, by: str, budgets: BudgetIndex
 ) -> WriteOff:
     """Give back what was charged without usage for calls that began in this time, once each."""
     reason, found = _required(reason), spending.estimates(work.connection, since, until)
@@ -66,9 +69,9 @@ def write_off_estimates(
         entry_id = accounting.write_off_id(call_id)
         if session is None or call is None or call.state != "provisional" or work.call(entry_id):
             continue
-        usd = min(call.usd, session.account.usd)  # an adjustment may have taken some off already
+        usd = min(call.usd, session.estimated_usd)  # a refund may have taken some off already
         entry = replace(
-            _entry(work, call, entry_id, -usd),
+            _entry(work, session, call, entry_id, -usd, budgets),
             estimated=1,
             input_tokens=-call.input_tokens,
             cache_read_tokens=-call.cache_read_tokens,
@@ -91,10 +94,14 @@ def _required(reason: str) -> str:
 
 
 def _shares(session: Session, calls: list[Call], nanodollars: int) -> list[tuple[Call, int]]:
-    """Spread an amount over calls, the latest first, so that no budget or day goes below zero."""
+    """Spread an amount over calls, so that no budget or day goes below zero.
+
+    A refund comes off estimates before reported usage, and off the latest calls first.
+    """
     groups: dict[tuple[object, ...], tuple[Call, int]] = {}
-    for call in calls:
-        key = (call.periods, call.phase, call.model, call.tags, call.started_at // QUARTER_HOUR)
+    for call in sorted(calls, key=lambda call: nanodollars < 0 and not call.estimated):
+        quarter = call.started_at // QUARTER_HOUR
+        key = (call.phase, call.model, call.tags, call.estimated, quarter)
         latest, spent = groups.get(key, (call, 0))
         groups[key] = (latest, spent + call.usd)
     shares = []
@@ -110,11 +117,24 @@ def _shares(session: Session, calls: list[Call], nanodollars: int) -> list[tuple
     return shares
 
 
-def _entry(work: UnitOfWork, call: Call, entry_id: str, nanodollars: int) -> Call:
-    same = ("session_id", "thread", "phase", "team", "key_id", "upstream", "periods", "model")
+def _entry(
+    work: UnitOfWork,
+    session: Session,
+    call: Call,
+    entry_id: str,
+    nanodollars: int,
+    budgets: BudgetIndex,
+) -> Call:
+    # A budget that was added after the call counts it too.
+    caller = (session.caller.team, session.caller.key_id, session.caller.name)
+    covering = [
+        b.span(call.started_at).id for b in budgets.of(*caller) if b.covers(*caller, call.model)
+    ]
+    same = ("session_id", "thread", "phase", "team", "key_id", "upstream", "model")
     return Call(
         entry_id,
         **{name: getattr(call, name) for name in same},
+        periods="\n".join(dict.fromkeys([*call.period_ids, *covering])),
         tags=call.tags,
         api=ADJUSTMENT,
         action="adjust",

@@ -179,6 +179,8 @@ def _looks_empty(reply: ResponseSummary) -> bool:
     """A stream's text is kept only when it is wanted, so it takes the retry to be sure."""
     if reply.text.strip() or reply.calls or reply.usage is None:
         return False
+    if reply.refused or reply.error:  # the provider's failure, which a client is right to retry
+        return False
     if reply.hit_limit:  # all of it went on reasoning
         return reply.usage.output > _MAX_PROBE_TOKENS
     return reply.usage.output <= _MAX_EMPTY_TOKENS

@@ -16,6 +16,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from loopguard.spend.bound import HIDDEN_TOKENS_PER_TURN, MIN_OUTPUT, CostBound
 from loopguard.spend.rates import MILLION, round_up
 
@@ -125,7 +127,15 @@ class _Costs:
 def fit(bound: CostBound, rooms: Sequence[Headroom], terms: Terms) -> Fit:
     if not rooms:
         return Fit(Outcome.LAST if terms.last else Outcome.SEND)
-    return _Fitter(bound, rooms, terms).fit()
+    fitted = _Fitter(bound, rooms, terms).fit()
+    if (
+        terms.thinking
+        and bound.expected_cached
+        and (fitted.thinking or 0) != terms.lowered_thinking
+    ):
+        # Another thinking budget than the last call's misses the cache.
+        return _Fitter(replace(bound, expected_cached=0), rooms, terms).fit()
+    return fitted
 
 
 class _Fitter:

@@ -14,7 +14,9 @@ _PIECE = re.compile(rb" ?[A-Z]?[a-z]{1,7}| ?[A-Z]{1,2}|\\.| {2,8}| ?.", re.DOTAL
 _TOKENS_PER_PIECE = 1.2
 _MAX_BYTES_PER_TOKEN = 3.8
 # A longer gap in an answer could be the model reasoning again.
-_PAUSE_SECONDS = 1
+_PAUSE_SECONDS = 3
+# How much of an answer is kept for its provider to count, and the margin on that count.
+_SAMPLE_BYTES, _SAMPLE_MARGIN = 3_000, 1.1
 
 
 def estimate_tokens(text: bytes) -> int:
@@ -28,36 +30,62 @@ class _Streamed:
 
     def __init__(self) -> None:
         self.deltas: list[bytes] = []
-        self._tokens = 0
+        self.sample = b""  # its first whole deltas
+        self.high = self.low = 0  # estimates of its tokens
 
-    def tokens(self) -> int:
-        if self.deltas:
-            self._tokens += max(estimate_tokens(b"".join(self.deltas)), len(self.deltas))
-            self.deltas.clear()
-        return self._tokens
+    def measure(self) -> None:
+        if not self.deltas:
+            return
+        text = b"".join(self.deltas)
+        self.high += max(estimate_tokens(text), len(self.deltas))
+        self.low += max(round(len(text) / _MAX_BYTES_PER_TOKEN), len(self.deltas))
+        if len(self.sample) < _SAMPLE_BYTES:
+            self.sample += text
+        self.deltas.clear()
 
 
 class OutputGauge:
     """Follows one reply. Times are seconds on any monotonic clock."""
 
     def __init__(self, tokens_per_second: int, sent_at: float) -> None:
-        self._rate = tokens_per_second
+        self._rate, self._sent_at = tokens_per_second, sent_at
         self._answer, self._thinking = _Streamed(), _Streamed()
         self._last_output_at = sent_at
-        self._answering = False
         self._unseen_seconds = 0.0
+        self._counted_ratio = 0.0  # of the provider's count to our high estimate
+        self.last_kind = "thinking"
 
     def add(self, output: Output, now: float) -> None:
+        if not output:
+            return
         self._unseen_seconds += self._unseen_since_last_output(now)
         self._last_output_at = now
+        self.last_kind = output[-1][0]
         for kind, delta in output:
-            self._answering = kind != "thinking"
-            (self._answer if self._answering else self._thinking).deltas.append(delta)
+            (self._thinking if kind == "thinking" else self._answer).deltas.append(delta)
 
     def tokens(self, now: float) -> int:
+        answer, thinking = self._answer, self._thinking
+        answer.measure()
+        thinking.measure()
+        high, low = answer.high, answer.low
+        if self._counted_ratio:
+            high = low = round(answer.high * self._counted_ratio)
         unseen = self._unseen_seconds + self._unseen_since_last_output(now)
-        return self._answer.tokens() + max(self._thinking.tokens(), round(unseen * self._rate))
+        high += max(thinking.high, round(unseen * self._rate))
+        at_top_rate = round((now - self._sent_at) * self._rate)
+        return max(min(high, at_top_rate), low + thinking.low)
+
+    @property
+    def sample(self) -> bytes:
+        """The start of the answer, still JSON-escaped; empty until there is enough to count."""
+        return self._answer.sample if len(self._answer.sample) >= _SAMPLE_BYTES else b""
+
+    def calibrate(self, counted: int) -> None:
+        """Go by the provider's own count of `sample` from now on."""
+        if counted >= len(self.sample) // 8:  # anything lower is no count of this text
+            self._counted_ratio = _SAMPLE_MARGIN * counted / estimate_tokens(self.sample)
 
     def _unseen_since_last_output(self, now: float) -> float:
         gap = now - self._last_output_at
-        return 0 if self._answering and gap <= _PAUSE_SECONDS else gap
+        return 0 if self.last_kind != "thinking" and gap <= _PAUSE_SECONDS else gap

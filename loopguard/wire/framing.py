@@ -68,7 +68,11 @@ class ServerSentEvents(Framing):
         return max((at + size for at, size in ends if at >= 0), default=0)
 
     def split(self, data: bytes) -> list[bytes]:
-        return cut_at(data, [end.end() for end in self._END.finditer(data)])
+        if b"\r" in data:
+            return cut_at(data, [end.end() for end in self._END.finditer(data)])
+        *events, unfinished = data.split(b"\n\n")  # several times faster than the pattern
+        frames = [event + b"\n\n" for event in events]
+        return [*frames, unfinished] if unfinished else frames
 
     def payload(self, frame: bytes) -> bytes:
         return b"\n".join(self._DATA.findall(frame))

@@ -13,7 +13,7 @@ from loopguard.wire.tail import EventKind
 # An event beyond this size is passed on in pieces, unless tool calls are being held.
 _MAX_EVENT = 2**20
 # What has been sent is read only when it is needed, or when there is this much of it.
-_MAX_UNREAD = 2**15
+_MAX_UNREAD = 2**17
 
 
 class Rewriter(ABC):

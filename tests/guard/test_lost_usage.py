@@ -55,7 +55,7 @@ def test_an_error_inside_a_200_is_not_free(proxy, provider):
 
 
 def test_usage_that_arrives_soon_after_a_disconnect_is_charged(shared_proxy, provider, api, stream):
-    graces = ("guard.relay._PLAIN_GRACE_SECONDS", "guard.relay._STREAM_GRACE_SECONDS")
+    graces = ("guard.hangup._PLAIN_GRACE_SECONDS", "guard.hangup._STREAM_GRACE_SECONDS")
     proxy = shared_proxy(stretched=graces)
     provider.script(Reply("Hello there.", gate=(gate := Gate()), gate_after=int(stream)))
     agent = Agent(proxy, api, stream=stream)
@@ -69,7 +69,7 @@ def test_usage_that_arrives_soon_after_a_disconnect_is_charged(shared_proxy, pro
 
 def test_a_disconnect_with_no_usage_in_sight_is_estimated(proxy, provider):
     # One test for all eight cases, as each would wait out the proxy's five seconds.
-    provider.model.usual_output = 400
+    provider.model.usual_output = 200
     agents = [Agent(proxy, api, stream=stream) for api in APIS for stream in (False, True)]
     for agent in agents:
         provider.script(Reply("Hello there.", gate=(gate := Gate()), gate_after=int(agent.stream)))
@@ -77,6 +77,16 @@ def test_a_disconnect_with_no_usage_in_sight_is_estimated(proxy, provider):
             gate.wait_until_reached()
     for agent, call in zip(agents, provider.calls, strict=True):
         assert_cautious_estimate(proxy.settled(agent.session), call.usage.usd)
+
+
+def test_an_abandoned_plain_call_ends_up_charged_its_usage(shared_proxy, provider):
+    proxy = shared_proxy(shortened=("guard.hangup._PLAIN_GRACE_SECONDS",))
+    provider.script(Reply("Hello there.", gate=(gate := Gate())))
+    with abandoned(agent := Agent(proxy, CHAT, limit=30_000)):
+        gate.wait_until_reached()
+    assert proxy.settled(agent.session)["estimated_usd"] > 0.45
+    gate.open()
+    eventually(lambda: proxy.session(agent.session)["usd"] == dollars(provider.usd), "its usage")
 
 
 def test_a_hundred_failed_calls_leave_no_holds_and_settle_once(shared_proxy, provider):

@@ -4,10 +4,22 @@ from functools import partial
 
 import pytest
 
-from tests.support import Reply, at_once
+from tests.support import Gate, Reply, at_once
 
 from .opus import CONFIG, coder
 from .teams.team import budget, settled
+
+
+def test_calls_go_on_once_a_probes_reply_has_begun(launch, paced):
+    proxy = launch(config=CONFIG)
+    with paced.outage("drop"):
+        assert [coder(proxy).post().status for _ in range(3)] == [502] * 3
+    paced.script(Reply("Slow.", gate=(gate := Gate()), gate_after=2))
+    with coder(proxy).open():
+        assert [answer.status for answer in at_once([coder(proxy).ask for _ in range(6)])] == [
+            200
+        ] * 6
+        gate.open()
 
 
 @pytest.mark.parametrize("how", ["refuse", "close", "drop"])

@@ -116,6 +116,20 @@ def test_greedy_streams_are_ended_validly_at_the_cap(opus, paced, figure):
     assert opus.session(session)["reason"] == "max_usd"
 
 
+def test_a_tool_call_that_has_begun_to_arrive_keeps_its_room(opus, paced):
+    write = Call("bash", {"command": filler(6_000)})
+    paced.always(lambda r: Reply(calls=[write], tokens=1) if b"Use the tool" in r.raw else Reply())
+    writer = coder(opus, 0.4, limit=8_000).say("Use the tool.")
+    others = [coder(opus, 0.4, session=writer.session, limit=8_000) for _ in range(4)]
+    with ThreadPoolExecutor() as pool:
+        written = pool.submit(writer.ask)
+        eventually(lambda: paced.calls and opus.session(writer.session)["held_usd"] > 0.2, "room")
+        paced.model.greedy = True
+        at_once([agent.ask for agent in others])
+    assert [call.args for call in written.result().calls] == [write.args]
+    assert bill(paced) <= 0.4
+
+
 def test_hidden_reasoning_is_held_for_by_time(opus, paced):
     paced.always(Reply(reasoning_tokens=7_000, tokens=10))
     session = new_id()
@@ -164,15 +178,18 @@ def test_64_greedy_streams_on_two_replicas_that_are_killed_stay_under_a_budget(
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
-def test_gateway_timeouts_cannot_pass_a_cap(opus, paced, stream):
+def test_gateway_timeouts_cannot_pass_a_cap(launch, paced, stream):
+    opus = launch(config=CONFIG)  # its upstream is distrusted afterwards
     paced.model.tokens_per_second = None
     paced.always(Reply(tokens=7_000, status=504))
     agent = coder(opus, 1, stream=stream, limit=8_000)
     statuses = [agent.post().status for _ in range(12)]
     assert statuses[0] == 504 and statuses[-1] == 402
     assert 0.5 < paced.usd <= opus.settled(agent.session)["usd"] <= 1
-    paced.always(Reply("Back."))
-    assert coder(opus).ask().text == "Back."
+    paced.always(Reply("Back.", gate=(gate := Gate()), gate_after=1))
+    with (later := coder(opus, 5)).open():
+        assert opus.session(later.session)["held_usd"] > 0.8
+        gate.open()
 
 
 def test_a_host_that_writes_on_is_read_to_its_end(shared_proxy, paced):

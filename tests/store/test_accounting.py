@@ -123,8 +123,7 @@ class Books:
                 call=prepared,
                 periods=spans,
                 hold=hold,
-                written=hold.output_tokens,
-                rate=300,
+                progress=holds.Progress(hold.output_tokens, 300),
             )
             rows = Prefetch((prepared.lineage.session,), (call.id,), tuple(call.period_ids))
             jobs.append((self.random.choice((0, 1)), extend, rows))

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from loopguard.sessions import adjustments, controls
-from loopguard.spend.budgets import Budget
+from loopguard.spend.budgets import Budget, BudgetIndex
 from loopguard.store import accounting, backfill, queries, spending, sql
 from loopguard.store.accounting import Settlement
 from loopguard.store.ledger import Ledger, LedgerDown
@@ -43,12 +43,18 @@ def sums(database, at=NOW):
 
 
 def adjust(database, usd, reason="The invoice says so."):
-    return transact(database, lambda w: adjustments.adjust_session(w, "s", usd, reason, "Ann"))
+    return transact(
+        database,
+        lambda w: adjustments.adjust_session(w, "s", usd, reason, "Ann", BudgetIndex([DAILY])),
+    )
 
 
 def write_off(database):
     return transact(
-        database, lambda w: adjustments.write_off_estimates(w, NOW - 60, None, "Outage.", "Ann")
+        database,
+        lambda w: adjustments.write_off_estimates(
+            w, NOW - 60, None, "Outage.", "Ann", BudgetIndex([DAILY])
+        ),
     )
 
 
@@ -87,6 +93,14 @@ def test_estimates_are_written_off_once_and_usage_still_replaces_them(database):
     late = Settlement(replace(estimate, state="settled", usd=20, estimated=0), "s", Caller())
     transact(database, lambda work: accounting.settle(work, late, []))
     assert sums(database) == (190, 190, 190)
+
+
+def test_a_refund_and_then_a_write_off_leave_reported_spend_also_in_a_later_budget(database):
+    spend(database, 810, NOW - 1, "provisional", in_budget=False)
+    spend(database, 400)
+    adjust(database, -800)
+    write_off(database)
+    assert sums(database) == (400, 400, 400)
 
 
 def test_a_late_budget_on_a_large_ledger_is_summed_outside_the_transaction(database, monkeypatch):
