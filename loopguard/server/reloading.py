@@ -46,6 +46,6 @@ async def follow(source: Source, services: Services) -> None:
         fixed = {name: getattr(services.settings, name) for name in _NEED_RESTART}
         changed = [name for name, value in fixed.items() if getattr(settings, name) != value]
         services.configure(settings.replacing(**fixed))
-        services.emit(ConfigReloaded(ok=True))
         later = f" A change to {', '.join(changed)} needs a restart." if changed else ""
         log.info("Reloaded %s.%s", source.path, later)
+        services.emit(ConfigReloaded(ok=True))

@@ -86,7 +86,7 @@ def test_a_silent_replicas_hold_is_charged_and_a_live_ones_is_not(pair, provider
     gates = {"slow": Gate(), "frozen": Gate()}
     with ThreadPoolExecutor() as pool:
         for proxy, (team, gate) in zip(pair, gates.items(), strict=True):
-            provider.script(costing(3, gate=gate, gate_after=1))
+            provider.script(costing(3, gate=gate))
             pool.submit(Agent(proxy, CHAT, key=new_key(proxy, team), limit=4_000).ask)
             gate.wait_until_reached()
         held = standing(pair[0], "frozen")["held_usd"]
