@@ -78,15 +78,18 @@ def _classify_text(raw: bytes, failed: bool, call: ClassifiedCall) -> Classified
 
     rows = plain.split(b"\n")
     lines = set(map(bytes.lstrip, rows, repeat(_LINE_NUMBER)))
-    shapes = set(map(bytes.strip, plain.translate(None, DIGITS).split(b"\n")))
-    outline = b"\n".join(sorted(shapes))
+    outline = plain.translate(None, DIGITS)
+    # An action is compared by the shapes of its lines. What was read is compared as it stands.
+    by_shape = flags & Flag.FAILED or not call.flags & Flag.READ
+    shapes = set(map(bytes.strip, outline.split(b"\n"))) if by_shape else lines
+    if by_shape:
+        outline = b"\n".join(sorted(shapes))
     offset = xxh3_64_intdigest(outline, 1) >> 2
     ends = plain if len(plain) <= 2 * _SAMPLE else plain[:_SAMPLE] + b"\n" + plain[-_SAMPLE:]
     numbers = plain.translate(_ONLY_DIGITS).split()
     sample = words(plain[:_WORDS_SAMPLED])
     is_numeric = len(numbers) > 4 and 3 * sum(map(bytes.isdigit, sample)) > len(sample)
     is_text = _MIN_LINES <= len(lines) <= _MAX_LINES and 2 * len(lines) >= len(rows)
-    by_shape = flags & Flag.FAILED or not call.flags & Flag.READ
     shares = _SHARE.findall(ends) if numbers and _may_have_shares(ends) else []
     return ClassifiedResult(
         result=xxh3_64_intdigest(steady),
@@ -94,7 +97,7 @@ def _classify_text(raw: bytes, failed: bool, call: ClassifiedCall) -> Classified
         gist=xxh3_64_intdigest(_gist(plain if flags & Flag.FAILED else steady, own, flags, call)),
         flags=flags,
         offers=own[:16] if own and flags & Flag.BRIEF and not flags & Flag.FAILED else [],
-        lines=sketch(shapes if by_shape else lines) if is_text else b"",
+        lines=sketch(shapes) if is_text else b"",
         footer=_footer(steady),
         numbers=offset + _weighted_sum(numbers),
         shares=offset + int(10 * sum(map(float, shares[:_MAX_NUMBERS]))),
