@@ -55,7 +55,7 @@ class Proxy:
     `stretched` names fixed time limits, such as "guard.relay._STREAM_GRACE_SECONDS", that the
     test has to act within. They are made 30 times as long, so that a stall cannot use them up.
     `shortened` names limits that the test has to wait out. They are made a tenth as long.
-    `now` is a Unix time at which its clock starts.
+    `now` is a Unix time at which its clock starts, and that of the commands run by `cli`.
     `cold` starts a fresh interpreter, which is slow, in place of a fork (see forking.py).
     """
 
@@ -67,7 +67,8 @@ class Proxy:
         self.env = {"LOOPGUARD_ADMIN_TOKEN": ADMIN_TOKEN, **(env or {})}
         self.database = folder / "ledger.db" if database is None else database
         self.scaled = dict.fromkeys(stretched, 30) | dict.fromkeys(shortened, 0.1)
-        self.now, self.cold, self.process = now, cold, None
+        self.clock_shift = now and now - time.time()
+        self.cold, self.process = cold, None
         self._log = folder / "output.txt"
         self._clients = {}
 
@@ -114,8 +115,7 @@ class Proxy:
 
     def _program(self):
         lines = []
-        if self.now:
-            shift = self.now - time.time()
+        if shift := self.clock_shift:
             lines.append(f"import time; time.time = lambda real=time.time: real() + {shift}")
         for name, factor in self.scaled.items():
             module, limit = name.rsplit(".", 1)
@@ -176,5 +176,6 @@ class Proxy:
 
     def cli(self, *args, **options):
         """Run a command such as `sessions` or `resume` on this proxy's database."""
-        args = (*args, *self._database_flag())
-        return loopguard(*args, folder=self.folder, **{"env": self.env, **options})
+        env = scratch_env(self.folder, **options.pop("env", self.env) or {})
+        command = [*self._program(), *args, *self._database_flag()]
+        return forking.run(command, cwd=self.folder, env=env, **options)
