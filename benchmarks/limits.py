@@ -80,8 +80,8 @@ class Case:
     max_megabytes: int | None = None
 
 
-def nineteen_megabytes() -> bytes:
-    return request(step(TEXT * (19_000_000 // len(TEXT))))
+def nineteen_megabytes(start: str = "") -> bytes:
+    return request(step(start.encode() + TEXT * (19_000_000 // len(TEXT))))
 
 
 TEXT = b'def grep(path): return [line for line in open(path) if \\"x\\" in line]\\n'
@@ -109,6 +109,8 @@ CASES = [
         for name, body, encoding, chunked in (
             ("", nineteen_megabytes, "", False),
             (", chunked", nineteen_megabytes, "", True),
+            # One such character makes Python take four bytes for each of the others.
+            (", with an emoji", lambda: nineteen_megabytes("\N{ROCKET}"), "", False),
             (", zstd", lambda: zstandard.compress(nineteen_megabytes()), "zstd", False),
         )
     ),
@@ -200,6 +202,7 @@ async def listen(reply: aiohttp.ClientResponse, pauses: list[float]) -> None:
 async def in_pieces(body: bytes) -> AsyncIterator[bytes]:
     for start in range(0, len(body), MIB):
         yield body[start : start + MIB]
+        await asyncio.sleep(0)  # the other agent's stream comes from this loop too
 
 
 async def post(case: Case, body: bytes, number: int, url: str, http: aiohttp.ClientSession) -> int:

@@ -92,9 +92,17 @@ class AgentProtocol(HttpToolsProtocol):
             self.send_400_response("[LoopGuard] The headers are larger than the limit of 1 MiB.")
         if not in_head:
             self._cancel_deadline()
-        if in_head or (self.cycle.response_complete and self.cycle.more_body):
+        discarding = not in_head and self.cycle.response_complete and self.cycle.more_body
+        if in_head or discarding:
             self._set_deadline()
+        if discarding:  # let other connections have a turn before the next piece
+            self.flow.pause_reading()
+            self.loop.call_soon(self._resume_if_open)
         return None
+
+    def _resume_if_open(self) -> None:
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
 
     def _set_deadline(self) -> None:
         """Limit the wait for bytes that no request is reading, and so no request times out."""

@@ -12,7 +12,7 @@ import asyncio
 from loopguard.guard.responses import Refusal
 
 MIB = 2**20
-_LARGE_BYTES = 4 * MIB
+LARGE_BODY_BYTES = 4 * MIB
 _LARGE_SHARE = 0.75
 _WAIT_SECONDS = 300
 
@@ -26,6 +26,8 @@ class MemoryAllowance:
         self._used = 0  # the sum of `_sizes`
         self._over_limit: object | None = None  # the one holder that is not counted
         self._freed = asyncio.Event()
+        # Decoding takes several times a body's size, so large ones are decoded one at a time.
+        self.decoding = asyncio.Lock()
 
     async def reserve(self, holder: object, size: int) -> None:
         """Wait until `holder` may hold `size` bytes in all. Raises `Refusal` after five minutes."""
@@ -64,7 +66,7 @@ class MemoryAllowance:
         return False
 
     def _fits(self, holder: object, size: int) -> bool:
-        ceiling = self.limit * _LARGE_SHARE if size > _LARGE_BYTES else self.limit
+        ceiling = self.limit * _LARGE_SHARE if size > LARGE_BODY_BYTES else self.limit
         return self._used - self._sizes.get(holder, 0) + size <= ceiling
 
     def _record(self, holder: object, size: int) -> None:

@@ -1,6 +1,5 @@
 """The request path. Every front end calls `Guard.handle`, once for each request."""
 
-import asyncio
 import time
 
 from loopguard.config import Settings
@@ -159,7 +158,8 @@ class Guard:
         if kind in (RouteKind.UNMETERED, RouteKind.UNKNOWN) and flow.upstream.provider != "free":
             if flow.http.source is not None:  # it is streamed because it is not JSON
                 return None, None
-            model = await asyncio.to_thread(routes.named_model, await flow.upload.decompressed())
+            content = await flow.upload.decompressed()
+            model = await flow.upload.in_thread(routes.named_model, content)
             if model or kind is RouteKind.UNMETERED:
                 return None, model
         return None, None

@@ -4,14 +4,18 @@ import asyncio
 import contextlib
 import sys
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from typing import TypeVar, TypeVarTuple
 
-from loopguard.guard.allowance import MIB, MemoryAllowance
+from loopguard.guard.allowance import LARGE_BODY_BYTES, MIB, MemoryAllowance
 from loopguard.guard.interfaces import BodyStream, HttpRequest
 from loopguard.guard.responses import Refusal
 from loopguard.text import decode
 from loopguard.wire.compression import MAX_REQUEST_BYTES, TooLarge, decode_request
 from loopguard.wire.routes import RouteKind
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 # Read without a reservation. A server buffers as much for each connection anyway.
 _START_BYTES = 2**16
@@ -33,6 +37,7 @@ class Upload:
     ) -> None:
         self._http, self._allowance = http, allowance or MemoryAllowance(sys.maxsize)
         self._timeout = self._seconds_left = timeout
+        self._held_bytes = 0
         declared = http.named.get("content-length", "")
         self.length = int(declared) if declared.isdecimal() else None
 
@@ -84,6 +89,13 @@ class Upload:
         await self._hold_exactly(len(data) + len(content))
         return content
 
+    async def in_thread(self, work: Callable[[*Args], T], *args: *Args) -> T:
+        """Run work that decodes this body in a thread, so that other agents' streams go on."""
+        if self._held_bytes <= LARGE_BODY_BYTES:
+            return await asyncio.to_thread(work, *args)
+        async with self._allowance.decoding:
+            return await asyncio.to_thread(work, *args)
+
     @property
     def payload(self) -> bytes | BodyStream:
         """What to send on: the body, or a stream of it if its end has not been read."""
@@ -114,6 +126,7 @@ class Upload:
     async def _hold_exactly(self, size: int) -> None:
         await self._allowance.reserve(self, size)
         self._allowance.shrink(self, size)
+        self._held_bytes = size
 
     async def _read(self) -> bytes:
         """Return the next piece. Waiting for it uses up time, and its bytes earn time back."""
