@@ -14,7 +14,9 @@ def reloaded(path, before, after):
     async def edit():
         path.write_text(before)
         source, given = Source.find(path), asyncio.Queue()
-        core = SimpleNamespace(settings=source.read(serving=True), configure=given.put_nowait)
+        core = SimpleNamespace(
+            settings=source.read(serving=True), configure=given.put_nowait, emit=lambda event: None
+        )
         path.write_text(after)  # even while the server is still starting
         following = asyncio.create_task(follow(source, core))
         settings = await asyncio.wait_for(given.get(), 30)
