@@ -1,6 +1,5 @@
 """Gathers all that can be known of a call before the ledger is opened."""
 
-import asyncio
 import contextlib
 import math
 import time
@@ -31,7 +30,7 @@ async def parse(services: Services, flow: Flow, api: Api) -> Request:
     data = await flow.upload.decompressed()
     parser, path = services.parser, flow.route.path
     request = parser.read_if_small(api, path, data)
-    return request or await asyncio.to_thread(parser.read, api, path, data)
+    return request or await flow.upload.in_thread(parser.read, api, path, data)
 
 
 async def prepare(
@@ -50,7 +49,7 @@ async def prepare(
         cost_bound = _bound(services, provider, request, lineage, now)
         if not (lineage.parent or lineage.same) and request.reply_starts(1):
             inherited = await _inherited_notes(services, request, caller)
-    judgement = await _judge(services, request, lineage)
+    judgement = await _judge(services, flow, request, lineage)
     row = Call(
         new_id(),
         thread=lineage.thread,
@@ -104,12 +103,16 @@ def _can_roll(services: Services, flow: Flow, request: Request | None) -> bool:
     return closes and services.settings.session.holds == "rolling"
 
 
-async def _judge(services: Services, request: Request | None, lineage: Lineage) -> Judgement:
+async def _judge(
+    services: Services, flow: Flow, request: Request | None, lineage: Lineage
+) -> Judgement:
     turns = services.resolver.turns
     if request is None or not isinstance(request.api, ConversationApi):
         return Judgement(LoopTracker(turns.rules))
     if request.large:
-        return await asyncio.to_thread(judge, request, lineage, turns.rules, turns.session_loops)
+        return await flow.upload.in_thread(
+            judge, request, lineage, turns.rules, turns.session_loops
+        )
     return judge(request, lineage, turns.rules, turns.session_loops)
 
 

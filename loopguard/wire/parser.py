@@ -87,7 +87,8 @@ class RequestParser:
             if (made := cache.get(hashes[index])) is None:
                 made, entry = _digest(api, items[index])
                 cache.put(hashes[index], made)
-                if index >= len(items) - _KEPT_DECODED:
+                # Decoded, a large item can take four times its size for as long as the call lasts.
+                if index >= len(items) - _KEPT_DECODED and len(items[index]) <= LARGE_BYTES:
                     decoded[index] = entry
             return made
 
