@@ -26,7 +26,7 @@ from loopguard.loops import LoopTracker
 from loopguard.policy.call import PreparedCall
 from loopguard.server.memory import calm_collector
 from loopguard.sessions.lineage import Lineage
-from loopguard.sessions.loop_state import Judgement
+from loopguard.sessions.loop_state import LoopState
 from loopguard.spend.bound import bound
 from loopguard.store import queries
 from loopguard.store.accounting import Settlement
@@ -72,12 +72,15 @@ async def _replica(url: str, agents: int, seconds: float, begin_at: float) -> Ru
     services = Services(SETTINGS, Database(url))
     request = services.parser.read(CHAT, "/v1/chat/completions", json.dumps(_BODY).encode())
     worst = bound(request, services.prices.price("openai", "gpt-4.1", "", time.time()), None, 0)
-    judgement, admissions = Judgement(LoopTracker(SETTINGS.loops)), list[float]()
+    loop_state, admissions = LoopState(LoopTracker(SETTINGS.loops)), list[float]()
 
     async def agent() -> None:
         lineage = Lineage(new_id(), "main", random.getrandbits(62), 0)
         while time.time() < begin_at + seconds:
-            now, spans = time.time(), services.periods_covering(CALLER, "", "gpt-4.1", time.time())
+            now, periods = (
+                time.time(),
+                services.periods_covering(CALLER, "", "gpt-4.1", time.time()),
+            )
             call = Call(
                 new_id(), team="a", replica=services.replica, model="gpt-4.1", started_at=now
             )
@@ -87,18 +90,18 @@ async def _replica(url: str, agents: int, seconds: float, begin_at: float) -> Ru
                 caller=CALLER,
                 client=ClientInfo("bench"),
                 lineage=lineage,
-                judgement=judgement,
-                periods=spans,
+                loop_state=loop_state,
+                periods=periods,
                 request=request,
                 bound=worst,
             )
-            rows = Prefetch((lineage.session,), (), (spans[0].id,))
+            rows = Prefetch((lineage.session,), (), (periods[0].id,))
             admission = await services.ledger.run(partial(decide_and_apply, call=prepared), rows)
             admissions.append(time.time() - now)
             assert admission.row.action == "allow", admission.decision.stop
             settled = replace(admission.row, state="settled", usd=COST, output_tokens=100)
             links = [Link(lineage.scope, random.getrandbits(62), call.id) for _ in range(3)]
-            await services.settle(Settlement(settled, lineage.session, CALLER, links), spans)
+            await services.settle(Settlement(settled, lineage.session, CALLER, links), periods)
 
     calm_collector()
     await asyncio.sleep(begin_at - time.time())
@@ -115,7 +118,7 @@ def _process(*arguments: object) -> Run:
 
 def _spent(database: Database) -> tuple[int, int]:
     with database.read() as connection:
-        period = queries.period(connection, SETTINGS.budgets[0].span(time.time()))
+        period = queries.tally(connection, SETTINGS.budgets[0].period_at(time.time()))
     return period.usd, period.held_usd
 
 

@@ -37,20 +37,20 @@ def steps(count: int) -> list[Step]:
     return [Step("", (Action(call.name, json.dumps(call.args), text),)) for call, text in pairs]
 
 
-def fold(watch: LoopTracker, history: list[Step]) -> tuple[LoopTracker, float]:
+def fold(tracker: LoopTracker, history: list[Step]) -> tuple[LoopTracker, float]:
     start = time.process_time()
     for step in history:
-        watch = watch.after(fingerprint(step, RULES))
-    return watch, time.process_time() - start
+        tracker = tracker.after(fingerprint(step, RULES))
+    return tracker, time.process_time() - start
 
 
 def in_process(size: int) -> tuple[float, float]:
     """Seconds to judge a whole history, and to judge one more step after it."""
     history = steps(size + 200)
-    watch, whole = min(
+    tracker, whole = min(
         (fold(LoopTracker(RULES), history[:size]) for _ in range(3)), key=lambda r: r[1]
     )
-    return whole, min(fold(watch, history[size:])[1] for _ in range(3)) / 200
+    return whole, min(fold(tracker, history[size:])[1] for _ in range(3)) / 200
 
 
 def through_proxy(proxy: Proxy, provider: Provider, size: int) -> tuple[int, float]:
@@ -75,7 +75,7 @@ def through_proxy(proxy: Proxy, provider: Provider, size: int) -> tuple[int, flo
     return len(agent.sent[-1]), (sum(process.cpu_times()[:2]) - before) / calls
 
 
-def bytes_per_watch() -> int:
+def bytes_per_tracker() -> int:
     history, watches = steps(2_000), [LoopTracker(RULES)]
     tracemalloc.start()
     for step in history:
@@ -102,7 +102,7 @@ def main() -> None:
                 f"| {size:,} | {request / 1000:,.0f} kB | {cpu * 1000:.1f} ms "
                 f"| {newest * 1000:.2f} ms ({newest / cpu:.1%}) | {whole * 1000:,.0f} ms |"
             )
-    print(f"\nEach turn's watch, with its print, holds {bytes_per_watch():,} bytes.")
+    print(f"\nEach turn's tracker, with its fingerprint, holds {bytes_per_tracker():,} bytes.")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, ConfigDict, PlainSerializer, StringConstraints
 
-from loopguard.admin.context import Body, TimeRange, WriteContext
+from loopguard.admin.context import RequestBody, TimeRange, WriteContext
 from loopguard.sessions import adjustments, views
 from loopguard.sessions.views import View
 from loopguard.units import NANO, format_usd, parse_usd
@@ -20,7 +20,7 @@ def _signed_nanodollars(value: object) -> int:
     return -parse_usd(unsigned) if negative else parse_usd(unsigned)
 
 
-class Adjustment(Body):
+class Adjustment(RequestBody):
     usd: Annotated[int, BeforeValidator(_signed_nanodollars), PlainSerializer(lambda n: n / NANO)]
     reason: _Text
 

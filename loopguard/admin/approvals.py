@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from loopguard.admin.context import Body, Context, NoParams, WriteContext
+from loopguard.admin.context import Context, NoParams, RequestBody, WriteContext
 from loopguard.policy import call_display
 from loopguard.sessions import controls, views
 from loopguard.sessions.controls import NotFound
@@ -19,11 +19,11 @@ _AFTER_APPROVAL = {
 }
 
 
-class Approve(Body):
+class Approve(RequestBody):
     next: Count = Field(0, le=10**6)
 
 
-class Deny(Body):
+class Deny(RequestBody):
     reason: str = ""
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict
 
-from loopguard.admin.context import Body, Context, Label, NoParams, WriteContext
+from loopguard.admin.context import Context, Label, NoParams, RequestBody, WriteContext
 from loopguard.admin.errors import bad_input
 from loopguard.sessions import controls, views
 from loopguard.sessions.controls import NotFound, NotPossible
@@ -40,7 +40,7 @@ class BudgetFields(BaseModel):
     model_config = ConfigDict(extra="allow")
 
 
-class Grant(Body):
+class Grant(RequestBody):
     usd: Dollars | None = None
     tokens: Count = 0
     key: Label = ""  # for a budget `per` key: the name or id of the person's key
@@ -49,7 +49,7 @@ class Grant(Body):
 def list_budgets(context: Context, query: BudgetsQuery) -> list[View]:
     """Each budget `per` key comes with one entry for every person who has an active key."""
     now, holders = time.time(), _holders(context)
-    periods = [budget.span(now) for budget in context.budgets.expanded(holders)]
+    periods = [budget.period_at(now) for budget in context.budgets.expanded(holders)]
     tallies = spending.tallies(context.connection, periods)
     if query.personal == "used_up":
         opened = (p for p in periods if _is_personal(context, p.budget) and p.id in tallies)
@@ -87,7 +87,7 @@ def put(context: WriteContext, body: BudgetFields, name: str) -> View:
     is_keys_own = before and before.name in context.stored.key_budgets and before.key == budget.key
     key_id = (budget.key or "") if is_keys_own else ""
     stored_settings.put(context.connection, "budget", budget.name, budget, key_id)
-    period = budget.span(time.time())
+    period = budget.period_at(time.time())
     tally = PeriodTally(period.id) if budget.per else context.work.open_period(period)
     warning = BudgetIndex([budget]).for_nobody(_holders(context)).get(budget.name)
     outcome = f"Saved the budget {budget.name}. {warning or ''}".strip()
@@ -105,7 +105,7 @@ def delete(context: WriteContext, _: NoParams, name: str) -> View:
         raise NotPossible(f"{clean(name)} is one person's share. Change the budget that it is of.")
     context.changes(budget.team)
     stored_settings.delete(context.connection, "budget", budget.name)
-    view = views.budget(period := budget.span(time.time()), PeriodTally(period.id))
+    view = views.budget(period := budget.period_at(time.time()), PeriodTally(period.id))
     return view | {"outcome": f"Removed the budget {budget.name}."}
 
 
@@ -117,7 +117,7 @@ def grant(context: WriteContext, body: Grant, name: str) -> View:
     context.changes(rule.team)
     if rule.per and not isinstance(rule, PersonalBudget):
         raise NotPossible(f"Each person has their own {rule.name}. Name one: {rule.name}/PERSON")
-    period = rule.span(time.time())
+    period = rule.period_at(time.time())
     usd = nanodollars(body.usd) if body.usd else 0
     granted = controls.grant(context.work, period, usd, body.tokens)
     budget = views.budget(period, context.work.open_period(period))
@@ -183,7 +183,7 @@ def _for_everyone(
     shares = [
         p for p in periods if isinstance(p.budget, PersonalBudget) and p.budget.of == budget.name
     ]
-    period = budget.span(time.time())
+    period = budget.period_at(time.time())
     total = PeriodTally(period.id)
     for tally in (tallies[share.id] for share in shares if share.id in tallies):
         for name in ("usd", "tokens", "held_usd", "held_tokens"):

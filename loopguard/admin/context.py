@@ -113,7 +113,7 @@ class NoParams(BaseModel):
     """For a route that ignores its query or body."""
 
 
-class Body(BaseModel):
+class RequestBody(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 

@@ -34,7 +34,13 @@ class SpendQuery(BaseModel):
 
 def overview(context: Context, query: OverviewQuery) -> View:
     now, settings, deployment = time.time(), context.settings, context.deployment
-    running = _running(context, now)
+    burn = deployment.cache.get(
+        "burn",
+        context.connection,
+        lambda c: activity.burn_rates(c, now, now - IDLE_AFTER_SECONDS),
+        stale_ok=True,
+    )
+    running = _running(context, now, burn)
     waiting = approvals.waiting(context.connection)
     return {
         "now": views.moment(now),
@@ -50,7 +56,7 @@ def overview(context: Context, query: OverviewQuery) -> View:
         **running,
         "approval_count": len(waiting),
         "approvals": views.waiting_approvals(context.connection, waiting[: query.limit]),
-        **_attention(context, now, query.limit),
+        **_attention(context, now, query.limit, burn),
     }
 
 
@@ -60,11 +66,8 @@ def spend(context: Context, query: SpendQuery) -> View:
     )
 
 
-def _running(context: Context, now: float) -> View:
+def _running(context: Context, now: float, burn: dict[str, float]) -> View:
     connection, since = context.connection, now - IDLE_AFTER_SECONDS
-    burn = context.deployment.cache.get(
-        "burn", connection, lambda c: activity.burn_rates(c, now, since), stale_ok=True
-    )
     ids, total = activity.running(connection, since, _MAX_RUNNING)
     if total > _MAX_RUNNING:  # the dearest, and the newest, which have had no time to be dear
         ids = list(dict.fromkeys([*islice(burn, _MAX_RUNNING - _NEWEST), *ids[:_NEWEST]]))
@@ -77,11 +80,12 @@ def _running(context: Context, now: float) -> View:
     return {"usd_per_hour": sum(burn.values()), "running_count": total, "running": listed}
 
 
-def _attention(context: Context, now: float, limit: int) -> View:
+def _attention(context: Context, now: float, limit: int, burn: dict[str, float]) -> View:
     concerns, total = attention.listing(context, now, limit)
     listed = [
         views.session(session, context.settings)
         | {"concern": found.kind, "concern_text": found.text, "occurrence": found.occurrence}
+        | {"usd_per_hour": burn.get(session.id, 0)}
         for session, found in concerns
     ]
     return {"attention_count": total, "attention": listed}

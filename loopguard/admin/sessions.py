@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, StringConstraints
 
-from loopguard.admin.context import Body, Context, NoParams, TimeRange, WriteContext
+from loopguard.admin.context import Context, NoParams, RequestBody, TimeRange, WriteContext
 from loopguard.sessions import controls, status, views
 from loopguard.sessions.controls import NotFound, NotPossible
 from loopguard.sessions.views import View
@@ -40,7 +40,7 @@ class Resume(CapSettings):
     phase: str = ""
 
 
-class Steer(Body):
+class Steer(RequestBody):
     text: Annotated[
         str,
         StringConstraints(
@@ -49,7 +49,7 @@ class Steer(Body):
     ]
 
 
-class Rename(Body):
+class Rename(RequestBody):
     title: str
 
 
@@ -125,9 +125,9 @@ def _obstacle(context: WriteContext, session: Session, refused_by: str) -> str:
         if usage.used >= cap or name == refused_by:
             return f"is still at its {usage.subject} cap, with {usage.figures} used. Raise it."
     for budget in context.budgets.of(caller.team, caller.key_id, caller.name):
-        period = budget.span(now)
+        period = budget.period_at(now)
         covered = budget.covers(caller.team, caller.key_id, caller.name, session.model)
-        if covered and views.is_used_up(period, queries.period(context.connection, period)):
+        if covered and views.is_used_up(period, queries.tally(context.connection, period)):
             return f"cannot go on while the budget {budget.name} is used up. Add to it."
     if session.run and session.run.state(now) in ("finished", "dead"):
         return "is a run that has ended. To go on with it: loopguard run --resume"

@@ -1,6 +1,6 @@
 """Routes for the admin port's users."""
 
-from loopguard.admin.context import Body, Context, Label, NoParams, WriteContext
+from loopguard.admin.context import Context, Label, NoParams, RequestBody, WriteContext
 from loopguard.admin.errors import bad_input
 from loopguard.config.settings import Role
 from loopguard.sessions import views
@@ -15,7 +15,7 @@ ADMIN = User("", "An admin", "admin")
 _NO_SUCH_USER = "There is no such user. See: loopguard users list"
 
 
-class NewUser(Body):
+class NewUser(RequestBody):
     name: Label
     role: Role
     team: Label | None = None

@@ -20,7 +20,7 @@ from loopguard.policy.call import PreparedCall
 from loopguard.policy.tool_calls import Match
 from loopguard.sessions import controls
 from loopguard.sessions.messages import halted_by_person
-from loopguard.sessions.turn_cache import Turn, encode_memo
+from loopguard.sessions.turn_cache import Turn, encode_record
 from loopguard.store import approvals as stored
 from loopguard.store.ledger import LedgerDown
 from loopguard.store.records import Approval
@@ -210,8 +210,8 @@ class Approvals:
         denial = await self._wait(held, decision.pending) if decision.pending else decision.denial
         if denial is None:
             return held.finish()
-        if turn.memo.calls:  # the provider remembers the calls, and will want their results
-            turn.memo.denied = True
+        if turn.record.calls:  # the provider remembers the calls, and will want their results
+            turn.record.denied = True
             with contextlib.suppress(LedgerDown):
                 await ledger.run(
                     lambda work: _save_memo(work, turn), Prefetch(calls=(turn.call.id,))
@@ -259,4 +259,4 @@ def _denial_text(calls: list[ToolCall], reason: str) -> str:
 
 def _save_memo(work: UnitOfWork, turn: Turn) -> None:
     if call := work.call(turn.call.id):
-        work.put_call(replace(call, memo=encode_memo(turn.memo)))
+        work.put_call(replace(call, memo=encode_record(turn.record)))

@@ -46,9 +46,9 @@ def edited_body(request: Request, call: PreparedCall, decision: Forward, provide
         if decision.stop is not None and request.has_tools:
             api.disable_tools(body, provider)
         parent = call.lineage.parent
-        if parent and parent.memo.denied and request.stateful:
+        if parent and parent.record.denied and request.stateful:
             ours = parent.call.action == "reply"
-            api.answer_calls(body, list(parent.memo.calls), _NOT_KEPT if ours else _DENIED)
-            if parent.memo.stands_for:
-                api.continue_from(body, parent.memo.stands_for)
+            api.answer_calls(body, list(parent.record.calls), _NOT_KEPT if ours else _DENIED)
+            if parent.record.stands_for:
+                api.continue_from(body, parent.record.stands_for)
     return body

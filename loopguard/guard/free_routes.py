@@ -13,7 +13,7 @@ from loopguard.guard.interfaces import Headers, UpstreamError, UpstreamResponse
 from loopguard.guard.responses import verdict_headers
 from loopguard.guard.services import Services
 from loopguard.sessions.learning import learn_reply
-from loopguard.sessions.turn_cache import Turn, encode_memo
+from loopguard.sessions.turn_cache import Turn, encode_record
 from loopguard.store.accounting import Settlement
 from loopguard.wire import notes
 from loopguard.wire.apis.base import Api
@@ -58,11 +58,11 @@ async def _replace_estimate(services: Services, flow: Flow, turn: Turn, meter: M
     if summary.usage is None or not summary.final or turn.call.state != "provisional":
         return
     provider = flow.upstream.provider
-    row = billing.reported(turn.call, summary, services.prices, provider, turn.memo.model)
+    row = billing.reported(turn.call, summary, services.prices, provider, turn.record.model)
     learn_reply(turn, summary)
-    turn.memo.counted = True
-    turn.call = replace(row, memo=encode_memo(turn.memo))
-    settlement = Settlement(turn.call, turn.memo.session, flow.caller)
+    turn.record.counted = True
+    turn.call = replace(row, memo=encode_record(turn.record))
+    settlement = Settlement(turn.call, turn.record.session, flow.caller)
     await services.settle(settlement, services.periods_of(flow.caller, row.started_at))
 
 

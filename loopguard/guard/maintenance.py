@@ -65,7 +65,7 @@ class Maintenance:
         enforced = [budget for other in others for budget in published(other.budgets)]
         if others:
             enforced += services.budgets.all[len(services.settings.all_budgets) :]  # the ledger's
-        self._in_force = {budget.span(time.time()).id for budget in enforced}
+        self._in_force = {budget.period_at(time.time()).id for budget in enforced}
         await self._catch_up()
         chores = (
             (self._beat, _BEAT_SECONDS),
@@ -160,8 +160,8 @@ class Maintenance:
         def charge(call: Call) -> Awaitable[bool]:
             def operation(work: UnitOfWork) -> bool:
                 session = work.session(call.session_id)
-                spans = services.periods_of(session.caller, call.started_at) if session else []
-                return accounting.charge_abandoned(work, call.id, spans)
+                periods = services.periods_of(session.caller, call.started_at) if session else []
+                return accounting.charge_abandoned(work, call.id, periods)
 
             prefetch = Prefetch((call.session_id,), (call.id,), tuple(call.period_ids))
             return services.ledger.run(operation, prefetch)
@@ -192,10 +192,10 @@ class Maintenance:
     async def _catch_up(self) -> None:
         """Count what was spent while a budget was out of the config, once it is in force again."""
         services, now = self._services, time.time()
-        spans = [budget.span(now) for budget in services.budgets.all]
-        if new := [span.budget for span in spans if span.id not in self._in_force]:
+        periods = [budget.period_at(now) for budget in services.budgets.all]
+        if new := [period.budget for period in periods if period.id not in self._in_force]:
             await self._start_counting(BudgetIndex(new), now)
-        self._in_force = {span.id for span in spans}
+        self._in_force = {period.id for period in periods}
 
     async def _start_counting(self, new: BudgetIndex, now: float) -> None:
         services = self._services
@@ -204,7 +204,7 @@ class Maintenance:
         for warning in new.for_nobody(holders).values():
             if holders or "*" in warning:
                 services.warn_once(warning)
-        periods = [budget.span(now) for budget in new.expanded(holders)]
+        periods = [budget.period_at(now) for budget in new.expanded(holders)]
 
         def to_open(work: UnitOfWork) -> dict[str, BudgetPeriod]:
             """Personal budgets are many, so an idle one is left for its first call to open."""
@@ -212,7 +212,7 @@ class Maintenance:
             return {p.id: p for p in (*(p for p in periods if not p.budget.key), *busy)}
 
         for period in (await services.ledger.run(to_open)).values():
-            await services.ledger.run(functools.partial(UnitOfWork.adopt_calls, span=period))
+            await services.ledger.run(functools.partial(UnitOfWork.adopt_calls, period=period))
         await asyncio.to_thread(backfill.catch_up, services.database, *periods)
 
     async def _forget_idle(self) -> None:

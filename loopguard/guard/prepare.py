@@ -11,7 +11,7 @@ from loopguard.guard.services import Services
 from loopguard.loops import LoopTracker
 from loopguard.policy.call import PreparedCall
 from loopguard.sessions.lineage import Lineage
-from loopguard.sessions.loop_state import Judgement, judge
+from loopguard.sessions.loop_state import LoopState, judge
 from loopguard.spend import tags
 from loopguard.spend.bound import CostBound, EarlierTurn, bound
 from loopguard.store.ledger import LedgerDown
@@ -49,7 +49,7 @@ async def prepare(
         cost_bound = _bound(services, provider, request, lineage, now)
         if not (lineage.parent or lineage.same) and request.reply_starts(1):
             inherited = await _inherited_notes(services, request, caller)
-    judgement = await _judge(services, flow, request, lineage)
+    loop_state = await _judge(services, flow, request, lineage)
     row = Call(
         new_id(),
         thread=lineage.thread,
@@ -71,7 +71,7 @@ async def prepare(
         client=client,
         requested=requested,
         lineage=lineage,
-        judgement=judgement,
+        loop_state=loop_state,
         periods=services.periods_covering(caller, provider, model, now),
         limits=services.limits_of(caller),
         path=clean(flow.path),
@@ -105,10 +105,10 @@ def _can_roll(services: Services, flow: Flow, request: Request | None) -> bool:
 
 async def _judge(
     services: Services, flow: Flow, request: Request | None, lineage: Lineage
-) -> Judgement:
+) -> LoopState:
     turns = services.resolver.turns
     if request is None or not isinstance(request.api, ConversationApi):
-        return Judgement(LoopTracker(turns.rules))
+        return LoopState(LoopTracker(turns.rules))
     if request.large:
         return await flow.upload.in_thread(
             judge, request, lineage, turns.rules, turns.session_loops
@@ -130,16 +130,16 @@ def _bound(
         options.unbounded = SERVER_TOOLS  # the provider holds the tools that the thread began with
     earlier = None
     if parent and lineage.extends:
-        call, memo = parent.call, parent.memo
-        same_model = memo.model == clean(options.model)
+        call, record = parent.call, parent.record
+        same_model = record.model == clean(options.model)
         earlier = EarlierTurn(
             tokens=parent.history_tokens,
             items=lineage.start,
-            pieces=memo.pieces,
-            exact=memo.counted and same_model,
+            pieces=record.pieces,
+            exact=record.counted and same_model,
             usage=Usage(call.input_tokens, 0, call.cache_read_tokens, call.cache_write_tokens),
             age=now - call.started_at if same_model else math.inf,
-            first=not memo.parent,
+            first=not record.parent,
         )
     cost_bound = bound(request, price, earlier, services.settings.session.unbounded_tokens)
     if options.unbounded == CONTINUED_REPLY and (hop := lineage.same or lineage.twin):

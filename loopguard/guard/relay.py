@@ -193,7 +193,7 @@ class Relay:
     def _start_meter(self, request: Request, framing: Framing | None, encoding: str) -> Meter:
         """Return the reply's meter. Frees the request's content, unless it is needed at the end."""
         call, for_sinks = self._call, self._services.wants_content
-        for_loops = self._open.admission.reply_is_step or call.judgement.wants_text
+        for_loops = self._open.admission.reply_is_step or call.loop_state.wants_text
         wants_text = for_sinks or for_loops or call.lineage.may_summarise
         if not (wants_text or self._flow.opened):
             request.release()

@@ -86,7 +86,7 @@ class SecondOpinions:
 
     def consult(self, flow: Flow, call: PreparedCall) -> PreparedCall:
         """Return the call with the judge's answer in its loop state, or ask if that is due."""
-        judgement, finding = call.judgement, call.judgement.watch.finding
+        loop_state, finding = call.loop_state, call.loop_state.tracker.finding
         if not call.settings.loops.judge or call.client.side or call.request is None:
             return call
         thread = (call.caller.key_id, call.lineage.session, call.row.thread)
@@ -97,12 +97,12 @@ class SecondOpinions:
             self._ask(flow, call, call.request, thread)
             return call
         stuck, opinion = answer
-        judgement = judgement._replace(
-            watch=judgement.watch.after(opinion),
-            prints=(*judgement.prints, opinion),
+        loop_state = loop_state._replace(
+            tracker=loop_state.tracker.after(opinion),
+            fingerprints=(*loop_state.fingerprints, opinion),
             note_due=stuck,
         )
-        return replace(call, judgement=judgement)
+        return replace(call, loop_state=loop_state)
 
     async def close(self) -> None:
         tasks = list(self._asking.values())

@@ -109,14 +109,14 @@ class Services:
         team = self._team_limits.get(caller.team.casefold())
         return (*own, team) if team else own
 
-    def spans(self, now: float) -> list[BudgetPeriod]:
+    def shared_periods(self, now: float) -> list[BudgetPeriod]:
         """The periods of all budgets but the personal ones, of which there can be thousands."""
         shared = (b for b in self.budgets.all if b.name not in self._stored.key_budgets)
-        return [budget.span(now) for budget in shared if not budget.per]
+        return [budget.period_at(now) for budget in shared if not budget.per]
 
     def periods_of(self, caller: Caller, now: float) -> list[BudgetPeriod]:
         """The periods of a caller's budgets, for whichever models."""
-        return [b.span(now) for b in self.budgets.of(caller.team, caller.key_id, caller.name)]
+        return [b.period_at(now) for b in self.budgets.of(caller.team, caller.key_id, caller.name)]
 
     def periods_covering(
         self, caller: Caller, provider: str, model: str, now: float
@@ -126,11 +126,13 @@ class Services:
             return any(budget.covers(caller.team, caller.key_id, caller.name, n) for n in names)
 
         budgets = self.budgets.of(caller.team, caller.key_id, caller.name)
-        return [budget.span(now) for budget in budgets if not budget.models or covers(budget)]
+        return [budget.period_at(now) for budget in budgets if not budget.models or covers(budget)]
 
-    async def settle(self, settlement: Settlement, spans: list[BudgetPeriod]) -> None:
+    async def settle(self, settlement: Settlement, periods: list[BudgetPeriod]) -> None:
         await self.ledger.run_until_committed(
-            lambda work: accounting.settle(work, settlement, spans), settlement.prefetch, settlement
+            lambda work: accounting.settle(work, settlement, periods),
+            settlement.prefetch,
+            settlement,
         )
 
     def keep(self, session: Session, notes: list[Note]) -> None:

@@ -69,7 +69,7 @@ async def answer(
         turn = await services.resolver.turns.load(call_id) if call_id else None
     except LedgerDown as down:
         raise Refusal(503, "database", f"{down}. Try again.") from None
-    finding = turn.watch.finding if turn else None
+    finding = turn.tracker.finding if turn else None
     loop = finding and {"summary": finding.summary, "evidence": finding.evidence}
     return view | {"loop": loop, "observing": settings.observe, "contact": settings.contact}
 
@@ -105,7 +105,7 @@ def _surroundings(services: Services, work: UnitOfWork, session: Session) -> dic
             {"id": each.id, "preview": each.preview, "expires_at": views.moment(each.expires_at)}
             for each in pending
         ],
-        "budgets": [views.budget(each, queries.period(connection, each)) for each in periods],
+        "budgets": [views.budget(each, queries.tally(connection, each)) for each in periods],
     }
 
 

@@ -12,7 +12,7 @@ from loopguard.guard.services import Services
 from loopguard.guard.writer import Admission
 from loopguard.policy.decision import Hold
 from loopguard.sessions.learning import learn
-from loopguard.sessions.turn_cache import Turn, encode_memo
+from loopguard.sessions.turn_cache import Turn, encode_record
 from loopguard.spend.bound import CostBound
 from loopguard.spend.output import OutputGauge
 from loopguard.store.accounting import Settlement
@@ -92,7 +92,7 @@ class OpenCall:
                 keys += learn(turns, turn, call.request, call.lineage, summary, is_turn, is_step)
         except Exception:
             log.exception("A reply could not be metered, so all that it held is charged")
-        turn.call = replace(row, status=result.status, memo=encode_memo(turn.memo))
+        turn.call = replace(row, status=result.status, memo=encode_record(turn.record))
         turns.remember(turn, keys)
         result.usd, result.summary = row.usd, summary
         failed = result.broke_off or result.status >= 400 or summary.refused
@@ -127,7 +127,7 @@ class OpenCall:
         prices, provider = self._services.prices, self.flow.upstream.provider
         row = billing.reported(self.turn.call, summary, prices, provider, model)
         if not billing.is_implausible(row, self.hold.input_tokens, self.hold.max_output_tokens):
-            self.turn.memo.counted = True
+            self.turn.record.counted = True
             return row
         charged = self._whole_hold()
         self._flagged = (

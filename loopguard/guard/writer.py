@@ -26,7 +26,7 @@ from loopguard.policy.decision import (
 )
 from loopguard.sessions import messages, state
 from loopguard.sessions.state import Trigger
-from loopguard.sessions.turn_cache import TurnRecord, encode_memo
+from loopguard.sessions.turn_cache import TurnRecord, encode_record
 from loopguard.spend.budgets import BudgetPeriod
 from loopguard.spend.caps import tightest
 from loopguard.spend.rates import MILLION
@@ -116,15 +116,15 @@ def _rates(work: UnitOfWork, call: PreparedCall) -> list[RateUsage]:
 
 
 def _turn_record(call: PreparedCall, session: Session, decision: Decision) -> TurnRecord:
-    request, judgement, parent = call.request, call.judgement, call.lineage.parent
+    request, loop_state, parent = call.request, call.loop_state, call.lineage.parent
     record = TurnRecord(
         session.name,
-        judgement.parent,
-        judgement.prints,
+        loop_state.parent,
+        loop_state.fingerprints,
         resumes=session.resumes,
         cleared=decision.cleared,
         stopped=decision.thread_stopped,
-        prompts=judgement.prompts,
+        prompts=loop_state.prompts,
     )
     if request is None:
         return record
@@ -135,8 +135,8 @@ def _turn_record(call: PreparedCall, session: Session, decision: Decision) -> Tu
         record.stored_tokens = parent.history_tokens
         if isinstance(decision, Respond):
             # The provider never gets this turn, so the next one must take up where it left off.
-            record.stands_for = parent.memo.stands_for or request.options.previous
-            record.calls, record.denied = parent.memo.calls, True
+            record.stands_for = parent.record.stands_for or request.options.previous
+            record.calls, record.denied = parent.record.calls, True
     return record
 
 
@@ -227,7 +227,7 @@ def _stop(work: UnitOfWork, admission: Admission, stop: Stop) -> None:
     if stop.reason == "loop":
         _keep_loop(work, admission, stopped=True)
     if stop.halts:
-        is_news = not admission.call.judgement.stopped
+        is_news = not admission.call.loop_state.stopped
         trigger = Trigger.POLICY_STOPPED
         state.transition(work, session, trigger, stop.reason, stop.message, alert=is_news)
     else:
@@ -336,7 +336,7 @@ def _keep_loop(work: UnitOfWork, admission: Admission, stopped: bool) -> None:
 
 
 def _store(work: UnitOfWork, admission: Admission) -> None:
-    admission.row.memo, admission.stored = encode_memo(admission.record), True
+    admission.row.memo, admission.stored = encode_record(admission.record), True
     accounting.hold(work, admission.session, admission.row)
 
 

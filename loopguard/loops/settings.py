@@ -79,6 +79,6 @@ class LoopRules(BaseModel):
 
     @property
     def memory(self) -> int:
-        """How many of a thread's latest prints rebuild a watch that judges the same."""
+        """How many of a thread's latest fingerprints rebuild a tracker that judges the same."""
         # The longest count is a wait's, where each poll may come with a sleep and two messages.
         return 4 * (max(self.max_polls, self.stop_after, self.search_stop_after) + WINDOW)

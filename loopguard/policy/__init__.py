@@ -18,7 +18,7 @@ POLICIES: tuple[Policy, ...] = (
 def decide(call: PreparedCall, snapshot: Snapshot) -> Decision:
     """Run the policies in order. The first that does not forward the call decides."""
     hold = holds.first_hold(call, call.bound)
-    decision: Decision = Forward(tracker=call.judgement.watch, hold=hold, placed=snapshot.placed)
+    decision: Decision = Forward(tracker=call.loop_state.tracker, hold=hold, placed=snapshot.placed)
     for policy in POLICIES:
         if not isinstance(decision, Forward):
             break

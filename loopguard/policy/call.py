@@ -6,7 +6,7 @@ import msgspec
 
 from loopguard.config import Settings
 from loopguard.sessions.lineage import Lineage
-from loopguard.sessions.loop_state import Judgement
+from loopguard.sessions.loop_state import LoopState
 from loopguard.spend.bound import CostBound
 from loopguard.spend.budgets import BudgetPeriod
 from loopguard.spend.caps import NO_REQUESTED_CAPS, RequestedCaps
@@ -29,7 +29,7 @@ class PreparedCall(msgspec.Struct, frozen=True, kw_only=True):
     caller: Caller
     client: ClientInfo
     lineage: Lineage
-    judgement: Judgement
+    loop_state: LoopState
     periods: list[BudgetPeriod]  # of the budgets that cover it
     limits: tuple[Limits, ...] = ()  # of its key and its team
     path: str = ""

@@ -12,14 +12,14 @@ _STOP_RETRIES = 2
 
 
 def check(call: PreparedCall, snapshot: Snapshot, so_far: Forward) -> Decision:
-    finding, judgement = so_far.finding, call.judgement
+    finding, loop_state = so_far.finding, call.loop_state
     if finding is None or snapshot.side:
         return so_far
-    if judgement.quiet:
-        return replace(so_far, thread_stopped=finding.stop and judgement.stopped)
+    if loop_state.quiet:
+        return replace(so_far, thread_stopped=finding.stop and loop_state.stopped)
     if finding.stop:
         return _stop(call, snapshot, replace(so_far, thread_stopped=True), finding)
-    if not judgement.note_due:
+    if not loop_state.note_due:
         return so_far
     text = note_text(finding, call.settings.loops)
     note = DueNote("loop", text, "loop", f"sent a note: {finding.summary}.")
@@ -29,8 +29,8 @@ def check(call: PreparedCall, snapshot: Snapshot, so_far: Forward) -> Decision:
 def _stop(call: PreparedCall, snapshot: Snapshot, so_far: Forward, finding: Finding) -> Decision:
     """End the thread as `[loops] on_stop` says. A thread that goes on after that is rejected."""
     how, earlier_try = call.settings.loops.on_stop, call.lineage.same
-    stopped_before = call.judgement.stopped
-    retried = earlier_try is not None and earlier_try.memo.stopped
+    stopped_before = call.loop_state.stopped
+    retried = earlier_try is not None and earlier_try.record.stopped
     verb = "Paused" if how == "pause" else "Stopped"
     stop = Stop(
         "loop",

@@ -10,16 +10,16 @@ from loopguard.wire import notes
 
 def check(call: PreparedCall, snapshot: Snapshot, so_far: Forward) -> Decision:
     """Hold a paused session's call and reject a stopped one's. A person's word clears a loop."""
-    session, judgement = snapshot.session, call.judgement
+    session, loop_state = snapshot.session, call.loop_state
     if session.ordered == "paused":
         return so_far.wait("person")
     if session.ordered == "stopped":
         message = messages.halted_by_person(session, contact=call.settings.contact)
         return so_far.reject(Stop("operator", message))
-    resumed = judgement.resumes is not None and judgement.resumes < session.resumes
+    resumed = loop_state.resumes is not None and loop_state.resumes < session.resumes
     due = () if snapshot.side else _messages_due(call, snapshot)
     steered = not snapshot.side and (due or _was_steered(call, snapshot))
-    if resumed or steered or judgement.new_subject:
+    if resumed or steered or loop_state.new_subject:
         return replace(so_far, tracker=so_far.tracker.cleared(), cleared=True, due=due)
     return so_far
 
@@ -50,5 +50,5 @@ def _was_steered(call: PreparedCall, snapshot: Snapshot) -> bool:
         return False
     if request.last_spoken() in steered:
         return True
-    parent_missed_it = parent is not None and not parent.memo.cleared
+    parent_missed_it = parent is not None and not parent.record.cleared
     return parent_missed_it and request.last_spoken(call.lineage.start) in steered

@@ -128,7 +128,9 @@ def _entry(
     # A budget that was added after the call counts it too.
     caller = (session.caller.team, session.caller.key_id, session.caller.name)
     covering = [
-        b.span(call.started_at).id for b in budgets.of(*caller) if b.covers(*caller, call.model)
+        b.period_at(call.started_at).id
+        for b in budgets.of(*caller)
+        if b.covers(*caller, call.model)
     ]
     same = ("session_id", "thread", "phase", "team", "key_id", "upstream", "model")
     return Call(

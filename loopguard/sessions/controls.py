@@ -222,17 +222,17 @@ def record_denial(
     )
 
 
-def grant(work: UnitOfWork, span: BudgetPeriod, usd: int = 0, tokens: int = 0) -> str:
+def grant(work: UnitOfWork, period: BudgetPeriod, usd: int = 0, tokens: int = 0) -> str:
     """Add to a budget for its current period only. Returns the amounts in words."""
-    budget = span.budget
+    budget = period.budget
     if not usd and not tokens:
         raise NotPossible("Say how much to grant, in dollars or tokens.")
     if (usd and budget.max_usd is None) or (tokens and budget.max_tokens is None):
         unit = "dollars" if usd and budget.max_usd is None else "tokens"
         raise NotPossible(f"The budget {budget.name} has no cap in {unit} to add to.")
-    period = work.open_period(span)
-    period.granted_usd += usd
-    period.granted_tokens += tokens
+    tally = work.open_period(period)
+    tally.granted_usd += usd
+    tally.granted_tokens += tokens
     granted: Caps = {"max_usd": usd, "max_tokens": tokens}
     amounts = " and ".join(show(name, amount) for name, amount in granted.items() if amount)
     text = f"A person granted the budget {budget.name} {amounts} more."

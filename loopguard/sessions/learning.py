@@ -32,10 +32,10 @@ def learn(
     reply_is_step: bool,
 ) -> list[LinkKey]:
     """Keep what the next request will lack, and give the links by which it will come."""
-    if turn.memo.stopped:
+    if turn.record.stopped:
         turn.stops = 1 + (lineage.same.stops if lineage.same else 0)
     keys = lineage.reply_keys(request, reading)
-    turn.memo.called = keys[0][1] if reading.calls else 0
+    turn.record.called = keys[0][1] if reading.calls else 0
     if request.options.stored and (reading.calls or reading.text):
         learn_reply(turn, reading)
     if is_turn:
@@ -43,7 +43,7 @@ def learn(
             _learn_for_loops(turns, turn, request, lineage, reading, reply_is_step)
         except Exception:
             log.exception("Loop detection failed on a reply, which goes ahead unjudged")
-    if turn.memo.alone and is_turn:
+    if turn.record.alone and is_turn:
         keys.append(lineage.alone_key)
     return keys
 
@@ -56,29 +56,36 @@ def _learn_for_loops(
     reading: ResponseSummary,
     reply_is_step: bool,
 ) -> None:
-    memo = turn.memo
-    key = request_key(request, lineage, memo.prints)
+    record = turn.record
+    key = request_key(request, lineage, record.fingerprints)
     prompt = request.prompt(_PROMPT_KEPT) if key.opening is not None else ""
     times = turn.call.started_at, time.time()
     finished = FinishedTurn(
-        reading, prompt, memo.prints, turn.watch, memo.alone, memo.stopped, memo.resumes, *times
+        reading,
+        prompt,
+        record.fingerprints,
+        turn.tracker,
+        record.alone,
+        record.stopped,
+        record.resumes,
+        *times,
     )
     turns.session_loops.record(key, finished)
-    if turn.watch.finding and turn.watch.finding.of_session:
-        turn.watch, memo.stopped = replace(turn.watch, finding=None, note_due=False), False
+    if turn.tracker.finding and turn.tracker.finding.of_session:
+        turn.tracker, record.stopped = replace(turn.tracker, finding=None, note_due=False), False
     if reply_is_step and reading.text:
         _learn_step(turns, turn, lineage, Step(reading.text, prompt=prompt))
 
 
 def _learn_step(turns: TurnCache, turn: Turn, lineage: Lineage, step: Step) -> None:
     latest = turns.recall(lineage.alone_key)  # calls may have ended since ours began
-    if latest and latest.call.id > turn.memo.parent and not turn.memo.cleared:
-        turn.memo.parent, turn.watch = latest.call.id, latest.watch
-    if turn.memo.cleared:  # a replay would clear after the step, so start a new line instead
-        turn.memo.parent, turn.memo.cleared = "", False
+    if latest and latest.call.id > turn.record.parent and not turn.record.cleared:
+        turn.record.parent, turn.tracker = latest.call.id, latest.tracker
+    if turn.record.cleared:  # a replay would clear after the step, so start a new line instead
+        turn.record.parent, turn.record.cleared = "", False
     seen = fingerprint(step, turns.rules)
-    turn.watch = turn.watch.after(seen)
-    turn.memo.prints, turn.memo.note_due = (seen,), turn.watch.note_due
+    turn.tracker = turn.tracker.after(seen)
+    turn.record.fingerprints, turn.record.note_due = (seen,), turn.tracker.note_due
 
 
 def learn_reply(turn: Turn, reading: ResponseSummary) -> None:
@@ -86,7 +93,7 @@ def learn_reply(turn: Turn, reading: ResponseSummary) -> None:
     turn.reply = Entry("assistant", [reading.text[:1000]] if reading.text else [])
     turn.reply.calls = [_shortened(call, _ARGUMENTS_IN_MEMORY) for call in reading.calls]
     masked = (c._replace(arguments=mask_secrets(c.arguments)) for c in turn.reply.calls)
-    turn.memo.calls = tuple(_shortened(call, _ARGUMENTS_ON_RECORD) for call in masked)
+    turn.record.calls = tuple(_shortened(call, _ARGUMENTS_ON_RECORD) for call in masked)
 
 
 def _shortened(call: ToolCall, most: int) -> ToolCall:

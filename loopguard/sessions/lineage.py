@@ -74,4 +74,4 @@ class Lineage:
         """Set the parent. Give `size`, the request's item count, if history may be missing."""
         self.parent, self.start = parent, start
         self.extends = extends and parent is not None
-        self.compacted = parent is not None and 0 < size < parent.memo.items
+        self.compacted = parent is not None and 0 < size < parent.record.items

@@ -31,10 +31,10 @@ _RAN_AWAY = "repeated one passage"  # cut for the model's own fault, so it count
 _PROMPT_SKETCHED, _SKETCH_WORDS, _PROMPTS_KEPT = 2_000, 24, 6
 
 
-class Judgement(NamedTuple):
-    watch: LoopTracker
-    parent: str = ""  # the turn whose watch this one grew from
-    prints: tuple[Fingerprint, ...] = ()
+class LoopState(NamedTuple):
+    tracker: LoopTracker
+    parent: str = ""  # the turn whose tracker this one grew from
+    fingerprints: tuple[Fingerprint, ...] = ()
     note_due: bool = False
     stopped: bool = False  # the thread has had its stop already
     resumes: int | None = None  # the session's count when its past was judged, if it has one
@@ -48,95 +48,101 @@ class Judgement(NamedTuple):
 
 def judge(
     request: Request, lineage: Lineage, rules: LoopRules, session: SessionLoops | None = None
-) -> Judgement:
+) -> LoopState:
     """Judge a request's thread, and its session. A fault here never fails the request."""
     try:
-        judgement = _judge_thread(request, lineage, rules)
-        return _judge_session(request, lineage, judgement, session) if session else judgement
+        loop_state = _judge_thread(request, lineage, rules)
+        return _judge_session(request, lineage, loop_state, session) if session else loop_state
     except Exception:
         log.exception("Loop detection failed on a request, which goes ahead unjudged")
-        return Judgement(LoopTracker(rules))
+        return LoopState(LoopTracker(rules))
 
 
-def request_key(request: Request, lineage: Lineage, prints: tuple[Fingerprint, ...]) -> RequestKey:
+def request_key(
+    request: Request, lineage: Lineage, fingerprints: tuple[Fingerprint, ...]
+) -> RequestKey:
     """Made of hashes, so that it is the same after the request's content has been released."""
     setting = hash((request.piece_keys(), request.options.model))
     opening = None
     if not (request.stateful or request.reply_starts(1)):
-        messages = () if lineage.alone else tuple(item.digest for item in prints)
+        messages = () if lineage.alone else tuple(item.digest for item in fingerprints)
         opening = hash((setting, messages or request.chain()))
     session = lineage.owner, lineage.session, lineage.attempt
     return RequestKey(session, setting, hash((setting, request.chain())), opening)
 
 
 def _judge_session(
-    request: Request, lineage: Lineage, judgement: Judgement, session: SessionLoops
-) -> Judgement:
+    request: Request, lineage: Lineage, loop_state: LoopState, session: SessionLoops
+) -> LoopState:
     """Add what the session's other requests show, unless the thread has a finding of its own."""
-    key = request_key(request, lineage, judgement.prints)
-    is_summary = key.opening is not None and any(p.kind is Kind.COMPACTED for p in judgement.prints)
+    key = request_key(request, lineage, loop_state.fingerprints)
+    is_summary = key.opening is not None and any(
+        p.kind is Kind.COMPACTED for p in loop_state.fingerprints
+    )
     if is_summary and not lineage.parent and (before := session.before_compaction(key)):
         tracker = replace(before.after(Fingerprint(Kind.COMPACTED)), note_due=False)
-        return judgement._replace(watch=tracker, quiet=True)
+        return loop_state._replace(tracker=tracker, quiet=True)
     if session.wants_text(key):
-        judgement = judgement._replace(wants_text=True)
-    if (finding := judgement.watch.finding) and finding.of_session:  # left by a rejected turn
-        tracker = replace(judgement.watch, finding=None, note_due=False)
-        judgement = judgement._replace(watch=tracker, note_due=False, stopped=False)
-    if judgement.watch.finding or not (found := session.stall(key)):
-        return judgement
+        loop_state = loop_state._replace(wants_text=True)
+    if (finding := loop_state.tracker.finding) and finding.of_session:  # left by a rejected turn
+        tracker = replace(loop_state.tracker, finding=None, note_due=False)
+        loop_state = loop_state._replace(tracker=tracker, note_due=False, stopped=False)
+    if loop_state.tracker.finding or not (found := session.stall(key)):
+        return loop_state
     stall, resumes = found
-    tracker = judgement.watch.across_requests(stall)
+    tracker = loop_state.tracker.across_requests(stall)
     if tracker.finding is None:
-        return judgement
+        return loop_state
     stopped = stall.count > horizons(tracker.rules)[stall.kind].stop
-    return judgement._replace(
-        watch=tracker, note_due=tracker.note_due, stopped=stopped, resumes=resumes
+    return loop_state._replace(
+        tracker=tracker, note_due=tracker.note_due, stopped=stopped, resumes=resumes
     )
 
 
-def _judge_thread(request: Request, lineage: Lineage, rules: LoopRules) -> Judgement:
+def _judge_thread(request: Request, lineage: Lineage, rules: LoopRules) -> LoopState:
     parent = lineage.parent
     if lineage.alone:
         return _judge_alone(request, parent, rules)
     if parent is None and (same := lineage.same):  # a retry of a turn that was judged afresh
-        memo, due = same.memo, same.watch.note_due
-        stopped = memo.stopped and _ends_in_our_stop(request)
-        return Judgement(same.watch, memo.parent, memo.prints, due, stopped, memo.resumes)
-    if parent is None or parent.memo.alone:
+        record, due = same.record, same.tracker.note_due
+        stopped = record.stopped and _ends_in_our_stop(request)
+        return LoopState(
+            same.tracker, record.parent, record.fingerprints, due, stopped, record.resumes
+        )
+    if parent is None or parent.record.alone:
         reply = parent.reply if parent and request.stateful else None
-        judgement = _fold(LoopTracker(rules), _latest(request, _FIRST_LOOK, reply), rules)
-        repetitive = 2 * len({seen.preview for seen in judgement.prints}) < _FIRST_LOOK
-        if repetitive and len(judgement.prints) >= _FIRST_LOOK:
-            judgement = _fold(LoopTracker(rules), _latest(request, rules.memory, reply), rules)
-        finding = judgement.watch.finding
-        return judgement._replace(
+        loop_state = _fold(LoopTracker(rules), _latest(request, _FIRST_LOOK, reply), rules)
+        repetitive = 2 * len({seen.preview for seen in loop_state.fingerprints}) < _FIRST_LOOK
+        if repetitive and len(loop_state.fingerprints) >= _FIRST_LOOK:
+            loop_state = _fold(LoopTracker(rules), _latest(request, rules.memory, reply), rules)
+        finding = loop_state.tracker.finding
+        return loop_state._replace(
             stopped=bool(finding and finding.stop and _ends_in_our_stop(request))
         )
 
-    reply = parent.reply if request.stateful and not parent.memo.denied else None
+    reply = parent.reply if request.stateful and not parent.record.denied else None
     new = request.thread_items(lineage.start, reply)
     if parent.call.ended_at:  # time spent awaiting a person's approval is not the agent's
         seconds = max(time.time() - max(parent.call.ended_at, parent.released_at), 0)
         # Where the user's role carries results, a prompt answer to a stop is the program's.
-        writes_calls = not request.has_tools and bool(parent.watch.recent)
-        is_automatic = parent.memo.stopped and writes_calls and seconds < rules.slow_step
+        writes_calls = not request.has_tools and bool(parent.tracker.recent)
+        is_automatic = parent.record.stopped and writes_calls and seconds < rules.slow_step
         new = [] if is_automatic else _timed(new, seconds)
     new = pair_text_calls(_without_cut_replies(new), request.has_tools)
     steps = [item for item in new if isinstance(item, Step)]
     if lineage.compacted:  # the user's role now holds a summary, which is no person's word
         new = [Compacted(), *steps]
-    judgement = _fold(parent.watch, new, rules)
+    loop_state = _fold(parent.tracker, new, rules)
     if (
-        parent.watch.note_due
-        and judgement.watch.finding
+        parent.tracker.note_due
+        and loop_state.tracker.finding
         and notes.had_no_place(request, lineage.start)
     ):
-        judgement = judgement._replace(note_due=True)
-    return judgement._replace(
+        loop_state = loop_state._replace(note_due=True)
+    return loop_state._replace(
         parent=parent.call.id,
-        stopped=parent.memo.stopped,
-        resumes=parent.memo.resumes,
+        stopped=parent.record.stopped,
+        resumes=parent.record.resumes,
         quiet=lineage.compacted and not steps,
     )
 
@@ -170,21 +176,21 @@ def _without_cut_replies(items: list[ThreadItem]) -> list[ThreadItem]:
     return kept
 
 
-def _judge_alone(request: Request, parent: Turn | None, rules: LoopRules) -> Judgement:
+def _judge_alone(request: Request, parent: Turn | None, rules: LoopRules) -> LoopState:
     """Its own step is known only once it is answered, so this is about the calls before it."""
     words = set(request.prompt(_PROMPT_SKETCHED).lower().split())
     hashes = sorted(map(xxh3_64_digest, (word.encode(errors="replace") for word in words)))
     sketch = bytes(digest[-1] for digest in hashes[:_SKETCH_WORDS])
     if parent is None:
-        return Judgement(LoopTracker(rules), prompts=(sketch,))
-    memo, own = parent.memo, set(sketch)
-    judgement = Judgement(
-        parent.watch, parent.call.id, (), memo.note_due, memo.stopped, memo.resumes
+        return LoopState(LoopTracker(rules), prompts=(sketch,))
+    record, own = parent.record, set(sketch)
+    loop_state = LoopState(
+        parent.tracker, parent.call.id, (), record.note_due, record.stopped, record.resumes
     )
-    familiar = any(3 * len(own & set(old)) >= len(own | set(old)) for old in memo.prompts)
-    return judgement._replace(
-        prompts=(*memo.prompts[1 - _PROMPTS_KEPT :], sketch),
-        new_subject=parent.watch.finding is not None and not familiar,
+    familiar = any(3 * len(own & set(old)) >= len(own | set(old)) for old in record.prompts)
+    return loop_state._replace(
+        prompts=(*record.prompts[1 - _PROMPTS_KEPT :], sketch),
+        new_subject=parent.tracker.finding is not None and not familiar,
     )
 
 
@@ -194,10 +200,12 @@ def _latest(request: Request, steps: int, before: Entry | None) -> list[ThreadIt
     return pair_text_calls(request.thread_items(start, before), request.has_tools)
 
 
-def _fold(watch: LoopTracker, thread_items: list[ThreadItem], rules: LoopRules) -> Judgement:
-    prints = tuple(fingerprint(happening, rules) for happening in thread_items[-rules.memory :])
+def _fold(tracker: LoopTracker, thread_items: list[ThreadItem], rules: LoopRules) -> LoopState:
+    fingerprints = tuple(
+        fingerprint(happening, rules) for happening in thread_items[-rules.memory :]
+    )
     due = False
-    for seen in prints:
-        watch = watch.after(seen)
-        due = watch.finding is not None and (due or watch.note_due)
-    return Judgement(watch, "", prints, due)
+    for seen in fingerprints:
+        tracker = tracker.after(seen)
+        due = tracker.finding is not None and (due or tracker.note_due)
+    return LoopState(tracker, "", fingerprints, due)

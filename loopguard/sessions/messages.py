@@ -96,13 +96,13 @@ def halted_by_person(session: Session, verb: str = "stopped", contact: str = "")
 
 
 def budget_spent(
-    span: BudgetPeriod, name: CapName, cap: int, used: int, needs: int, contact: str = ""
+    period: BudgetPeriod, name: CapName, cap: int, used: int, needs: int, contact: str = ""
 ) -> str:
-    budget = span.budget
+    budget = period.budget
     resets = "It does not reset."
-    if span.end is not None:
-        local = datetime.fromtimestamp(span.end, UTC).astimezone(zone(budget.timezone))
-        utc = f" ({datetime.fromtimestamp(span.end, UTC):%Y-%m-%d %H:%M} UTC)"
+    if period.end is not None:
+        local = datetime.fromtimestamp(period.end, UTC).astimezone(zone(budget.timezone))
+        utc = f" ({datetime.fromtimestamp(period.end, UTC):%Y-%m-%d %H:%M} UTC)"
         resets = f"It resets at {local:%Y-%m-%d %H:%M %Z}{utc if local.utcoffset() else ''}."
     more = _amount(name, max(cap // 4, used + 2 * needs - cap))
     grant = shlex.join(["loopguard", "budgets", "grant", budget.name, "--" + name[4:], more])

@@ -27,10 +27,10 @@ class ParentSearch:
         call_keys = self._call_keys(start, chain)
         parent = next(filter(None, map(recall, call_keys)), None)
         if parent and not self._call_is_unique(start):
-            parent = self._unextended(parent, like=parent.memo.called)
+            parent = self._unextended(parent, like=parent.record.called)
         if parent is None and trusted:
             parent = self._unextended(recall(self._lineage.chain_key(self._thread, chain)))
-        if parent is None or parent.call.state == "held" or parent.memo.chain != chain:
+        if parent is None or parent.call.state == "held" or parent.record.chain != chain:
             return False
         if self._thread in ("", parent.call.thread):
             self._lineage.follow(parent, start, extends=True)
@@ -57,12 +57,12 @@ class ParentSearch:
             chained, called = await load(chain_key), await load(*call_keys)
             if called and self._thread not in ("", called.call.thread):
                 called = None
-            if called and called.memo.chain == request.chain(start):
+            if called and called.record.chain == request.chain(start):
                 return lineage.follow(called, start, extends=True)
             # A client that keeps only its last step always seems to extend the first request.
-            same_session = chained and called and chained.memo.session == called.memo.session
+            same_session = chained and called and chained.record.session == called.record.session
             expected = (0, *(key for _, key in call_keys))
-            answered_otherwise = chained and same_session and chained.memo.called not in expected
+            answered_otherwise = chained and same_session and chained.record.called not in expected
             if chained and not answered_otherwise:
                 return lineage.follow(self._unextended(chained), start, extends=True)
             tailed = await load(tail_key)
@@ -74,9 +74,9 @@ class ParentSearch:
             if parent := tailed or called or masked:
                 return lineage.follow(parent, start, extends=False, size=size)
         before = None if lineage.same else await load(latest)
-        shrunk = before and lineage.session and size < before.memo.items
+        shrunk = before and lineage.session and size < before.record.items
         # With no ids to go by, this is all that shows a window sliding over one conversation.
-        slid = before and lacks_ids and size == before.memo.items
+        slid = before and lacks_ids and size == before.record.items
         if shrunk or (slid and not request.tail()):
             lineage.follow(before, starts[-1 if shrunk else 0], extends=False, size=size)
         return None
@@ -121,8 +121,8 @@ class ParentSearch:
         candidate: Turn | None = turn
         while candidate:
             spent = candidate.extended or candidate.call.state == "void"
-            if not spent and like in (None, candidate.memo.called):
-                if candidate.memo.pieces == pieces:
+            if not spent and like in (None, candidate.record.called):
+                if candidate.record.pieces == pieces:
                     return candidate
                 fallback = fallback or candidate
             candidate = self._turns.recall(candidate.twin)

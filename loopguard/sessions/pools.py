@@ -120,7 +120,7 @@ class Pools:
         if turn is None or (role not in found and is_idle(turn.call.started_at)):
             return ""
         session_id = turn.call.session_id
-        if await turns.look_up([_closed_key(lineage, turn.memo.session)]):
+        if await turns.look_up([_closed_key(lineage, turn.record.session)]):
             return ""
         session = await self._ledger.run(lambda w: w.session(session_id), Prefetch((session_id,)))
         if session is None or session.client != client or is_idle(session.updated_at):

@@ -57,7 +57,7 @@ class SessionResolver:
         if not named and client.parent:
             # A nested sub-agent names only the sub-agent above it.
             above = await self._by_link(link_key(owner, "member", client.parent))
-            named = above.memo.session if above else _usable(client.parent)
+            named = above.record.session if above else _usable(client.parent)
             keys.append(link_key(owner, "member", client.session))
         if not named and client.detached:
             key = link_key(owner, "installation", client.installation)
@@ -99,7 +99,7 @@ class SessionResolver:
         for _ in range(_DETACHED_TRIES):
             turn = await self._by_link(key)
             if turn and time.time() - turn.call.started_at < _DETACHED_SECONDS:
-                return turn.memo.session
+                return turn.record.session
             await asyncio.sleep(_DETACHED_PAUSE_SECONDS)
         return ""
 
@@ -108,7 +108,7 @@ class SessionResolver:
         has_tools = request is not None and request.has_tools
         lineage.may_summarise = not has_tools and not lineage.alone
         if related := lineage.parent or lineage.same:
-            lineage.session = related.memo.session
+            lineage.session = related.record.session
             if lineage.parent and not has_tools:
                 self._pools.note_conversation(client.name, lineage)
             return
@@ -136,7 +136,7 @@ class SessionResolver:
         turn = await self.turns.load(max(found.values())) if found else None
         if turn is None or (is_idle(turn.call.started_at) and not request.reply_starts(1)):
             return ""  # a new task may well quote an old answer
-        return turn.memo.session
+        return turn.record.session
 
     async def _link_history(self, request: Request, side: bool, lineage: Lineage) -> None:
         """Set a request's thread, find its parent, and list the links that will lead to it."""
@@ -166,7 +166,7 @@ class SessionResolver:
                 await search.in_ledger(starts, own, latest)
         elif own_thread and request.has_tools and not side:
             before, size = await self._by_link(latest), len(request.marks) - request.start
-            if before and before.memo.items > size:  # nothing is left but a summary
+            if before and before.record.items > size:  # nothing is left but a summary
                 lineage.follow(before, len(request.marks), extends=False, size=size)
         if starts or request.stateful:
             lineage.same = lineage.same or self.turns.recall(own)
@@ -175,7 +175,7 @@ class SessionResolver:
 
         if parent := lineage.parent:
             parent.extended = True
-            if lineage.same and lineage.same.memo.session != parent.memo.session:
+            if lineage.same and lineage.same.record.session != parent.record.session:
                 lineage.twin, lineage.same = lineage.same, None
-            if not own_thread and not parent.memo.alone:
+            if not own_thread and not parent.record.alone:
                 lineage.thread = parent.call.thread

@@ -28,7 +28,7 @@ class TurnRecord(msgspec.Struct, array_like=True):
 
     session: str  # its name
     parent: str = ""
-    prints: tuple[Fingerprint, ...] = ()
+    fingerprints: tuple[Fingerprint, ...] = ()
     items: int = 0
     chain: int = 0
     pieces: bytes = b""
@@ -47,15 +47,15 @@ class TurnRecord(msgspec.Struct, array_like=True):
     stored_tokens: int = 0  # the size of the history that the provider held before it
 
 
-encode_memo = msgspec.msgpack.Encoder().encode
-decode_memo = msgspec.msgpack.Decoder(TurnRecord).decode
+encode_record = msgspec.msgpack.Encoder().encode
+decode_record = msgspec.msgpack.Decoder(TurnRecord).decode
 
 
 @dataclass(slots=True)
 class Turn:
     call: Call
-    memo: TurnRecord
-    watch: LoopTracker
+    record: TurnRecord
+    tracker: LoopTracker
     reply: Entry | None = None  # of a stored reply, which the next request will lack
     stops: int = 0  # how often this very request has been answered with the stop
     twin: str = ""  # another run's turn, which looked the same
@@ -65,7 +65,7 @@ class Turn:
     @property
     def history_tokens(self) -> int:
         """A turn that the provider never took leaves the stored history as it was."""
-        return self.memo.stored_tokens if self.call.state == "void" else self.call.tokens
+        return self.record.stored_tokens if self.call.state == "void" else self.call.tokens
 
 
 def link_key(scope: int, *parts: object) -> LinkKey:
@@ -111,14 +111,14 @@ class TurnCache:
         if not ancestry:
             return None
         ancestor = self.recall(ancestry[-1][1].parent)
-        watch = ancestor.watch if ancestor else LoopTracker(self.rules)
-        for _, memo in reversed(ancestry):
-            for seen in memo.prints:
-                watch = watch.after(seen)
-            watch = watch.cleared() if memo.cleared else watch
-        call, memo = ancestry[0]
-        reply = Entry("assistant", calls=list(memo.calls)) if memo.calls else None
-        turn = Turn(call, memo, watch, reply)
+        tracker = ancestor.tracker if ancestor else LoopTracker(self.rules)
+        for _, record in reversed(ancestry):
+            for seen in record.fingerprints:
+                tracker = tracker.after(seen)
+            tracker = tracker.cleared() if record.cleared else tracker
+        call, record = ancestry[0]
+        reply = Entry("assistant", calls=list(record.calls)) if record.calls else None
+        turn = Turn(call, record, tracker, reply)
         self.remember(turn, [])
         return turn
 
@@ -127,11 +127,11 @@ class TurnCache:
         first = turns.find(connection, call_id)
         calls = {call_id: first} if first else {}
         ancestry: list[tuple[Call, TurnRecord]] = []
-        prints, batch = 0, 8
-        while (call := calls.get(call_id)) and call.memo and prints < self.rules.memory:
-            memo = decode_memo(call.memo)
-            ancestry.append((call, memo))
-            prints, call_id = prints + max(len(memo.prints), 1), memo.parent
+        fingerprints, batch = 0, 8
+        while (call := calls.get(call_id)) and call.memo and fingerprints < self.rules.memory:
+            record = decode_record(call.memo)
+            ancestry.append((call, record))
+            fingerprints, call_id = fingerprints + max(len(record.fingerprints), 1), record.parent
             if not call_id or self.recall(call_id):
                 break
             if call_id not in calls:

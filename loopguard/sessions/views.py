@@ -12,7 +12,7 @@ from xxhash import xxh3_64_hexdigest
 from loopguard.config import Settings
 from loopguard.loops import Fingerprint
 from loopguard.sessions import status
-from loopguard.sessions.turn_cache import decode_memo
+from loopguard.sessions.turn_cache import decode_record
 from loopguard.spend.budgets import BudgetPeriod, PersonalBudget
 from loopguard.spend.caps import Account, Caps
 from loopguard.store import accounting, approvals, queries
@@ -129,19 +129,19 @@ def calls(calls: list[Call]) -> list[View]:
     views: list[View] = []
     cut_short: dict[tuple[str, int], View] = {}  # by thread and history
     for call in calls:
-        memo = decode_memo(call.memo) if call.memo else None
+        record = decode_record(call.memo) if call.memo else None
         ended = call.state != "held" and call.action in _FORWARDED
-        view = _call(call, memo.prints if memo else ())
+        view = _call(call, record.fingerprints if record else ())
         view["failed"] = ended and (call.status >= 400 or call.state == "void")
-        if memo and (earlier_try := cut_short.pop((call.thread, memo.chain), None)):
+        if record and (earlier_try := cut_short.pop((call.thread, record.chain), None)):
             earlier_try["failed"] = True
-        if memo and call.state == "provisional" and ended and not memo.alone:
-            cut_short[call.thread, memo.chain] = view
+        if record and call.state == "provisional" and ended and not record.alone:
+            cut_short[call.thread, record.chain] = view
         views.append(view)
     return [view | {"fingerprint": None} if view["failed"] else view for view in views]
 
 
-def _call(call: Call, prints: tuple[Fingerprint, ...]) -> View:
+def _call(call: Call, fingerprints: tuple[Fingerprint, ...]) -> View:
     return {
         "id": call.id,
         "at": moment(call.started_at),
@@ -162,14 +162,14 @@ def _call(call: Call, prints: tuple[Fingerprint, ...]) -> View:
         "estimated": bool(call.estimated),
         "unpriced": bool(call.unpriced),
         "unbounded": call.unbounded or None,
-        "steps": [seen.preview for seen in prints if seen.preview],
-        "fingerprint": _fingerprint(prints),
+        "steps": [seen.preview for seen in fingerprints if seen.preview],
+        "fingerprint": _fingerprint(fingerprints),
     }
 
 
-def _fingerprint(prints: tuple[Fingerprint, ...]) -> str | None:
+def _fingerprint(fingerprints: tuple[Fingerprint, ...]) -> str | None:
     """Equal for two calls that follow the same steps with the same results."""
-    steps = [(p.digest, [(m.call, m.result) for m in p.marks]) for p in prints if p.preview]
+    steps = [(p.digest, [(m.call, m.result) for m in p.marks]) for p in fingerprints if p.preview]
     return xxh3_64_hexdigest(repr(steps).encode()) if steps else None
 
 
@@ -213,17 +213,17 @@ def timeline(
     }
 
 
-def is_used_up(span: BudgetPeriod, period: PeriodTally) -> bool:
+def is_used_up(period: BudgetPeriod, tally: PeriodTally) -> bool:
     """Whether nothing is left, or less than the call that it last refused would need."""
-    spent, needed = (period.usd, period.tokens), (period.needed_usd, period.needed_tokens)
-    units = zip(accounting.limits(span, period), spent, needed, strict=True)
+    spent, needed = (tally.usd, tally.tokens), (tally.needed_usd, tally.needed_tokens)
+    units = zip(accounting.limits(period, tally), spent, needed, strict=True)
     return any(cap is not None and cap - used < max(need, 1) for cap, used, need in units)
 
 
-def budget(span: BudgetPeriod, period: PeriodTally) -> View:
-    usd, tokens = accounting.limits(span, period)
-    rule = span.budget
-    shares = (used / cap for used, cap in ((period.usd, usd), (period.tokens, tokens)) if cap)
+def budget(period: BudgetPeriod, tally: PeriodTally) -> View:
+    usd, tokens = accounting.limits(period, tally)
+    rule = period.budget
+    shares = (used / cap for used, cap in ((tally.usd, usd), (tally.tokens, tokens)) if cap)
     low = max(shares, default=0) >= _LOW_BUDGET_SHARE
     owners = [f"{kind} {name}" for kind, name in (("team", rule.team), ("key", rule.key)) if name]
     models = f" on {', '.join(rule.models)}" if rule.models else ""
@@ -231,7 +231,7 @@ def budget(span: BudgetPeriod, period: PeriodTally) -> View:
         owners = [f"each person in team {rule.team}" if rule.team else "each person"]
     return {
         "name": rule.name,
-        "state": "used_up" if is_used_up(span, period) else "low" if low else "ok",
+        "state": "used_up" if is_used_up(period, tally) else "low" if low else "ok",
         "scope": (", ".join(owners) or "everyone") + models,
         "team": rule.team,
         "key": rule.key,
@@ -240,22 +240,22 @@ def budget(span: BudgetPeriod, period: PeriodTally) -> View:
         "models": list(rule.models),
         "period": rule.period,
         "timezone": rule.timezone,
-        "usd": period.usd / NANO,
-        "held_usd": period.held_usd / NANO,
+        "usd": tally.usd / NANO,
+        "held_usd": tally.held_usd / NANO,
         "max_usd": dollars(usd),
-        "needed_usd": period.needed_usd / NANO,
-        "granted_usd": period.granted_usd / NANO,
-        "left_usd": None if usd is None else max(usd - period.usd - period.held_usd, 0) / NANO,
-        "tokens": period.tokens,
-        "held_tokens": period.held_tokens,
+        "needed_usd": tally.needed_usd / NANO,
+        "granted_usd": tally.granted_usd / NANO,
+        "left_usd": None if usd is None else max(usd - tally.usd - tally.held_usd, 0) / NANO,
+        "tokens": tally.tokens,
+        "held_tokens": tally.held_tokens,
         "max_tokens": tokens,
-        "needed_tokens": period.needed_tokens,
-        "granted_tokens": period.granted_tokens,
+        "needed_tokens": tally.needed_tokens,
+        "granted_tokens": tally.granted_tokens,
         "left_tokens": None
         if tokens is None
-        else max(tokens - period.tokens - period.held_tokens, 0),
-        "started_at": moment(span.start),
-        "resets_at": moment(span.end),
+        else max(tokens - tally.tokens - tally.held_tokens, 0),
+        "started_at": moment(period.start),
+        "resets_at": moment(period.end),
     }
 
 

@@ -135,7 +135,7 @@ class Budget(BaseModel):
         return None if self.max_usd is None else nanodollars(self.max_usd)
 
     @functools.cached_property
-    def _spans(self) -> list[BudgetPeriod]:
+    def _periods(self) -> list[BudgetPeriod]:
         return []
 
     @functools.cached_property
@@ -159,17 +159,17 @@ class Budget(BaseModel):
             self._shares[person] = PersonalBudget.model_construct(**fields, of=self.name)
         return self._shares[person]
 
-    def span(self, now: float) -> BudgetPeriod:
-        for known in self._spans:
+    def period_at(self, now: float) -> BudgetPeriod:
+        for known in self._periods:
             if known.start <= now and (known.end is None or now < known.end):
                 return known
         start, end = period_bounds(self.period, self.timezone, now)
         # A changed cap keeps its tally. A changed scope or calendar starts one from the ledger.
         scope = repr(((self.team or "").casefold(), self.key, sorted(self.models), start, end))
         scope += self.per or ""
-        span = BudgetPeriod(f"{self.name}/{xxh3_64_hexdigest(scope.encode())}", self, start, end)
-        self._spans[:] = [span]
-        return span
+        period = BudgetPeriod(f"{self.name}/{xxh3_64_hexdigest(scope.encode())}", self, start, end)
+        self._periods[:] = [period]
+        return period
 
 
 class PersonalBudget(Budget):

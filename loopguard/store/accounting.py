@@ -85,7 +85,7 @@ def resize(work: UnitOfWork, session: Session, before: Call, after: Call) -> Non
     hold(work, session, after)
 
 
-def settle(work: UnitOfWork, settlement: Settlement, spans: list[BudgetPeriod]) -> None:
+def settle(work: UnitOfWork, settlement: Settlement, periods: list[BudgetPeriod]) -> None:
     """Put a call's cost in place of its hold or estimate. Doing so twice changes nothing."""
     call, before = settlement.call, work.call(settlement.call.id)
     if (before is None and call.state == "void") or (
@@ -114,9 +114,9 @@ def settle(work: UnitOfWork, settlement: Settlement, spans: list[BudgetPeriod]) 
     work.put_call(call)
     work.add_links(settlement.links)
     work.emit(charge_event(call, before if before and before.state != "held" else None))
-    for span in spans:
-        if span.id in call.period_ids:
-            announce_use(work, span)
+    for period in periods:
+        if period.id in call.period_ids:
+            announce_use(work, period)
 
 
 def charge_event(call: Call, estimate: Call | None) -> CallCharged:
@@ -202,7 +202,7 @@ def _reopen(session: Session, call: Call) -> None:
             account.ended_by = None
 
 
-def charge_abandoned(work: UnitOfWork, call_id: str, spans: list[BudgetPeriod]) -> bool:
+def charge_abandoned(work: UnitOfWork, call_id: str, periods: list[BudgetPeriod]) -> bool:
     """Charge a dead replica's hold, less its margin."""
     call = work.call(call_id)
     session = work.session(call.session_id) if call else None
@@ -211,7 +211,7 @@ def charge_abandoned(work: UnitOfWork, call_id: str, spans: list[BudgetPeriod]) 
     estimate = replace(call, state="provisional", estimated=1, ended_at=work.now)
     estimate.usd -= call.margin_usd
     estimate.input_tokens -= call.margin_tokens
-    settle(work, Settlement(estimate, session.name, session.caller), spans)
+    settle(work, Settlement(estimate, session.name, session.caller), periods)
     text = "A call was in flight when its LoopGuard ended; charged as up to "
     text += f"{format_usd(estimate.usd)}."
     work.emit(
@@ -222,47 +222,47 @@ def charge_abandoned(work: UnitOfWork, call_id: str, spans: list[BudgetPeriod]) 
     return True
 
 
-def limits(span: BudgetPeriod, period: PeriodTally) -> tuple[int | None, int | None]:
+def limits(period: BudgetPeriod, tally: PeriodTally) -> tuple[int | None, int | None]:
     """A budget's caps for this period, with what was granted: nanodollars and tokens."""
-    usd, tokens = span.budget.usd_cap, span.budget.max_tokens
+    usd, tokens = period.budget.usd_cap, period.budget.max_tokens
     return (
-        None if usd is None else usd + period.granted_usd,
-        None if tokens is None else tokens + period.granted_tokens,
+        None if usd is None else usd + tally.granted_usd,
+        None if tokens is None else tokens + tally.granted_tokens,
     )
 
 
-def announce_use(work: UnitOfWork, span: BudgetPeriod, *, refusing: bool = False) -> None:
+def announce_use(work: UnitOfWork, period: BudgetPeriod, *, refusing: bool = False) -> None:
     """Announce each percentage once a period. The row's lock makes it once among all replicas."""
-    period = work.open_period(span)
-    usd, tokens = limits(span, period)
-    usd_share, token_share = _percent(period.usd, usd), _percent(period.tokens, tokens)
+    tally = work.open_period(period)
+    usd, tokens = limits(period, tally)
+    usd_share, token_share = _percent(tally.usd, usd), _percent(tally.tokens, tokens)
     share = max(usd_share, token_share)
     due = [percent for percent in ALERT_PERCENTAGES if percent <= share]
     # A ceiling is never quite reached. It is used up when it starts to refuse calls.
     if refusing and due and share < 100:
         due.append(100)
     for percent in due:
-        if percent <= period.alerted:
+        if percent <= tally.alerted:
             continue
-        period.alerted = percent
-        figures = f"{period.tokens:,} of {tokens or 0:,} tokens"
+        tally.alerted = percent
+        figures = f"{tally.tokens:,} of {tokens or 0:,} tokens"
         if usd_share >= token_share:
-            figures = f"{format_usd(period.usd)} of {format_usd(usd or 0)}"
-        name = span.budget.name
+            figures = f"{format_usd(tally.usd)} of {format_usd(usd or 0)}"
+        name = period.budget.name
         text = f"Budget {name} has reached {percent}%: {figures}."
         if share < percent:
             text = f"Budget {name} counts as 100% used, since it now refuses calls: {figures}."
-        resets_at = datetime.fromtimestamp(span.end, UTC).isoformat() if span.end else None
+        resets_at = datetime.fromtimestamp(period.end, UTC).isoformat() if period.end else None
         work.emit(
             BudgetReached(
                 text=text,
                 reason="budget",
                 budget=name,
-                team=span.budget.team,
+                team=period.budget.team,
                 percent=percent,
-                usd=period.usd / NANO,
+                usd=tally.usd / NANO,
                 max_usd=None if usd is None else usd / NANO,
-                tokens=period.tokens,
+                tokens=tally.tokens,
                 max_tokens=tokens,
                 resets_at=resets_at,
             )

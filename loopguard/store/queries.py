@@ -166,8 +166,12 @@ def enforced_budgets(
     return tuple({budget.name.casefold(): budget for budget in budgets}.values())
 
 
-def period(connection: sa.Connection, span: BudgetPeriod) -> PeriodTally:
+def tally(connection: sa.Connection, period: BudgetPeriod) -> PeriodTally:
     row = connection.execute(
-        sa.select(tables.periods).where(tables.periods.c.id == span.id)
+        sa.select(tables.periods).where(tables.periods.c.id == period.id)
     ).first()
-    return PeriodTally(*row) if row else PeriodTally(span.id, *spending.in_period(connection, span))
+    return (
+        PeriodTally(*row)
+        if row
+        else PeriodTally(period.id, *spending.in_period(connection, period))
+    )

@@ -101,26 +101,26 @@ def charged_calls(connection: sa.Connection, session_id: str) -> list[Call]:
     return [Call(*row) for row in connection.execute(query.order_by(call.id.desc()))]
 
 
-def is_quick_to_sum(connection: sa.Connection, span: BudgetPeriod) -> bool:
+def is_quick_to_sum(connection: sa.Connection, period: BudgetPeriod) -> bool:
     """Whether a period has few enough rows to be summed inside the ledger's transaction."""
-    recent = sa.select(tables.calls.c.id).where(tables.calls.c.id >= id_at(span.start))
-    pruned = sa.select(tables.totals.c.at).where(tables.totals.c.at >= span.start)
+    recent = sa.select(tables.calls.c.id).where(tables.calls.c.id >= id_at(period.start))
+    pruned = sa.select(tables.totals.c.at).where(tables.totals.c.at >= period.start)
     beyond = (query.offset(_QUICK_ROWS).limit(1) for query in (recent, pruned))
     return not any(connection.execute(query).first() for query in beyond)
 
 
-def in_period(connection: sa.Connection, span: BudgetPeriod) -> tuple[int, int]:
+def in_period(connection: sa.Connection, period: BudgetPeriod) -> tuple[int, int]:
     """The nanodollars and tokens spent in a period by the calls that its budget covers."""
-    return in_periods(connection, [span]).get(span.id, (0, 0))
+    return in_periods(connection, [period]).get(period.id, (0, 0))
 
 
 def in_periods(
-    connection: sa.Connection, spans: Sequence[BudgetPeriod]
+    connection: sa.Connection, periods: Sequence[BudgetPeriod]
 ) -> dict[str, tuple[int, int]]:
     """`in_period` by id, in one pass for all that share a time. Unused ones are left out."""
     by_time = defaultdict(list)
-    for span in spans:
-        by_time[span.start, span.end].append(span)
+    for period in periods:
+        by_time[period.start, period.end].append(period)
     sums: dict[str, tuple[int, int]] = {}
     for (start, end), together in by_time.items():
         sums |= by_budget(connection, together, start, end)
@@ -128,38 +128,38 @@ def in_periods(
 
 
 def by_budget(
-    connection: sa.Connection, spans: Sequence[BudgetPeriod], since: float, until: float | None
+    connection: sa.Connection, periods: Sequence[BudgetPeriod], since: float, until: float | None
 ) -> dict[str, tuple[int, int]]:
     """The nanodollars and tokens in any range of time, by the id of each period that has some."""
     rows = totals(connection, ("team", "key_id", "model"), since, until)
     sums: dict[str, tuple[int, int]] = {}
-    for span, row in _covered(connection, spans, rows):
-        usd, tokens = sums.get(span.id, (0, 0))
-        sums[span.id] = (usd + row.usd, tokens + row.input_tokens + row.output_tokens)
+    for period, row in _covered(connection, periods, rows):
+        usd, tokens = sums.get(period.id, (0, 0))
+        sums[period.id] = (usd + row.usd, tokens + row.input_tokens + row.output_tokens)
     return sums
 
 
 def in_flight(
-    connection: sa.Connection, spans: Sequence[BudgetPeriod]
+    connection: sa.Connection, periods: Sequence[BudgetPeriod]
 ) -> list[tuple[BudgetPeriod, str]]:
     """Each of these periods with the id of each call in flight that belongs in it."""
     held = sa.select(*tables.calls.c["id", "team", "key_id", "model", "started_at"]).where(HELD)
     return [
-        (span, row.id)
-        for span, row in _covered(connection, spans, connection.execute(held).all())
-        if span.start <= row.started_at and (span.end is None or row.started_at < span.end)
+        (period, row.id)
+        for period, row in _covered(connection, periods, connection.execute(held).all())
+        if period.start <= row.started_at and (period.end is None or row.started_at < period.end)
     ]
 
 
-def held_in_period(connection: sa.Connection, span: BudgetPeriod) -> list[str]:
+def held_in_period(connection: sa.Connection, period: BudgetPeriod) -> list[str]:
     """Lock the calls in flight that a budget covers in a period, and give their ids."""
-    call, ids = tables.calls.c, [call_id for _, call_id in in_flight(connection, [span])]
+    call, ids = tables.calls.c, [call_id for _, call_id in in_flight(connection, [period])]
     still = sa.select(call.id).where(call.id.in_(ids), HELD).order_by(call.id).with_for_update()
     return list(connection.scalars(still)) if ids else []
 
 
 def _covered(
-    connection: sa.Connection, spans: Sequence[BudgetPeriod], rows: Sequence[sa.Row[Any]]
+    connection: sa.Connection, periods: Sequence[BudgetPeriod], rows: Sequence[sa.Row[Any]]
 ) -> Iterator[tuple[BudgetPeriod, sa.Row[Any]]]:
     """Pair each row that has a team, key and model with each period whose budget covers it."""
     if not rows:
@@ -167,18 +167,18 @@ def _covered(
     names = {
         key.id: key.name for key in connection.execute(sa.select(*tables.keys.c["id", "name"]))
     }
-    index = BudgetIndex(span.budget for span in spans)
-    span_of = {id(span.budget): span for span in spans}
+    index = BudgetIndex(period.budget for period in periods)
+    period_of = {id(period.budget): period for period in periods}
     for row in rows:
         caller = (row.team, row.key_id, names.get(row.key_id, ""))
         for budget in index.matching(*caller):
             if budget.covers(*caller, row.model):
-                yield span_of[id(budget)], row
+                yield period_of[id(budget)], row
 
 
-def tallies(connection: sa.Connection, spans: Sequence[BudgetPeriod]) -> dict[str, PeriodTally]:
+def tallies(connection: sa.Connection, periods: Sequence[BudgetPeriod]) -> dict[str, PeriodTally]:
     """The stored tallies of these periods, by id. One that no call has opened has none."""
-    ids, found = [span.id for span in spans], {}
+    ids, found = [period.id for period in periods], {}
     for start in range(0, len(ids), _IDS_PER_QUERY):
         some = tables.periods.c.id.in_(ids[start : start + _IDS_PER_QUERY])
         for row in connection.execute(sa.select(tables.periods).where(some)):

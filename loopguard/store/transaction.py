@@ -81,13 +81,13 @@ def _confirm(work: UnitOfWork) -> None:
     """Raise `Contended` if other replicas' spending since would have changed a decision."""
     work.add_to_periods()
     events = len(work.events)
-    for span in list(work.spans.values()):
-        period = work.open_period(span)
-        usd, tokens = accounting.limits(span, period)
-        accounting.announce_use(work, span)
+    for period in list(work.opened.values()):
+        tally = work.open_period(period)
+        usd, tokens = accounting.limits(period, tally)
+        accounting.announce_use(work, period)
         if (
             len(work.events) > events
-            or (usd is not None and period.usd + period.held_usd > usd)
-            or (tokens is not None and period.tokens + period.held_tokens > tokens)
+            or (usd is not None and tally.usd + tally.held_usd > usd)
+            or (tokens is not None and tally.tokens + tally.held_tokens > tokens)
         ):
             raise Contended

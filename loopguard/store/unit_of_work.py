@@ -61,7 +61,7 @@ class UnitOfWork:
     """
 
     def __init__(self, sql: Sql | None, announces: bool = False, optimistic: bool = False) -> None:
-        self.spans: dict[str, BudgetPeriod] = {}  # of the periods that decisions rested on
+        self.opened: dict[str, BudgetPeriod] = {}  # the periods that decisions rested on
         self._optimistic = optimistic
         self.now = time.time()
         self.events: list[Event] = []
@@ -210,38 +210,38 @@ class UnitOfWork:
             self._load_periods({period_id})
         return self._periods[period_id]
 
-    def open_period(self, span: BudgetPeriod) -> PeriodTally:
+    def open_period(self, period: BudgetPeriod) -> PeriodTally:
         """A budget's tally, which starts from what has been spent in its period already.
 
         If summing that would stall other calls, it is left to `backfill.catch_up`.
         """
-        self.spans[span.id] = span
-        period = self.period(span.id)
-        if period is None:
+        self.opened[period.id] = period
+        tally = self.period(period.id)
+        if tally is None:
             if self._optimistic:
                 raise Contended
-            period = self._periods[span.id] = PeriodTally(span.id)
+            tally = self._periods[period.id] = PeriodTally(period.id)
             if self._sql:
-                self.adopt_calls(span)  # first, as it locks them
-                if spending.is_quick_to_sum(self.connection, span):
-                    usd, tokens = spending.in_period(self.connection, span)
-                    period.usd += usd
-                    period.tokens += tokens
-        return period
+                self.adopt_calls(period)  # first, as it locks them
+                if spending.is_quick_to_sum(self.connection, period):
+                    usd, tokens = spending.in_period(self.connection, period)
+                    tally.usd += usd
+                    tally.tokens += tokens
+        return tally
 
-    def adopt_calls(self, span: BudgetPeriod) -> None:
+    def adopt_calls(self, period: BudgetPeriod) -> None:
         """Count toward a budget the calls in flight that left while it was not in force."""
-        period = self.open_period(span)
-        for call in filter(None, map(self.call, spending.held_in_period(self.connection, span))):
-            if span.id in call.period_ids:
+        tally = self.open_period(period)
+        for call in filter(None, map(self.call, spending.held_in_period(self.connection, period))):
+            if period.id in call.period_ids:
                 continue
             if call.state == "held":
-                period.held_usd += call.usd
-                period.held_tokens += call.tokens
+                tally.held_usd += call.usd
+                tally.held_tokens += call.tokens
             else:  # settled earlier in this batch
-                period.usd += call.usd
-                period.tokens += call.tokens
-            self.put_call(replace(call, periods="\n".join([*call.period_ids, span.id])))
+                tally.usd += call.usd
+                tally.tokens += call.tokens
+            self.put_call(replace(call, periods="\n".join([*call.period_ids, period.id])))
 
     def notes(self, session: Session) -> list[Note]:
         if not session.notes:

@@ -66,7 +66,7 @@ def test_a_sessions_status_and_whether_it_needs_a_person(fields, text, concern):
     ],
 )
 def test_a_budget_is_used_up_while_it_cannot_take_the_call_that_it_refused(tally, state):
-    period = Budget(name="b", max_usd=10, max_tokens=1000).span(NOW)
+    period = Budget(name="b", max_usd=10, max_tokens=1000).period_at(NOW)
     assert views.budget(period, PeriodTally(period.id, **tally))["state"] == state
 
 

@@ -227,14 +227,14 @@ def test_thrashing_earns_a_note_long_before_a_stop():
 def test_a_format_error_does_not_lift_a_stop():
     stuck = [Step("```bash\ncat a.py\n```"), UserMessage("import b")] * 6
     complaint = UserMessage("Please always provide EXACTLY ONE action in triple backticks.")
-    assert judge([*stuck, Step("I am stuck."), complaint]).watch.finding.stop
-    assert judge([*stuck, complaint]).watch.finding.stop
+    assert judge([*stuck, Step("I am stuck."), complaint]).tracker.finding.stop
+    assert judge([*stuck, complaint]).tracker.finding.stop
 
 
 @pytest.mark.parametrize(("stuck", "stop"), [(None, 12), (True, 4), (False, 39)])
 def test_a_second_opinion_brings_a_stop_forward_or_puts_it_off(stuck, stop):
     poll = fingerprint(call("poll_x", {}, "n/a"), LoopRules())
-    tracker = judge([call("poll_x", {}, "n/a")] * 3).watch
+    tracker = judge([call("poll_x", {}, "n/a")] * 3).tracker
     assert tracker.finding.in_doubt
     if stuck is not None:
         tracker = tracker.after(second_opinion(stuck, "It misreads the answer."))
@@ -246,7 +246,7 @@ def test_a_second_opinion_brings_a_stop_forward_or_puts_it_off(stuck, stop):
 
 
 def test_a_sure_loop_takes_no_second_opinion():
-    tracker = judge([shell("cat a", "b")] * 3).watch
+    tracker = judge([shell("cat a", "b")] * 3).tracker
     assert not tracker.finding.in_doubt
     assert tracker.after(second_opinion(False)) == tracker
 
@@ -260,6 +260,6 @@ def test_the_setting_that_is_offered_exempts_the_loop(name):
 
 
 def test_each_step_is_explained():
-    assert judge([shell("cat a", "b")]).watch.explain() == "new; tally 0% of a stop"
-    line = judge([shell("cat a", "b")] * 3).watch.explain()
+    assert judge([shell("cat a", "b")]).tracker.explain() == "new; tally 0% of a stop"
+    line = judge([shell("cat a", "b")] * 3).tracker.explain()
     assert line == "repeat: the same call and result (note at 3, stop at 6); tally 40% of a stop"

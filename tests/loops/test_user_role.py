@@ -99,8 +99,8 @@ def test_written_calls_that_get_somewhere_are_left_alone(make):
 
 def test_a_person_lifts_the_stop_of_a_written_call():
     stuck = [TASK, *bash("cat a.py", "import b") * 7]
-    assert judge(stuck).watch.finding.stop
-    assert judge([*stuck, UserMessage("That failed. Look in lib.")]).watch.finding is None
+    assert judge(stuck).tracker.finding.stop
+    assert judge([*stuck, UserMessage("That failed. Look in lib.")]).tracker.finding is None
 
 
 @pytest.mark.parametrize(

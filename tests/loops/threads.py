@@ -1,4 +1,4 @@
-"""Write a thread in a few words, and see what a watch makes of it."""
+"""Write a thread in a few words, and see what a tracker makes of it."""
 
 import json
 import random
@@ -46,7 +46,7 @@ def some_number(seed):
 class Verdicts:
     """Steps count from 1."""
 
-    watch: LoopTracker
+    tracker: LoopTracker
     notes: list = field(default_factory=list)
     stop: int | None = None
     findings: list = field(default_factory=list)
@@ -58,10 +58,10 @@ def judge(thread_items, **settings):
     steps = 0
     for happening in pair_text_calls(list(thread_items)):
         steps += isinstance(happening, Step)
-        watch = seen.watch = seen.watch.after(fingerprint(happening, rules))
-        if watch.note_due and isinstance(happening, Step):
+        tracker = seen.tracker = seen.tracker.after(fingerprint(happening, rules))
+        if tracker.note_due and isinstance(happening, Step):
             seen.notes.append(steps)
-            seen.findings.append(watch.finding)
-        if watch.finding and watch.finding.stop and seen.stop is None:
+            seen.findings.append(tracker.finding)
+        if tracker.finding and tracker.finding.stop and seen.stop is None:
             seen.stop = steps
     return seen

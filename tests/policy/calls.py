@@ -5,7 +5,7 @@ import json
 from loopguard.loops import LoopTracker
 from loopguard.policy.call import PreparedCall
 from loopguard.sessions.lineage import Lineage
-from loopguard.sessions.loop_state import Judgement
+from loopguard.sessions.loop_state import LoopState
 from loopguard.spend.bound import bound
 from loopguard.spend.prices import PriceCatalog
 from loopguard.store.records import Call, Caller, new_id
@@ -28,7 +28,7 @@ def prepared_call(settings, session="s", *, model="m", limit=100, side=False, bo
         "caller": Caller(),
         "client": ClientInfo("test", side=side),
         "lineage": Lineage(session, "main", 0, 0),
-        "judgement": Judgement(LoopTracker(settings.loops)),
+        "judgement": LoopState(LoopTracker(settings.loops)),
         "periods": [],
         "bound": bound(request, price, None, 0),
         "counted": True,

@@ -22,7 +22,7 @@ def decide(caps=None, spent=0, held=0, turns=0, session=None, tally=None, config
     settings = Settings(prices=PRICES, budgets=[BUDGET], **config or {})
     account = Account(started_at=1, usd=int(spent * USD), held_usd=int(held * USD), turns=turns)
     stored = Session("s", "s", account=account, caps=caps or {}, **session or {})
-    budgets = [(settings.budgets[0].span(2), PeriodTally("all", **tally))] if tally else []
+    budgets = [(settings.budgets[0].period_at(2), PeriodTally("all", **tally))] if tally else []
     snapshot = Snapshot(now=2, session=stored, budgets=budgets, side=call.get("side", False))
     before = copy.deepcopy(stored)
     decision = policy.decide(prepared_call(settings, body={"tools": TOOLS}, **call), snapshot)

@@ -56,7 +56,7 @@ class Books:
         self.database, self.runner, self.ledgers = database, runner, ledgers
         self.charges, self.seen, self.random = charges, Counter(), random.Random(seed)
         self.now = MIDNIGHT
-        self.calls, self.callers, self.spans, self.granted = {}, {}, {}, Counter()
+        self.calls, self.callers, self.periods, self.granted = {}, {}, {}, Counter()
         self.pruned, self.streams = set(), {}
         self.replicas = [new_id(), new_id()]
         with database.write() as connection:
@@ -75,11 +75,11 @@ class Books:
     def admission(self, replica, caller, name, model, limit):
         self.now += 1
         covers = (caller.team, caller.key_id, caller.name, model)
-        spans = [b.span(self.now) for b in SETTINGS.budgets if b.covers(*covers)]
-        self.spans |= {span.id: span for span in spans}
+        periods = [b.period_at(self.now) for b in SETTINGS.budgets if b.covers(*covers)]
+        self.periods |= {period.id: period for period in periods}
         call = Call(id_at(self.now), team=caller.team, key_id=caller.key_id, model=model)
         call.replica, call.started_at = self.replicas[replica], self.now
-        call.periods = "\n".join(span.id for span in spans)
+        call.periods = "\n".join(period.id for period in periods)
         self.callers[call.id] = (name, caller)
         prepared = prepared_call(
             SETTINGS,
@@ -89,7 +89,7 @@ class Books:
             side=True,
             row=call,
             caller=caller,
-            periods=spans,
+            periods=periods,
             rolls=self.random.random() < 0.6,
             top_rate=100,
         )
@@ -117,11 +117,11 @@ class Books:
             prepared, hold = self.streams[call.id]
             if self.random.random() < 0.3:
                 hold = holds.with_reported_input(hold, prepared.bound, Usage(40))
-            spans = [self.spans[period] for period in call.period_ids]
+            periods = [self.periods[period] for period in call.period_ids]
             extend = partial(
                 extend_hold,
                 call=prepared,
-                periods=spans,
+                periods=periods,
                 hold=hold,
                 progress=holds.Progress(hold.output_tokens, 300),
             )
@@ -140,8 +140,8 @@ class Books:
         self.seen[f"{self.calls[call.id].state} to {call.state}"] += 1
         self.calls[call.id] = call = replace(call, ended_at=self.now)
         settlement = Settlement(call, *self.callers[call.id])
-        spans = [self.spans[period] for period in call.period_ids]
-        job = (lambda work: accounting.settle(work, settlement, spans), settlement.prefetch)
+        periods = [self.periods[period] for period in call.period_ids]
+        job = (lambda work: accounting.settle(work, settlement, periods), settlement.prefetch)
         self.at_once([(0, *job), (1, *job)])
 
     def some_unsettled(self, most):
@@ -181,14 +181,17 @@ class Books:
         self.now += self.random.choice((3_600, 3_600, 86_400))
 
     def grant(self):
-        span, cents = self.random.choice(SETTINGS.budgets).span(self.now), self.random.randint(1, 3)
-        self.spans[span.id] = span
-        self.granted[span.id] += 2 * cents * CENT
-        self.at_once((n, lambda work: controls.grant(work, span, cents * CENT)) for n in (0, 1))
+        period, cents = (
+            self.random.choice(SETTINGS.budgets).period_at(self.now),
+            self.random.randint(1, 3),
+        )
+        self.periods[period.id] = period
+        self.granted[period.id] += 2 * cents * CENT
+        self.at_once((n, lambda work: controls.grant(work, period, cents * CENT)) for n in (0, 1))
 
     def catch_up(self):
         for budget in SETTINGS.budgets:
-            backfill.catch_up(self.database, budget.span(self.now))
+            backfill.catch_up(self.database, budget.period_at(self.now))
 
     def prune(self):
         self.seen["pruned"] += pruning.prune_calls(self.database, self.now - 600)
@@ -205,13 +208,13 @@ class Books:
 
     def check_accounts(self):
         with self.database.read() as connection:
-            for span in self.spans.values():
-                period = queries.period(connection, span)
-                assert amounts(period) == self.sums(lambda c, s=span: s.id in c.period_ids)
-                assert period.usd + period.held_usd <= span.budget.usd_cap + self.granted[span.id]
-                assert period.granted_usd == self.granted[span.id]
-                if span.budget.max_tokens:
-                    assert period.tokens + period.held_tokens <= span.budget.max_tokens
+            for period in self.periods.values():
+                tally = queries.tally(connection, period)
+                assert amounts(tally) == self.sums(lambda c, s=period: s.id in c.period_ids)
+                assert tally.usd + tally.held_usd <= period.budget.usd_cap + self.granted[period.id]
+                assert tally.granted_usd == self.granted[period.id]
+                if period.budget.max_tokens:
+                    assert tally.tokens + tally.held_tokens <= period.budget.max_tokens
             for session in queries.sessions(connection, 100)[0]:
                 account = session.account
                 assert amounts(account) == self.sums(lambda c, s=session: c.session_id == s.id)

@@ -21,7 +21,7 @@ DAY = 86_400
 
 
 def spend(database, usd, at=NOW, state="settled", in_budget=True):
-    period = DAILY.span(at)
+    period = DAILY.period_at(at)
     call = Call(id_at(at) + f"{usd:010x}", state=state, started_at=at, usd=usd, output_tokens=usd)
     call.periods, call.estimated = period.id if in_budget else "", int(state == "provisional")
 
@@ -36,9 +36,9 @@ def spend(database, usd, at=NOW, state="settled", in_budget=True):
 
 def sums(database, at=NOW):
     """The session's spend, and the day's as its budget and as a report have it."""
-    period = DAILY.span(at)
+    period = DAILY.period_at(at)
     with database.read() as connection:
-        session, tally = queries.session(connection, "s"), queries.period(connection, period)
+        session, tally = queries.session(connection, "s"), queries.tally(connection, period)
         return session.account.usd, tally.usd, spending.in_period(connection, period)[0]
 
 
@@ -109,7 +109,10 @@ def test_a_late_budget_on_a_large_ledger_is_summed_outside_the_transaction(datab
     spend(database, 200, in_budget=False)
     spend(database, 5)
     assert sums(database) == (305, 5, 305)
-    real_sum, others = spending.in_periods, [lambda: backfill.catch_up(database, DAILY.span(NOW))]
+    real_sum, others = (
+        spending.in_periods,
+        [lambda: backfill.catch_up(database, DAILY.period_at(NOW))],
+    )
 
     def slow_sum(connection, period):
         found = real_sum(connection, period)
@@ -120,12 +123,12 @@ def test_a_late_budget_on_a_large_ledger_is_summed_outside_the_transaction(datab
         return found
 
     monkeypatch.setattr(spending, "in_periods", slow_sum)
-    backfill.catch_up(database, DAILY.span(NOW))
+    backfill.catch_up(database, DAILY.period_at(NOW))
     assert sums(database) == (312, 312, 312)
 
 
 def test_a_grant_whose_commit_is_in_doubt_is_not_applied_twice(database, monkeypatch):
-    period, real_commit = DAILY.span(time.time()), sql.Sql.commit
+    period, real_commit = DAILY.period_at(time.time()), sql.Sql.commit
 
     def commit_and_fail(connection):
         real_commit(connection)
@@ -142,4 +145,4 @@ def test_a_grant_whose_commit_is_in_doubt_is_not_applied_twice(database, monkeyp
 
     asyncio.run(grant())
     with database.read() as connection:
-        assert queries.period(connection, period).granted_usd == 5
+        assert queries.tally(connection, period).granted_usd == 5

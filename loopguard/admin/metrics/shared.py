@@ -43,7 +43,7 @@ def _activity(connection: sa.Connection, now: float) -> Iterator[Metric]:
     yield gauge("pending_approvals", "Tool calls that wait for a person.", pending)
 
 
-def _budgets(connection: sa.Connection, spans: list[BudgetPeriod]) -> Iterable[Metric]:
+def _budgets(connection: sa.Connection, periods: list[BudgetPeriod]) -> Iterable[Metric]:
     texts = {
         "limit_usd": "A budget's cap in dollars for this period, with grants.",
         "spent_usd": "Dollars spent in a budget's period.",
@@ -57,16 +57,16 @@ def _budgets(connection: sa.Connection, spans: list[BudgetPeriod]) -> Iterable[M
         GaugeMetricFamily("loopguard_budget_" + name, text, labels=["budget", "team"])
         for name, text in texts.items()
     ]
-    for span in spans:
-        period = queries.period(connection, span)
-        usd, tokens = accounting.limits(span, period)
+    for period in periods:
+        tally = queries.tally(connection, period)
+        usd, tokens = accounting.limits(period, tally)
         dollars = (
-            None if nano is None else nano / NANO for nano in (usd, period.usd, period.held_usd)
+            None if nano is None else nano / NANO for nano in (usd, tally.usd, tally.held_usd)
         )
-        values = (*dollars, tokens, period.tokens, period.held_tokens, span.end)
+        values = (*dollars, tokens, tally.tokens, tally.held_tokens, period.end)
         for family, value in zip(gauges, values, strict=True):
             if value is not None:
-                family.add_metric([span.budget.name, span.budget.team or ""], value)
+                family.add_metric([period.budget.name, period.budget.team or ""], value)
     return gauges
 
 
@@ -75,7 +75,7 @@ async def ledger_figures(services: Services) -> list[Metric]:
 
     def query(connection: sa.Connection) -> list[Metric]:
         now = time.time()
-        return [*_activity(connection, now), *_budgets(connection, services.spans(now))]
+        return [*_activity(connection, now), *_budgets(connection, services.shared_periods(now))]
 
     with contextlib.suppress(DatabaseError, TimeoutError):
         async with asyncio.timeout(_LEDGER_PATIENCE_SECONDS):

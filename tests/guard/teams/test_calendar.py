@@ -65,7 +65,7 @@ def test_a_budget_is_read_as_people_write_it_and_the_same_by_another_replica():
         "America/New_York",
     )
     [copy] = published(BUDGETS.dump_json((budget,)).decode())
-    assert (copy.usd_cap, copy.span(1e9).id) == (budget.usd_cap, budget.span(1e9).id)
+    assert (copy.usd_cap, copy.period_at(1e9).id) == (budget.usd_cap, budget.period_at(1e9).id)
 
 
 @pytest.mark.parametrize(

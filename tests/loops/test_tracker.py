@@ -190,7 +190,7 @@ def test_real_work_after_a_note_is_never_stopped():
     ],
 )
 def test_a_stop_outlasts_whatever_is_not_progress(happening):
-    assert judge([UserMessage("Find it."), *[GREP] * 6, happening]).watch.finding.stop
+    assert judge([UserMessage("Find it."), *[GREP] * 6, happening]).tracker.finding.stop
 
 
 @pytest.mark.parametrize(
@@ -202,24 +202,26 @@ def test_a_stop_outlasts_whatever_is_not_progress(happening):
     ],
 )
 def test_a_person_or_progress_lifts_a_stop(happening):
-    assert judge([*[GREP] * 6, happening]).watch.finding is None
+    assert judge([*[GREP] * 6, happening]).tracker.finding is None
 
 
 def test_a_note_is_still_due_after_a_reminder_but_not_after_the_next_step():
     reminder = UserMessage("<system-reminder>Keep going.</system-reminder>")
-    assert judge([*[GREP] * 3, reminder, GEMINI_WARNING]).watch.note_due
-    assert not judge([*[GREP] * 3, reminder, GREP]).watch.note_due
+    assert judge([*[GREP] * 3, reminder, GEMINI_WARNING]).tracker.note_due
+    assert not judge([*[GREP] * 3, reminder, GREP]).tracker.note_due
 
 
 def test_a_cleared_watch_starts_counting_again():
-    watch = judge([GREP] * 6).watch.cleared()
-    findings = [(watch := watch.after(fingerprint(GREP, watch.rules))).finding for _ in range(6)]
+    tracker = judge([GREP] * 6).tracker.cleared()
+    findings = [
+        (tracker := tracker.after(fingerprint(GREP, tracker.rules))).finding for _ in range(6)
+    ]
     assert [f and f.stop for f in findings] == [None, None, False, False, True, True]
 
 
 def test_the_clients_own_warning_stops_only_after_our_note():
     assert judge([*[GREP] * 4, GEMINI_WARNING]).stop == 4
-    assert judge([*[PENDING] * 5, GEMINI_WARNING]).watch.finding is None
+    assert judge([*[PENDING] * 5, GEMINI_WARNING]).tracker.finding is None
 
 
 def test_a_file_may_be_read_again_after_a_compaction():
@@ -277,7 +279,7 @@ def test_a_very_wide_fan_out_is_judged_whole():
 
 
 def test_a_watch_can_be_branched():
-    twice = judge([GREP] * 2).watch
+    twice = judge([GREP] * 2).tracker
     assert twice.after(fingerprint(fresh(0), twice.rules)).finding is None
     assert twice.after(fingerprint(GREP, twice.rules)).note_due
 
@@ -290,4 +292,4 @@ def test_the_latest_stored_prints_rebuild_the_same_verdict(name):
     rebuilt = LoopTracker(rules)
     for data in stored[-rules.memory :]:
         rebuilt = rebuilt.after(msgspec.msgpack.decode(data, type=Fingerprint))
-    assert rebuilt.finding == judge(thread_items).watch.finding
+    assert rebuilt.finding == judge(thread_items).tracker.finding
