@@ -8,30 +8,9 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "loopguard"
 # Each may import only those before it.
 LAYERS = (
-    *(
-        "units",
-        "text",
-        "steps",
-        "masking",
-        "outbound",
-        "providers",
-        "wire",
-        "loops",
-        "spend",
-        "config",
-    ),
-    *(
-        "judge",
-        "events",
-        "store",
-        "sessions",
-        "policy",
-        "sinks",
-        "guard",
-        "frontends",
-        "admin",
-        "server",
-    ),
+    *("units", "text", "steps", "masking", "outbound", "providers"),
+    *("wire", "loops", "spend", "config", "judge", "events", "store"),
+    *("sessions", "policy", "sinks", "guard", "frontends", "admin", "server"),
     *("desk", "runner", "scan", "demo", "cli", "__main__", "__init__"),
 )
 IO_MODULES = {"asyncio", "socket", "sqlalchemy", "aiohttp", "subprocess", "pathlib"}

@@ -16,6 +16,8 @@ pytestmark = pytest.mark.agents
 # to the command each time, which they take for a new call.
 # LoopGuard gives calls that vary one more try before its note.
 GUARD_THEMSELVES = ("qwen", "cline", "openhands", "crewai")
+# CrewAI starts a refused task again, twice. Each start looks like a new run.
+STARTS = {"crewai": 3}
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +53,7 @@ def test_a_loop_is_noted_and_stopped(launch, provider, run_client, client, figur
     figure("result", f"{len(noted)} paid turns, refusals {run.refusals}, exit {run.code}")
     extra_try = 1 if client in GUARD_THEMSELVES else 0
     assert True in noted[: NOTE_BY + 1 + extra_try], run.output
-    assert len(noted) <= STOP_BY + 1, run.output
+    assert len(noted) <= (STOP_BY + 1) * STARTS.get(client, 1), run.output
     assert "loop" in {session["reason"] for session in sessions(proxy)}, run.output
 
 

@@ -72,14 +72,10 @@ for name in loopguard.__all__:
                     print(f"python: {name}.{member}({parameter})")
 """
 JSON_TYPES = {str: "text", int: "number", float: "number", bool: "boolean", list: "list"}
-# Only some rows had it, as a side effect of their being listed as running too.
-INCIDENTAL = ("attention[].usd_per_hour",)
 
 
 def fields(label, value, path=""):
     """A line for each field of a JSON value, and another for its type."""
-    if path in INCIDENTAL:
-        return
     if path:
         yield f"{label}: {path}"
     if value is not None:
