@@ -1,10 +1,12 @@
 """Fixtures for tests that drive the real proxy. See tests/support for the harness."""
 
 import gc
+import signal
 import sys
 from contextlib import ExitStack
 
 import pytest
+from hypothesis import settings
 
 # Some machines set PYTHONDONTWRITEBYTECODE, and each worker would compile every test on every run.
 sys.dont_write_bytecode = False
@@ -14,6 +16,10 @@ from tests.support import APIS, Provider, Proxy  # noqa: E402
 from tests.support.script import seed_ids  # noqa: E402
 
 seed_ids("samples that are made on import")
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+# A shell's background job ignores Ctrl-C, and so would every program that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)

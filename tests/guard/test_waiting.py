@@ -14,9 +14,9 @@ BIG = "x" * 100_000
 
 
 @pytest.fixture
-def crowded(shared_proxy, provider):
+def crowded(shared_proxy, provider, request):
     """Yields a second agent of a session whose first call holds most of the cap, and its gate."""
-    proxy = shared_proxy("--max-usd", "0.50")
+    proxy = shared_proxy("--max-usd", "0.50", shortened=getattr(request, "param", ()))
     provider.always(Reply("Hi.", usage=Usage(100, 10)))
     provider.script(Reply("Hi.", usage=Usage(100, 10), gate=(gate := Gate()), gate_after=1))
     first = Agent(proxy, CHAT, f"First {BIG}", stream=True, limit=100)
@@ -57,6 +57,7 @@ def test_a_waiter_whose_client_has_gone_is_never_sent(crowded, provider):
     assert not [call for call in provider.calls if b"Second" in call.raw]
 
 
+@pytest.mark.parametrize("crowded", [("guard.admission.WAIT_SECONDS",)], indirect=True)
 def test_a_long_wait_ends_in_a_retryable_503(crowded, provider):
     second, gate = crowded
     answer = second.ask()

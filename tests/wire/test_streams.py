@@ -183,14 +183,14 @@ def test_a_long_stream_is_not_kept_and_still_ends_with_all_its_text():
     rewriter.feed(b"".join(exchange.chunks[:first]))
     tracemalloc.start()
     try:
-        assert all(rewriter.feed(frame) == frame for _ in range(5000))
+        assert all(rewriter.feed(frame) == frame for _ in range(10_000))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < len(frame) * 5000 / 2
+    assert peak < len(frame) * 10_000 / 2
     last = RESPONSES.framing.event(RESPONSES.framing.split(rewriter.end_early(LINE))[-1])
     theirs = last["response"]["output"][0]["content"][0]["text"]
-    assert theirs == RESPONSES.framing.event(frame)["delta"] * 5000
+    assert theirs == RESPONSES.framing.event(frame)["delta"] * 10_000
 
 
 def test_routes_without_a_conversation_end_early_too():

@@ -13,6 +13,12 @@ def proxy(shared_proxy, provider):
 
 
 @pytest.fixture
+def hasty(shared_proxy, provider):
+    """A proxy that sends a paused stream its headers after 1.5 s."""
+    return shared_proxy(config=RULES, shortened=("guard.admission._SILENT_SECONDS",))
+
+
+@pytest.fixture
 def later():
     """`later(job)` runs a call that is going to wait, and gives its future."""
     pool = ThreadPoolExecutor(8)

@@ -115,14 +115,14 @@ def test_a_steer_clears_the_loop_for_a_retry_too(shared_proxy, provider, api):
     assert provider.last.notes[-1].endswith("Look in lib.")
 
 
-def test_a_providers_error_after_a_long_pause_cuts_the_stream(proxy, provider):
+def test_a_providers_error_after_a_long_pause_cuts_the_stream(hasty, provider):
     """A reply in words would end the agent's turn as if the work were done."""
-    agent = Agent(proxy, MESSAGES, stream=True)
+    agent = Agent(hasty, MESSAGES, stream=True)
     agent.ask()
-    control(proxy, agent.session, "pause")
+    control(hasty, agent.session, "pause")
     provider.script(Raw(b"{}", status=429))
     with agent.say("More.").open() as reply:  # its headers come once the silence has lasted
-        control(proxy, agent.session, "resume")
+        control(hasty, agent.session, "resume")
         with pytest.raises(httpx.RemoteProtocolError):
             reply.read()
     assert agent.ask().status == 200

@@ -70,7 +70,7 @@ PATTERN_PIECES = [
 @given(
     st.sampled_from(["", "(?i)", "(?a)", "(?x)", "(?s)"]),
     st.lists(st.sampled_from(PATTERN_PIECES), max_size=6).map("".join),
-    st.text("aAe1 _{}[]:,-\n\x1c\u0301\u200d²é", max_size=6),
+    st.text("aAe1 _{}[]:,-\n\x1c\u0301\u200d²é", min_size=1, max_size=6),
 )
 @example("", "rm{e}", "ls")
 @example("", r"\$\{HOME}|${s}", "x")

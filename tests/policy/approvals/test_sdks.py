@@ -67,18 +67,18 @@ def test_every_sdk_takes_keep_alives(proxy, provider, later):
     assert len(provider.calls) == len(waiting)
 
 
-def test_every_sdk_sits_out_a_pause_that_outlasts_silence(proxy, provider, later):
+def test_every_sdk_sits_out_a_pause_that_outlasts_silence(hasty, provider, later):
     provider.always(Reply("Going on.", [bash("ls")]))
     waiting = []
     for sdk in SDKS:
         for action in ("resume", "stop"):
-            agent, session = connect(sdk, proxy, stream=True)
+            agent, session = connect(sdk, hasty, stream=True)
             agent.step()
-            control(proxy, session, "pause")
+            control(hasty, session, "pause")
             waiting.append((later(agent.step), session, action))
-    time.sleep(16)  # by when the proxy has sent headers, and a sign of life
+    time.sleep(3)  # by when the proxy has sent headers, and a sign of life
     for _, session, action in waiting:
-        control(proxy, session, action)
+        control(hasty, session, action)
     for step, _, action in waiting:
         if action == "resume":
             assert step.result() == ("Going on.", True)
