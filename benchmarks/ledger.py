@@ -169,7 +169,7 @@ def main(rounds: int, seconds: float) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for agents in (1, 256):
             compare({"SQLite": f"{folder}/ledger.db"}, 1, agents, rounds, seconds)
-    with Cluster() as cluster:
+    with Cluster(fsync=True) as cluster:
         new = {"Postgres": cluster.url}
         for replicas in (1, 8):
             compare(new, replicas, 1, rounds, seconds)

@@ -39,7 +39,8 @@ def program(name, *folders):
 class Cluster:
     """A server on loopback that a test may stop and start. Use it as a context manager."""
 
-    def __init__(self):
+    def __init__(self, fsync=False):
+        self._fsync = "on" if fsync else "off"  # tests end the server, but never the machine
         # Debian keeps the server's programs off PATH.
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
         self._programs = Path(program("initdb", *debian)).resolve().parent
@@ -66,7 +67,7 @@ class Cluster:
 
     def start(self):
         command = [self._programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-k", ""]
-        command += ["-c", "fsync=off"]  # tests end the server, but never the machine
+        command += ["-c", f"fsync={self._fsync}"]
         log = self._folder / "log.txt"
         with log.open("ab") as output:
             self._process = subprocess.Popen(
