@@ -65,7 +65,7 @@ def colours(*steps):
 
 
 def panel(builder, title, unit, width, height, queries):
-    builder.title(title).unit(unit).period_at(width).height(height).datasource(SOURCE)
+    builder.title(title).unit(unit).span(width).height(height).datasource(SOURCE)
     for each, name in zip(queries, "ABCDEF", strict=False):
         builder.with_target(each.ref_id(name))
     return builder

@@ -69,7 +69,7 @@ def spend(context: Context, query: SpendQuery) -> View:
 def _running(context: Context, now: float, burn: dict[str, float]) -> View:
     connection, since = context.connection, now - IDLE_AFTER_SECONDS
     ids, total = activity.running(connection, since, _MAX_RUNNING)
-    if total > _MAX_RUNNING:  # the dearest, and the newest, which have had no time to be dear
+    if total > _MAX_RUNNING:  # the costliest, and the newest, which have not spent much yet
         ids = list(dict.fromkeys([*islice(burn, _MAX_RUNNING - _NEWEST), *ids[:_NEWEST]]))
     listed = [
         views.session(session, context.settings) | {"usd_per_hour": burn.get(session.id, 0)}

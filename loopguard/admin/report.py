@@ -61,7 +61,7 @@ class ReportQuery(TableQuery):
 
 
 def report(context: Context, query: ReportQuery) -> list[View] | str:
-    """One row for each group: by date if the groups have one, and then the dearest first."""
+    """One row for each group: by date if the groups have one, and then the costliest first."""
     zone = query.zone(context.settings)
     dimensions = tuple(dict.fromkeys(map(_dimension, query.by)))
     totals = spending.totals(context.connection, dimensions, *query.bounds(context.settings))

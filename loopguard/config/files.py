@@ -1,4 +1,4 @@
-"""Reads TOML files, and says how to mend one that is not valid."""
+"""Reads TOML files, and says how to fix one that is not valid."""
 
 import re
 import tomllib
@@ -38,7 +38,7 @@ _ADVICE = {
 
 
 def read_toml(path: Path) -> Table:
-    """Return the file's table. Raises ConfigError, with the line and the mend where known."""
+    """Return the file's table. Raises ConfigError, with the line and the fix where known."""
     try:
         text = decode(path.read_bytes())
     except OSError as error:

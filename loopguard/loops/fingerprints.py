@@ -53,7 +53,7 @@ class Flag:
     PENDING = 1 << 3  # the result says that work goes on
     UNSETTLED = 1 << 7  # the result, or the model's remark, may mean that
     ENDED = 1 << 4
-    TRANSIENT = 1 << 5  # a failure that time may cure
+    TRANSIENT = 1 << 5  # a failure that may pass with time
     THROTTLED = 1 << 6  # a failure that invites a retry
     WAITS = 1 << 9  # the call lets time pass
     SLEEP = 1 << 10  # and does nothing else

@@ -56,7 +56,7 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
     sure: Tally = _EMPTY
     doubtful: Tally = _EMPTY
     waiting: Tally = _EMPTY
-    noted_at: int = 0  # the step of the note that began this trouble
+    noted_at: int = 0  # the step of this loop's first note
     told_to_wait: bool = False
     opinion: Fingerprint | None = None
 
@@ -144,7 +144,7 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
         if stall and not (is_talk and "text" in self.rules.disable):
             return tracker._stalled(stall, reply.preview)
         if self.recent and not (self.finding and self.finding.detector == "text"):
-            return tracker  # words do not end a loop of calls
+            return tracker  # a text reply does not clear a loop of calls
         if self.finding and self.finding.stop:
             return tracker  # and a forced final answer does not lift its own stop
         return replace(tracker, finding=None, waiting=_EMPTY)
@@ -192,7 +192,7 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
         return tracker._with_long_view(calls, item.preview)
 
     def _with_long_view(self, calls: list[SeenCall], preview: str) -> "LoopTracker":
-        """Escalate what no single step shows, since each has its excuse."""
+        """Escalate a pattern across steps, each of which looks harmless alone."""
         stale = min(seen.stale for seen in calls)
         failures = max(seen.failures for seen in calls)
         reruns = max(seen.reruns for seen in calls)
@@ -282,7 +282,7 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
         return seen, verdict
 
     def _stored_by_an_earlier_version(self, mark: CallFingerprint, preview: str) -> SeenCall | None:
-        """Its hashes were made in another way, so a call that was repeating is known by sight."""
+        """An older version hashed differently, so match a repeating call by its preview."""
         last = next((seen for seen in reversed(self.recent) if seen.preview == preview), None)
         if last is None or last.mark.tool or last.times < 2:
             return None
@@ -295,7 +295,7 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
         if same.step >= self.at.tried:
             return same.times + 1
         if same.times >= self.rules.note_after and self.gains - same.gains <= _DETOUR:
-            return same.times + (same.step >= self.at.changed)  # a real change earns one free look
+            return same.times + (same.step >= self.at.changed)  # not counted after a change
         return 1
 
     def _gained(self, gain: Gain) -> "LoopTracker":
@@ -340,7 +340,7 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
         note_due = self.finding is None and (is_new_loop or not 0 < since_note < _NOTE_LASTS)
         if stall.kind in ("thrash", "rerun"):
             note_due &= stall.count % horizon.note == 0 or not self.noted_at
-        # A long wait that was doubted early is told again, well before its limit.
+        # A long wait that had an early note gets a second one, well before its limit.
         note_due |= horizon.stop == self.rules.max_polls and tally.steps + 1 == horizon.stop // 2
         note_due &= not stop
         finding = tracker._describe(stall, horizon, tally, stop, preview)

@@ -100,7 +100,7 @@ def _check_command(job: Job) -> None:
 
 
 def _open_folder(job: Job, phases: tuple[Phase, ...], flags: RunFlags) -> RunFolder:
-    # Caps and phases' prompts are left out, so that they can be mended before resuming.
+    # Caps and phases' prompts are left out, so that they can be corrected before resuming.
     outline = [(phase.account, phase.artifact, phase.check, phase.goal) for phase in phases]
     task = xxh3_64_hexdigest(ascii([job.prompt, outline]).encode())
     gated = any(phase.gated for phase in phases)

@@ -1,7 +1,7 @@
 """A person's corrections of spend. Each is a ledger operation that only adds entries.
 
 An entry is dated like the calls that it corrects, and counts toward their budgets. So a refund
-for yesterday's call mends yesterday's report, and gives today's budget no room that it lacks.
+for yesterday's call corrects yesterday's report, and gives today's budget no room that it lacks.
 """
 
 import os

@@ -61,7 +61,7 @@ class SeenModels:
 
     latest: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict)
     # An Azure deployment's name may suggest a cheaper model than the one that answers.
-    dearer: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict)
+    costlier: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict)
     # An account's settings can choose a service tier and a region that no request names.
     service: dict[tuple[str, str], tuple[str, str]] = dataclasses.field(default_factory=dict)
 
@@ -92,7 +92,7 @@ class PriceCatalog:
         """Return the models that a deployment's or profile's name is known to stand for."""
         found, key = self._override(model), _key(provider, model)
         like = found[1].like if found else None
-        names = (like, self._seen.latest.get(key), self._seen.dearer.get(key))
+        names = (like, self._seen.latest.get(key), self._seen.costlier.get(key))
         return [name for name in names if name]
 
     def price(
@@ -109,8 +109,8 @@ class PriceCatalog:
     def ceiling(
         self, provider: str, model: str, tier: str, now: float, region: str = ""
     ) -> Price | None:
-        """Return the price of the dearest model that has answered under this name."""
-        if answered := self._seen.dearer.get(_key(provider, model)):
+        """Return the price of the costliest model that has answered under this name."""
+        if answered := self._seen.costlier.get(_key(provider, model)):
             price = self.price(provider, answered, tier, now, region)
             return price and dataclasses.replace(price, like=answered)
         return self.price(provider, model, tier, now, region)
@@ -186,7 +186,7 @@ class PriceCatalog:
         if held := self.ceiling(provider, asked, reply.tier, now, reply.region):
             old, new = held.base, answered.base
             if new.input + new.output > old.input + old.output:
-                _remember(self._seen.dearer, key, reply.model[:_MAX_NAME])
+                _remember(self._seen.costlier, key, reply.model[:_MAX_NAME])
         return answered
 
     def _remember_service(self, provider: str, asked: str, reply: ResponseSummary) -> None:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from loopguard.spend.budgets import Budget, BudgetPeriod, published
 from loopguard.store import spending, tables
-from loopguard.store.records import ADJUSTMENT, Call, EventRow, PeriodTally, Session, id_at
+from loopguard.store.records import ADJUSTMENT, Call, EventRow, PeriodTally, Session
 from loopguard.store.unit_of_work import decode_session
 from loopguard.text import clean
 
@@ -74,7 +74,7 @@ def sessions(
     matching: SessionFilter = _EVERY_SESSION,
     by_spend: bool = False,
 ) -> tuple[list[Session], str | None]:
-    """A page of sessions, the latest or dearest first, and the cursor of the next page.
+    """A page of sessions, the latest or costliest first, and the cursor of the next page.
 
     Raises `ValueError` for a bad cursor.
     """
@@ -137,15 +137,6 @@ def events(
         query = query.where(column.thread.in_((clean(thread), "")))
     rows = connection.execute(query.order_by(column.id.desc()).limit(most))
     return [EventRow(*row) for row in rows][::-1]
-
-
-def ordered_since(connection: sa.Connection, moment: float) -> list[str]:
-    """The sessions that a person has acted on."""
-    event = tables.events.c
-    recent = sa.select(event.session_id).where(
-        event.id >= id_at(moment), event.reason == "operator"
-    )
-    return sorted(set(connection.scalars(recent)))
 
 
 def replica_ids(connection: sa.Connection) -> set[str]:

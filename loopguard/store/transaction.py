@@ -60,7 +60,7 @@ def commit(
         except Exception as error:
             attempt += 1
             state = getattr(getattr(error, "orig", error), "sqlstate", None)
-            if state and state.startswith(_BAD_VALUE):  # no outage, and no retry will mend it
+            if state and state.startswith(_BAD_VALUE):  # no outage, and no retry will fix it
                 sql.rollback()
                 raise ValueError(cause(error)) from None
             if isinstance(error, database.errors) and state not in _CONFLICTS:

@@ -100,11 +100,6 @@ class StreamRewriter(Rewriter):
         self._terminated = False
         self.mid_event = False  # part of an event has been sent, so nothing can be added now
 
-    @property
-    def holding(self) -> bool:
-        """Whether any event is being held back."""
-        return bool(self._held)
-
     def hold_tool_calls(self) -> None:
         self._holds = True
 

@@ -28,7 +28,7 @@ def prepared_call(settings, session="s", *, model="m", limit=100, side=False, bo
         "caller": Caller(),
         "client": ClientInfo("test", side=side),
         "lineage": Lineage(session, "main", 0, 0),
-        "judgement": LoopState(LoopTracker(settings.loops)),
+        "loop_state": LoopState(LoopTracker(settings.loops)),
         "periods": [],
         "bound": bound(request, price, None, 0),
         "counted": True,

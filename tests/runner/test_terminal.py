@@ -121,11 +121,11 @@ def test_an_interactive_agent_outlives_the_time_cap_but_its_calls_are_refused(
     project.write(
         "agent.sh",
         f"""stty -icanon; export MODEL={MODEL}
-        until {shlex.join(LIGHT_AGENT)} 2>&1 | grep 402; do sleep 0.3; done
+        until {shlex.join(LIGHT_AGENT)} 2>&1 | grep 'Error 402'; do sleep 0.3; done
         read answer; echo "it heard $answer" """,
     )
     terminal.type(f"$PYTHON -m loopguard run --server {proxy.url} --timeout 2s sh agent.sh\n")
-    terminal.expect("402")
+    terminal.expect("Error 402")
     eventually(lambda: json.loads((project.run_folder / "state.json").read_text())["seconds"] > 4)
     terminal.type("bye\necho code $?\n")
     terminal.expect("it heard bye")

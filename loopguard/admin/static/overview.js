@@ -112,7 +112,7 @@ async function fittingRange() {
 function running(overview) {
   const { running: shown, running_count: total } = overview;
   const note =
-    total > shown.length ? `The dearest and newest ${shown.length} of ${whole(total)} · ` : "";
+    total > shown.length ? `The costliest and newest ${shown.length} of ${whole(total)} · ` : "";
   return panel(
     "Running now",
     h("span.muted", note, h("a", { href: "#/sessions" }, "All sessions")),

@@ -34,7 +34,7 @@ function listing({ sessions, next }, table, empty) {
   const cursors = filters().getAll("cursor");
   const back = () => setFilters({ cursor: cursors.slice(0, -1) });
   const forward = () => cursors.includes(next) || setFilters({ cursor: [...cursors, next] });
-  const [earlier, later] = filter("sort") ? ["Dearer", "Cheaper"] : ["Newer", "Older"];
+  const [earlier, later] = filter("sort") ? ["Costlier", "Cheaper"] : ["Newer", "Older"];
   return [
     h("section.panel", sessions.length ? table(sessions) : nothing(empty)),
     (next || cursors.length > 0) &&

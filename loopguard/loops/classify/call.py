@@ -168,7 +168,7 @@ def _time_flags(fields: list[tuple[str, str, str]], tool_flags: int, rules: Loop
     sent = [value for _, value, role in fields if role in ("input", "command", "query", "content")]
     sent = [value for value in sent if value not in ("true", "false")]
     if len(fields) > 1 and sent and not any(map(str.strip, sent)) and not _names_a_file(fields):
-        return Flag.CONSOLE | Flag.WAITS  # sending nothing is listening
+        return Flag.CONSOLE | Flag.WAITS  # empty input only waits for output
     is_round = len(fields) == 1 and fields[0][2] == "other" and fields[0][1] in _USUAL_PAUSES
     return flags | Flag.TIMED if times or is_round else flags
 

@@ -51,7 +51,7 @@ def outcome(text: bytes, failed: bool, call: ClassifiedCall) -> tuple[int, list[
         and any(map(text.__contains__, _RUNNING))
     ):
         return flags & Flag.BRIEF | Flag.PENDING, own
-    if b'"timed_out": true' in text and not call.flags & Flag.COMMAND:  # a blocking look
+    if b'"timed_out": true' in text and not call.flags & Flag.COMMAND:  # a poll that blocks
         return flags & Flag.BRIEF | Flag.PENDING, own
     if not call.flags & (Flag.WRITE | Flag.STORED) and (table := _STATE_TABLE.search(text, 0, 400)):
         in_motion = _ROW_IN_MOTION.search(text, table.end())
@@ -122,7 +122,7 @@ def _signs_of_work(text: bytes, found: list[bytes], flags: int, call: Classified
         and not flags & (Flag.FAILED | Flag.READ)
         and (size := _FULL_BATCH.search(text))
     ):
-        # The same words next time are about other items.
+        # If this result comes again, it will be about other items.
         return signs | (Flag.PENDING if size[0] in call.words else Flag.UNSETTLED)
     # In a file, a listing or a test report, "pending" is content, unless it is all there is.
     is_bare = len(found) <= 2 and flags & Flag.READ and not any(map(text.__contains__, b"\n./"))

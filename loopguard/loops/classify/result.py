@@ -70,7 +70,7 @@ def _classify_text(raw: bytes, failed: bool, call: ClassifiedCall) -> Classified
     if flags & Flag.PENDING:  # or a wait would begin anew with every minute of its age
         steady = _AGE.sub(b"#", steady)
     plain = noise.without_ids(steady)
-    # What looks like noise is the answer, if there is hardly anything else.
+    # Keep times and ids if the result has hardly anything else, since they are then the answer.
     is_answer = own and not flags & (Flag.FAILED | Flag.NOTHING | Flag.RECEIPT | Flag.PENDING)
     max_words = 1 if durations else 0  # as in "elapsed 12s"
     if is_answer and len(raw) <= MESSAGE and sum(map(bytes.isalpha, words(plain))) <= max_words:

@@ -7,10 +7,10 @@ from loopguard.loops.history import Gain, LastSteps, Past, SeenCall, Stall
 
 _FRUITLESS = Flag.FAILED | Flag.NOTHING
 _EXPECTS_CHANGE = Flag.WAITS | Flag.PENDING | Flag.CONSOLE | Flag.ADVANCES | Flag.DECLARED_WAIT
-# A count of things left falls by little at a time. A process id or a seed leaps about.
+# A count of remaining items falls in small steps. A process id or a seed jumps at random.
 _MAX_FALL = 100
 _LEAP = 1000
-# With fewer different words than these, a result's numbers are what it has to say.
+# In a result with fewer different words than these, the numbers are the content.
 _MIN_WORDS, _MIN_WORDS_OF_A_READ = 5, 14
 
 
@@ -83,7 +83,7 @@ def judge(mark: CallFingerprint, past: Past) -> Stall | Gain | None:
     if same is None:
         return _but_for_numbers(mark, past)
     if same.step < past.at.learned:
-        # A second look is fair after anything new. A third needs a change to look for.
+        # A second read is allowed after anything new. A third is allowed only after a change.
         looks = [
             s for s in past.related if s.step >= past.at.changed and s.mark.call == same.mark.call
         ]
@@ -162,6 +162,6 @@ def _has_no_new_line(mark: CallFingerprint, last: SeenCall) -> bool:
     if mark.flags & Flag.READ and not mark.flags & Flag.FAILED:
         return False
     if not mark.flags & Flag.WRITE and len(mark.lines) < len(last.mark.lines):
-        return False  # fewer complaints
+        return False  # it reports fewer problems
     allowed = len(mark.lines) // 20 if mark.flags & (Flag.FAILED | Flag.WRITE) else 0
     return unseen_lines(mark.lines, [last.mark.lines]) <= allowed

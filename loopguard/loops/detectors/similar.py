@@ -25,7 +25,7 @@ def judge(mark: CallFingerprint, past: Past) -> Stall | Gain | None:
     related = relation(mark, alike)
     stall = _judge_related(mark, related, alike[0].mark, past)
     if stall and alike[0].step < past.at.learned:
-        # An old answer is no news, but it is no stall yet either.
+        # A known answer is not progress, but it does not count as a stall yet.
         return None if flags & Flag.WRITE and flags & Flag.ECHO else Gain.NONE
     return stall
 
@@ -46,7 +46,7 @@ def _judge_related(
         if flags & Flag.SEARCH and not flags & Flag.COMMAND and mark.words > 3:
             return Stall("same hits")
         return Stall("same answer") if is_doubtful else None
-    # A tool that has given other answers has no single receipt for everything.
+    # If the tool has given other answers, this one is not just its usual confirmation.
     answers = {seen.mark.gist for seen in past.recent if seen.mark.tool == mark.tool}
     is_an_answer = flags & (Flag.READ | Flag.DENIES) or len(answers) > 2
     if flags & Flag.WRITE and not flags & Flag.DENIES:

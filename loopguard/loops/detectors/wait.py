@@ -68,7 +68,7 @@ def _kind_of_wait(mark: CallFingerprint, same: SeenCall, past: Past) -> str | No
         return "poll"
     if same.wait and same.step >= past.at.tried:
         return same.wait
-    # What a thread does after its repeats have begun cannot make a wait of them.
+    # Only an action before the repeats began can have started a job to wait for.
     launch = _launch(mark, same, past) if same.times == 1 else None
     if not launch and flags & Flag.TIMED and flags & Flag.FAILED and not flags & Flag.COMMAND:
         return "unsettled"
