@@ -200,6 +200,8 @@ def test_an_agent_with_a_base_url_in_its_own_file_is_guarded(project, model, cli
     name, settings = own_settings(client, f"{model.url}/theirs/v1")
     text = settings if isinstance(settings, str) else json.dumps(settings)
     file = project.write_home(name, text)
+    if client == "aider":  # it runs no command, so the usual script would be a loop of failed edits
+        model.always(Reply("There is nothing to change."))
     flags = "--prompt", "Study it.", "--require-guard", "--attempts", "1"
     summary = start(project, client, *flags, upstream=False).ended(0)
     assert summary["turns"] == len(model.calls) > 0
