@@ -12,6 +12,8 @@ from loopguard.wire.output import Output
 _PIECE = re.compile(rb" ?[A-Z]?[a-z]{1,7}| ?[A-Z]{1,2}|\\.| {2,8}| ?.", re.DOTALL)
 # The hungriest tokenizers need about a fifth more tokens than there are pieces.
 _TOKENS_PER_PIECE = 1.2
+# The start of a word, or of a character outside ASCII. Each takes about a token at the least.
+_WORD_START = re.compile(rb" [!-~]|[\xc0-\xff]|\\u")
 _MAX_BYTES_PER_TOKEN = 3.8
 # A longer gap in an answer could be the model reasoning again.
 _PAUSE_SECONDS = 3
@@ -32,6 +34,7 @@ class _Streamed:
         self.deltas: list[bytes] = []
         self.sample = b""  # its first whole deltas
         self.high = self.low = 0  # estimates of its tokens
+        self.floor = 0  # below which no count of a sample is believed
 
     def measure(self) -> None:
         if not self.deltas:
@@ -39,6 +42,7 @@ class _Streamed:
         text = b"".join(self.deltas)
         self.high += max(estimate_tokens(text), len(self.deltas))
         self.low += max(round(len(text) / _MAX_BYTES_PER_TOKEN), len(self.deltas))
+        self.floor += max(_WORD_START.subn(b"", text)[1], len(self.deltas))
         if len(self.sample) < _SAMPLE_BYTES:
             self.sample += text
         self.deltas.clear()
@@ -70,7 +74,7 @@ class OutputGauge:
         thinking.measure()
         high, low = answer.high, answer.low
         if self._counted_ratio:
-            high = low = round(answer.high * self._counted_ratio)
+            high = low = max(round(answer.high * self._counted_ratio), answer.floor)
         unseen = self._unseen_seconds + self._unseen_since_last_output(now)
         high += max(thinking.high, round(unseen * self._rate))
         at_top_rate = round((now - self._sent_at) * self._rate)

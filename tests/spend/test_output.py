@@ -34,3 +34,11 @@ def test_the_providers_count_of_a_sample_replaces_the_estimate():
     followed.tokens(40)
     followed.calibrate(len(followed.sample) // 4)
     assert 1_500 <= followed.tokens(40) <= 1_700
+
+
+@pytest.mark.parametrize("token", [b" a", "語".encode(), rb"\u8a9e"])
+def test_a_count_that_is_too_low_leaves_a_token_for_each_word_or_character(token):
+    followed = gauge(*((2 * n, "text", token * 100) for n in range(20)))
+    followed.tokens(40)
+    followed.calibrate(len(followed.sample) // 8)
+    assert followed.tokens(40) >= 2_000

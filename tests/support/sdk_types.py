@@ -31,6 +31,7 @@ ANY = ["any"]
 # Chat has those of the compatible hosts too.
 ALSO_ACCEPTED = {
     "messages|hosted-messages": "temperature top_p top_k output_format",
+    r"anthropic.*CacheControlEphemeralParam": "scope",  # from Claude Code, to Anthropic's own host
     "responses": "client_metadata",
     r"openai.*(EasyInputMessageParam|input_\w*param.Message)": "id",
     r"openai.*beta_response_.*|.*EasyInput.*": "internal_chat_message_metadata_passthrough",
