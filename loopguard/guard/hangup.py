@@ -9,6 +9,7 @@ from loopguard.guard.settlement import OpenCall
 # How long the usage is waited for before the call is charged as an estimate.
 _STREAM_GRACE_SECONDS = 1
 _PLAIN_GRACE_SECONDS = 5
+# How long the reply is still read after that, for usage to replace the estimate.
 _MAX_LISTENING_SECONDS = 900
 
 

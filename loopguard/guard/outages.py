@@ -18,7 +18,7 @@ _FAILURES = 3
 # How long a probe has the upstream to itself, and how long other calls wait for its result.
 _PROBE_SECONDS = 2
 _FORGET_SECONDS = 60
-_RUNS_ON_SECONDS = 600
+_TIMEOUT_MEMORY_SECONDS = 600
 _MAX_UPSTREAMS = 1_000
 
 
@@ -44,18 +44,23 @@ class _Failures:
 class Outages:
     def __init__(self) -> None:
         self._failing: LRUCache[str, _Failures] = LRUCache(_MAX_UPSTREAMS)
-        self._running_on: TTLCache[str, bool] = TTLCache(_MAX_UPSTREAMS, _RUNS_ON_SECONDS)
+        self._timed_out: TTLCache[str, bool] = TTLCache(_MAX_UPSTREAMS, _TIMEOUT_MEMORY_SECONDS)
 
-    def runs_on(self, upstream: Upstream) -> bool:
-        """Whether its gateway has lately timed out, behind which a close does not stop a model."""
-        return upstream.url in self._running_on
+    def timed_out_recently(self, upstream: Upstream) -> bool:
+        """Whether its gateway gave up on a call. Closing a stream may not stop the model there."""
+        return upstream.url in self._timed_out
 
     def is_down(self, upstream: Upstream) -> bool:
+        failures = self._current_failures(upstream)
+        return failures is not None and failures.count >= _FAILURES
+
+    def _current_failures(self, upstream: Upstream) -> _Failures | None:
+        """Its run of lost calls, if any. One that is over is forgotten."""
         failures = self._failing.get(upstream.url) if self._failing else None
         if failures is not None and failures.is_over(time.monotonic()):
             self.succeeded(upstream)
-            return False
-        return failures is not None and failures.count >= _FAILURES
+            return None
+        return failures
 
     async def wait_for_turn(self, upstream: Upstream, session: str) -> None:
         """Return if the call may go, as the probe or after a good one. Else raise `Refusal`."""
@@ -75,12 +80,11 @@ class Outages:
         failures.probe_began = time.monotonic()
         failures.first_probe_began = failures.first_probe_began or failures.probe_began
 
-    def failed(self, upstream: Upstream, seconds: float, ran_on: bool) -> None:
+    def failed(self, upstream: Upstream, seconds: float, timed_out: bool) -> None:
         """A call was lost, `seconds` after it was sent."""
-        if ran_on:
-            self._running_on[upstream.url] = True
-        self.is_down(upstream)  # forgets old failures
-        failures = self._failing.setdefault(upstream.url, _Failures())
+        if timed_out:
+            self._timed_out[upstream.url] = True
+        failures = self._failing[upstream.url] = self._current_failures(upstream) or _Failures()
         failures.count += 1
         failures.last_at, failures.longest = time.monotonic(), max(failures.longest, seconds)
         failures.probe_began = failures.first_probe_began = 0

@@ -98,7 +98,7 @@ def _can_roll(services: Services, flow: Flow, request: Request | None) -> bool:
     if request is None or not request.options.stream or request.options.background:
         return False
     closes = request.api.can_end_early and not flow.upstream.host_info.writes_after_close
-    if services.outages.runs_on(flow.upstream):
+    if services.outages.timed_out_recently(flow.upstream):
         return False
     return closes and services.settings.session.holds == "rolling"
 

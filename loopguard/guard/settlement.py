@@ -185,6 +185,6 @@ class OpenCall:
     def _tell_outages(self, whole: bool) -> None:
         outages, upstream, result = self._services.outages, self.flow.upstream, self.flow.result
         if self.sent and (result.broke_off or self._timed_out):
-            outages.failed(upstream, time.monotonic() - self.began, ran_on=self._timed_out)
+            outages.failed(upstream, time.monotonic() - self.began, timed_out=self._timed_out)
         elif self.sent and whole:
             outages.succeeded(upstream)
