@@ -15,6 +15,8 @@ from loopguard.store.unit_of_work import Prefetch
 from loopguard.wire.body import loads
 
 _CHECK_SECONDS = 0.25
+# How long the next check may take to come and be answered, on a busy machine.
+_NEXT_CHECK_SECONDS = 1
 # The hold is extended when it is less than this far ahead, at the top rate.
 _EXTEND_SECONDS = 3
 _NO_LEDGER = Stop(
@@ -119,7 +121,7 @@ class RollingHold:
         if stop is _NO_LEDGER and not self._open.admission.decision.capped:
             return
         written, rate = self._progress()
-        needed = written + (CLOSE_SECONDS + 2 * _CHECK_SECONDS) * rate
+        needed = written + (CLOSE_SECONDS + _NEXT_CHECK_SECONDS) * rate
         hold = self._open.hold
         if not self._covers(
             replace(hold, output_tokens=hold.output_tokens + hold.reserved_tokens), needed

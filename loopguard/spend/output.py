@@ -74,7 +74,8 @@ class OutputGauge:
         thinking.measure()
         high, low = answer.high, answer.low
         if self._counted_ratio:
-            high = low = max(round(answer.high * self._counted_ratio), answer.floor)
+            high = max(round(answer.high * self._counted_ratio), answer.floor)
+            low = min(low, high)  # so a count's margin cannot lift it past the top rate
         unseen = self._unseen_seconds + self._unseen_since_last_output(now)
         high += max(thinking.high, round(unseen * self._rate))
         at_top_rate = round((now - self._sent_at) * self._rate)

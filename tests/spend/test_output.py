@@ -42,3 +42,11 @@ def test_a_count_that_is_too_low_leaves_a_token_for_each_word_or_character(token
     followed.tokens(40)
     followed.calibrate(len(followed.sample) // 8)
     assert followed.tokens(40) >= 2_000
+
+
+def test_a_count_does_not_raise_the_estimate_past_the_top_rate():
+    """A jump would outrun the hold, and charge a stream that is cut more than its cap has left."""
+    followed = gauge(*((n, "text", b"abc" * 300) for n in range(1, 11)))
+    assert followed.tokens(10) <= 3_000
+    followed.calibrate(len(followed.sample) // 3)
+    assert followed.tokens(10) == 3_000
