@@ -130,6 +130,11 @@ def format_dollars(dollars: float) -> str:
     return format_usd(round(dollars * NANO))
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 call" or "1,200 calls"."""
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
 def format_duration(seconds: float) -> str:
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
