@@ -3,7 +3,8 @@
 The names here guard a Python program from inside. See docs/python.md.
 """
 
-from typing import TYPE_CHECKING
+# Type checkers take this as true. Importing `typing` for it would slow the status line.
+TYPE_CHECKING = False
 
 if TYPE_CHECKING:
     from loopguard.config import ConfigError

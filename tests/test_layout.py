@@ -11,7 +11,7 @@ LAYERS = (
     *("units", "text", "steps", "masking", "outbound", "providers"),
     *("wire", "loops", "spend", "config", "judge", "events", "store"),
     *("sessions", "policy", "sinks", "guard", "frontends", "admin", "server"),
-    *("desk", "runner", "scan", "demo", "cli", "__main__", "__init__"),
+    *("desk", "local", "runner", "scan", "demo", "cli", "__main__", "__init__"),
 )
 IO_MODULES = {"asyncio", "socket", "sqlalchemy", "aiohttp", "subprocess", "pathlib"}
 

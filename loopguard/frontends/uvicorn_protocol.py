@@ -28,6 +28,10 @@ class EmbeddedServer(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         yield
 
+    def stop(self) -> None:
+        """Take no more requests. `serve` returns once those in flight have ended."""
+        self.should_exit = True
+
     def abandon(self) -> None:
         """Cancel the requests in flight, and close every connection."""
         for task in self.server_state.tasks:
