@@ -4,14 +4,18 @@ import re
 import shlex
 import tomllib
 from pathlib import Path
+from typing import get_args
 
 import pytest
 import typer
+from pydantic import BaseModel
 
+from loopguard.admin.routes import ROUTES
 from loopguard.cli import app
 from loopguard.config import Settings
 from loopguard.config.files import load_file
 from loopguard.runner.workflow import Workflow
+from loopguard.sinks.prometheus import PrometheusSink
 from tests.support import loopguard
 
 ROOT = Path(__file__).parents[1]
@@ -35,6 +39,22 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+def keys(annotation):
+    """The names of a model's fields, and of the fields of every model within it."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            yield name
+            yield from keys(field.annotation)
+    for argument in get_args(annotation):
+        yield from keys(argument)
+
+
+def words_in_code(*pages):
+    """Every word that these pages set as code, in a span or a block."""
+    text = "".join(page.read_text() for page in pages)
+    return set(re.findall(r"[\w-]+", " ".join(re.findall(r"```.*?```|`.*?`", text, re.DOTALL))))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     broken = []
@@ -54,6 +74,19 @@ def test_the_readme_leads_to_every_page():
 def test_every_setting_is_documented():
     manual = (ROOT / "docs/configuration.md").read_text()
     assert not [name for name in Settings.model_fields if not re.search(rf"`\[*{name}\b", manual)]
+
+
+@pytest.mark.parametrize("model", [Settings, Workflow])
+def test_every_key_inside_a_table_is_documented(model):
+    assert not set(keys(model)) - words_in_code(*PAGES)
+
+
+def test_every_admin_route_and_counter_is_documented():
+    names = {part for route in ROUTES for part in route.path.split("/")[1:] if "{" not in part}
+    for metric in PrometheusSink().registry.collect():
+        suffix = "_total" if metric.type == "counter" else ""
+        names.add(metric.name.removeprefix("loopguard_") + suffix)
+    assert not names - words_in_code(ROOT / "docs/api.md")
 
 
 @pytest.mark.parametrize(("page", "text"), blocks("toml"), ids=lambda value: value[:24])
