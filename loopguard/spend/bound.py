@@ -8,9 +8,7 @@ and held for with an allowance.
 For example, 4,000 new bytes after a turn of 50,000 tokens give at most 50,000 + 4,000 + 512.
 """
 
-import functools
 from array import array
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -23,9 +21,16 @@ from loopguard.spend.media_tokens import (
     media_tokens,
 )
 from loopguard.spend.rates import MILLION, Price, Rates, round_up
-from loopguard.wire.apis.base import SERVER_TOOLS, STORED_ITEMS
+from loopguard.wire.apis.base import (
+    HALF_DAY_CACHE,
+    LONG_CACHE,
+    NO_CACHE,
+    SERVER_TOOLS,
+    SHORT_CACHE,
+    STORED_ITEMS,
+)
 from loopguard.wire.media import Media
-from loopguard.wire.request import HALF_DAY_CACHE, LONG_CACHE, NO_CACHE, SHORT_CACHE, Request
+from loopguard.wire.request import Request
 from loopguard.wire.response import Usage
 
 # These cover the prompts that providers add.
@@ -54,10 +59,8 @@ _STORED_HISTORY = "stored history"
 _UNCOUNTED_FILE = "a file of unknown length"
 _NO_MEDIA = MediaTokens()
 
-_output_range = functools.lru_cache(maxsize=256)(families.output_range)
 
-
-class EarlierTurn(NamedTuple):
+class EarlierTurn(msgspec.Struct, frozen=True):
     """A turn that a request extends unchanged."""
 
     tokens: int  # its input plus its output
@@ -87,6 +90,7 @@ class CostBound(msgspec.Struct, frozen=True):
     searchable_tools: int  # bytes of tools that the provider may load, which a count leaves out
     uploads: tuple[Media, ...]  # for models that bill sound by the second
     caching: int  # the longest cache lifetime asked for
+    writes_cache: bool
     has_media: bool
     has_tools: bool
     attempts: int  # 1, plus the fallback models; each reads the whole input
@@ -100,14 +104,14 @@ class CostBound(msgspec.Struct, frozen=True):
 
     def input_rate(self, rates: Rates) -> int:
         """Return the highest rate that an input token of this call can have."""
-        rate = max(rates.input, rates.highest_media if self.has_media else 0)
-        if self._writes_cache():
-            rate = max(rate, rates.cache_write or 0)
+        rate = max(rates.input, rates.highest_media) if self.has_media else rates.input
+        if not self.writes_cache:
+            return rate
         if self.caching == LONG_CACHE:
-            return max(rate, rates.cache_write_1h or 0)
-        if self.caching == HALF_DAY_CACHE:
-            return max(rate, rates.cache_write_12h or 0)
-        return rate
+            rate = max(rate, rates.cache_write_1h or 0)
+        elif self.caching == HALF_DAY_CACHE:
+            rate = max(rate, rates.cache_write_12h or 0)
+        return max(rate, rates.cache_write or 0)
 
     def input_usd(self, tools: bool = True) -> int:
         """Return the nanodollars held whatever the output limit, with `tools` on or off."""
@@ -142,7 +146,7 @@ class CostBound(msgspec.Struct, frozen=True):
     def likely_usage(self) -> Usage:
         """Return the input to charge for if the provider reports none."""
         tokens = max(self.expected_input, 1)
-        written = tokens - self.expected_cached if self._writes_cache() else 0
+        written = tokens - self.expected_cached if self.writes_cache else 0
         return Usage(
             input=tokens,
             cache_read=self.expected_cached,
@@ -187,11 +191,8 @@ class CostBound(msgspec.Struct, frozen=True):
         allowance = self.allowance if tools or not self.allowance_needs_tools else 0
         return (self.max_input + allowance) * self.attempts
 
-    def _writes_cache(self) -> bool:
-        return self.caching != NO_CACHE or (self.price is not None and self.price.writes_unasked)
 
-
-class _Input(NamedTuple):
+class _Input(msgspec.Struct, frozen=True):
     """One way to bound a request's input: from the whole of it, or from an earlier turn."""
 
     highest: int
@@ -201,6 +202,7 @@ class _Input(NamedTuple):
     certain: bool  # False if one of its files could cost more than it is held for
     counted: int = 0
     first_new_item: int = 0
+    new_tools: bool = False  # it offers tools that the earlier turn did not
 
 
 def bound(
@@ -211,27 +213,23 @@ def bound(
     # A deployment's name says nothing of the model behind it, but its price does.
     behind = price.like if price is not None and price.source != "family" else ""
     model = (behind or options.model)[:200]
-    markers = [piece.caching for piece in request.pieces]
-    markers += [extra.caching for _, extra in request.extras]
+    caching = request.caching
     if options.stored_settings:  # the provider keeps its instructions, with their markers
-        markers.append(SHORT_CACHE)
-    caching = max(markers, default=NO_CACHE)
+        caching = max(caching, SHORT_CACHE)
 
-    size = _whole_input(request, model, allowance)
-    expected, cached = size.expected, 0
+    size = whole = _whole_input(request, model, allowance)
+    expected, cached = whole.expected, 0
     if earlier is not None:
-        known_pieces = set(array("Q", earlier.pieces))
-        new_tools = any(p.offer.tools and p.key not in known_pieces for p in request.pieces)
-        extended = _extended_input(request, earlier, known_pieces, new_tools, model, allowance)
+        extended = _extended_input(request, earlier, whole, model, allowance)
         # A stored history is not in the request, so even a rough size of it is the best there is.
-        better = size.unbounded or not size.certain or extended.highest < size.highest
+        better = whole.unbounded or not whole.certain or extended.highest < whole.highest
         if request.stateful or (earlier.exact and better):
             size = extended
         if request.stateful or earlier.exact:
             expected = min(extended.expected, size.highest)
         elif earlier.usage.input:  # only an estimate, which may have been its whole hold
             expected = min(extended.expected, expected)
-        if not new_tools:  # tools come first in a prompt, so new ones lose the whole cache
+        if not extended.new_tools:  # tools come first in a prompt, so new ones lose the cache
             cached = min(_expected_cached(request, price, earlier, caching), expected)
 
     unbounded = size.unbounded or options.unbounded or (SERVER_TOOLS if offer.hosted else "")
@@ -260,6 +258,7 @@ def bound(
         searchable_tools=offer.deferred_bytes if offer.searches_tools else 0,
         uploads=options.uploads,
         caching=caching,
+        writes_cache=caching != NO_CACHE or (price is not None and price.writes_unasked),
         has_media=request.has_media or bool(options.uploads),
         has_tools=request.has_tools,
         attempts=attempts,
@@ -271,11 +270,11 @@ def bound(
 
 
 def _media_from(request: Request, first_item: int, model: str, allowance: int) -> MediaTokens:
-    files = [file for at, extra in request.extras if at >= first_item for file in extra.attachments]
-    files += request.options.uploads
-    if not files:
+    options = request.options
+    if not (request.has_media or options.uploads):
         return _NO_MEDIA
-    return media_tokens(model, files, request.options.media_detail, allowance)
+    files = [file for at, extra in request.extras if at >= first_item for file in extra.attachments]
+    return media_tokens(model, [*files, *options.uploads], options.media_detail, allowance)
 
 
 def _tool_prompts(request: Request) -> int:
@@ -289,55 +288,64 @@ def _whole_input(request: Request, model: str, allowance: int) -> _Input:
     if request.has_tools:
         hidden += _tool_prompts(request)
     loaded = max(text - request.offer.deferred_bytes, 0)
-    reasons = (extra.unbounded for _, extra in request.extras if extra.unbounded)
+    unbounded = ""
+    for _, extra in request.extras:
+        unbounded = unbounded or extra.unbounded
     return _Input(
         highest=text + hidden + media.highest,
         expected=loaded // _TYPICAL_BYTES_PER_TOKEN + media.expected,
         lowest=loaded // _MAX_BYTES_PER_TOKEN + media.lowest,
-        unbounded=next(reasons, _STORED_HISTORY if request.stateful else ""),
+        unbounded=unbounded or (_STORED_HISTORY if request.stateful else ""),
         certain=media.certain,
     )
 
 
 def _extended_input(
-    request: Request,
-    earlier: EarlierTurn,
-    known_pieces: set[int],
-    new_tools: bool,
-    model: str,
-    allowance: int,
+    request: Request, earlier: EarlierTurn, whole: _Input, model: str, allowance: int
 ) -> _Input:
     offer = request.offer
+    old = sum(map(len, request.items[request.start : earlier.items]))
+    known_pieces, new_tools = set(array("Q", earlier.pieces)), False
+    for piece in request.pieces:
+        if piece.key in known_pieces:
+            old += piece.size
+        elif piece.offer.tools:
+            new_tools = True
     media = _media_from(request, earlier.items, model, allowance)
-    old = sum(piece.size for piece in request.pieces if piece.key in known_pieces)
-    old += sum(map(len, request.items[request.start : earlier.items]))
     text = max(request.size - old - media.size, 0)
-    new_extras = [extra for at, extra in request.extras if at >= earlier.items]
+    unbounded, loads_tools = _uncounted(request, earlier.items) if request.extras else ("", False)
 
     hidden = HIDDEN_TOKENS_PER_TURN
     if new_tools:
         hidden += _tool_prompts(request)
-    elif offer.searches_tools or any(extra.loads_tools for extra in new_extras):
+    elif offer.searches_tools or loads_tools:
         hidden += offer.deferred_bytes  # the earlier count left out the tools not yet loaded
 
-    # The earlier count covers whatever that turn referred to, but not the tools on offer.
-    open_ended = new_extras + [extra for _, extra in request.extras if extra.offers_tools]
-    reasons = (extra.unbounded for extra in open_ended if extra.unbounded not in ("", STORED_ITEMS))
     # The earlier reply is among the new bytes, unless the provider keeps it.
     before = earlier.tokens if request.stateful else min(earlier.usage.input, earlier.tokens)
     if new_tools and not request.stateful:  # the earlier count has the old tools, too
-        expected = _whole_input(request, model, allowance).expected
+        expected = whole.expected
     else:
         expected = before + text // _TYPICAL_BYTES_PER_TOKEN + media.expected
     return _Input(
         highest=earlier.tokens + text + hidden + media.highest,
         expected=expected,
         lowest=before + text // _MAX_BYTES_PER_TOKEN + media.lowest,
-        unbounded=next(reasons, "" if earlier.exact else _STORED_HISTORY),
+        unbounded=unbounded or ("" if earlier.exact else _STORED_HISTORY),
         certain=media.certain,
         counted=earlier.tokens,
         first_new_item=earlier.items,
+        new_tools=new_tools,
     )
+
+
+def _uncounted(request: Request, first_new_item: int) -> tuple[str, bool]:
+    """Return why an earlier count gives no bound, if so, and whether a new item loads tools."""
+    new = [extra for at, extra in request.extras if at >= first_new_item]
+    # The earlier count covers whatever that turn referred to, but not the tools on offer.
+    open_ended = new + [extra for _, extra in request.extras if extra.offers_tools]
+    reasons = (extra.unbounded for extra in open_ended if extra.unbounded not in ("", STORED_ITEMS))
+    return next(reasons, ""), any(extra.loads_tools for extra in new)
 
 
 def _expected_cached(
@@ -360,9 +368,10 @@ def _expected_cached(
 def _expected_growth(request: Request) -> int:
     """Use the smaller of the last two steps, since one large file is unlikely to recur."""
     starts = request.reply_starts(2)
-    ends = [len(request.items), *starts]
-    sizes = [sum(map(len, request.items[a:b])) for a, b in zip(starts, ends, strict=False)]
-    size = min(sizes) if len(sizes) == 2 and not request.has_media else 0
+    if len(starts) < 2 or request.has_media:
+        return _MIN_GROWTH
+    (last, before), items = starts, request.items
+    size = min(sum(map(len, items[last:])), sum(map(len, items[before:last])))
     # With no route that counts them, new bytes are held as a token each.
     return max(size // _TYPICAL_BYTES_PER_TOKEN if request.countable else size, _MIN_GROWTH)
 
@@ -373,9 +382,11 @@ def _output_limits(
     """Return the highest limit that we may set, and the most that the call can write as it is."""
     options = request.options
     if options.limit is not None:
-        limit = max([options.limit, *(fallback.limit or 0 for fallback in options.fallbacks)])
+        limit = options.limit
+        for fallback in options.fallbacks:
+            limit = max(limit, fallback.limit or 0)
         return limit, limit
-    highest, most = _output_range(model)
+    highest, most = families.output_range(model)
     if price is not None and price.max_output:
         highest = most = price.max_output
     if not request.limitable:

@@ -1,5 +1,6 @@
 """Model families: what a model that is newer than the price list is likely to be."""
 
+import functools
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -66,6 +67,7 @@ _OUTPUT_MAXIMA = [
 UNKNOWN_OUTPUT = (16_000, 65_536)
 
 
+@functools.lru_cache(maxsize=256)
 def output_range(model: str) -> tuple[int, int]:
     """Return the highest limit that we may add, and the most the model writes without one."""
     for pattern, accepted, most in _OUTPUT_MAXIMA:
@@ -74,6 +76,7 @@ def output_range(model: str) -> tuple[int, int]:
     return UNKNOWN_OUTPUT
 
 
+@functools.lru_cache(maxsize=256)
 def reasons_beyond_limit(model: str) -> bool:
     """Whether the output limit leaves out reasoning and tool calls, as xAI's does."""
     name = model.lower()

@@ -123,7 +123,7 @@ def expected_seconds(recording: Media) -> int:
 def in_priced_units(usage: Usage, price: Price) -> Usage | None:
     """Convert usage that is reported in a unit with no rate. Return None if there is no need."""
     rates = price.base
-    if price.free:
+    if price.free or not (usage.images or usage.audio_seconds or rates.audio_second):
         return None
     if usage.images and rates.image is None:
         tokens = usage.images * _TOKENS_PER_PICTURE_MADE

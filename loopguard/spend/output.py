@@ -6,6 +6,8 @@ which no answer is arriving, the model is taken to write at its provider's top r
 
 import re
 
+import msgspec
+
 from loopguard.wire.output import Output
 
 # About what a tokenizer takes as one token: a short word, a digit, an escape or a symbol.
@@ -27,14 +29,14 @@ def estimate_tokens(text: bytes) -> int:
     return min(round(max(by_pieces, len(text) / _MAX_BYTES_PER_TOKEN)), len(text))
 
 
-class _Streamed:
+class _Streamed(msgspec.Struct):
     """Output of one kind. It is measured only when asked for, as most replies end before that."""
 
-    def __init__(self) -> None:
-        self.deltas: list[bytes] = []
-        self.sample = b""  # its first whole deltas
-        self.high = self.low = 0  # estimates of its tokens
-        self.floor = 0  # below which no count of a sample is believed
+    deltas: list[bytes] = []
+    sample: bytes = b""  # its first whole deltas
+    high: int = 0  # estimates of its tokens
+    low: int = 0
+    floor: int = 0  # below which no count of a sample is believed
 
     def measure(self) -> None:
         if not self.deltas:
@@ -60,6 +62,7 @@ class OutputGauge:
         self.last_kind = "thinking"
 
     def add(self, output: Output, now: float) -> None:
+        """Record what has just been streamed."""
         if not output:
             return
         self._unseen_seconds += self._unseen_since_last_output(now)
@@ -69,6 +72,7 @@ class OutputGauge:
             (self._thinking if kind == "thinking" else self._answer).deltas.append(delta)
 
     def tokens(self, now: float) -> int:
+        """Return an estimate of the tokens written by now, which errs on the high side."""
         answer, thinking = self._answer, self._thinking
         answer.measure()
         thinking.measure()

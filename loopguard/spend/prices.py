@@ -5,8 +5,9 @@ import functools
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
+import msgspec
 from genai_prices import data_snapshot
 from genai_prices.data_snapshot import DataSnapshot
 
@@ -30,7 +31,7 @@ _ORDINARY = ("", "auto", "default", "standard", "on_demand", "global", "not_avai
 _T = TypeVar("_T")
 
 
-class Bill(NamedTuple):
+class Bill(msgspec.Struct, frozen=True):
     usd: int
     estimated: bool
     unpriced: bool
@@ -103,14 +104,15 @@ class PriceCatalog:
             self._snapshot = snapshot
             self._cached.cache_clear()
         period = int(self._date.timestamp() if self._date else now) // _PRICE_SECONDS
-        name = model[:_MAX_NAME].lower()
-        return self._cached(provider, name, _special(tier), _special(region), period)
+        tier, region = tier and _special(tier), region and _special(region)
+        return self._cached(provider, model[:_MAX_NAME].lower(), tier, region, period)
 
     def ceiling(
         self, provider: str, model: str, tier: str, now: float, region: str = ""
     ) -> Price | None:
         """Return the price of the costliest model that has answered under this name."""
-        if answered := self._seen.costlier.get(_key(provider, model)):
+        costlier = self._seen.costlier
+        if costlier and (answered := costlier.get(_key(provider, model))):
             price = self.price(provider, answered, tier, now, region)
             return price and dataclasses.replace(price, like=answered)
         return self.price(provider, model, tier, now, region)
@@ -119,11 +121,14 @@ class PriceCatalog:
         """Return the price at which to hold a call, whichever model and service answers it."""
         model, tier, region = options.model, options.tier, options.region
         price = self.ceiling(provider, model, tier, now, region)
+        usual = self._seen.service and self._seen.service.get(_key(provider, model))
+        if not (usual or options.fallbacks):
+            return price
         others = [
             self.price(provider, fallback.model, fallback.tier or tier, now, region)
             for fallback in options.fallbacks
         ]
-        if usual := self._seen.service.get(_key(provider, model)):
+        if usual:
             tier = usual[0] if tier in ("", "auto") else tier
             others.append(self.ceiling(provider, model, tier, now, region or usual[1]))
         different = [other for other in others if other is not None and other is not price]
@@ -149,7 +154,8 @@ class PriceCatalog:
 
     def _bill_by_usage(self, provider: str, asked: str, reply: ResponseSummary, now: float) -> Bill:
         assert reply.usage is not None
-        self._remember_service(provider, asked, reply)
+        if reply.tier or reply.region or self._seen.service:
+            self._remember_service(provider, asked, reply)
         if reply.usage.model:  # a fallback answered, which says nothing of the name asked for
             price = self.price(provider, reply.usage.model, reply.tier, now, reply.region)
         else:
@@ -169,16 +175,14 @@ class PriceCatalog:
         self, provider: str, asked: str, reply: ResponseSummary, now: float
     ) -> Price | None:
         """Return the price of the model that answered, unless the name asked for says more."""
-        key = _key(provider, asked)
         price = self.price(provider, asked, reply.tier, now, reply.region)
         source = price.source if price else None
         if source != "list":
-            _remember(self._seen.latest, key, reply.model[:_MAX_NAME])
-        # Claude's reply on Bedrock leaves out the id's prefix, which says which rate applies.
-        lost_prefix = BEDROCK_ID.match(asked) and not BEDROCK_ID.match(reply.model)
-        if source in ("config", "free") or (source == "list" and lost_prefix):
+            _remember(self._seen.latest, _key(provider, asked), reply.model[:_MAX_NAME])
+        if reply.model in ("", asked) or source in ("config", "free"):
             return price
-        if reply.model in ("", asked):
+        # Claude's reply on Bedrock leaves out the id's prefix, which says which rate applies.
+        if source == "list" and BEDROCK_ID.match(asked) and not BEDROCK_ID.match(reply.model):
             return price
         answered = self.price(provider, reply.model, reply.tier, now, reply.region)
         if answered is None or (price is not None and answered.source == "family"):
@@ -186,7 +190,7 @@ class PriceCatalog:
         if held := self.ceiling(provider, asked, reply.tier, now, reply.region):
             old, new = held.base, answered.base
             if new.input + new.output > old.input + old.output:
-                _remember(self._seen.costlier, key, reply.model[:_MAX_NAME])
+                _remember(self._seen.costlier, _key(provider, asked), reply.model[:_MAX_NAME])
         return answered
 
     def _remember_service(self, provider: str, asked: str, reply: ResponseSummary) -> None:

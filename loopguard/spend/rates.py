@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from fractions import Fraction
+from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal
 
 from loopguard.wire.response import Usage
@@ -14,13 +16,21 @@ INPUT_RATES = (
     *("input_audio", "input_image", "input_video", "cache_audio_read", "cache_image_read"),
 )
 OUTPUT_RATES = ("output", "reasoning", "output_audio", "output_image")
+# Most calls have none of these.
+_input_media = attrgetter(
+    "input_audio", "input_image", "input_video", "cache_audio_read", "cache_image_read"
+)
+_priced_by_the_piece = attrgetter(
+    "web_searches", "image_searches", "maps_searches", "file_searches", "audio_seconds", "images"
+)
+_Part = tuple[int, int | None]  # some tokens, and their own rate if they have one
 
 
 def round_up(numerator: int, denominator: int = MILLION) -> int:
     return -(-numerator // denominator)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Rates:
     """Nanodollars per million tokens or other units. None means no separate rate."""
 
@@ -46,43 +56,50 @@ class Rates:
 
     def cost(self, usage: Usage) -> int:
         """Return nanodollars. Each token is charged once, even if the counts contradict."""
+        cost = self._input_cost(usage) + self._output_cost(usage) + (self.request or 0)
+        if any(_priced_by_the_piece(usage)):
+            searches = usage.web_searches + usage.image_searches + usage.maps_searches
+            cost += searches * (self.web_search or 0)
+            cost += usage.file_searches * (self.file_search or 0)
+            cost += usage.audio_seconds * (self.audio_second or 0)
+            cost += usage.images * (self.image or 0)
+        return round_up(cost)
+
+    def _input_cost(self, usage: Usage) -> int:
         read = min(usage.cache_read, usage.input)
-        audio_read = min(usage.cache_audio_read, read)
-        image_read = min(usage.cache_image_read, read - audio_read)
-        cached = _split(
-            read,
-            self.input if self.cache_read is None else self.cache_read,
-            (audio_read, self.cache_audio_read),
-            (image_read, self.cache_image_read),
-        )
-        for_12h = min(usage.cache_write_12h, usage.cache_write)
-        for_1h = min(usage.cache_write_1h, usage.cache_write - for_12h)
-        fresh = _split(
-            usage.input - read,
-            self.input,
-            (for_12h, self.cache_write_12h or self.cache_write),
-            (for_1h, self.cache_write_1h or self.cache_write),
-            (usage.cache_write - for_12h - for_1h, self.cache_write),
-            (usage.input_audio - audio_read, self.input_audio),
-            (usage.input_image - image_read, self.input_image),
-            (usage.input_video, self.input_video),
-        )
-        output = _split(
-            usage.output,
-            self.output,
+        read_rate = self.input if self.cache_read is None else self.cache_read
+        cached = read * read_rate
+        parts: list[_Part] = []
+        if usage.cache_write:
+            for_12h = min(usage.cache_write_12h, usage.cache_write)
+            for_1h = min(usage.cache_write_1h, usage.cache_write - for_12h)
+            parts += (
+                (for_12h, self.cache_write_12h or self.cache_write),
+                (for_1h, self.cache_write_1h or self.cache_write),
+                (usage.cache_write - for_12h - for_1h, self.cache_write),
+            )
+        if any(_input_media(usage)):
+            audio = min(usage.cache_audio_read, read)
+            image = min(usage.cache_image_read, read - audio)
+            media_read = [(audio, self.cache_audio_read), (image, self.cache_image_read)]
+            cached = _split(read, read_rate, media_read)
+            parts += (
+                (usage.input_audio - audio, self.input_audio),
+                (usage.input_image - image, self.input_image),
+                (usage.input_video, self.input_video),
+            )
+        fresh = usage.input - read
+        return cached + (_split(fresh, self.input, parts) if parts else fresh * self.input)
+
+    def _output_cost(self, usage: Usage) -> int:
+        if not (usage.reasoning or usage.output_audio or usage.output_image):
+            return usage.output * self.output
+        parts = [
             (usage.output_audio, self.output_audio),
             (usage.output_image, self.output_image),
             (usage.reasoning, self.reasoning),
-        )
-        searches = usage.web_searches + usage.image_searches + usage.maps_searches
-        fees = (
-            searches * (self.web_search or 0)
-            + usage.file_searches * (self.file_search or 0)
-            + usage.audio_seconds * (self.audio_second or 0)
-            + usage.images * (self.image or 0)
-            + (self.request or 0)
-        )
-        return round_up(cached + fresh + output + fees)
+        ]
+        return _split(usage.output, self.output, parts)
 
     def scaled(self, inputs: Fraction, outputs: Fraction) -> "Rates":
         """Multiply the input and the output rates. Fees stay as they are."""
@@ -101,16 +118,16 @@ class Rates:
         outputs = Fraction(after.output, before.output) if before.output else Fraction(1)
         return self.scaled(inputs, outputs)
 
-    @property
+    @cached_property
     def highest_output(self) -> int:
         return max(self.output, self.reasoning or 0, self.output_audio or 0, self.output_image or 0)
 
-    @property
+    @cached_property
     def highest_media(self) -> int:
         return max(self.input_audio or 0, self.input_image or 0, self.input_video or 0)
 
 
-def _split(total: int, rate: int, *parts: tuple[int, int | None]) -> int:
+def _split(total: int, rate: int, parts: list[_Part]) -> int:
     """Price `total` tokens at `rate`, except the parts that have a rate of their own."""
     cost = 0
     for tokens, own_rate in parts:
@@ -121,7 +138,7 @@ def _split(total: int, rate: int, *parts: tuple[int, int | None]) -> int:
     return cost + total * rate
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Price:
     """A model's rates. A prompt above a step's size reprices the whole call."""
 
@@ -170,7 +187,7 @@ class Price:
             charged_at=self.charged_at or self,
         )
 
-    @property
+    @cached_property
     def free(self) -> bool:
         base = self.base
         fees = base.request or base.audio_second or base.image

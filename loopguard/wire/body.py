@@ -1,5 +1,6 @@
 """JSON as clients and providers really send it: read leniently, edited without rebuilding."""
 
+import gc
 import json
 import re
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ _decode = msgspec.json.Decoder().decode
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_items = msgspec.json.Decoder(list[Raw]).decode
 encode = msgspec.json.Encoder().encode
+_is_object = dict.__instancecheck__
 
 # Providers take a lone surrogate (a string cut inside an emoji) and msgspec does not. So it
 # travels behind a noncharacter while we work, and is put back in what we send.
@@ -57,7 +59,7 @@ def obj(value: Any) -> Json:
 
 
 def objects(value: Any) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    return list(filter(_is_object, value)) if isinstance(value, list) else []
 
 
 def string(value: Any) -> str:
@@ -66,18 +68,20 @@ def string(value: Any) -> str:
 
 def number(value: Any) -> int | None:
     """Return a count in any spelling that a provider accepts or sends, or else None."""
-    if type(value) is not int:
-        if isinstance(value, bool) or not isinstance(value, float | str):
-            return None
-        try:
-            value = int(float(value))
-        except (ValueError, OverflowError):
-            return None
-    return min(value, _LARGEST_COUNT) if value >= 0 else None
+    if type(value) is int and 0 <= value <= _LARGEST_COUNT:
+        return value
+    if value is None or isinstance(value, bool):
+        return None
+    try:
+        whole = value if type(value) is int else int(float(value))
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return min(whole, _LARGEST_COUNT) if whole >= 0 else None
 
 
 def count(value: Any) -> int:
-    return number(value) or 0
+    """Like `number`, with zero for what is missing or makes no sense."""
+    return (number(value) or 0) if value else 0
 
 
 def as_text(value: Any) -> str:
@@ -106,11 +110,12 @@ def loads_within_depth(data: bytes | Raw, depth: int) -> Any:
     if value is None and bytes(memoryview(data)[:1]) in b"[{":
         raise TooDeep
     level = [value]
-    while level := [inner for inner in level if isinstance(inner, dict | list)]:
-        depth += 1
-        if depth > MAX_DEPTH:
-            raise TooDeep
-        level = [v for inner in level for v in (inner.values() if type(inner) is dict else inner)]
+    for _ in range(MAX_DEPTH - depth):
+        level = gc.get_referents(*level)  # the values inside its lists and objects, found in C
+        if not level:
+            return value
+    if any(isinstance(inner, dict | list) for inner in level):
+        raise TooDeep
     return value
 
 
@@ -230,9 +235,10 @@ class Body:
     def keep_only(self, names: tuple[str, ...]) -> None:
         self.fields = {name: value for name, value in self.fields.items() if name in names}
 
-    def encode(self) -> bytes:
-        wrapped = {**self.envelope, self._wrapped_in: self.fields}
-        data = encode(wrapped if self._wrapped_in else self.fields)
+    def encode(self, instead: Json | None = None) -> bytes:
+        """Return the body's JSON, with the fields in `instead` in place of its own."""
+        fields = self.fields | instead if instead else self.fields
+        data = encode({**self.envelope, self._wrapped_in: fields} if self._wrapped_in else fields)
         return _HIDDEN.sub(rb"\\u\1", data) if self._hidden else data
 
 

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from loopguard.wire.body import loads, obj, string
 from loopguard.wire.request import Request
@@ -12,9 +14,11 @@ _ASKS_FOR_SUMMARY = re.compile(
     r"CRITICAL: Respond with TEXT ONLY|Your task is to create a detailed summary of"
 )
 _CLAUDE_TURNS = ("", "main", "subagent")
+_NOT_IN_NAME = re.compile(r"[^\w.-]")
+_SESSION_HEADERS = ("x-opencode-session-id", "x-session-id", "x-session-affinity")
 
 
-class ClientInfo(NamedTuple):
+class ClientInfo(Struct, frozen=True):
     name: str
     session: str = ""
     thread: str = ""  # within the session; empty if the client does not say
@@ -30,19 +34,18 @@ class ClientInfo(NamedTuple):
 def identify(headers: Mapping[str, str], request: Request | None) -> ClientInfo:
     """Return what a request's headers and body say about its client."""
     client = _known(headers, request)
-    if request is not None and request.options.side:
-        client = client._replace(side=True)
-    if project := headers.get("x-loopguard-project"):
-        client = client._replace(project=project)
-    if "x-loopguard-side" in headers or "x-loopguard-attempt" in headers:
-        side = client.side or "x-loopguard-side" in headers
-        return client._replace(side=side, attempt=headers.get("x-loopguard-attempt", ""))
+    if "x-loopguard-side" in headers or (request is not None and request.options.side):
+        client = replace(client, side=True)
+    if "x-loopguard-project" in headers:
+        client = replace(client, project=headers["x-loopguard-project"])
+    if "x-loopguard-attempt" in headers:
+        client = replace(client, attempt=headers["x-loopguard-attempt"])
     return client
 
 
 def _known(headers: Mapping[str, str], request: Request | None) -> ClientInfo:
     get = headers.get
-    name = re.sub(r"[^\w.-]", "", get("user-agent", "").partition("/")[0])[:40]
+    name = _NOT_IN_NAME.sub("", get("user-agent", "").partition("/")[0])[:40]
     if session := get("x-claude-code-session-id") or (request and request.options.session):
         side = get("x-claude-code-request-class", "") not in _CLAUDE_TURNS or _summarises(request)
         return ClientInfo(name, session, get("x-claude-code-agent-id") or "main", side=side)
@@ -61,7 +64,7 @@ def _known(headers: Mapping[str, str], request: Request | None) -> ClientInfo:
             installation=string(turn.get("installation_id")),
             detached=detached,
         )
-    if session := get("x-opencode-session-id") or get("x-session-id") or get("x-session-affinity"):
+    if session := next(filter(None, map(get, _SESSION_HEADERS)), ""):
         # Others send x-session-id too, for a whole run with all its threads.
         opencode = "x-opencode-session-id" in headers or "x-parent-session-id" in headers
         return ClientInfo(
@@ -74,4 +77,5 @@ def _summarises(request: Request | None) -> bool:
     last = request.last_spoken() if request else None
     if request is None or last is None:
         return False
-    return any(_ASKS_FOR_SUMMARY.search(text[:2000]) for text in request.entry(last).texts[-1:])
+    texts = request.entry(last).texts
+    return bool(texts and _ASKS_FOR_SUMMARY.search(texts[-1], 0, 2000))

@@ -12,6 +12,7 @@ class Framing(ABC):
     content_type: str
     # Whether a frame's end can be found without having seen its start.
     delimited = True
+    frame_ends: tuple[bytes, ...] = ()  # bytes that end in one of these end between two frames
     terminator = b""  # follows the last event
 
     def carries(self, content_type: str, streamed: bool) -> bool:
@@ -54,6 +55,7 @@ class Framing(ABC):
 
 class ServerSentEvents(Framing):
     content_type = "text/event-stream"
+    frame_ends = (b"\n\n", b"\n\r\n")
     _END = re.compile(rb"\n\r?\n|\r\r")
     _DATA = re.compile(rb"(?:^|[\r\n]|^\xef\xbb\xbf)data: ?([^\r\n]*)")
 
@@ -62,7 +64,7 @@ class ServerSentEvents(Framing):
         self.terminator = terminator
 
     def whole(self, data: bytes) -> int:
-        if data.endswith((b"\n\n", b"\n\r\n")):
+        if data.endswith(self.frame_ends):
             return len(data)
         ends = ((data.rfind(end), len(end)) for end in (b"\n\n", b"\n\r\n", b"\r\r"))
         return max((at + size for at, size in ends if at >= 0), default=0)
@@ -87,6 +89,7 @@ class ServerSentEvents(Framing):
 
 class JsonLines(Framing):
     content_type = "application/x-ndjson"
+    frame_ends = (b"\n",)
 
     def carries(self, content_type: str, streamed: bool) -> bool:
         return streamed or self.content_type in content_type  # some hosts call it plain JSON

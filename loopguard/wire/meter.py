@@ -52,13 +52,14 @@ class Meter:
         self._api = api
         self._framing = framing
         self._wants_text, self._decodes_all = wants_text, decodes_all
-        self._find_output = api.output_pattern.find if tracks_output else None
-        self._output: Output = []
+        self._tracks_output = tracks_output
+        self._unsearched: list[bytes] = []  # whole events, until `take_output`
         self._kept = b""
         self._skimmer: _Skimmer | None = None
         self._readable = True
         self._garbled = False
-        self._between_events = False
+        # Set while the last chunk ended an event, and only events with usage have to be decoded.
+        self._event_ends: tuple[bytes, ...] = ()
         self._opening = True  # no output has come yet
         self._went_on = False  # another event followed the first that was no opening
         try:
@@ -71,16 +72,13 @@ class Meter:
         return self._decode is not None
 
     def feed(self, chunk: bytes) -> None:
-        if not self._readable:
+        if chunk.endswith(self._event_ends) and not self._api.usage_pattern.search(chunk):
+            # Most chunks of a stream are whole events that say nothing of the bill.
             self.size += len(chunk)
-        elif (
-            self._between_events
-            and chunk.endswith(b"\n\n")
-            and not self._api.usage_pattern.search(chunk)
-        ):  # most chunks of a stream are whole events that say nothing of the bill
+            if self._tracks_output:
+                self._unsearched.append(chunk)
+        elif not self._readable:
             self.size += len(chunk)
-            if self._find_output:
-                self._output += self._find_output(chunk)
         elif self._decode is None:
             self._take(chunk)
         else:
@@ -89,8 +87,8 @@ class Meter:
 
     def take_output(self) -> Output:
         """Return what the model has streamed since the last call. Needs `tracks_output`."""
-        output, self._output = self._output, []
-        return output
+        events, self._unsearched = b"\n".join(self._unsearched), []
+        return self._api.output_pattern.find(events)
 
     def feed_in_steps(self, chunk: bytes) -> Iterator[None]:
         """Like `feed`, but yields after each full piece: a compressed chunk can be huge."""
@@ -130,16 +128,18 @@ class Meter:
         return bool(has_output) and reading.reported_usd is None
 
     def _read(self, read: Callable[[Json, ResponseSummary], None], reply: Json) -> None:
+        api, reading = self._api, self.reading
+        if error := api.error_in(reply):
+            reading.error = as_text(error)[:_ERROR_KEPT]
         self._went_on = not self._opening
         if self._opening:
-            failed = self._api.is_failure(reply)
-            self._opening = failed or self._api.is_opening(reply)
-            self.reading.refused = self._opening and (failed or self.reading.refused)
-        if error := self._api.error_in(reply):
-            self.reading.error = as_text(error)[:_ERROR_KEPT]
-        before = self.reading.usage
-        read(reply, self.reading)
-        usage = self.reading.usage
+            if error and not api.has_output(reply):
+                reading.refused = True
+            elif not api.is_opening(reply):
+                self._opening = reading.refused = False
+        before = reading.usage
+        read(reply, reading)
+        usage = reading.usage
         # A count that makes no sense is read as zero, which must not make a call free.
         if usage is not before and usage and not (usage.input and usage.output):
             self._garbled = self._garbled or _has_bad_count(reply)
@@ -163,8 +163,10 @@ class Meter:
         elif len(data) > _MAX_FRAME:
             data, self._readable = b"", False
         self._kept = data
-        as_sent = framing is not None and framing.delimited and self._decode is None
-        self._between_events = as_sent and not data and not self._reads_every_event()
+        if framing is None or data or self._decode or self._reads_every_event():
+            self._event_ends = ()
+        else:
+            self._event_ends = framing.frame_ends
 
     def _reads_every_event(self) -> bool:
         wants_start = self._wants_text and len(self.reading.text) < TEXT_KEPT
@@ -173,8 +175,8 @@ class Meter:
     def _read_frames(self, framing: Framing, frames: bytes) -> None:
         reading, has_usage = self.reading, self._api.usage_pattern.search
         searchable = framing.searchable(frames)
-        if self._find_output:
-            self._output += self._find_output(searchable)
+        if self._tracks_output:
+            self._unsearched.append(searchable)
         if not (self._reads_every_event() or has_usage(searchable)):
             return
         for frame in framing.split(frames):

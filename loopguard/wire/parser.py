@@ -1,31 +1,42 @@
 """Reads a request once. Old history is hashed, not rebuilt: only unseen items are decoded."""
 
+import functools
 from collections import defaultdict
+from collections.abc import Callable
+from itertools import compress, count
+from operator import not_
 from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
-from loopguard.wire.apis.base import Api, Entry, Offer, is_unique
-from loopguard.wire.body import MAX_DEPTH, Body, TooMany, loads_within_depth, obj, raw_items
-from loopguard.wire.media import measure
-from loopguard.wire.request import (
+from loopguard.wire.apis.base import (
     HALF_DAY_CACHE,
-    LARGE_BYTES,
-    LARGE_ITEMS,
     LONG_CACHE,
     NO_CACHE,
     SHORT_CACHE,
+    Api,
+    Entry,
     Extras,
-    ItemDigest,
-    Piece,
-    Request,
+    Offer,
+    Options,
+    is_unique,
 )
+from loopguard.wire.body import MAX_DEPTH, Body, Json, TooMany, loads_within_depth, obj, raw_items
+from loopguard.wire.media import measure
+from loopguard.wire.request import LARGE_BYTES, LARGE_ITEMS, ItemDigest, Piece, Request
 
 MAX_ITEMS = 100_000
 _MAX_BLOCKS = 256
+# No model writes this much, whatever its limit. With both, a hold fits the ledger's columns.
+_MAX_OUTPUT, _MAX_CHOICES = 10**7, 10_000
 _KEPT_DECODED = 16  # items at the end, which loop detection is about to read
+_MAX_CACHED_SETTINGS = 4096  # bytes
+_MARKER_FIELDS = frozenset(("cache_control", "cachePoint", "prompt_cache_breakpoint", "ttl"))
+_TEXT_BLOCK = frozenset(("type", "text"))
+_NO_EXTRAS = Extras()
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
 V = TypeVar("V")
@@ -44,18 +55,16 @@ class _GenerationalCache(Generic[V]):
         self._old: dict[int, V] = {}
         self._fresh = self._room = fresh
 
-    def get(self, key: int) -> V | None:
-        value = self.young.get(key)
-        if value is None and (value := self._old.pop(key, None)) is not None:
-            self.young[key] = value
-        return value
-
-    def put(self, key: int, value: V) -> None:
-        if self._room <= 0:
-            self._old, self.young = self.young, {}
-            self._room = self._fresh
-        self._room -= 1
+    def fill(self, key: int, make: Callable[..., V], *arguments: Any) -> V:
+        """Return the result for a key that is not in `young`: an old one, or else a new one."""
+        value = self._old.pop(key, None)
+        if value is None:
+            value = make(*arguments)
+            if self._room <= 0:
+                self._old, self.young, self._room = self.young, {}, self._fresh
+            self._room -= 1
         self.young[key] = value
+        return value
 
 
 class RequestParser:
@@ -80,101 +89,129 @@ class RequestParser:
     def _read(self, api: Api, path: str, body: Body, size: int, items: list[Raw]) -> Request:
         if len(items) > MAX_ITEMS:
             raise TooMany(MAX_ITEMS, "messages")
-        decoded: dict[int, Entry] = {}
+        if not items and api.history_field in body.fields:
+            loads_within_depth(body.fields[api.history_field], 1)
         cache = self._marks[api.name]
-
-        def mark(index: int) -> ItemDigest:
-            if (made := cache.get(hashes[index])) is None:
-                made, entry = _digest(api, items[index])
-                cache.put(hashes[index], made)
-                # Decoded, a large item can take four times its size for as long as the call lasts.
-                if index >= len(items) - _KEPT_DECODED and len(items[index]) <= LARGE_BYTES:
-                    decoded[index] = entry
-            return made
-
         hashes = list(map(xxh3_64_intdigest, items))
-        marks = [known or mark(i) for i, known in enumerate(map(cache.young.get, hashes))]
-        return Request(api, path, body, size, items, marks, self._read_rest(api, body), decoded)
+        marks: list[Any] = list(map(cache.young.get, hashes))
+        decoded: dict[int, Entry] = {}
+        for index in compress(count(), map(not_, marks)):  # the indexes of the unseen items
+            key = hashes[index]
+            # An item can occur twice in one request.
+            marks[index] = cache.young.get(key) or cache.fill(
+                key, _digest, api, items, index, decoded
+            )
+        pieces, options = self._read_pieces(api, body), _options(api, path, body)
+        return Request(api, path, body, size, options, items, marks, pieces, decoded)
 
-    def _read_rest(self, api: Api, body: Body) -> list[Piece]:
-        pieces = []
-        for name, value in body.fields.items():
-            if name in api.prompt_fields:
-                # Instructions go block by block: some clients change one on every call.
-                blocks = raw_items(value) if name == api.prompt_fields[0] else None
-                if not blocks or len(blocks) > _MAX_BLOCKS:
-                    blocks = [value]
-                pieces += [self._piece(api, name, block) for block in blocks]
-            elif len(value) > MAX_DEPTH and (name != api.history_field or _is_object(value)):
-                loads_within_depth(value, 1)
+    def _read_pieces(self, api: Api, body: Body) -> list[Piece]:
+        pieces, cache = [], self._pieces
+        for name in filter(api.prompt_fields.__contains__, body.fields):
+            value = body.fields[name]
+            # Instructions go block by block: some clients change one on every call.
+            blocks = raw_items(value) if name == api.prompt_fields[0] else None
+            if not blocks or len(blocks) > _MAX_BLOCKS:
+                blocks = [value]
+            seed = xxh3_64_intdigest(f"{api.name} {name}".encode())
+            for block in blocks:
+                key = xxh3_64_intdigest(block, seed)
+                pieces.append(
+                    cache.young.get(key) or cache.fill(key, _piece, api, name, key, block)
+                )
         return pieces
 
-    def _piece(self, api: Api, name: str, data: Raw) -> Piece:
-        key = xxh3_64_intdigest(data, xxh3_64_intdigest(f"{api.name} {name}".encode()))
-        if (piece := self._pieces.get(key)) is None:
-            value = loads_within_depth(data, 1)
-            offer = api.offer(value) if name in api.tools_fields else Offer()
-            self._pieces.put(key, piece := Piece(key, len(data), _strip_caching(value), offer))
-        return piece
+
+def _options(api: Api, path: str, body: Body) -> Options:
+    """Return a request's options. From turn to turn they seldom change, so they are cached."""
+    if api.history_field:
+        settings = body.encode(instead=api.bulky_fields)
+        if len(settings) + len(path) <= _MAX_CACHED_SETTINGS:
+            return replace(_cached_options(api, path, settings))  # a copy, which may be changed
+    return _read_options(api, path, body)
 
 
-def _is_object(value: Raw) -> bool:
-    return memoryview(value)[0] == ord("{")
+@functools.lru_cache(maxsize=1024)
+def _cached_options(api: Api, path: str, settings: bytes) -> Options:
+    return _read_options(api, path, api.parse(settings))
+
+
+def _read_options(api: Api, path: str, body: Body) -> Options:
+    for name, value in body.fields.items():
+        if len(value) > MAX_DEPTH and name != api.history_field and name not in api.prompt_fields:
+            loads_within_depth(value, 1)
+    options = api.options(body, path)
+    if options.choices > _MAX_CHOICES:
+        raise TooMany(_MAX_CHOICES, "choices")
+    options.limit = options.limit and min(options.limit, _MAX_OUTPUT)
+    return options
+
+
+def _piece(api: Api, name: str, key: int, data: Raw) -> Piece:
+    value = loads_within_depth(data, 1)
+    offer = api.offer(value) if name in api.tools_fields else Offer()
+    return Piece(key, len(data), _strip_caching(value), offer)
+
+
+def _digest(api: Api, items: list[Raw], index: int, decoded: dict[int, Entry]) -> ItemDigest:
+    """Decode an item and return its digest. One of the last items is also put in `decoded`."""
+    data = items[index]
+    value = loads_within_depth(data, 2)
+    item = obj(value)
+    entry = api.entry(item)
+    # Decoded, a large item can take four times its size for as long as the call lasts.
+    if index >= len(items) - _KEPT_DECODED and len(data) <= LARGE_BYTES:
+        decoded[index] = entry
+    extras = entry.extras
+    extras.caching = _strip_caching(value)
+    if entry.attachments:
+        extras.attachments = tuple(map(measure, entry.attachments))
+    _simplify(item)
+    mark = ItemDigest(xxh3_64_digest(_canonical(value)), entry.role)
+    if extras != _NO_EXTRAS:
+        mark.extras = extras
+    if entry.calls:
+        mark.calls = xxh3_64_digest(_canonical(entry.calls))
+    if entry.results:
+        mark.is_result = True
+        if ids := [result.id for result in entry.results if result.id]:
+            mark.answers, mark.unique = xxh3_64_digest(_canonical(ids)), is_unique(ids[0])
+    return mark
 
 
 def _strip_caching(value: Any, depth: int = 0) -> int:
     """Remove cache markers, which clients move on every turn, and return their longest lifetime."""
     caching = NO_CACHE
-    if isinstance(value, dict):
-        marker = value.pop("cache_control", None) or value.get("cachePoint")
-        if marker or value.get("type") == "ephemeral":  # the latter is a request's own marker
-            caching = LONG_CACHE if obj(marker or value).get("ttl") == "1h" else SHORT_CACHE
-        elif obj(value.get("prompt_cache_breakpoint", value)).get("ttl") == "12h":
-            caching = HALF_DAY_CACHE
+    if type(value) is dict:
+        if not _MARKER_FIELDS.isdisjoint(value) or value.get("type") == "ephemeral":
+            caching = _take_marker(value)
         value = value.get("content") or value.get("tools") or value.get("output")
-    if isinstance(value, list) and depth < 3:
-        caching = max(caching, *(_strip_caching(inner, depth + 1) for inner in value), NO_CACHE)
-        value[:] = [inner for inner in value if "cachePoint" not in obj(inner)]
+    if type(value) is list and depth < 3:
+        for inner in value:
+            if found := _strip_caching(inner, depth + 1):
+                caching = max(caching, found)
+        if caching:  # Converse's markers are blocks of their own
+            value[:] = [inner for inner in value if "cachePoint" not in obj(inner)]
     return caching
 
 
-def _simplify(item: dict[str, Any]) -> None:
+def _take_marker(holder: Json) -> int:
+    marker = holder.pop("cache_control", None) or holder.get("cachePoint")
+    if marker or holder.get("type") == "ephemeral":  # the latter is a request's own marker
+        return LONG_CACHE if obj(marker or holder).get("ttl") == "1h" else SHORT_CACHE
+    half_day = obj(holder.get("prompt_cache_breakpoint", holder)).get("ttl") == "12h"
+    return HALF_DAY_CACHE if half_day else NO_CACHE
+
+
+def _simplify(item: Json) -> None:
     """Replace a lone text block by its string, since clients switch between the two."""
     content = item.get("content")
-    if isinstance(content, list):
+    if type(content) is list:
         for block in content:
-            if isinstance(block, dict) and "content" in block:
+            if type(block) is not dict:
+                continue
+            if "content" in block:
                 _simplify(block)
-        if len(content) == 1 and obj(content[0]).keys() == {"type", "text"}:
-            item["content"] = content[0]["text"]
+            elif len(content) == 1 and block.keys() == _TEXT_BLOCK:
+                item["content"] = block["text"]
     if item.get("type") == "message":
         del item["type"]
-
-
-def _digest(api: Api, data: Raw) -> tuple[ItemDigest, Entry]:
-    value = loads_within_depth(data, 2)
-    entry = api.entry(obj(value))
-    caching = _strip_caching(value)
-    _simplify(obj(value))
-    ids = [result.id for result in entry.results if result.id]
-    extras = Extras(
-        entry.offers_tools,
-        entry.unbounded,
-        entry.media,
-        caching,
-        tuple(map(measure, entry.attachments)),
-        entry.loads_tools,
-        entry.structured,
-        entry.side,
-        entry.edited,
-    )
-    mark = ItemDigest(
-        key=xxh3_64_digest(_canonical(value)),
-        role=entry.role,
-        calls=xxh3_64_digest(_canonical(entry.calls)) if entry.calls else b"",
-        answers=xxh3_64_digest(_canonical(ids)) if ids else b"",
-        is_result=bool(entry.results),
-        unique=bool(ids) and is_unique(ids[0]),
-        extras=extras if any(extras) else None,
-    )
-    return mark, entry

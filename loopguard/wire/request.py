@@ -1,63 +1,59 @@
 """One model call as it was read: its options, and its history as raw items with their digests."""
 
 from array import array
-from typing import NamedTuple
+from collections.abc import Iterator
+from itertools import compress, islice
+from operator import attrgetter
 
-import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
 from loopguard.steps import ThreadItem
-from loopguard.wire.apis.base import Api, ConversationApi, Entry, Offer, Role
-from loopguard.wire.body import Body, TooMany, loads, obj
-from loopguard.wire.media import Media
+from loopguard.wire.apis.base import (
+    NO_CACHE,
+    Api,
+    ConversationApi,
+    Entry,
+    Extras,
+    Offer,
+    Options,
+    Role,
+)
+from loopguard.wire.body import Body, loads, obj
 from loopguard.wire.pairing import thread_items
 from loopguard.wire.response import ToolCall
 
-NO_CACHE, SHORT_CACHE, LONG_CACHE, HALF_DAY_CACHE = range(4)
-# No model writes this much, whatever its limit. With both, a hold fits the ledger's columns.
-_MAX_OUTPUT, _MAX_CHOICES = 10**7, 10_000
 # Beyond either, a request is worked on in a thread, so that other agents' streams go on.
 LARGE_BYTES, LARGE_ITEMS = 2**20, 5_000
+_REPLIES_FOUND_AHEAD = 4  # as many as linking a request to its thread asks for
+_NO_OFFER = Offer()
+# With `map`, these go through a long history in C.
+_key_of, _role_of, _extras_of = attrgetter("key"), attrgetter("role"), attrgetter("extras")
 
 
-class Extras(NamedTuple):
-    """The facts about an item that few items have, kept apart to save memory."""
-
-    offers_tools: bool
-    unbounded: str
-    media: bool
-    caching: int
-    attachments: tuple[Media, ...]
-    loads_tools: bool
-    structured: bool
-    side: bool
-    edited: bool
-
-
-class ItemDigest(msgspec.Struct, frozen=True, gc=False):
+class ItemDigest(Struct, gc=False):
     """What is remembered of a history item between requests. It has none of the content."""
 
     key: bytes  # a hash of it, without the cache markers that clients move
     role: Role
-    calls: bytes  # a hash of its tool calls, if it has any
-    answers: bytes  # a hash of the ids that its results answer, if they have ids
-    is_result: bool
-    unique: bool  # those ids are unique to one conversation
-    extras: Extras | None
+    calls: bytes = b""  # a hash of its tool calls, if it has any
+    answers: bytes = b""  # a hash of the ids that its results answer, if they have ids
+    is_result: bool = False
+    unique: bool = False  # those ids are unique to one conversation
+    extras: Extras | None = None
 
 
-class Piece(NamedTuple):
-    """A part of the prompt outside the history: a system block, the tools, a schema."""
+class Piece(Struct, frozen=True, gc=False):
+    """A part of the prompt outside the conversation: a system block, the tools, a schema."""
 
     key: int
     size: int
     caching: int = NO_CACHE
-    offer: Offer = Offer()
+    offer: Offer = _NO_OFFER
 
 
 class Request:
-    """One model call. `start` is where the conversation begins, after the system messages."""
+    """One model call. `marks` has a digest for each of the history's `items`."""
 
     def __init__(
         self,
@@ -65,54 +61,54 @@ class Request:
         path: str,
         body: Body,
         size: int,
+        options: Options,
         items: list[Raw],
         marks: list[ItemDigest],
         pieces: list[Piece],
         decoded: dict[int, Entry],
     ) -> None:
         self.api, self.path, self.body, self.size = api, path, body, size
-        self.items, self.marks, self.pieces = items, marks, pieces
-        self.options = options = api.options(body, path)
-        if options.choices > _MAX_CHOICES:
-            raise TooMany(_MAX_CHOICES, "choices")
-        if options.limit and options.limit > _MAX_OUTPUT:
-            options.limit = _MAX_OUTPUT
+        self.options, self.items, self.marks, self.pieces = options, items, marks, pieces
         self._entries = decoded
-        self.start = 0
-        while self.start < len(marks) and marks[self.start].role == "system":
-            key = int.from_bytes(marks[self.start].key)
-            pieces.append(Piece(key, len(items[self.start])))
+        self.large = size > LARGE_BYTES or len(marks) > LARGE_ITEMS
+        self.limitable = api.limitable and options.limitable  # an output limit can be set
+        self.countable = api.countable and options.countable  # the provider counts it for free
+        stored = options.previous or options.conversation
+        self.stateful = bool(stored)  # the provider holds history that the request lacks
+
+        self.start = 0  # of the conversation, after the system messages
+        for mark in marks:
+            if mark.role != "system":
+                break
+            pieces.append(Piece(int.from_bytes(mark.key), len(items[self.start])))
             self.start += 1
-        self._keys = memoryview(b"".join([mark.key for mark in marks]))
-        self._seed = xxh3_64_intdigest(
-            (self.options.previous or self.options.conversation).encode()
-        )
-        self.extras = [(i, mark.extras) for i, mark in enumerate(marks) if mark.extras]
-        self.offer = next((piece.offer for piece in pieces if piece.offer.tools), Offer())
+        self._keys = memoryview(b"".join(map(_key_of, marks)))
+        self._seed = xxh3_64_intdigest(stored.encode())
+        self._chain = xxh3_64_intdigest(self._keys[self.start * 8 :], self._seed)
+        self._piece_keys = array("Q", map(_key_of, pieces)).tobytes()
+        self._latest_replies = self._find_replies(_REPLIES_FOUND_AHEAD)
+
+        self.offer = _NO_OFFER
+        self.caching = NO_CACHE  # the longest lifetime that a cache marker asks for
+        for piece in reversed(pieces):  # so that the first piece with tools gives the offer
+            self.caching = max(self.caching, piece.caching)
+            if piece.offer.tools:
+                self.offer = piece.offer
         self.has_tools = self.offer.tools or options.stored_settings
+        self.has_media = False
+        extras = list(map(_extras_of, marks))
+        self.extras: list[tuple[int, Extras]] = list(compress(enumerate(extras), extras))
         for index, extra in self.extras:
+            self.caching = max(self.caching, extra.caching)
             self.has_tools |= extra.offers_tools
+            self.has_media |= extra.media
             options.structured |= extra.structured
             options.side |= extra.side and index == len(marks) - 1
-
-    @property
-    def large(self) -> bool:
-        return self.size > LARGE_BYTES or len(self.marks) > LARGE_ITEMS
-
-    @property
-    def limitable(self) -> bool:
-        """Whether an output limit can be set on this request."""
-        return self.api.limitable and self.options.limitable
 
     @property
     def can_disable_tools(self) -> bool:
         in_api = isinstance(self.api, ConversationApi) and self.api.can_disable_tools
         return in_api and self.options.can_disable_tools
-
-    @property
-    def countable(self) -> bool:
-        """Whether the provider can count this request's tokens for free."""
-        return self.api.countable and self.options.countable
 
     @property
     def needs_whole_reply(self) -> bool:
@@ -124,23 +120,15 @@ class Request:
         """Whether it continues from a reply that we made up, which no provider has stored."""
         return self.options.previous.startswith(self.api.new_reply_id(""))
 
-    @property
-    def has_media(self) -> bool:
-        return any(extra.media for _, extra in self.extras)
-
-    @property
-    def stateful(self) -> bool:
-        """Whether the provider holds history that the request lacks."""
-        return bool(self.options.previous or self.options.conversation)
-
     def release(self) -> None:
         """Free the content, which a long stream would keep in memory. The hashes stay."""
         self.items, self.body, self._entries = [], Body({}), {}
 
     def chain(self, end: int | None = None) -> int:
         """Return a hash of the conversation up to an item."""
-        stop = len(self.marks) if end is None else end
-        return xxh3_64_intdigest(self._keys[self.start * 8 : stop * 8], self._seed)
+        if end is None:
+            return self._chain
+        return xxh3_64_intdigest(self._keys[self.start * 8 : end * 8], self._seed)
 
     def outline(self, end: int | None = None) -> int:
         """Like `chain`, but without the text of results, which some clients blank out later."""
@@ -149,23 +137,26 @@ class Request:
 
     def root(self) -> int:
         """Return a hash of the conversation up to the model's first reply."""
-        end = self.start
-        while end < len(self.marks) and self.marks[end].role != "assistant":
-            end += 1
-        return self.chain(end)
+        for index, mark in enumerate(self.marks):
+            if mark.role == "assistant":
+                return self.chain(index)
+        return self.chain()
 
     def last_spoken(self, end: int | None = None) -> int | None:
         """Return the index of the last item before `end` that is not a system message."""
-        for index in range((len(self.marks) if end is None else end) - 1, self.start - 1, -1):
+        index = (len(self.marks) if end is None else end) - 1
+        while index >= self.start:
             if self.marks[index].role != "system":
                 return index
+            index -= 1
         return None
 
     def calls_before(self, index: int) -> bytes:
         """Return a hash of the tool calls that the item at `index` follows."""
-        while index >= 0 and not self.marks[index].calls:
-            index -= 1
-        return self.marks[index].calls if index >= 0 else b""
+        for at in range(index, -1, -1):
+            if calls := self.marks[at].calls:
+                return calls
+        return b""
 
     def tail(self, end: int | None = None) -> int | None:
         """Return a hash of the last tool call and result before `end`, wherever they stand."""
@@ -176,16 +167,17 @@ class Request:
 
     def reply_starts(self, most: int) -> list[int]:
         """Return where the model's latest replies begin, the last one first."""
-        marks, starts = self.marks, list[int]()
-        merged = self.api.splits_replies
-        for index in range(len(marks) - 1, self.start - 1, -1):
-            if marks[index].role == "assistant" and not (
-                merged and index and marks[index - 1].role == "assistant"
-            ):
-                starts.append(index)
-                if len(starts) == most:
-                    break
-        return starts
+        if most <= _REPLIES_FOUND_AHEAD:
+            return self._latest_replies[:most]
+        return self._find_replies(most)
+
+    def _find_replies(self, most: int) -> list[int]:
+        marks = self.marks
+        from_model = map("assistant".__eq__, map(_role_of, reversed(marks)))
+        found: Iterator[int] = compress(reversed(range(len(marks))), from_model)
+        if self.api.splits_replies:
+            found = (at for at in found if at == 0 or marks[at - 1].role != "assistant")
+        return list(islice(found, most))
 
     def entry(self, index: int) -> Entry:
         return self._entries.get(index) or self.api.entry(obj(loads(self.items[index])))
@@ -200,7 +192,7 @@ class Request:
         return None
 
     def piece_keys(self) -> bytes:
-        return array("Q", [piece.key for piece in self.pieces]).tobytes()
+        return self._piece_keys
 
     def prompt(self, most: int) -> str:
         """Return the last `most` characters of the request's text, which vary the most."""
@@ -209,6 +201,5 @@ class Request:
 
     def thread_items(self, start: int = 0, before: Entry | None = None) -> list[ThreadItem]:
         """Return the steps and user messages from `start` on. `before` is a stored reply."""
-        entries = [self.entry(index) for index in range(start, len(self.items))]
-        merged = self.api.splits_replies
-        return thread_items([before, *entries] if before else entries, merged)
+        entries = map(self.entry, range(start, len(self.items)))
+        return thread_items([before, *entries] if before else entries, self.api.splits_replies)

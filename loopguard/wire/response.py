@@ -78,10 +78,10 @@ class ResponseSummary(msgspec.Struct):
     scratch: dict[str, Any] = {}  # what an API's module carries from event to event
 
     def add_text(self, text: str) -> None:
-        if len(self.text) + len(text) > TEXT_KEPT:
+        room = TEXT_KEPT - len(self.text)
+        if len(text) > room:
             self.text_end = ((self.text_end or self.text) + text[-_END_KEPT:])[-_END_KEPT:]
-        if len(self.text) < TEXT_KEPT:
-            self.text += text[: TEXT_KEPT - len(self.text)]
+        self.text += text[:room]
 
     def add_arguments(self, piece: str) -> None:
         """Collect a piece of the last call's arguments, for `end_arguments`."""

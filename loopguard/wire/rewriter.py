@@ -104,7 +104,10 @@ class StreamRewriter(Rewriter):
         self._holds = True
 
     def feed(self, data: bytes) -> bytes:
-        data = self._unfinished + data if self._unfinished else data
+        at_boundary = not (self._unfinished or self.mid_event)
+        if at_boundary and data.endswith(self._framing.frame_ends):  # as most chunks do
+            return self._pass(data)
+        data = self._unfinished + data
         end = self._framing.whole(data)
         frames, self._unfinished = data[:end], data[end:]
         if self.mid_event or self._has_huge_event():
@@ -159,7 +162,10 @@ class StreamRewriter(Rewriter):
     def _pass(self, frames: bytes) -> bytes:
         if self._holds or (self._hide_usage and self._api.usage_pattern.search(frames)):
             frames = b"".join(map(self._pass_one, self._framing.split(frames)))
-        return self._send(frames)
+        self._unread += frames
+        if len(self._unread) > _MAX_UNREAD:
+            self._read_sent()
+        return frames
 
     def _pass_one(self, frame: bytes) -> bytes:
         event = self._framing.event(frame)
@@ -187,12 +193,6 @@ class StreamRewriter(Rewriter):
 
     def _encode(self, events: list[Json]) -> bytes:
         return self._framing.join(events, first=not self._started)
-
-    def _send(self, frames: bytes) -> bytes:
-        self._unread += frames
-        if len(self._unread) > _MAX_UNREAD:
-            self._read_sent()
-        return frames
 
     def _read_sent(self) -> None:
         """Bring the tail up to date, decoding as few events as it allows."""

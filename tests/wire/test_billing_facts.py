@@ -7,10 +7,10 @@ import httpx
 import pytest
 
 from loopguard.wire.apis.anthropic import MESSAGES
+from loopguard.wire.apis.base import HALF_DAY_CACHE
 from loopguard.wire.apis.gemini import GEMINI
 from loopguard.wire.apis.openai_media import IMAGES, TRANSCRIPTION
 from loopguard.wire.apis.openai_responses import RESPONSES
-from loopguard.wire.request import HALF_DAY_CACHE
 from loopguard.wire.response import Usage
 
 from .calls import USER, metered, read

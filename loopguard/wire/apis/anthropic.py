@@ -7,7 +7,6 @@ from typing import Any
 from msgspec import Raw
 
 from loopguard.wire.apis.base import (
-    OWN_PREFIX,
     SERVER_TOOLS,
     ConversationApi,
     Entry,
@@ -19,6 +18,7 @@ from loopguard.wire.apis.base import (
     RouteRule,
     ToolResult,
     deferred_bytes,
+    ends_in_own_block,
 )
 from loopguard.wire.body import (
     Body,
@@ -71,21 +71,18 @@ def _call(block: Json) -> ToolCall:
     return ToolCall(string(block.get("id")), string(block.get("name")), as_text(block.get("input")))
 
 
-def _usage(usage: Json, model: str = "") -> Usage:
-    read = count(usage.get("cache_read_input_tokens"))
-    lifetimes = obj(usage.get("cache_creation"))
-    long = count(lifetimes.get("ephemeral_1h_input_tokens"))
-    split = long + count(lifetimes.get("ephemeral_5m_input_tokens"))
-    written = count(usage.get("cache_creation_input_tokens")) or split
-    return Usage(
-        input=count(usage.get("input_tokens")) + read + written,
-        output=count(usage.get("output_tokens")),
-        cache_read=read,
-        cache_write=written,
-        cache_write_1h=long,
-        web_searches=count(obj(usage.get("server_tool_use")).get("web_search_requests")),
-        model=model,
-    )
+def _usage(given: Json, model: str = "") -> Usage:
+    usage = Usage(count(given.get("input_tokens")), count(given.get("output_tokens")), model=model)
+    usage.cache_read = count(given.get("cache_read_input_tokens"))
+    usage.cache_write = count(given.get("cache_creation_input_tokens"))
+    if lifetimes := given.get("cache_creation"):
+        usage.cache_write_1h = count(obj(lifetimes).get("ephemeral_1h_input_tokens"))
+        short = count(obj(lifetimes).get("ephemeral_5m_input_tokens"))
+        usage.cache_write = usage.cache_write or usage.cache_write_1h + short
+    if tools := given.get("server_tool_use"):
+        usage.web_searches = count(obj(tools).get("web_search_requests"))
+    usage.input += usage.cache_read + usage.cache_write
+    return usage
 
 
 def _step_usage(step: Json) -> Usage:
@@ -153,11 +150,13 @@ def _texts(content: Any, entry: Entry) -> list[str]:
             failed = bool(block.get("is_error"))
             entry.results.append(ToolResult(string(block.get("tool_use_id")), "", text, failed))
         elif kind in ("tool_reference", "tool_search_tool_result"):
-            entry.loads_tools = True
+            entry.extras.loads_tools = True
         elif kind == "tool_addition":
             added = obj(obj(block.get("tool")).get("definition"))
-            entry.offers_tools, entry.loads_tools = True, entry.loads_tools or not added
-            entry.unbounded = SERVER_TOOLS if _offer([added]).hosted else entry.unbounded
+            entry.extras.offers_tools = True
+            entry.extras.loads_tools |= not added
+            if _offer([added]).hosted:
+                entry.extras.unbounded = SERVER_TOOLS
         elif kind in ("image", "document", "container_upload"):
             source = obj(block.get("source"))
             inline = source.get("type") in ("base64", "text", "content")
@@ -222,16 +221,13 @@ class Messages(ConversationApi):
         return options
 
     def entry(self, item: Json) -> Entry:
-        role = item.get("role")
-        if role == "system":
-            entry = Entry("system")
-            _texts(item.get("content"), entry)  # it can add tools
-            return entry
-        entry = Entry("assistant" if role == "assistant" else "user")
-        entry.texts = _texts(item.get("content"), entry)
-        if role == "assistant":
-            *before, last = objects(item.get("content")) or [{}]
-            entry.edited = bool(before) and OWN_PREFIX in string(last.get("text"))
+        role, content = item.get("role"), item.get("content")
+        entry = Entry(role if role in ("system", "assistant") else "user")
+        texts = _texts(content, entry)  # a system message can add tools
+        if role != "system":
+            entry.texts = texts
+        if role == "assistant" and texts:
+            entry.extras.edited = ends_in_own_block(content)
         return entry
 
     def repair(self, items: list[Raw], index: int) -> dict[int, Raw | None]:
@@ -284,14 +280,16 @@ class Messages(ConversationApi):
             summary.ended = True
 
     def _read_block(self, block: Json, summary: ResponseSummary) -> None:
+        kind = block.get("type")
         summary.scratch.pop("arguments", None)  # of a call whose other events were not decoded
-        summary.scratch["in_call"] = block.get("type") == "tool_use"
-        if block.get("type") == "tool_use":
+        summary.scratch["in_call"] = kind == "tool_use"
+        if kind == "tool_use":
             summary.calls.append(_call(block))
-        elif block.get("type") == "fallback":
+        elif kind == "fallback":
             summary.scratch.setdefault("fallbacks", []).append(block)
             summary.model = string(obj(block.get("to")).get("model")) or summary.model
-        summary.add_text(string(block.get("text")))
+        if "text" in block:
+            summary.add_text(string(block["text"]))
 
     def _read_stop(self, stop: Json, summary: ResponseSummary) -> None:
         summary.hit_limit = stop.get("stop_reason") == "max_tokens"
@@ -301,13 +299,16 @@ class Messages(ConversationApi):
     def _read_usage(self, given: Json, summary: ResponseSummary) -> None:
         if "input_tokens" not in given and "output_tokens" not in given:
             return
-        # A later event overwrites only the counts that it has.
-        usage = summary.scratch.setdefault("usage", {})
-        usage |= {name: value for name, value in given.items() if value is not None}
+        usage = given
+        if earlier := summary.scratch.get("usage"):  # a later event gives only some of the counts
+            usage = earlier | {name: value for name, value in given.items() if value is not None}
+        summary.scratch["usage"] = usage
         summary.usage = _usage(usage)
         summary.tier = string(usage.get("speed"))
         summary.region = string(usage.get("inference_geo"))
-        steps = objects(usage.get("iterations"))
+        if "iterations" not in usage:
+            return
+        steps = objects(usage["iterations"])
         # Advisors and compaction lie outside the totals.
         summary.extra = [_step_usage(step) for step in steps if step.get("type") not in _ATTEMPTS]
         if any(step.get("type") == "fallback_message" for step in steps):

@@ -3,14 +3,14 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import xxhash
-from msgspec import Raw
+from msgspec import Raw, Struct, field
 
-from loopguard.wire.body import Body, Json, count, encode, obj, raw_items
+from loopguard.wire.body import Body, Json, count, encode, obj, objects, raw_items, string
 from loopguard.wire.framing import SSE, Framing
 from loopguard.wire.media import Attachment, Media
 from loopguard.wire.output import OutputPattern
@@ -24,6 +24,8 @@ MEDIA_BY_REFERENCE = "media by reference"
 SERVER_AGENTS, CONTINUED_REPLY = "server-side agents", "continued reply"
 # Begins every text that LoopGuard adds to a request or a reply.
 OWN_PREFIX = "[LoopGuard]"
+# The lifetimes that a cache marker can ask for, shortest first.
+NO_CACHE, SHORT_CACHE, LONG_CACHE, HALF_DAY_CACHE = range(4)
 
 _RUNS = re.compile(r"[A-Za-z0-9]{9,}")
 
@@ -43,28 +45,36 @@ class Fallback(NamedTuple):
     tier: str
 
 
-@dataclass(slots=True)
-class Entry:
-    """One item of a conversation. Tool results are in the user's role."""
+class Extras(Struct, gc=False):
+    """The facts about an item that few items have. They hold none of its content."""
 
-    role: Role
-    texts: list[str] = field(default_factory=list)
-    calls: list[ToolCall] = field(default_factory=list)
-    results: list[ToolResult] = field(default_factory=list)
     offers_tools: bool = False
-    unbounded: str = ""  # why its bytes do not bound its tokens
-    media: bool = False
-    attachments: list[Attachment] = field(default_factory=list)
     loads_tools: bool = False  # it refers to deferred tools, whose definitions then count
+    unbounded: str = ""  # why its bytes do not bound its tokens
     structured: bool = False  # it asks for replies in JSON
     side: bool = False  # as the last item, it makes the request a side call
     edited: bool = False  # a reply that we cut or extended, which may need `Api.repair`
+    media: bool = False
+    # The parser fills in these two.
+    attachments: tuple[Media, ...] = ()
+    caching: int = NO_CACHE
+
+
+class Entry(Struct):
+    """One item of a conversation. Tool results are in the user's role."""
+
+    role: Role
+    texts: list[str] = []
+    calls: list[ToolCall] = []
+    results: list[ToolResult] = []
+    attachments: list[Attachment] = []
+    extras: Extras = field(default_factory=Extras)
 
     def add_media(self, source: str, *, inline: bool, image: bool, detail: str = "") -> str:
         """Record a picture, sound or file, and return the text that stands for it."""
-        self.media = True
+        self.extras.media = True
         if not inline:
-            self.unbounded = MEDIA_BY_REFERENCE
+            self.extras.unbounded = MEDIA_BY_REFERENCE
         if inline or image:
             self.attachments.append(Attachment(source if inline else "", image, detail.lower()))
         return f"[media {xxhash.xxh3_64_hexdigest(source.encode(errors='replace'))}]"
@@ -81,8 +91,7 @@ class Offer(NamedTuple):
     hosted_without_tools: bool = False  # its own tools still run after `disable_tools`
 
 
-@dataclass(slots=True)
-class Options:
+class Options(Struct):
     """What a request asks for, beside its conversation."""
 
     model: str
@@ -163,7 +172,13 @@ class Api(ABC):
         return Body.parse(data)
 
     @abstractmethod
-    def options(self, body: Body, path: str) -> Options: ...
+    def options(self, body: Body, path: str) -> Options:
+        """Read a request's options. `body` may lack the fields in `bulky_fields`."""
+
+    @cached_property
+    def bulky_fields(self) -> dict[str, None]:
+        """The fields that hold the history, the instructions and the tools."""
+        return dict.fromkeys((self.history_field, *self.prompt_fields[:1], *self.tools_fields))
 
     @abstractmethod
     def read(self, reply: Json, summary: ResponseSummary) -> None:
@@ -187,11 +202,10 @@ class Api(ABC):
         inner = obj(event.get("response")) or event
         return inner.get("error") or (inner if inner.get("type") == "error" else None)
 
-    def is_failure(self, event: Json) -> bool:
-        """Whether a reply or event reports an error, and holds no output."""
+    def has_output(self, event: Json) -> bool:
+        """Whether a reply or event that reports an error holds output too."""
         inner = obj(event.get("response")) or event
-        has_output = any(map(inner.get, ("output", "choices", "candidates")))
-        return bool(self.error_in(event)) and not has_output
+        return any(map(inner.get, ("output", "choices", "candidates")))
 
     def history(self, body: Body) -> list[Raw]:
         return raw_items(body.fields.get(self.history_field)) or []
@@ -213,7 +227,7 @@ class Api(ABC):
         """Apply an output limit. Called only if the route has one (`limitable`)."""
         raise NotImplementedError
 
-    @property
+    @cached_property
     def limitable(self) -> bool:
         return type(self).set_limit is not Api.set_limit
 
@@ -233,7 +247,7 @@ class Api(ABC):
         """Return the state for rewriting one stream. Called only if `can_end_early`."""
         raise NotImplementedError
 
-    @property
+    @cached_property
     def can_end_early(self) -> bool:
         return type(self).new_tail is not Api.new_tail
 
@@ -241,7 +255,7 @@ class Api(ABC):
         return f"loopguard_{token}"
 
     def repair(self, items: list[Raw], index: int) -> dict[int, Raw | None]:
-        """Undo what a provider would refuse in a reply that we edited (`Entry.edited`).
+        """Undo what a provider would refuse in a reply that we edited (`Extras.edited`).
 
         Returns replacements for items of the history, by index. None removes an item.
         """
@@ -251,7 +265,7 @@ class Api(ABC):
         """Turn `body` into a request for the free token count, and return that route's path."""
         return None
 
-    @property
+    @cached_property
     def countable(self) -> bool:
         return type(self).count_request is not Api.count_request
 
@@ -331,6 +345,12 @@ class ConversationApi(Api):
 def deferred_bytes(tools: list[Json]) -> int:
     """Return the size of the tool definitions that enter the prompt only once they are loaded."""
     return sum(len(encode(tool)) for tool in tools if tool.get("defer_loading"))
+
+
+def ends_in_own_block(content: Any) -> bool:
+    """Whether a reply's last block has text of ours, after others that we may have cut."""
+    blocks = objects(content)
+    return len(blocks) > 1 and OWN_PREFIX in string(blocks[-1].get("text"))
 
 
 def is_unique(call_id: str) -> bool:

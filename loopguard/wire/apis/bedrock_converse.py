@@ -7,7 +7,6 @@ from msgspec import Raw
 
 from loopguard.wire.apis import bedrock
 from loopguard.wire.apis.base import (
-    OWN_PREFIX,
     ConversationApi,
     Entry,
     Offer,
@@ -16,6 +15,7 @@ from loopguard.wire.apis.base import (
     RouteKind,
     RouteRule,
     ToolResult,
+    ends_in_own_block,
 )
 from loopguard.wire.body import (
     Body,
@@ -161,8 +161,7 @@ class Converse(bedrock.Bedrock, ConversationApi):
         entry.texts = _texts(item.get("content"), entry)
         if entry.role == "assistant":
             entry.results.clear()  # of tools that Bedrock ran
-            *before, last = objects(item.get("content")) or [{}]
-            entry.edited = bool(before) and OWN_PREFIX in string(last.get("text"))
+            entry.extras.edited = ends_in_own_block(item.get("content"))
         return entry
 
     def repair(self, items: list[Raw], index: int) -> dict[int, Raw | None]:

@@ -186,7 +186,9 @@ class Interactions(gemini.Google, ConversationApi):
             entry.results.append(ToolResult(call_id, name, text, bool(item.get("is_error"))))
         elif kind in ("user_input", "model_output"):
             entry.texts = _texts(item.get("content"), entry)
-            entry.edited = kind == "model_output" and any(OWN_PREFIX in t for t in entry.texts)
+            entry.extras.edited = kind == "model_output" and any(
+                OWN_PREFIX in t for t in entry.texts
+            )
         return entry
 
     def repair(self, items: list[Raw], index: int) -> dict[int, Raw | None]:

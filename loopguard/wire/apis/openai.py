@@ -10,6 +10,10 @@ from loopguard.wire.response import ResponseSummary, Usage
 
 IMAGE_MODEL = "gpt-image-2.6-sunburst"  # draws when a request names no model
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+# All that many hosts report, such as most servers for open models.
+_TOTALS = {"prompt_tokens", "completion_tokens", "input_tokens", "output_tokens", "total_tokens"}
+_INPUT_DETAILS = ("prompt_tokens_details", "input_tokens_details", "input_token_details")
+_CACHED = ("num_cached_tokens", "prompt_cache_hit_tokens", "cached_tokens")
 
 
 def content_texts(content: Any, entry: Entry) -> list[str]:
@@ -35,36 +39,35 @@ def content_texts(content: Any, entry: Entry) -> list[str]:
 def read_usage(usage: Json, summary: ResponseSummary) -> None:
     """Read the usage object of Chat Completions, Responses or embeddings."""
     prompt = number(usage.get("prompt_tokens", usage.get("input_tokens")))
-    total = number(usage.get("total_tokens"))
-    if prompt is None and total is None:
-        return
     output = count(usage.get("completion_tokens", usage.get("output_tokens")))
-    if prompt is None:
-        prompt = max(count(total) - output, 0)
-    names = ("prompt_tokens_details", "input_tokens_details", "input_token_details")
-    inputs = obj(next(filter(None, map(usage.get, names)), None))
-    outputs = obj(usage.get("completion_tokens_details") or usage.get("output_tokens_details"))
-    summary.usage = Usage(
-        input=prompt,
+    if (total := number(usage.get("total_tokens"))) is not None:
+        prompt = max(total - output, 0) if prompt is None else prompt
         # Gemini's compatible route and xAI count thinking only in the total.
-        output=max(output, count(total) - prompt),
-        cache_read=count(
-            inputs.get("cached_tokens")
-            or usage.get("num_cached_tokens")
-            or usage.get("prompt_cache_hit_tokens")
-            or usage.get("cached_tokens")
-        ),
-        cache_write=count(inputs.get("cache_write_tokens")),
-        cache_write_12h=count(obj(inputs.get("cache_write_tokens_details")).get("ttl_12h_tokens")),
-        reasoning=count(outputs.get("reasoning_tokens")),
-        input_audio=count(inputs.get("audio_tokens")),
-        input_image=count(inputs.get("image_tokens")),
-        output_audio=count(outputs.get("audio_tokens")),
-        output_image=count(outputs.get("image_tokens")),
-        web_searches=count(obj(usage.get("server_tool_use_details")).get("web_search_requests")),
-    )
-    summary.reported_usd = _reported_cost(usage)
-    summary.final = True
+        output = max(output, total - prompt)
+    if prompt is None:
+        return
+    summary.usage, summary.final = Usage(prompt, output), True
+    summary.reported_usd = None
+    if not usage.keys() <= _TOTALS:
+        _read_details(usage, summary.usage)
+        summary.reported_usd = _reported_cost(usage)
+
+
+def _read_details(given: Json, usage: Usage) -> None:
+    inputs = obj(next(filter(None, map(given.get, _INPUT_DETAILS)), None))
+    cached = inputs.get("cached_tokens") or next(filter(None, map(given.get, _CACHED)), None)
+    usage.cache_read = count(cached)
+    usage.cache_write = count(inputs.get("cache_write_tokens"))
+    if lifetimes := inputs.get("cache_write_tokens_details"):
+        usage.cache_write_12h = count(obj(lifetimes).get("ttl_12h_tokens"))
+    usage.input_audio = count(inputs.get("audio_tokens"))
+    usage.input_image = count(inputs.get("image_tokens"))
+    outputs = obj(given.get("completion_tokens_details") or given.get("output_tokens_details"))
+    usage.reasoning = count(outputs.get("reasoning_tokens"))
+    usage.output_audio = count(outputs.get("audio_tokens"))
+    usage.output_image = count(outputs.get("image_tokens"))
+    if tools := given.get("server_tool_use_details"):
+        usage.web_searches = count(obj(tools).get("web_search_requests"))
 
 
 def _dollars(value: Any) -> Decimal | None:

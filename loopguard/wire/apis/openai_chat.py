@@ -12,6 +12,7 @@ from loopguard.wire.apis.base import (
     SERVER_TOOLS,
     ConversationApi,
     Entry,
+    Extras,
     Offer,
     Options,
     OwnReply,
@@ -63,9 +64,11 @@ def _server(body: Body, provider: str) -> providers.Provider:
 
 
 def _calls(message: Json) -> list[ToolCall]:
+    given = objects(message.get("tool_calls"))
+    if not given and message.get("function_call"):  # the older form
+        given = [{"function": message["function_call"]}]
     calls = []
-    legacy = [{"function": message["function_call"]}] if message.get("function_call") else []
-    for call in objects(message.get("tool_calls")) or legacy:
+    for call in given:
         inner = obj(call.get("function") or call.get("custom"))
         arguments = as_text(inner.get("arguments", inner.get("input")))
         calls.append(ToolCall(string(call.get("id")), string(inner.get("name")), arguments))
@@ -127,11 +130,14 @@ class Completions(openai.OpenAi):
         choices = objects(reply.get("choices"))
         choice = choices[0] if choices else {}
         usage = reply.get("usage") or obj(reply.get("x_groq")).get("usage") or choice.get("usage")
-        openai.read_usage(obj(usage), summary)
+        if usage:
+            openai.read_usage(obj(usage), summary)
         message = obj(choice.get("message") or choice.get("delta"))
-        summary.add_text(string(message.get("content")))
+        if content := message.get("content"):
+            summary.add_text(string(content))
         summary.calls = summary.calls or _calls(message)
-        summary.hit_limit |= any(each.get("finish_reason") == "length" for each in choices)
+        for each in choices:
+            summary.hit_limit |= each.get("finish_reason") == "length"
 
     def read_event(self, event: Json, summary: ResponseSummary) -> None:
         self.read(event, summary)
@@ -204,7 +210,7 @@ class Chat(Completions, ConversationApi):
     def entry(self, item: Json) -> Entry:
         role = item.get("role")
         if role in ("system", "developer"):
-            return Entry("system", offers_tools=bool(item.get("tools")))
+            return Entry("system", extras=Extras(offers_tools=bool(item.get("tools"))))
         entry = Entry("assistant" if role == "assistant" else "user")
         texts = openai.content_texts(item.get("content"), entry)
         if role in ("tool", "function"):
@@ -212,7 +218,8 @@ class Chat(Completions, ConversationApi):
             entry.results.append(ToolResult(call_id, name, "\n".join(texts)))
         else:
             entry.texts, entry.calls = texts, _calls(item)
-            entry.edited = any(call.arguments.endswith(CUT_ARGUMENTS) for call in entry.calls)
+            for call in entry.calls:
+                entry.extras.edited |= call.arguments.endswith(CUT_ARGUMENTS)
         return entry
 
     def repair(self, items: list[Raw], index: int) -> dict[int, Raw | None]:

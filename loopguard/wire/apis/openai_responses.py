@@ -16,6 +16,7 @@ from loopguard.wire.apis.base import (
     STORED_ITEMS,
     ConversationApi,
     Entry,
+    Extras,
     Offer,
     Options,
     OwnReply,
@@ -95,12 +96,12 @@ def _settings_entry(item: Json) -> Entry:
         changes = objects(tools.get("add")) + objects(tools.get("replace"))
         tools = [obj(change.get("definition")) or {"type": "function"} for change in changes]
     offer = _offer(tools)
-    return Entry(
-        "system",
+    extras = Extras(
         offers_tools=offer.tools,
         unbounded=SERVER_TOOLS if offer.hosted else "",
         structured=_is_structured(item.get("text")),
     )
+    return Entry("system", extras=extras)
 
 
 def _call(item: Json) -> ToolCall | None:
@@ -263,18 +264,18 @@ class Compaction(openai.OpenAi):
         if kind in ("additional_tools", "configuration_update"):
             return _settings_entry(item)
         if kind == "compaction_trigger":
-            return Entry("user", side=True)
+            return Entry("user", extras=Extras(side=True))
         if role in ("system", "developer"):
             return Entry("system")
         edited = string(item.get("id")).startswith(_OWN_MESSAGE)
         if kind == "item_reference" or (kind == "message" and not role):
-            return Entry("assistant", unbounded=STORED_ITEMS, edited=edited)
+            return Entry("assistant", extras=Extras(unbounded=STORED_ITEMS, edited=edited))
         if kind in ("message", "agent_message"):
             entry = Entry("assistant" if role == "assistant" and kind == "message" else "user")
             entry.texts = openai.content_texts(item.get("content"), entry)
             # Codex sends a message back without its id.
             ours = any(text.lstrip().startswith(OWN_PREFIX) for text in entry.texts[:1])
-            entry.edited = edited or (ours and entry.role == "assistant")
+            entry.extras.edited = edited or (ours and entry.role == "assistant")
             return entry
         call_id = string(
             item.get("call_id") or (kind == "local_shell_call_output" and item.get("id"))
@@ -292,7 +293,7 @@ class Compaction(openai.OpenAi):
         # The provider looks up by its id an item that comes without its content.
         stored = not call and not item.get("encrypted_content") and item.get("id")
         entry = Entry("assistant", [], [call] if call else [])
-        entry.unbounded = STORED_ITEMS if stored else ""
+        entry.extras.unbounded = STORED_ITEMS if stored else ""
         if kind == "image_generation_call" and (picture := string(item.get("result"))):
             entry.add_media(picture, inline=True, image=True)
         return entry
