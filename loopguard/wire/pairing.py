@@ -28,7 +28,7 @@ def thread_items(entries: Iterable[Entry], merged: bool = False) -> list[ThreadI
                 continue
             found += [_step(reply), *said] if reply else said
             reply, said = Entry("assistant", entry.texts[:], entry.calls[:]), []
-    return [*found, _step(reply), *said] if reply else said
+    return [*found, _step(reply), *said] if reply else [*said]
 
 
 def _step(reply: Entry) -> Step:

@@ -25,7 +25,6 @@ from loopguard.wire.response import ToolCall
 
 # Beyond either, a request is worked on in a thread, so that other agents' streams go on.
 LARGE_BYTES, LARGE_ITEMS = 2**20, 5_000
-_REPLIES_FOUND_AHEAD = 4  # as many as linking a request to its thread asks for
 _NO_OFFER = Offer()
 # With `map`, these go through a long history in C.
 _key_of, _role_of, _extras_of = attrgetter("key"), attrgetter("role"), attrgetter("extras")
@@ -86,7 +85,6 @@ class Request:
         self._seed = xxh3_64_intdigest(stored.encode())
         self._chain = xxh3_64_intdigest(self._keys[self.start * 8 :], self._seed)
         self._piece_keys = array("Q", map(_key_of, pieces)).tobytes()
-        self._latest_replies = self._find_replies(_REPLIES_FOUND_AHEAD)
 
         self.offer = _NO_OFFER
         self.caching = NO_CACHE  # the longest lifetime that a cache marker asks for
@@ -167,11 +165,6 @@ class Request:
 
     def reply_starts(self, most: int) -> list[int]:
         """Return where the model's latest replies begin, the last one first."""
-        if most <= _REPLIES_FOUND_AHEAD:
-            return self._latest_replies[:most]
-        return self._find_replies(most)
-
-    def _find_replies(self, most: int) -> list[int]:
         marks = self.marks
         from_model = map("assistant".__eq__, map(_role_of, reversed(marks)))
         found: Iterator[int] = compress(reversed(range(len(marks))), from_model)

@@ -105,7 +105,10 @@ def _settings_entry(item: Json) -> Entry:
 
 
 def _call(item: Json) -> ToolCall | None:
-    """Return the item as a call, if it is one that the agent is to run."""
+    """Return the item as a call, if it is one that the agent is to run.
+
+    An `mcp_approval_request` is not: the client answers it, and approval rules leave it alone.
+    """
     kind = string(item.get("type"))
     if not (kind.endswith("_call") and item.get("call_id")) or _runs_at_provider(item):
         return None
