@@ -33,8 +33,9 @@ def far_from_midnight():
 
 
 def new_key(proxy, team, name="", expires_at=0):
-    with contextlib.closing(Database(str(proxy.database))) as database:
-        return keys.create(database, team, name, expires_at)[1]
+    database = Database(str(proxy.database))
+    with contextlib.closing(database), database.write() as connection:
+        return keys.add(connection, team, name, expires_at)[1]
 
 
 def command(proxy, *words):

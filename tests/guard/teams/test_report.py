@@ -35,7 +35,8 @@ def ledger(request, tmp_path_factory):
     (kind, pruned), folder = request.param, tmp_path_factory.mktemp("report")
     place = fresh_database() if kind == "postgres" else contextlib.nullcontext(f"{folder}/l.db")
     with place as url, contextlib.closing(Database(url)) as database:
-        ann = keys.create(database, "red", "ann")[0].id
+        with database.write() as connection:
+            ann = keys.add(connection, "red", "ann")[0].id
         calls = [
             call("2025-03-01T18:29:59.9Z", 100, "red", "big", key_id=ann),
             call("2025-03-01T18:30:00Z", 20, "red", "big", "provisional", key_id=ann, estimated=1),
