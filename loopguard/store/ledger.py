@@ -1,11 +1,16 @@
-"""The one writer. Operations that arrive together share a transaction and its commit.
+"""Runs operations on the database. Those that arrive together share a transaction and its commit.
 
-An operation is a function of a `UnitOfWork`. It may be run more than once, so it must change
-nothing else.
+An operation is a function of a `UnitOfWork`, and its result is given once it has been committed:
 
-Whatever can wait, for a network, a lock or a disk, runs in the ledger's thread, so a slow commit
-never stalls a stream. A brief SQLite transaction waits for none of them, and takes less time than
-waking a thread, so that is run in the event loop while the thread is idle.
+    session = await ledger.run(lambda work: work.session(name), Prefetch(sessions=(name,)))
+
+Invariants:
+
+- An operation may be run more than once, so it changes nothing but its unit of work.
+- Operations run in the order in which they came, and one transaction is open at a time.
+- Whatever can wait, for a network, a lock or a disk, runs in the ledger's thread, so a slow commit
+  never stalls a stream. A brief SQLite transaction waits for none of them, and takes less time
+  than waking a thread, so it runs in the event loop while the thread is idle.
 """
 
 import asyncio
@@ -15,14 +20,15 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar
+
+import msgspec
 
 from loopguard.store import tables
 from loopguard.store.database import Database, DatabaseError, cause
 from loopguard.store.sql import Sql
 from loopguard.store.transaction import CommitUnknown, commit
-from loopguard.store.unit_of_work import NO_PREFETCH, Contended, Prefetch, UnitOfWork
+from loopguard.store.unit_of_work import Contended, Prefetch, UnitOfWork
 
 T = TypeVar("T")
 log = logging.getLogger("loopguard")
@@ -35,6 +41,8 @@ _STALLED_SECONDS = 6
 # After one brief transaction as slow as this, the disk is not trusted for a while.
 _SLOW_SECONDS, _DISTRUST_SECONDS = 0.05, 2
 _COMMITS_PER_CHECKPOINT = 400
+# While operations come one at a time, only one in this many waits to see if others join it.
+_COMMITS_PER_GATHERING = 16
 
 
 class LedgerDown(DatabaseError):
@@ -45,12 +53,15 @@ class LedgerDown(DatabaseError):
         self.unsure = unsure
 
 
-@dataclass(slots=True)
-class _Job:
+class _Job(msgspec.Struct):
     operation: Callable[[UnitOfWork], Any]
-    prefetch: Prefetch
+    prefetch: Prefetch | None
     future: asyncio.Future[Any]
     keep: Any = None  # if set, the job is retried until it is done, and this describes it
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.keep is not None or not self.future.done()
 
 
 class Ledger:
@@ -68,18 +79,19 @@ class Ledger:
         self._busy_since = 0.0
         self._sql: Sql | None = None  # the thread's while it has jobs, else the loop's
         self._in_thread = 0
-        self._brief: list[_Job] = []
+        self._gathering: list[_Job] = []  # until the event loop's next turn
+        self._last_batch_size = 0
         self._distrusted_until = self._locking_until = 0.0
         self.commits = self._checkpoint_at = 0
         self._thread = threading.Thread(target=self._work, name="ledger", daemon=True)
         self._thread.start()
 
     def run(
-        self, operation: Callable[[UnitOfWork], T], prefetch: Prefetch = NO_PREFETCH
+        self, operation: Callable[[UnitOfWork], T], prefetch: Prefetch | None = None
     ) -> asyncio.Future[T]:
         """Fails with `LedgerDown`, at once if the database is known to be down.
 
-        An operation that names its rows in `prefetch` is taken to be brief.
+        An operation that has a `prefetch`, even an empty one, is taken to be brief.
         """
         future: asyncio.Future[T] = self._loop.create_future()
         if self.down:
@@ -105,38 +117,51 @@ class Ledger:
     def _submit(self, job: _Job) -> None:
         if self.database.shared:
             self._hand_over([job])
-            return
-        if not self._brief:
-            self._loop.call_soon(self._run_brief)
-        self._brief.append(job)
+        elif self._gathering:
+            self._gathering.append(job)
+        elif job.prefetch and self._last_batch_size == 1 and self.commits % _COMMITS_PER_GATHERING:
+            self._run_batch([job])
+        else:
+            self._gathering.append(job)
+            self._loop.call_soon(self._run_gathered)
 
     def _hand_over(self, jobs: list[_Job]) -> None:
         self._in_thread += len(jobs)
         for job in jobs:
             self._queue.put(job)
 
-    def _run_brief(self) -> None:
-        jobs, self._brief = self._brief, []
+    def _run_gathered(self) -> None:
+        gathered, self._gathering = self._gathering, []
+        self._last_batch_size = len(gathered)
+        self._run_batch([job for job in gathered if job.is_wanted])
+
+    def _run_batch(self, jobs: list[_Job]) -> None:
+        """Commit these jobs to SQLite in the event loop if that is safe, or else in the thread."""
         began, sql = time.monotonic(), self._sql
-        idle = not (self._in_thread or self.down) and self.commits < self._checkpoint_at
-        brief = len(jobs) <= _MAX_PER_BATCH and all(job.prefetch is not NO_PREFETCH for job in jobs)
-        if sql is None or not (idle and brief) or began < self._distrusted_until:
-            return self._hand_over(jobs)
-        jobs = [job for job in jobs if job.keep is not None or not job.future.done()]
+        if sql is None or began < self._distrusted_until or not self._can_run_in_loop(jobs):
+            self._hand_over(jobs)
+            return
         try:
             sql.wait_for_locks(False)
             results, work = self._commit(sql, jobs)
         except Exception:  # the thread tries again, waits for locks, and deals with what is wrong
             sql.abandon()
-            return self._hand_over(jobs)
+            self._hand_over(jobs)
+            return
         if time.monotonic() - began > _SLOW_SECONDS:
             self._distrusted_until = time.monotonic() + _DISTRUST_SECONDS
-        return self._done(jobs, results, work)
+        self._committed(jobs, results, work)
+
+    def _can_run_in_loop(self, jobs: list[_Job]) -> bool:
+        if self._in_thread or self.down or self.commits >= self._checkpoint_at:
+            return False
+        return 0 < len(jobs) <= _MAX_PER_BATCH and all(job.prefetch for job in jobs)
 
     def _commit(self, sql: Sql, jobs: list[_Job]) -> tuple[list[Any], UnitOfWork]:
         # With nothing to do, this is a probe. It has to write, as a full disk still reads.
         operations = [job.operation for job in jobs] or [_probe]
-        prefetch = [job.prefetch for job in jobs] or [NO_PREFETCH]
+        # A SQLite transaction locks the whole file, so there it is as quick to read rows as needed.
+        prefetch = [job.prefetch for job in jobs if job.prefetch] if self.database.shared else []
         optimistic = self.database.shared and time.monotonic() > self._locking_until
         try:
             results, work = commit(
@@ -178,21 +203,27 @@ class Ledger:
             else:
                 future.set_exception(LedgerDown(self.down, unsure=True))
 
-    def _done(self, jobs: list[_Job], results: list[Any], work: UnitOfWork | None) -> None:
-        if self.down and work is not None and not self._backlog:
+    def _committed(self, jobs: list[_Job], results: list[Any], work: UnitOfWork) -> None:
+        if self.down and not self._backlog:
             self.down = ""
             log.warning("The database %s is back.", self.database.label)
         for job, result in zip(jobs, results, strict=True):
             self._waiting.discard(job.future)
             self._kept.pop(job.future, None)
-            if job.future.done():
-                continue
-            if work is None and job.keep is None:
-                job.future.set_exception(result)
-            else:
-                job.future.set_result(result if work else None)
-        if work is not None:
-            self._on_commit(work)
+            if not job.future.done():
+                job.future.set_result(result)
+        self._on_commit(work)
+
+    def _failed(self, job: _Job, error: Exception) -> None:
+        """End a job whose own code has raised."""
+        self._waiting.discard(job.future)
+        self._kept.pop(job.future, None)
+        if job.future.done():
+            return
+        if job.keep is None:
+            job.future.set_exception(error)
+        else:
+            job.future.set_result(None)
 
     def _returned(self, count: int) -> None:
         self._in_thread -= count
@@ -202,7 +233,8 @@ class Ledger:
     def _work(self) -> None:
         failed, taken = False, 0
         while (batch := self._take(failed)) is not None:
-            jobs, taken = batch[0], taken + batch[1]
+            jobs, newly_taken = batch
+            taken += newly_taken
             self._busy_since = time.monotonic()
             failed = not self._attempt(jobs)
             self._busy_since = 0
@@ -213,23 +245,25 @@ class Ledger:
             self._sql.close()
 
     def _take(self, failed: bool) -> tuple[list[_Job], int] | None:
-        """The next batch, and how many jobs were taken from the queue for it."""
+        """Wait for the next batch. Returns it and how many jobs left the queue, or None to end."""
         if failed:
             time.sleep(_RETRY_SECONDS)
         jobs = [self._backlog.popleft() for _ in range(min(len(self._backlog), _MAX_PER_BATCH))]
         taken = 0
-        while len(jobs) < _MAX_PER_BATCH and not (
-            (jobs or taken or failed) and self._queue.empty()
-        ):
+        while len(jobs) < _MAX_PER_BATCH:
+            has_work = jobs or taken or failed  # after a failure, an empty batch is a probe
+            if has_work and self._queue.empty():
+                break
             job = self._queue.get()
             if job is None:
                 return None
             taken += 1
-            if job.keep is not None or not job.future.done():
+            if job.is_wanted:
                 jobs.append(job)
         return jobs, taken
 
     def _attempt(self, jobs: list[_Job]) -> bool:
+        """Try to commit a batch, and return False if the database is down."""
         fresh = self._sql is None
         try:
             sql = self._sql = self._sql or Sql.open(self.database)
@@ -253,11 +287,12 @@ class Ledger:
             if len(jobs) > 1:  # find the one at fault, and spare the others
                 outcomes = [self._attempt([job]) for job in jobs]
                 return all(outcomes)
-            if jobs and jobs[0].keep is not None:
-                log.exception("A call could not be entered in the ledger")
-            self._tell(self._done, jobs, [error] * len(jobs), None)
+            for job in jobs:
+                if job.keep is not None:
+                    log.exception("A call could not be entered in the ledger")
+                self._tell(self._failed, job, error)
             return True
-        self._tell(self._done, jobs, results, work)
+        self._tell(self._committed, jobs, results, work)
         return True
 
     def _tell(self, callback: Callable[..., None], *arguments: Any) -> None:

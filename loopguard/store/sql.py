@@ -18,6 +18,14 @@ from loopguard.store.tables import links
 Row = tuple[Any, ...]
 
 
+class Lookup:
+    """A query for the rows that have given values in `key`: all their columns, or only these."""
+
+    def __init__(self, key: sa.Column[Any], *columns: sa.Column[Any], locks: bool = True) -> None:
+        self.key, self.locks = key, locks
+        self.select = sa.select(*columns or key.table.c)
+
+
 def _on_conflict_update(statement: Any, table: sa.Table) -> Any:
     changing = (c.name for c in table.c if not c.primary_key and not c.info.get("fixed"))
     updates = {name: statement.excluded[name] for name in changing}
@@ -28,7 +36,7 @@ class Sql(ABC):
     def __init__(self, database: Database) -> None:
         self.connection = database.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
         self._cursor: Any = self.connection.connection.cursor()
-        self._texts: dict[tuple[object, ...], str] = {}
+        self._texts: dict[object, str] = {}
 
     @staticmethod
     def open(database: Database) -> "Sql":
@@ -60,10 +68,8 @@ class Sql(ABC):
             self.connection.close()
 
     @abstractmethod
-    def fetch(
-        self, column: sa.Column[Any], values: Collection[Any], lock: bool = True
-    ) -> list[Row]:
-        """The rows with these values in a column, locked in order."""
+    def fetch(self, lookup: Lookup, values: Collection[Any]) -> list[Row]:
+        """Return the rows that have these values. Locks are taken in the order of the values."""
 
     @abstractmethod
     def fetch_links(self, keys: list[tuple[int, int]]) -> list[Row]: ...
@@ -76,7 +82,7 @@ class Sql(ABC):
         """Add to a row's columns, and give the row. Only Postgres has writers to contend with."""
         raise NotImplementedError
 
-    def _compile(self, key: tuple[object, ...], statement: Any) -> str:
+    def _compile(self, key: object, statement: Any) -> str:
         return self._texts.setdefault(key, str(statement.compile(dialect=self.connection.dialect)))
 
 
@@ -99,14 +105,14 @@ class _Sqlite(Sql):
     def begin(self) -> None:
         self._cursor.execute("BEGIN IMMEDIATE")
 
-    def fetch(
-        self, column: sa.Column[Any], values: Collection[Any], lock: bool = True
-    ) -> list[Row]:
-        key = (column.table.name, column.name)
-        text = self._texts.get(key) or self._compile(
-            key, sa.select(column.table).where(column == sa.bindparam("value"))
+    def fetch(self, lookup: Lookup, values: Collection[Any]) -> list[Row]:
+        text = self._texts.get(lookup) or self._compile(
+            lookup, lookup.select.where(lookup.key == sa.bindparam("value"))
         )
-        return [row for value in values for row in self._cursor.execute(text, (value,))]
+        rows: list[Row] = []
+        for value in values:
+            rows += self._cursor.execute(text, (value,))
+        return rows
 
     def fetch_links(self, keys: list[tuple[int, int]]) -> list[Row]:
         text = self._texts.get(("links",)) or self._compile(
@@ -140,14 +146,12 @@ class _Postgres(Sql):
     def begin(self) -> None:
         self._cursor.execute("BEGIN")
 
-    def fetch(
-        self, column: sa.Column[Any], values: Collection[Any], lock: bool = True
-    ) -> list[Row]:
-        text = self._texts.get(key := (column.table.name, column.name, lock))
+    def fetch(self, lookup: Lookup, values: Collection[Any]) -> list[Row]:
+        text = self._texts.get(lookup)
         if text is None:
-            wanted = sa.any_(sa.bindparam("values", type_=postgresql.ARRAY(column.type)))
-            select = sa.select(column.table).where(column == wanted).order_by(column)
-            text = self._compile(key, select.with_for_update() if lock else select)
+            wanted = sa.any_(sa.bindparam("values", type_=postgresql.ARRAY(lookup.key.type)))
+            select = lookup.select.where(lookup.key == wanted).order_by(lookup.key)
+            text = self._compile(lookup, select.with_for_update() if lookup.locks else select)
         # Not prepared: a plan made while the table was empty would scan it for good.
         rows: list[Row] = self._cursor.execute(
             text, {"values": list(values)}, prepare=False

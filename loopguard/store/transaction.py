@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from loopguard.store import accounting
 from loopguard.store.database import Database, DatabaseError, cause
 from loopguard.store.sql import Sql
-from loopguard.store.unit_of_work import NO_PREFETCH, Contended, Prefetch, UnitOfWork
+from loopguard.store.unit_of_work import Contended, Prefetch, UnitOfWork
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ def transact(
     with database.explained():
         sql = Sql.open(database)
         try:
-            results, _ = commit(database, sql, [operation], [NO_PREFETCH], announces)
+            results, _ = commit(database, sql, [operation], [], announces)
         except CommitUnknown as error:
             raise DatabaseError(f"The change may not have been saved: {error}") from None
         finally:
@@ -52,7 +52,8 @@ def commit(
         sql.begin()
         try:
             work = UnitOfWork(sql, announces, optimistic)
-            work.load(prefetch)
+            if prefetch:
+                work.load(prefetch)
             results = [operation(work) for operation in operations]
             work.flush()
             if optimistic:

@@ -2,8 +2,8 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -24,12 +24,18 @@ from loopguard.store.records import (
     Session,
     new_id,
 )
-from loopguard.store.sql import Row, Sql
+from loopguard.store.sql import Lookup, Row, Sql
 from loopguard.text import clean
 from loopguard.wire.notes import Note
 
 _AMOUNTS = ("usd", "tokens", "held_usd", "held_tokens")
-_BODY = tables.sessions.c.keys().index("body")
+_SESSIONS = Lookup(tables.sessions.c.id, *tables.sessions.c["id", "body"])
+_CALLS = Lookup(tables.calls.c.id)
+_PERIODS = Lookup(tables.periods.c.id)
+_PERIODS_UNLOCKED = Lookup(tables.periods.c.id, locks=False)
+_WINDOWS = Lookup(tables.rates.c.id)
+_NOTES_BY_SESSION = Lookup(tables.notes.c.session_id, locks=False)
+_NOTES_BY_ITEM = Lookup(tables.notes.c.lookup, locks=False)
 _HELD_CALLS = sa.select(*tables.calls.c["id", "started_at", "team", "key_id"]).where(spending.HELD)
 _encode = msgspec.json.Encoder().encode
 decode_session = msgspec.json.Decoder(Session).decode
@@ -37,16 +43,13 @@ _decode_window = msgspec.json.Decoder(Window).decode
 decode_note = msgspec.msgpack.Decoder(Note).decode
 
 
-class Prefetch(NamedTuple):
+class Prefetch(msgspec.Struct, frozen=True):
     """The rows that an operation will ask for, so that a batch can lock them all at once."""
 
     sessions: tuple[str, ...] = ()
     calls: tuple[str, ...] = ()
     periods: tuple[str, ...] = ()
     rates: tuple[str, ...] = ()
-
-
-NO_PREFETCH = Prefetch()
 
 
 class Contended(Exception):
@@ -74,9 +77,10 @@ class UnitOfWork:
         self._notes: dict[str, list[Note]] = {}
         self._windows: dict[str, Window] = {}
         self._in_flight: dict[str, dict[str, float]] = {}  # by limit: calls' starts, as read
-        self._as_read: dict[str, Any] = {}
-        self._changed_calls: dict[str, tuple[bool, Call]] = {}  # with whether it has a row
+        self._as_read: dict[tuple[sa.Table, str], Any] = {}  # so that only changes are written
+        self._changed_calls: dict[str, bool] = {}  # whether each had a row before
         self._links: dict[tuple[int, int], Row] = {}
+        # By table, and by whether the rows replace ones that are there.
         self._writes: defaultdict[tuple[sa.Table, bool], list[Row]] = defaultdict(list)
 
     @property
@@ -105,35 +109,36 @@ class UnitOfWork:
         if periods := periods - self._periods.keys():
             self._load_periods(periods)
 
-    def _fetch(self, table: sa.Table, ids: set[str], into: dict[str, Any]) -> list[Row]:
-        into.update(dict.fromkeys(ids))
-        lock = not (self._optimistic and table is tables.periods)
-        return self._sql.fetch(table.c.id, ids, lock) if self._sql else []
+    def _fetch(self, lookup: Lookup, values: Collection[Any]) -> list[Row]:
+        return self._sql.fetch(lookup, values) if self._sql else []
 
-    def _load_sessions(self, ids: set[str]) -> None:
-        for row in self._fetch(tables.sessions, ids, self._sessions):
-            self._sessions[row[0]] = decode_session(row[_BODY])
-            self._as_read["session " + row[0]] = row[_BODY]
+    def _load_sessions(self, ids: Collection[str]) -> None:
+        self._sessions |= dict.fromkeys(ids)
+        for key, body in self._fetch(_SESSIONS, ids):
+            self._sessions[key] = decode_session(body)
+            self._as_read[tables.sessions, key] = body
 
-    def _load_calls(self, ids: set[str]) -> None:
-        for row in self._fetch(tables.calls, ids, self._calls):
+    def _load_calls(self, ids: Collection[str]) -> None:
+        self._calls |= dict.fromkeys(ids)
+        for row in self._fetch(_CALLS, ids):
             self._calls[row[0]] = Call(*row)
 
-    def _load_periods(self, ids: set[str]) -> None:
-        for row in self._fetch(tables.periods, ids, self._periods):
+    def _load_periods(self, ids: Collection[str]) -> None:
+        self._periods |= dict.fromkeys(ids)
+        for row in self._fetch(_PERIODS_UNLOCKED if self._optimistic else _PERIODS, ids):
             self._periods[row[0]] = PeriodTally(*row)
-            self._as_read["period " + row[0]] = row
+            self._as_read[tables.periods, row[0]] = row
 
-    def _load_windows(self, ids: set[str]) -> None:
-        rows = self._sql.fetch(tables.rates.c.id, ids) if self._sql else []
-        self._windows.update({name: [] for name in ids})
-        for name, text in rows:
-            self._windows[name], self._as_read["rate " + name] = _decode_window(text), text
+    def _load_windows(self, ids: Collection[str]) -> None:
+        self._windows |= {key: [] for key in ids}
+        for key, text in self._fetch(_WINDOWS, ids):
+            self._windows[key] = _decode_window(text)
+            self._as_read[tables.rates, key] = text
 
     def window(self, limits: Limits) -> Window:
         """A key's or team's calls of the last minute. Locks out other replicas' calls of theirs."""
         if limits.id not in self._windows:
-            self._load_windows({limits.id})
+            self._load_windows([limits.id])
         return self._windows[limits.id]
 
     def count_call(self, limits: Limits) -> None:
@@ -150,7 +155,7 @@ class UnitOfWork:
             rows = self.connection.execute(_HELD_CALLS) if self._sql else ()
             self._in_flight[limits.id] = {r[0]: r[1] for r in rows if is_theirs(r[2], r[3])}
         began = dict(self._in_flight[limits.id])
-        for _, call in self._changed_calls.values():
+        for call in filter(None, map(self._calls.get, self._changed_calls)):
             if call.state != "held":
                 began.pop(call.id, None)
             elif is_theirs(call.team, call.key_id):
@@ -161,7 +166,7 @@ class UnitOfWork:
         """Keep this batch's changes from bringing back sessions whose rows are being deleted."""
         for session_id in ids:
             self._sessions[session_id] = None
-            self._as_read.pop("session " + session_id, None)
+            self._as_read.pop((tables.sessions, session_id), None)
             self._notes.pop(session_id, None)
         for call in list(self._calls.values()):
             if call is not None and call.session_id in ids:
@@ -173,7 +178,7 @@ class UnitOfWork:
 
     def session(self, session_id: str) -> Session | None:
         if session_id not in self._sessions:
-            self._load_sessions({session_id})
+            self._load_sessions([session_id])
         return self._sessions[session_id]
 
     def find_session(self, name: str, caller: Caller) -> Session | None:
@@ -198,16 +203,16 @@ class UnitOfWork:
 
     def call(self, call_id: str) -> Call | None:
         if call_id not in self._calls:
-            self._load_calls({call_id})
+            self._load_calls([call_id])
         return self._calls[call_id]
 
     def put_call(self, call: Call) -> None:
-        stored = self._changed_calls.get(call.id, (self._calls.get(call.id) is not None, call))[0]
-        self._calls[call.id], self._changed_calls[call.id] = call, (stored, call)
+        self._changed_calls.setdefault(call.id, self._calls.get(call.id) is not None)
+        self._calls[call.id] = call
 
     def period(self, period_id: str) -> PeriodTally | None:
         if period_id not in self._periods:
-            self._load_periods({period_id})
+            self._load_periods([period_id])
         return self._periods[period_id]
 
     def open_period(self, period: BudgetPeriod) -> PeriodTally:
@@ -247,8 +252,7 @@ class UnitOfWork:
         if not session.notes:
             return []
         if session.id not in self._notes:
-            column = tables.notes.c.session_id
-            rows = self._sql.fetch(column, [session.id], lock=False) if self._sql else []
+            rows = self._fetch(_NOTES_BY_SESSION, [session.id])
             self._notes[session.id] = [decode_note(row[-1]) for row in sorted(rows)]
         return self._notes[session.id]
 
@@ -261,7 +265,7 @@ class UnitOfWork:
 
     def notes_for(self, lookups: set[int], owner: str) -> list[NoteRow]:
         """The notes, of any session of this key, that may belong to these items."""
-        rows = self._sql.fetch(tables.notes.c.lookup, lookups, lock=False) if self._sql else []
+        rows = self._fetch(_NOTES_BY_ITEM, lookups)
         return [note for row in rows if (note := NoteRow(*row)).owner == owner]
 
     def links(self, keys: list[tuple[int, int]]) -> list[tuple[tuple[int, int], str]]:
@@ -295,19 +299,20 @@ class UnitOfWork:
         # A row that was not there could not be locked. If another replica has made it since,
         # the plain insert fails and the batch is run again.
         for key, session in self._sessions.items():
-            before = as_read.get("session " + key)
+            before = as_read.get((tables.sessions, key))
             if session and (body := _encode(session).decode()) != before:
                 writes[tables.sessions, bool(before)].append(_session_row(key, session, body))
         for key, period in self._periods.items():
-            before = as_read.get("period " + key)
+            before = as_read.get((tables.periods, key))
             if period and not self._optimistic and (row := astuple(period)) != before:
                 writes[tables.periods, bool(before)].append(row)
         for key, window in self._windows.items():
-            before = as_read.get("rate " + key)
+            before = as_read.get((tables.rates, key))
             if (text := _encode(window).decode()) != before:
                 writes[tables.rates, bool(before)].append((key, text))
-        for stored, call in self._changed_calls.values():
-            writes[tables.calls, stored].append(astuple(call))
+        for key, had_row in self._changed_calls.items():
+            if call := self._calls[key]:
+                writes[tables.calls, had_row].append(astuple(call))
         if self._links:
             writes[tables.links, True] = list(self._links.values())
         for (table, replacing), rows in writes.items():
@@ -319,7 +324,7 @@ class UnitOfWork:
         assert self._sql is not None
         for key in sorted(self._periods):
             if period := self._periods[key]:
-                before = PeriodTally(*self._as_read["period " + key])
+                before = PeriodTally(*self._as_read[tables.periods, key])
                 added = {name: getattr(period, name) - getattr(before, name) for name in _AMOUNTS}
                 if replace(period, **{name: getattr(before, name) for name in _AMOUNTS}) != before:
                     raise Contended  # an alert or a grant
