@@ -8,7 +8,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "loopguard"
 # Each may import only those before it.
 LAYERS = (
-    *("units", "text", "steps", "masking", "outbound", "providers"),
+    *("errors", "units", "text", "steps", "masking", "outbound", "providers"),
     *("wire", "loops", "spend", "config", "judge", "events", "store"),
     *("sessions", "policy", "sinks", "guard", "frontends", "admin", "server"),
     *("desk", "local", "runner", "scan", "demo", "cli", "__main__", "__init__"),
