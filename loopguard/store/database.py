@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
+from loopguard.errors import DatabaseError as DatabaseError
 from loopguard.store import tables
 
 # The newest migration. Alembic is slow and large, so it is loaded only for an older database.
@@ -28,10 +29,6 @@ _NOT_A_PATH = re.compile(
 _URL_FORM = "Write a file's path, or postgresql://USER:PASSWORD@HOST:PORT/NAME."
 _DAMAGE = ("file is not a database", "database disk image is malformed")
 _POSTGRES_LIMITS = {"connect_timeout": 3, "keepalives_idle": 10, "tcp_user_timeout": 10_000}
-
-
-class DatabaseError(Exception):
-    """The database cannot be used. The message says why, and holds no password."""
 
 
 def default_path() -> Path:
