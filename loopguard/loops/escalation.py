@@ -12,18 +12,23 @@ import msgspec
 
 from loopguard.loops.settings import LoopRules
 
-FULL = 1 - 1e-9
+FULL = 1 - 1e-9  # a tally's limit, less what adding fractions may lose
+_TallyName = Literal["sure", "doubtful", "waiting", "none"]
 
 
 class Horizon(NamedTuple):
+    """The sightings at which one kind of stall earns a note and a stop."""
+
     detector: str
     note: int
     stop: int
-    tally: Literal["sure", "doubtful", "waiting", "none"]  # with none, only its own count matters
+    tally: _TallyName  # with none, only its own count matters
     meaning: str
 
 
 class Tally(msgspec.Struct, frozen=True, gc=False):
+    """Stalls so far, and the share of a note and of a stop that they add up to."""
+
     steps: int = 0
     note: float = 0
     stop: float = 0
@@ -53,8 +58,9 @@ def _table(
 ) -> dict[str, Horizon]:
     sooner = max(stop - 1, min(note + 2, stop))
     half = max(polls // 2, 2)
+    long = max(half, stop)
     far = 3 * max(polls, search_stop, stop)
-    rows: dict[str, tuple[str, int, int, Literal["sure", "doubtful", "waiting", "none"], str]] = {
+    rows: dict[str, tuple[str, int, int, _TallyName, str]] = {
         # The same call.
         "repeat": ("repeat", note, stop, "sure", "the same call and result"),
         "fruitless": ("repeat", note, sooner, "sure", "the same call fails or finds nothing again"),
@@ -63,13 +69,7 @@ def _table(
         "undo": ("undo", note, stop, "sure", "an edit is undone or made again"),
         "counter": ("repeat", note + 2, stop + 3, "sure", "only a counter or a length changed"),
         "drift": ("repeat", 2 * note + 2, 3 * stop - 2, "doubtful", "only numbers changed"),
-        "jitter": (
-            "repeat",
-            2 * note + 2,
-            max(half, stop),
-            "doubtful",
-            "a short text's numbers changed",
-        ),
+        "jitter": ("repeat", 2 * note + 2, long, "doubtful", "a short text's numbers changed"),
         "draw": ("repeat", 3 * note, max(polls, stop), "doubtful", "its answers come and go"),
         "count": ("repeat", far // 3, far, "doubtful", "the answer is a counter"),
         # Different calls with one answer.
@@ -96,7 +96,7 @@ def _table(
         "pause": ("wait", max(polls // 4, 2), polls, "waiting", "a look after a pause"),
         "late pause": ("wait", stop, polls, "waiting", "a pause, but it looks over"),
         "launched": ("wait", note, polls, "waiting", "a look at something that was started"),
-        "unsettled": ("wait", note, max(half, stop), "waiting", "it could be a wait"),
+        "unsettled": ("wait", note, long, "waiting", "it could be a wait"),
         "empty look": ("wait", note, 4 * stop, "waiting", "nothing yet, after an action"),
         "status": ("wait", note, 2 * stop, "waiting", "only its name suggests a wait"),
         "retry": ("repeat", stop, 3 * stop, "waiting", "a failure that invites a retry"),

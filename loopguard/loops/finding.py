@@ -1,6 +1,6 @@
 """What a tracker reports."""
 
-from dataclasses import dataclass
+import msgspec
 
 MAX_EVIDENCE = 8
 # By kind of stall, or else by detector.
@@ -31,8 +31,7 @@ _SUMMARIES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Finding:
+class Finding(msgspec.Struct, frozen=True, gc=False):
     """The loop that a thread is in."""
 
     detector: str

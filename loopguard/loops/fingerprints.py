@@ -5,8 +5,10 @@ kind or flag. Bits that are missing here may be set in stored rows, and must not
 """
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
+from itertools import repeat
+from operator import and_, methodcaller
 from zlib import crc32
 
 import msgspec
@@ -41,6 +43,7 @@ class Flag:
     # Its outcome.
     FAILED = 1 << 0
     NOTHING = 1 << 1  # it found nothing
+    FRUITLESS = FAILED | NOTHING  # either
     RECEIPT = 1 << 2  # the result only says that the call was carried out
     SILENT = 1 << 46  # the result has no words
     BRIEF = 1 << 8  # the result is a line or so
@@ -75,16 +78,16 @@ class Flag:
 class CallFingerprint(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """One call with its result."""
 
-    call: int
-    result: int  # without times, durations and labelled ids
-    outline: int  # also without other ids, numbers, repeated lines and the order of lines
-    gist: int  # without its echo of the call, to compare the answers to different calls
-    operation: int  # the call without the item that it works on
-    values: int  # the arguments whatever their keys, so that an edit and its undoing agree
-    template: int  # the call without its numbers
-    flags: int
+    call: int = 0
+    result: int = 0  # without times, durations and labelled ids
+    outline: int = 0  # also without other ids, numbers, repeated lines and the order of lines
+    gist: int = 0  # without its echo of the call, to compare the answers to different calls
+    operation: int = 0  # the call without the item that it works on
+    values: int = 0  # the arguments whatever their keys, so that an edit and its undoing agree
+    template: int = 0  # the call without its numbers
+    flags: int = 0
     # These three are 16-bit hashes of words.
-    handles: tuple[int, ...] = ()  # the things that the call names
+    handles: tuple[int, ...] = ()  # the things that the call names, if its result is brief
     offers: tuple[int, ...] = ()  # the things that a short result hands out
     terms: tuple[int, ...] = ()  # a sample of the arguments
     subject: int = 0  # the paths and ids that the call names
@@ -126,16 +129,16 @@ class Fingerprint(msgspec.Struct, frozen=True, array_like=True, gc=False):
     remark: str = ""  # of a second opinion
 
 
-def encode(text: str) -> bytes:
-    return text.encode("utf-8", "surrogatepass")
+encode: Callable[[str], bytes] = methodcaller("encode", "utf-8", "surrogatepass")
 
 
 def digest(text: str) -> int:
     return xxh3_64_intdigest(encode(text))
 
 
-def short_hashes(items: Iterable[bytes]) -> list[int]:
-    return [crc & 0xFFFF for crc in map(crc32, items)]
+def short_hashes(items: Iterable[bytes]) -> Iterator[int]:
+    """A 16-bit hash of each."""
+    return map(and_, map(crc32, items), repeat(0xFFFF))
 
 
 def sketch(lines: Iterable[bytes]) -> bytes:

@@ -3,6 +3,7 @@
 import re
 import string
 import tomllib
+from collections import defaultdict
 from importlib.resources import files
 
 _BREAKS = bytes.maketrans(
@@ -15,6 +16,7 @@ _FIRST_UNSPACED_SCRIPT = "\u3040"
 
 
 def words(text: bytes) -> list[bytes]:
+    """Split at spaces and punctuation, and put ASCII letters in lower case."""
     if not text.isascii():
         text = _TYPOGRAPHIC_QUOTE.sub(b" ", text)
     return text.translate(_BREAKS).split()
@@ -25,34 +27,34 @@ def name_words(name: str) -> list[bytes]:
     return words(_CAMEL_CASE.sub(" ", name[:200]).encode("utf-8", "replace"))
 
 
-class Hint:
-    """One list of words and phrases."""
+class Hints:
+    """One table of the file: named lists of words and phrases, which are searched all at once."""
 
-    def __init__(self, entries: str) -> None:
-        self.entries = entries.encode().split()
-        self.words = frozenset(entry for entry in self.entries if b"_" not in entry)
-        self._phrases: dict[bytes, list[bytes]] = {}  # by their longest word
-        for phrase in set(self.entries) - self.words:
-            parts = phrase.split(b"_")
-            self._phrases.setdefault(max(parts, key=len), []).append(b" %b " % b" ".join(parts))
-        self._keys = self.words.union(self._phrases)
-        self._fragments = [e.encode() for e in entries.split() if e[0] >= _FIRST_UNSPACED_SCRIPT]
+    def __init__(self, lists: dict[str, str]) -> None:
+        self.words = {name: frozenset(entries.encode().split()) for name, entries in lists.items()}
+        # Each entry with its list's name. A phrase is filed under its longest word.
+        self._entries: dict[bytes, list[tuple[str, bytes]]] = defaultdict(list)
+        self._unspaced: list[tuple[str, bytes]] = []
+        for name, entries in lists.items():
+            for entry in entries.split():
+                parts = entry.encode().split(b"_")
+                self._entries[max(parts, key=len)].append((name, b" %b " % b" ".join(parts)))
+                if entry[0] >= _FIRST_UNSPACED_SCRIPT:
+                    self._unspaced.append((name, entry.encode()))
 
-    def within(self, found: list[bytes]) -> bool:
-        keys = self._keys.intersection(found)
-        if not (keys or self._fragments):
-            return False
-        if not self.words.isdisjoint(keys):
-            return True
+    def find(self, found: list[bytes]) -> set[str]:
+        """The names of the lists that have an entry among these words."""
         line = b" %b " % b" ".join(found)
-        if keys and any(phrase in line for key in keys for phrase in self._phrases[key]):
-            return True
-        return not line.isascii() and any(fragment in line for fragment in self._fragments)
+        candidates = [] if line.isascii() else self._unspaced.copy()
+        for word in self._entries.keys() & found:
+            candidates += self._entries[word]
+        return {name for name, entry in candidates if entry in line} if candidates else set()
 
 
 _TABLES = tomllib.loads(files(__package__).joinpath("hints.toml").read_text("utf-8"))
 TOOL, ARGUMENT, SHELL, RESULT, TALK = (
-    {name: Hint(entries) for name, entries in _TABLES[table].items()}
-    for table in ("tool", "argument", "shell", "result", "talk")
+    Hints(_TABLES[table]) for table in ("tool", "argument", "shell", "result", "talk")
 )
+LABELS = {name: entries.encode().split() for name, entries in _TABLES["labels"].items()}
+COUNTERS = {name: frozenset(text.encode().split()) for name, text in _TABLES["counters"].items()}
 CLIENT: dict[str, tuple[str, ...]] = {name: tuple(v) for name, v in _TABLES["client"].items()}

@@ -7,8 +7,8 @@ import msgspec
 from loopguard.loops.fingerprints import CallFingerprint, Fingerprint
 
 
-class SeenCall(msgspec.Struct, frozen=True, gc=False):
-    """A call that the thread has made."""
+class SeenCall(msgspec.Struct, gc=False):
+    """A call that the thread has made. Trackers share it, so it never changes once it is judged."""
 
     step: int
     mark: CallFingerprint
@@ -62,9 +62,9 @@ class Gain(IntEnum):
     """What a step that is no stall brought."""
 
     NONE = 0
-    TRIED = 1
-    LEARNED = 2
-    CHANGED = 3
+    TRIED = 1  # a new attempt, which failed or found nothing
+    LEARNED = 2  # a new answer
+    CHANGED = 3  # a new action that worked
 
 
 class Stall(msgspec.Struct, frozen=True, gc=False):

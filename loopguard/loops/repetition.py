@@ -6,7 +6,10 @@ sentence hundreds of times, but equal rows and zeros are ordinary data.
 """
 
 import re
+from collections import defaultdict
 from typing import Literal
+
+import msgspec
 
 from loopguard.loops.finding import Finding
 from loopguard.loops.settings import LoopRules
@@ -32,36 +35,44 @@ _NAMES = {"text": "reply", "thinking": "model's thinking", "arguments": "tool ca
 class RepetitionDetector:
     """Watches one streamed reply. Memory is bounded, and most calls only append to a buffer."""
 
-    __slots__ = ("_enabled", "_outputs")
+    __slots__ = ("_enabled", "_outputs", "_pending")
 
     def __init__(self, settings: LoopRules) -> None:
         self._enabled = "runaway" not in settings.disable
-        self._outputs: dict[OutputKind, _Output] = {}
+        self._pending: dict[OutputKind, bytearray] = defaultdict(bytearray)
+        self._outputs: dict[OutputKind, _Output] = {}  # those that have filled a block
 
     def feed(self, kind: OutputKind, data: bytes) -> Finding | None:
         """Take the next piece of output, JSON-escaped or not. Return a finding to end the reply."""
-        if not self._enabled:
-            return None
-        output = self._outputs.get(kind)
-        if output is None:
-            output = self._outputs[kind] = _Output(kind)
-        output.pending += data
-        while len(output.pending) >= _BLOCK:
-            if repeats := output.examine_block():
+        pending = self._pending[kind]
+        pending += data
+        return self._examine(kind, pending) if len(pending) >= _BLOCK else None
+
+    def _examine(self, kind: OutputKind, pending: bytearray) -> Finding | None:
+        output = self._outputs.setdefault(kind, _Output(kind))
+        while len(pending) >= _BLOCK:
+            block = _take_block(pending)
+            if self._enabled and (repeats := output.examine(block)):
                 summary = f"the {_NAMES[kind]} repeated one passage {repeats} times"
                 return Finding("runaway", True, repeats, summary, ())
         return None
 
 
-class _Run:
+def _take_block(pending: bytearray) -> bytes:
+    """Cut between numbers, escapes and fences, so that masking does not depend on the cut."""
+    block = bytes(pending[:_BLOCK])
+    whole = block.rstrip(b"0123456789abcdefABCDEF`").removesuffix(b"u").rstrip(b"\\")
+    block = whole if len(whole) >= _BLOCK // 2 else block
+    del pending[: len(block)]
+    return block
+
+
+class _Run(msgspec.Struct):
     """The periodic run at the end of a stream of bytes."""
 
-    __slots__ = ("length", "period", "tail")
-
-    def __init__(self) -> None:
-        self.tail = b""
-        self.period = 0
-        self.length = 0
+    tail: bytes = b""
+    period: int = 0  # 0 if the end does not repeat
+    length: int = 0
 
     def extend(self, block: bytes) -> None:
         self.tail = self.tail[-_MAX_PERIOD:] + block
@@ -95,25 +106,16 @@ class _Run:
         return _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else "\n", text)
 
 
-class _Output:
+class _Output(msgspec.Struct):
     """One kind of output in a reply."""
 
-    __slots__ = ("exact", "fences", "kind", "masked", "pending")
+    kind: OutputKind
+    exact: _Run = msgspec.field(default_factory=_Run)
+    masked: _Run = msgspec.field(default_factory=_Run)  # with every number made 0
+    fences: int = 0
 
-    def __init__(self, kind: OutputKind) -> None:
-        self.kind = kind
-        self.pending = bytearray()
-        self.exact = _Run()
-        self.masked = _Run()
-        self.fences = 0
-
-    def examine_block(self) -> int:
-        """Consume a block of pending output. Return the number of repeats if it is too many."""
-        # Cut between numbers, escapes and fences, so that masking does not depend on the cut.
-        block = bytes(self.pending[:_BLOCK])
-        whole = block.rstrip(b"0123456789abcdefABCDEF`").removesuffix(b"u").rstrip(b"\\")
-        block = whole if len(whole) >= _BLOCK // 2 else block
-        del self.pending[: len(block)]
+    def examine(self, block: bytes) -> int:
+        """Take the next block. Return the number of repeats if it is too many, or else 0."""
         self.fences += block.count(b"```")
         is_file = self.kind == "arguments" or self.fences % 2 == 1
 

@@ -5,8 +5,6 @@ is stopped that has not had a note and a chance to act on it, and a stop lasts u
 learns something or a person speaks.
 """
 
-import dataclasses
-
 import msgspec
 from msgspec.structs import replace
 
@@ -35,6 +33,7 @@ _SCHEDULED_MINUTES = 5
 # How much a stall counts once a second opinion has found the thread healthy.
 _WEIGHT_IF_HEALTHY = 0.25
 _EMPTY = Tally()
+_GAINS = {Gain.NONE: "no gain, no stall", Gain.TRIED: "a new attempt"}
 
 
 class LoopTracker(msgspec.Struct, frozen=True, gc=False):
@@ -50,17 +49,22 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
     recent: tuple[SeenCall, ...] = ()
     replies: tuple[SeenReply, ...] = ()
     messages: tuple[Fingerprint, ...] = ()
-    last: Kind = Kind.ASIDE
+    last: Kind = Kind.ASIDE  # of the latest step or message
     at: LastSteps = LastSteps()
-    gains: int = 0
+    gains: int = 0  # how many steps have brought something new
     sure: Tally = _EMPTY
     doubtful: Tally = _EMPTY
     waiting: Tally = _EMPTY
     noted_at: int = 0  # the step of this loop's first note
-    told_to_wait: bool = False
+    told_to_wait: bool = False  # by the latest new message
     opinion: Fingerprint | None = None
 
+    @property
+    def stopped(self) -> bool:
+        return self.finding is not None and self.finding.stop
+
     def after(self, item: Fingerprint) -> "LoopTracker":
+        """Return the thread's state after one more step or message."""
         match item.kind:
             case Kind.CALLS:
                 return self._after_calls(item)
@@ -71,9 +75,9 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
             case Kind.COMPACTED:
                 return replace(self, at=replace(self.at, compacted=self.step))
             case Kind.CLIENT_WARNING if self.finding and not self.note_due:
-                return replace(self, finding=dataclasses.replace(self.finding, stop=True))
+                return replace(self, finding=replace(self.finding, stop=True))
             case Kind.OPINION if self.finding and self.finding.in_doubt:
-                finding = dataclasses.replace(self.finding, in_doubt=False, remark=item.remark)
+                finding = replace(self.finding, in_doubt=False, remark=item.remark)
                 return replace(self, finding=finding, opinion=item)
         return self
 
@@ -88,7 +92,7 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
             limits = f"note at {horizon.note}, stop at {horizon.stop}"
             what = f"{horizon.detector}: {horizon.meaning} ({limits})"
         else:
-            what = ("no gain, no stall", "a new attempt", "new", "new")[self.verdict]
+            what = _GAINS.get(self.verdict, "new")
         stop = max(self.sure.stop + self.doubtful.stop, self.waiting.stop)
         return f"{what}; tally {min(stop, 1):.0%} of a stop"
 
@@ -100,7 +104,7 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
             told = bool(message.flags & Flag.ASKS_TO_WAIT)
             return LoopTracker(self.rules, messages=messages, last=Kind.MESSAGE, told_to_wait=told)
         tracker = replace(self, messages=messages, last=Kind.MESSAGE)
-        if self.last is not Kind.REPLY or (self.finding and self.finding.stop):
+        if self.last is not Kind.REPLY or self.stopped:
             return tracker
         if self._is_scheduled(message, earlier):
             return replace(tracker.cleared(), last=Kind.MESSAGE)
@@ -145,41 +149,36 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
             return tracker._stalled(stall, reply.preview)
         if self.recent and not (self.finding and self.finding.detector == "text"):
             return tracker  # a text reply does not clear a loop of calls
-        if self.finding and self.finding.stop:
+        if self.stopped:
             return tracker  # and a forced final answer does not lift its own stop
         return replace(tracker, finding=None, waiting=_EMPTY)
 
     def _after_calls(self, item: Fingerprint) -> "LoopTracker":
-        step = self.step + 1
-        gain, stalls, calls, flags = Gain.NONE, [], [], 0
+        step, at = self.step + 1, self.at
+        gain, stalls, calls = Gain.NONE, [], []
+        all_exempt, longest_run = True, 0
         for mark in item.marks:
-            seen, verdict = self._judge(self._less_footer(mark), item)
+            seen, verdict = self._judge(self._without_footer(mark) if mark.footer else mark, item)
             calls.append(seen)
-            flags |= mark.flags
             if isinstance(verdict, Stall):
                 stalls.append(verdict)
             elif verdict > gain:
                 gain = verdict
-        if not gain and all(mark.flags & Flag.EXEMPT for mark in item.marks):
+            if seen.wait:
+                at = replace(at, polled=step)
+            if wait.lets_time_pass(mark):
+                at = replace(at, slept=step)
+            if not mark.flags & Flag.EXEMPT:
+                all_exempt = False
+            longest_run = max(longest_run, seen.stale, seen.failures, seen.reruns)
+        if all_exempt and not gain:
             return replace(self, note_due=False, verdict=Gain.NONE)
 
         recent = (*self.recent, *calls)[-_MAX_CALLS:]
-        expired = 0
-        while recent[expired].step <= step - WINDOW:
-            expired += 1
-        at = self.at
-        if any(seen.wait for seen in calls):
-            at = replace(at, polled=step)
-        if flags & (Flag.WAITS | Flag.PENDING) or any(map(wait.may_be_a_sleep, item.marks)):
-            at = replace(at, slept=step)
+        while recent[0].step <= step - WINDOW:
+            recent = recent[1:]
         tracker = replace(
-            self,
-            step=step,
-            verdict=gain,
-            note_due=False,
-            recent=recent[expired:],
-            last=Kind.CALLS,
-            at=at,
+            self, step=step, verdict=gain, note_due=False, recent=recent, last=Kind.CALLS, at=at
         )
         if gain:
             tracker = tracker._gained(gain)
@@ -187,30 +186,27 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
             table = escalation.horizons(self.rules)
             worst = min(stalls, key=lambda stall: (table[stall.kind].stop, -stall.count))
             tracker = tracker._stalled(worst, item.preview, item.seconds)
-        if tracker.note_due or (tracker.finding and tracker.finding.stop):
+        if longest_run <= self.rules.note_after or tracker.note_due or tracker.stopped:
             return tracker
-        return tracker._with_long_view(calls, item.preview)
+        return tracker._with_slow_stalls(calls, item.preview)
 
-    def _with_long_view(self, calls: list[SeenCall], preview: str) -> "LoopTracker":
+    def _with_slow_stalls(self, calls: list[SeenCall], preview: str) -> "LoopTracker":
         """Escalate a pattern across steps, each of which looks harmless alone."""
-        stale = min(seen.stale for seen in calls)
-        failures = max(seen.failures for seen in calls)
-        reruns = max(seen.reruns for seen in calls)
-        if max(stale, failures, reruns) <= self.rules.note_after:
-            return self
         table = escalation.horizons(self.rules)
+        stale = min(seen.stale for seen in calls)
         # A batch never makes a call twice.
         if stale >= table["stale"].note and sum(seen.repeats for seen in self.recent[-stale:]) > 1:
             return self._stalled(Stall("stale", stale), preview)
-        for stall in (Stall("thrash", failures), Stall("rerun", reruns)):
+        thrash = Stall("thrash", max(seen.failures for seen in calls))
+        rerun = Stall("rerun", max(seen.reruns for seen in calls))
+        for stall in (thrash, rerun):
             if stall.count >= table[stall.kind].note and self.at.changed > self.at.asked:
                 return self._stalled(stall, preview)
         return self
 
-    def _less_footer(self, mark: CallFingerprint) -> CallFingerprint:
-        """A line of numbers that ends the results of several operations is the client's."""
-        if mark.footer is None:
-            return mark
+    def _without_footer(self, mark: CallFingerprint) -> CallFingerprint:
+        """Leave out a last line of numbers that several operations share: it is the client's."""
+        assert mark.footer is not None
         shape, body = mark.footer
         witnesses = {
             other.footer[1]: other.operation
@@ -222,63 +218,46 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
         return replace(mark, result=body)
 
     def _judge(self, mark: CallFingerprint, item: Fingerprint) -> tuple[SeenCall, Stall | Gain]:
+        """Return what to remember of one call of the next step, and the verdict on it."""
         step, preview = self.step + 1, item.preview
-        result, outline, gist = mark.result, mark.outline, mark.gist
-        values, template = mark.values, mark.template
-        related = [
-            seen
-            for seen in reversed(self.recent)
-            if (other := seen.mark).gist == gist
-            or other.values == values
-            or other.result == result
-            or other.template == template
-            or other.outline == outline
-        ]
+        related = _related(mark, self.recent)
         same = repeat.repeated(mark, related, self.step, self.at) if related else None
-        if same is None and mark.tool and self.recent and not self.recent[0].mark.tool:
+        if same is None and self.recent and not self.recent[0].mark.tool and mark.tool:
             same = self._stored_by_an_earlier_version(mark, preview)
             related += [same] if same else []
         if mark.flags & Flag.EXEMPT:  # never a stall, and it hides one only if it brings news
             return SeenCall(step, mark, preview), Gain.NONE if same else Gain.CHANGED
 
-        times = self._times(same)
-        excused = same is not None and same.excused and times > 1
-        # A compaction took the result from the model, so it may read it once more.
-        if same and same.step <= self.at.compacted and not excused and not self.finding:
-            return replace(same, step=step, excused=True), Gain.NONE
-        if same and same.step < self.at.asked:
-            # Only the first call of each answer counts, and no repeat builds up across answers.
-            kind = self._asked_again(failed=bool(mark.flags & Flag.FAILED))
-            is_first = self.step == self.at.asked
-            return SeenCall(step, mark, preview), Stall(kind) if is_first else Gain.NONE
+        times, excused = 1, False
+        if same:
+            times = self._times(same)
+            excused = same.excused and times > 1
+            # A compaction took the result from the model, so it may read it once more.
+            if same.step <= self.at.compacted and not excused and not self.finding:
+                return replace(same, step=step, excused=True), Gain.NONE
+            if same.step < self.at.asked:
+                # Only the first call of each answer counts, and no repeat builds up across answers.
+                kind = self._asked_again(failed=bool(mark.flags & Flag.FAILED))
+                is_first = self.step == self.at.asked
+                return SeenCall(step, mark, preview), Stall(kind) if is_first else Gain.NONE
 
         past = Past(self.recent, related, same, times, self.at, self.told_to_wait, item.seconds)
         verdict = judge_call(mark, past)
-        kind_of_wait = ""
-        if isinstance(verdict, Stall):
-            horizon = escalation.horizons(self.rules)[verdict.kind]
-            kind_of_wait = verdict.kind if horizon.detector == "wait" else ""
-            times = 1 if verdict.kind == "draw" else times
-        was_noted = same and min(same.times, times) >= self.rules.note_after
-        gains = same.gains if same and was_noted else self.gains
-        is_fresh = not kind_of_wait and (same is None or same.step < self.at.tried)
-        change, erratic = repeat.movement(mark, repeat.previous(mark, related))
-        seen = SeenCall(
-            step,
-            mark,
-            preview,
-            times,
-            excused,
-            gains,
-            wait=kind_of_wait,
-            change=change,
-            erratic=erratic,
-            failures=failure.failures(mark, related, step) if is_fresh else 0,
-            reruns=failure.reruns(mark, related) if is_fresh else 0,
-            stale=similar.stale(mark, past, verdict),
-            repeats=same is not None,
-            gained=not isinstance(verdict, Stall) and verdict > Gain.NONE,
-        )
+        seen = SeenCall(step, mark, preview, times, excused, self.gains, repeats=same is not None)
+        if not isinstance(verdict, Stall):
+            seen.gained = verdict is not Gain.NONE
+        elif escalation.horizons(self.rules)[verdict.kind].detector == "wait":
+            seen.wait = verdict.kind
+        elif verdict.kind == "draw":
+            seen.times = 1
+        if same and min(same.times, seen.times) >= self.rules.note_after:  # it has had its note
+            seen.gains = same.gains
+        if not seen.wait and (same is None or same.step < self.at.tried):
+            seen.failures = failure.failures(mark, related, step)
+            seen.reruns = failure.reruns(mark, related)
+        if related:
+            seen.change, seen.erratic = repeat.movement(mark, repeat.previous(mark, related))
+            seen.stale = similar.stale(mark, past, verdict)
         return seen, verdict
 
     def _stored_by_an_earlier_version(self, mark: CallFingerprint, preview: str) -> SeenCall | None:
@@ -289,28 +268,28 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
         outcome = Flag.FAILED | Flag.PENDING
         return last if last.mark.flags & outcome == mark.flags & outcome else None
 
-    def _times(self, same: SeenCall | None) -> int:
-        if same is None:
-            return 1
+    def _times(self, same: SeenCall) -> int:
+        """How often a call has now had the result that it had in `same`."""
         if same.step >= self.at.tried:
             return same.times + 1
         if same.times >= self.rules.note_after and self.gains - same.gains <= _DETOUR:
-            return same.times + (same.step >= self.at.changed)  # not counted after a change
+            # The loop goes on, but a look after a change is not counted.
+            return same.times + 1 if same.step >= self.at.changed else same.times
         return 1
 
     def _gained(self, gain: Gain) -> "LoopTracker":
-        step, at = self.step, self.at
-        worked = gain >= Gain.LEARNED
-        stopped = self.finding is not None and self.finding.stop
+        step = self.step
+        worked = gain is not Gain.TRIED
+        at = replace(
+            self.at,
+            tried=step,
+            learned=step if worked else self.at.learned,
+            changed=step if gain is Gain.CHANGED else self.at.changed,
+        )
         return replace(
             self,
-            finding=self.finding if stopped and not worked else None,
-            at=replace(
-                at,
-                tried=step,
-                learned=step if worked else at.learned,
-                changed=step if gain is Gain.CHANGED else at.changed,
-            ),
+            finding=self.finding if not worked and self.stopped else None,
+            at=at,
             replies=(),
             gains=self.gains + 1,
             sure=self.sure.after_gain(self.rules, worked),
@@ -331,10 +310,10 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
             return tracker
 
         since_note = self.step - self.noted_at if self.noted_at else 0
-        stop = since_note > 0 and stall.count * self._weight() >= horizon.stop
-        stop |= since_note > 0 and bool(self.opinion and self.opinion.flags & Flag.STUCK)
-        stop |= since_note >= _GRACE and tally.stop >= FULL
-        if self.finding and self.finding.stop and not stop:
+        judged_stuck = self.opinion is not None and bool(self.opinion.flags & Flag.STUCK)
+        at_limit = judged_stuck or stall.count * self._weight() >= horizon.stop
+        stop = (at_limit and since_note > 0) or (tally.stop >= FULL and since_note >= _GRACE)
+        if self.stopped and not stop:
             return tracker
         is_new_loop = stall.count == horizon.note == self.rules.note_after
         note_due = self.finding is None and (is_new_loop or not 0 < since_note < _NOTE_LASTS)
@@ -360,6 +339,7 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
         return replace(self, finding=finding, note_due=not stop)
 
     def _weight(self) -> float:
+        """How much a stall counts."""
         return _WEIGHT_IF_HEALTHY if self.opinion and not self.opinion.flags & Flag.STUCK else 1
 
     def _counted(self, horizon: Horizon, seconds: float | None) -> "LoopTracker":
@@ -404,3 +384,18 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
             in_doubt=horizon.stop > self.rules.stop_after and not self.opinion,
             remark=self.opinion.remark if self.opinion else "",
         )
+
+
+def _related(mark: CallFingerprint, recent: tuple[SeenCall, ...]) -> list[SeenCall]:
+    """The calls that had its arguments or its answer, newest first."""
+    result, outline, gist = mark.result, mark.outline, mark.gist
+    values, template = mark.values, mark.template
+    return [
+        seen
+        for seen in reversed(recent)
+        if (other := seen.mark).gist == gist
+        or other.values == values
+        or other.result == result
+        or other.template == template
+        or other.outline == outline
+    ]

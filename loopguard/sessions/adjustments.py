@@ -10,8 +10,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from loopguard.events import SpendAdjusted
-from loopguard.sessions import state
-from loopguard.sessions.controls import NotFound, NotPossible
+from loopguard.sessions import controls, state
+from loopguard.sessions.controls import NotPossible
 from loopguard.sessions.state import State, Trigger
 from loopguard.spend.budgets import BudgetIndex
 from loopguard.store import accounting, spending
@@ -36,9 +36,7 @@ def adjust_session(
 ) -> Session:
     """Add to a session's spend, or with a negative amount take from it."""
     reason = _required(reason)
-    session = work.session(clean(session_id))
-    if session is None:
-        raise NotFound(f"There is no session {clean(session_id)!r}. See: loopguard sessions")
+    session = controls.find(work, session_id)
     if not nanodollars:
         raise NotPossible("An adjustment of $0 would change nothing.")
     if session.account.usd + nanodollars < 0:

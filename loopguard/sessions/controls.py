@@ -18,18 +18,24 @@ _KEPT_FOR_PAUSED_SECONDS = 30  # its client may have hung up, and be about to re
 
 
 class NotFound(Exception):
-    pass
+    """What a person named does not exist. The message is for them."""
 
 
 class NotPossible(Exception):
-    pass
+    """What a person asked for cannot be done. The message is for them."""
 
 
-def existing(work: UnitOfWork, session_id: str) -> Session:
-    """Lock a session that is about to be changed. Raises `NotFound`."""
+def find(work: UnitOfWork, session_id: str) -> Session:
+    """Lock a session. Raises `NotFound`."""
     session = work.session(clean(session_id))
     if session is None:
         raise NotFound(f"There is no session {clean(session_id)!r}. See: loopguard sessions")
+    return session
+
+
+def existing(work: UnitOfWork, session_id: str) -> Session:
+    """Lock a session, and mark it as changed. Raises `NotFound`."""
+    session = find(work, session_id)
     session.updated_at = work.now
     return session
 
@@ -166,7 +172,7 @@ def _pending(work: UnitOfWork, approval_id: str) -> tuple[Approval, Session]:
 
 
 def approve(work: UnitOfWork, approval_id: str, following: int = 0) -> Approval:
-    """`following`: how many more calls that match the same rule may pass unasked."""
+    """Approve a call, and let `following` more that match its rules pass unasked."""
     approval, session = _pending(work, approval_id)
     if approval.expires_at < work.now:
         raise NotPossible("That call waited too long, and is denied.")
@@ -193,7 +199,7 @@ def deny(work: UnitOfWork, approval_id: str, reason: str = "", by: str = "operat
 
 
 def expire(work: UnitOfWork, approval_id: str) -> Approval | None:
-    """Silence denies. Gives the approval as it now stands, whoever decided it."""
+    """Deny a call that nobody approved in time. Return the approval, whoever decided it."""
     try:
         return deny(work, approval_id, SILENCE, "silence")
     except (NotFound, NotPossible):
@@ -203,7 +209,7 @@ def expire(work: UnitOfWork, approval_id: str) -> Approval | None:
 def record_denial(
     work: UnitOfWork, session: Session, preview: str, reason: str, by: str, call: Call | None = None
 ) -> None:
-    """A denial also ends all passes, or a denied call could come back and pass unasked."""
+    """Record a denial. It ends all passes, or the call could come back and pass unasked."""
     session.passes = {}
     text = f"Denied {preview}" + (f": {reason}" if reason else ".")
     if session.state == "active":

@@ -1,7 +1,8 @@
 """Where a request stands: its session, its thread, and the turn that it extends."""
 
-from dataclasses import dataclass, field
+import msgspec
 
+from loopguard.sessions.session_loops import RequestKey
 from loopguard.sessions.turn_cache import LinkKey, Turn, link_key
 from loopguard.wire.request import Request
 from loopguard.wire.response import ResponseSummary, ToolCall
@@ -11,14 +12,14 @@ _LINE_END, _MIN_LINE = 48, 16
 _PROMPT_COMPARED = 8_192
 
 
-@dataclass(slots=True)
-class Lineage:
+class Lineage(msgspec.Struct):
     session: str  # its name; empty until it has been inferred
     thread: str
     scope: int  # links are matched only within one scope
     owner: int  # the scope of links that hold across sessions
     attempt: str = ""
-    alone: bool = False  # the request has neither tools nor history
+    first: bool = False  # the request has no history, so it opens a thread
+    alone: bool = False  # it has no tools either
     project: str = ""  # the name of the folder that the agent works in, if it is known
     may_summarise: bool = False  # its reply may be all that leads back to its inferred session
     parent: Turn | None = None
@@ -27,7 +28,8 @@ class Lineage:
     compacted: bool = False
     same: Turn | None = None  # an earlier try of this very request
     twin: Turn | None = None  # another run's turn, which looked the same as this one
-    keys: list[LinkKey] = field(default_factory=list)  # the links to store for this turn
+    keys: list[LinkKey] = msgspec.field(default_factory=list)  # the links to store for this turn
+    request_key: RequestKey | None = None  # set once it has been judged
 
     @property
     def alone_key(self) -> LinkKey:
@@ -67,7 +69,8 @@ class Lineage:
         if self.may_summarise:
             # A title may only repeat the task, with which the next run of that task opens too.
             repeats_prompt = self.alone and reply.text.strip() in request.prompt(_PROMPT_COMPARED)
-            keys += [] if repeats_prompt else self.summary_keys(reply.text, 1)
+            if not repeats_prompt:
+                keys += self.summary_keys(reply.text, 1)
         return keys
 
     def follow(self, parent: Turn | None, start: int, *, extends: bool, size: int = 0) -> None:

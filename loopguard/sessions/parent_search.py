@@ -6,17 +6,25 @@ ids, an earlier request had the same calls, whatever their results; the conversa
 as a known thread does and has shrunk.
 """
 
+import msgspec
+
 from loopguard.sessions.lineage import Lineage
 from loopguard.sessions.turn_cache import LinkKey, Turn, TurnCache
 from loopguard.wire.apis.base import is_unique
 from loopguard.wire.request import Request
+from loopguard.wire.response import ToolCall
+
+# A request's parent is looked for before each of its last few replies.
+_REPLIES_TRIED = 4
 
 
-class ParentSearch:
-    """Sets the lineage's parent. `thread` is the client's own id for the thread, or empty."""
+class ParentSearch(msgspec.Struct):
+    """Sets the parent of one request's lineage."""
 
-    def __init__(self, turns: TurnCache, request: Request, lineage: Lineage, thread: str) -> None:
-        self._turns, self._request, self._lineage, self._thread = turns, request, lineage, thread
+    _turns: TurnCache
+    _request: Request
+    _lineage: Lineage
+    _thread: str  # the client's own id for the thread, or empty
 
     def in_memory(self, start: int, trusted: bool) -> bool:
         """Try the usual case, in which the parent is cached. Returns whether it was found.
@@ -24,21 +32,26 @@ class ParentSearch:
         `trusted` means that no other replica can have a newer turn with the same history.
         """
         recall, chain = self._turns.recall, self._request.chain(start)
-        call_keys = self._call_keys(start, chain)
-        parent = next(filter(None, map(recall, call_keys)), None)
-        if parent and not self._call_is_unique(start):
+        call = self._request.first_call(start)
+        parent = next(filter(None, map(recall, self._call_keys(call, chain))), None)
+        if parent and not self._is_unique(call):
             parent = self._unextended(parent, like=parent.record.called)
         if parent is None and trusted:
             parent = self._unextended(recall(self._lineage.chain_key(self._thread, chain)))
         if parent is None or parent.call.state == "held" or parent.record.chain != chain:
             return False
-        if self._thread in ("", parent.call.thread):
-            self._lineage.follow(parent, start, extends=True)
-        return self._lineage.parent is not None
+        if self._thread not in ("", parent.call.thread):
+            return False
+        self._lineage.follow(parent, start, extends=True)
+        return True
 
-    async def in_ledger(self, starts: list[int], own: LinkKey, latest: LinkKey) -> None:
-        """Try every kind of evidence, before each of the replies that begin at `starts`."""
+    async def in_ledger(self, own: LinkKey, latest: LinkKey) -> None:
+        """Try every kind of evidence, before each of the last few replies.
+
+        `own` is the link of this very request, and `latest` that of its thread's latest turn.
+        """
         request, lineage = self._request, self._lineage
+        starts = request.reply_starts(_REPLIES_TRIED)
         size = len(request.marks) - request.start
         candidates = [(start, self._keys(start)) for start in starts]
         every = [own, latest, *(key for _, keys in candidates for key in keys)]
@@ -68,7 +81,7 @@ class ParentSearch:
             tailed = await load(tail_key)
             if tailed and not self._tail_is_unique(start) and found.get(latest) != tailed.call.id:
                 tailed = None
-            if not (answered_otherwise or self._call_is_unique(start)):
+            if not (answered_otherwise or self._is_unique(request.first_call(start))):
                 called = None  # short ids recur among runs
             masked = await load(*outlined) if start == starts[0] else None
             if parent := tailed or called or masked:
@@ -81,8 +94,7 @@ class ParentSearch:
             lineage.follow(before, starts[-1 if shrunk else 0], extends=False, size=size)
         return None
 
-    def _call_keys(self, start: int, chain: int) -> list[LinkKey]:
-        call = self._request.first_call(start)
+    def _call_keys(self, call: ToolCall | None, chain: int) -> list[LinkKey]:
         if call is None:
             return []
         keys = [self._lineage.call_key(call, chain)]
@@ -96,12 +108,11 @@ class ParentSearch:
         return [
             self._lineage.chain_key(self._thread, chain),
             tail_key,
-            *self._call_keys(start, chain),
+            *self._call_keys(self._request.first_call(start), chain),
         ]
 
-    def _call_is_unique(self, start: int) -> bool:
-        call = None if self._request.api.calls_lack_ids else self._request.first_call(start)
-        return call is not None and is_unique(call.id)
+    def _is_unique(self, call: ToolCall | None) -> bool:
+        return call is not None and not self._request.api.calls_lack_ids and is_unique(call.id)
 
     def _tail_is_unique(self, start: int) -> bool:
         last = self._request.last_spoken(start)

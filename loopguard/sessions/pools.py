@@ -28,7 +28,7 @@ from loopguard.store.unit_of_work import Prefetch
 from loopguard.wire.body import loads
 from loopguard.wire.request import Request
 
-POOL_IDLE_SECONDS = 600
+_IDLE_SECONDS = 600
 _MAX_CLIENTS = 10_000
 _MAX_OPEN = 8  # for one client on one credential
 _MAX_ROLES = 16  # system prompts remembered for one session
@@ -65,6 +65,8 @@ class _Wording(NamedTuple):
 
 @dataclass(slots=True)
 class _Pool:
+    """A session that is still open to more such calls."""
+
     session: str
     used_at: float = 0
     calls: int = 0
@@ -72,13 +74,11 @@ class _Pool:
 
 
 class Pools:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, ledger: Ledger, turns: TurnCache) -> None:
+        self._ledger, self._turns = ledger, turns
         self._open: LRUCache[tuple[int, str], list[_Pool]] = LRUCache(_MAX_CLIENTS)
 
-    async def session_for(
-        self, turns: TurnCache, request: Request | None, client: str, lineage: Lineage
-    ) -> str:
+    async def session_for(self, request: Request | None, client: str, lineage: Lineage) -> str:
         """Return the session's name, and add the link by which other replicas find it."""
         system = _system_prompt(request) if request else ""
         opening = _DATE_OR_TIME.sub("", system[:_TEXT_COMPARED]).split()[:_OPENING_WORDS]
@@ -87,7 +87,7 @@ class Pools:
         stored = ""
         if not any(role in pool.roles for pool in self._live(lineage.scope, client)):
             with contextlib.suppress(LedgerDown):
-                stored = await self._stored(turns, lineage, role, client)
+                stored = await self._stored(lineage, role, client)
         pools = self._live(lineage.scope, client)  # again, as others may have run meanwhile
         pool = next((pool for pool in pools if role in pool.roles), None)
         if pool is None:
@@ -112,15 +112,15 @@ class Pools:
         pools[:] = [pool for pool in pools if not is_idle(pool.used_at)]
         return pools
 
-    async def _stored(self, turns: TurnCache, lineage: Lineage, role: LinkKey, client: str) -> str:
+    async def _stored(self, lineage: Lineage, role: LinkKey, client: str) -> str:
         """Find the session that another replica, or this one before a restart, gave this role."""
         shared = link_key(lineage.scope, "pool")  # older versions had one for each credential
-        found = await turns.look_up([role, shared])
-        turn = await turns.load(found.get(role) or found[shared]) if found else None
+        found = await self._turns.look_up([role, shared])
+        turn = await self._turns.load(found.get(role) or found[shared]) if found else None
         if turn is None or (role not in found and is_idle(turn.call.started_at)):
             return ""
         session_id = turn.call.session_id
-        if await turns.look_up([_closed_key(lineage, turn.record.session)]):
+        if await self._turns.look_up([_closed_key(lineage, turn.record.session)]):
             return ""
         session = await self._ledger.run(lambda w: w.session(session_id), Prefetch((session_id,)))
         if session is None or session.client != client or is_idle(session.updated_at):
@@ -132,8 +132,9 @@ def _choose(pools: list[_Pool], stored: str, wording: _Wording) -> _Pool:
     """Pick a pool for a system prompt that none of these has seen, adding one if need be."""
     latest_first = sorted(pools, key=lambda pool: -pool.used_at)
     for pool in latest_first:
-        related = any(map(wording.overlaps, pool.roles.values()))
-        if pool.session == stored if stored else related:
+        if pool.session == stored or (
+            not stored and any(map(wording.overlaps, pool.roles.values()))
+        ):
             return pool
     if not stored and len(pools) >= _MAX_OPEN:
         return latest_first[0]
@@ -146,7 +147,7 @@ def _closed_key(lineage: Lineage, session: str) -> LinkKey:
 
 
 def is_idle(used_at: float) -> bool:
-    return time.time() - used_at > POOL_IDLE_SECONDS
+    return time.time() - used_at > _IDLE_SECONDS
 
 
 def _phrases(text: str) -> frozenset[int]:

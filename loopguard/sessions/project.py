@@ -20,6 +20,7 @@ _STATEMENTS = {
     "geminicli": re.compile(rb"Workspace Directories:\*\*\\n +- " + _PATH),
     "qwencode": re.compile(rb"working in the directory: " + _PATH),
 }
+_KNOWN_CLIENT = re.compile("|".join(_STATEMENTS))
 
 
 def from_header(client: ClientInfo) -> str:
@@ -28,13 +29,12 @@ def from_header(client: ClientInfo) -> str:
 
 def from_prompt(client: ClientInfo, request: Request) -> str:
     """Find the working directory in the text that a known client puts before the conversation."""
-    name = client.name.lower()
-    statement = next((found for key, found in _STATEMENTS.items() if name.startswith(key)), None)
-    if statement is None:
+    known = _KNOWN_CLIENT.match(client.name.lower())
+    if known is None:
         return ""
     system = [request.body.fields.get(field) for field in request.api.prompt_fields[:1]]
     for part in (*filter(None, system), *request.items[:_ITEMS_SEARCHED]):
-        if found := statement.search(part):
+        if found := _STATEMENTS[known[0]].search(part):
             return _folder_name(string(loads(b'"%s"' % found[1])))
     return ""
 

@@ -18,8 +18,6 @@ from loopguard.wire.clients import ClientInfo
 from loopguard.wire.request import Request
 
 ALONE = "-"  # the thread of calls with neither tools nor history
-# A request's parent is looked for before each of its last few replies.
-_REPLIES_TRIED = 4
 # Where a summary is looked for: in this many opening items, and in the longest lines of each.
 _SUMMARY_ITEMS, _SUMMARY_LINES, _SUMMARY_SEARCHED = 3, 30, 50_000
 # A title call belongs to the session that its client began at most this long before.
@@ -27,18 +25,20 @@ _DETACHED_SECONDS = 10
 _DETACHED_TRIES, _DETACHED_PAUSE_SECONDS = 10, 0.1
 
 
+def _hashed(name: str) -> str:
+    return xxh3_64_hexdigest(name.encode(errors="replace"))
+
+
 def _usable(name: str) -> str:
     """Hash a client's id if it cannot be a session's name as it is."""
-    if not name or NAME.fullmatch(name):
-        return name
-    return xxh3_64_hexdigest(name.encode(errors="replace"))
+    return name if not name or NAME.fullmatch(name) else _hashed(name)
 
 
 class SessionResolver:
     def __init__(self, ledger: Ledger, turns: TurnCache) -> None:
         self._ledger, self.turns = ledger, turns
         self._shared = ledger.database.shared
-        self._pools = Pools(ledger)
+        self._pools = Pools(ledger, turns)
 
     async def stored_reply(self, caller: Caller, reply_id: str) -> Turn | None:
         return await self._by_link(link_key(link_scope(caller.key_id), "reply", reply_id))
@@ -64,15 +64,11 @@ class SessionResolver:
             named = await self._latest_of_installation(key)
         named = named or _usable(client.session)
         scope = link_scope(caller.key_id, named, "" if named else credential, client.attempt)
-        thread = (
-            client.thread
-            and xxh3_64_hexdigest(f"{client.session} {client.thread}".encode(errors="replace"))[:8]
-        )
+        thread = _hashed(f"{client.session} {client.thread}")[:8] if client.thread else ""
         lineage = Lineage(named, thread, scope, owner, client.attempt, keys=keys)
         side = client.side or request is None or not isinstance(request.api, ConversationApi)
         if request is not None and request.api.history_field:
-            with contextlib.suppress(LedgerDown):  # the request's own history still serves
-                await self._link_history(request, side, lineage)
+            await self._link_history(request, side, lineage)
         if not named:
             await self._infer(request, client, lineage)
         if client.project:
@@ -86,6 +82,7 @@ class SessionResolver:
         return lineage
 
     async def _by_link(self, key: LinkKey) -> Turn | None:
+        """The latest turn behind a link. With a shared ledger, another replica may have it."""
         known = self.turns.recall(key)
         if known and not self._shared:
             return known
@@ -119,8 +116,7 @@ class SessionResolver:
             lineage.session = new_session_name()
         elif not lineage.session:
             lineage.may_summarise = True
-            name = await self._pools.session_for(self.turns, request, client.name, lineage)
-            lineage.session = name
+            lineage.session = await self._pools.session_for(request, client.name, lineage)
 
     async def _session_before_compaction(self, request: Request, lineage: Lineage) -> str:
         """Name the session that a request summarises, or whose summary it opens with."""
@@ -140,35 +136,40 @@ class SessionResolver:
 
     async def _link_history(self, request: Request, side: bool, lineage: Lineage) -> None:
         """Set a request's thread, find its parent, and list the links that will lead to it."""
-        scope, own_thread, options = lineage.scope, lineage.thread, request.options
-        starts = request.reply_starts(_REPLIES_TRIED)
-        lineage.alone = not (starts or request.has_tools or request.stateful)
+        own_thread, options, keys = lineage.thread, request.options, lineage.keys
+        starts, stateful = request.reply_starts(1), request.stateful
+        lineage.first = not (starts or stateful)
+        lineage.alone = lineage.first and not request.has_tools
         lineage.thread = own_thread or (ALONE if lineage.alone else f"{request.root():016x}"[:8])
         own = lineage.chain_key(own_thread, request.chain())
-        latest = link_key(scope, "thread", lineage.thread)
         if options.conversation:
             latest = link_key(lineage.owner, "conversation", options.conversation)
-        lineage.keys.append(own)
+        else:
+            latest = link_key(lineage.scope, "thread", lineage.thread)
+        keys.append(own)
         if (tail := request.tail()) is not None:
-            lineage.keys.append(lineage.tail_key(own_thread, tail))
+            keys.append(lineage.tail_key(own_thread, tail))
         if starts and request.api.calls_lack_ids:
-            lineage.keys.append(lineage.outline_key(own_thread, request.outline()))
+            keys.append(lineage.outline_key(own_thread, request.outline()))
         if not side and not lineage.alone and (request.has_tools or not own_thread):
-            lineage.keys.append(latest)
+            keys.append(latest)
 
-        if request.stateful:
+        if stateful:
             stored = link_key(lineage.owner, "reply", options.previous)
             parent = await self._by_link(stored if options.previous else latest)
             lineage.follow(parent, request.start, extends=True)
         elif starts:
             search = ParentSearch(self.turns, request, lineage, own_thread)
             if not search.in_memory(starts[0], bool(lineage.session) or not self._shared):
-                await search.in_ledger(starts, own, latest)
+                try:
+                    await search.in_ledger(own, latest)
+                except LedgerDown:
+                    return  # the request's own history still serves
         elif own_thread and request.has_tools and not side:
             before, size = await self._by_link(latest), len(request.marks) - request.start
             if before and before.record.items > size:  # nothing is left but a summary
                 lineage.follow(before, len(request.marks), extends=False, size=size)
-        if starts or request.stateful:
+        if not lineage.first:
             lineage.same = lineage.same or self.turns.recall(own)
         elif not lineage.session:
             lineage.twin = self.turns.recall(own)

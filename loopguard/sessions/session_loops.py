@@ -7,13 +7,13 @@ memory only, and expires.
 """
 
 import json
-import threading
-from dataclasses import dataclass, field
+from collections import OrderedDict
+from operator import attrgetter
 
-from cachetools import TTLCache
+import msgspec
 from msgspec.structs import replace
 
-from loopguard.loops import Fingerprint, LoopRules, LoopTracker, fingerprint
+from loopguard.loops import Fingerprint, LoopTracker, fingerprint
 from loopguard.loops.history import Stall
 from loopguard.steps import Step
 from loopguard.wire.response import ResponseSummary
@@ -27,20 +27,23 @@ _MAX_PROBE_TOKENS = 16  # a lower limit is set on purpose, as to warm a cache
 _MAX_OPENINGS = 4  # a longer round of prompts is more likely a data set
 _MAX_STEPS = 64
 _MIN_QUOTE, _MAX_QUOTE = 20, 80  # characters of a reply, to look for in the next prompt
+_CALL_AND_RESULT = attrgetter("call", "result")
+
+SessionKey = tuple[int, str, str]  # its owner, name and attempt
 
 
-@dataclass(frozen=True, slots=True)
-class RequestKey:
-    session: tuple[int, str, str]  # its owner, name and attempt
+class RequestKey(msgspec.Struct, frozen=True, gc=False):
+    """Hashes by which a request is compared with the others of its session."""
+
+    session: SessionKey
     setting: int  # the model, system prompt and tools
     request: int  # equal for the same bytes
     opening: int | None  # for a thread's first request: who is asked what, counters aside
 
 
-@dataclass(frozen=True, slots=True)
-class FinishedTurn:
+class FinishedTurn(msgspec.Struct, frozen=True):
     reply: ResponseSummary
-    prompt: str  # only if it was wanted
+    prompt: str  # only of a thread's first request
     steps: tuple[Fingerprint, ...]
     tracker: LoopTracker
     alone: bool
@@ -50,134 +53,132 @@ class FinishedTurn:
     ended_at: float
 
 
-@dataclass(slots=True)
-class _Session:
+class SessionHistory(msgspec.Struct):
+    """What one session's turns have shown since a person last resumed it."""
+
     resumes: int = 0
-    empty_request: int = 0
-    empty_replies: int = 0
-    openings: dict[int, int] = field(default_factory=dict)  # how often; the latest is last
-    steps: dict[int, None] = field(default_factory=dict)
     ended_at: float = 0
-    quote: str = ""
+    empty_request: int = 0  # the last request that got an empty reply, and how often it did
+    empty_replies: int = 0
+    # How often each opening has come, and hashes of the steps of all threads. The latest is last.
+    openings: dict[int, int] = msgspec.field(default_factory=dict)
+    steps: dict[int, None] = msgspec.field(default_factory=dict)
+    quote: str = ""  # the start of the latest reply, if its call had neither tools nor history
     unanswered: bool = False  # the latest turn opened a thread, and its reply was a tool call
-    rebuilt: LoopTracker | None = None
+    rebuilt: LoopTracker | None = None  # of an agent that rebuilds its one message
     latest: tuple[int, LoopTracker] | None = None  # of the last turn with tools, by its setting
 
-
-class SessionLoops:
-    def __init__(self, rules: LoopRules) -> None:
-        self._rules = rules
-        self._sessions: TTLCache[object, _Session] = TTLCache(_MAX_SESSIONS, _FORGET_SECONDS)
-        self._lock = threading.Lock()  # large requests are judged in other threads
-
-    def stall(self, key: RequestKey) -> tuple[Stall, int] | None:
-        """The stall that this request would continue, and the session's count of resumes."""
-        if (session := self._get(key)) is None:
-            return None
-        if session.empty_request == key.request:
-            return Stall("empty reply", session.empty_replies), session.resumes
+    def stall(self, key: RequestKey) -> Stall | None:
+        """The stall that this request would continue."""
+        if self.empty_request == key.request:
+            return Stall("empty reply", self.empty_replies)
         if key.opening is None:
             return None
-        if (times := session.openings.get(key.opening, 0)) > 1:
-            return Stall("handed back", times), session.resumes
-        if session.rebuilt and isinstance(session.rebuilt.verdict, Stall):
-            return session.rebuilt.verdict, session.resumes
-        return None
+        if (times := self.openings.get(key.opening, 0)) > 1:
+            return Stall("handed back", times)
+        rebuilt = self.rebuilt
+        return rebuilt.verdict if rebuilt and isinstance(rebuilt.verdict, Stall) else None
 
     def before_compaction(self, key: RequestKey) -> LoopTracker | None:
         """The tracker of the thread that a request with only a summary is likely to continue."""
-        session = self._get(key)
-        setting, tracker = session.latest if session and session.latest else (None, None)
-        is_stopped = tracker and tracker.finding and tracker.finding.stop
-        return tracker if setting == key.setting and not is_stopped else None
+        if self.latest is None:
+            return None
+        setting, tracker = self.latest
+        return tracker if setting == key.setting and not tracker.stopped else None
 
     def wants_text(self, key: RequestKey) -> bool:
-        """Whether `record` will need the prompt and the reply's text."""
-        session = self._get(key)
-        if session is None:
-            return False
-        return session.empty_request == key.request or (
-            key.opening is not None and session.unanswered
-        )
+        """Whether `add` will need the prompt and the reply's text."""
+        return self.empty_request == key.request or (self.unanswered and key.opening is not None)
 
-    def record(self, key: RequestKey, turn: FinishedTurn) -> None:
-        session = self._get(key)
-        if session is None or session.resumes != turn.resumes:
-            session = _Session(turn.resumes)
+    def add(self, key: RequestKey, turn: FinishedTurn) -> None:
         reply = turn.reply
         is_empty = _looks_empty(reply)
-        if session.empty_request == key.request and (is_empty or turn.stopped):
-            session.empty_replies += 1
+        if self.empty_request == key.request:
+            if is_empty or turn.stopped:
+                self.empty_replies += 1
+            else:
+                self.empty_request = 0
         elif is_empty:
-            session.empty_request, session.empty_replies = key.request, 1
-        elif session.empty_request == key.request:
-            session.empty_request = 0
+            self.empty_request, self.empty_replies = key.request, 1
 
         if key.opening is None:
-            self._record_steps(session, turn.steps)
+            self._add_steps(turn.steps)
+            self.rebuilt, self.unanswered = None, False
         else:
-            self._record_opening(session, key.opening, turn)
-            self._record_action(session, turn)
-        session.unanswered = key.opening is not None and bool(reply.calls)
-        session.ended_at = turn.ended_at
+            self._add_opening(key.opening, turn)
+            self.rebuilt = self._rebuilt_after(turn)
+            self.unanswered = bool(reply.calls)
+        self.ended_at = turn.ended_at
         if turn.tracker.recent:
-            session.latest = key.setting, turn.tracker
-        session.quote = reply.text.strip()[:_MAX_QUOTE] if turn.alone else ""
-        with self._lock:
-            self._sessions[key.session] = session
+            self.latest = key.setting, turn.tracker
+        self.quote = reply.text.strip()[:_MAX_QUOTE] if turn.alone else ""
 
-    def _get(self, key: RequestKey) -> _Session | None:
-        with self._lock:
-            return self._sessions.get(key.session)
-
-    def _record_steps(self, session: _Session, steps: tuple[Fingerprint, ...]) -> None:
+    def _add_steps(self, steps: tuple[Fingerprint, ...]) -> None:
         """Anything that no thread has done yet shows that the session is getting somewhere."""
-        session.rebuilt = None
         for step in steps:
-            identity = hash((step.digest, *[(mark.call, mark.result) for mark in step.marks]))
-            if identity not in session.steps:
-                session.openings = dict.fromkeys(session.openings, 1)
-                session.steps[identity] = None
-                if len(session.steps) > _MAX_STEPS:
-                    del session.steps[next(iter(session.steps))]
+            identity = hash((step.digest, *map(_CALL_AND_RESULT, step.marks)))
+            if identity not in self.steps:
+                self.openings = dict.fromkeys(self.openings, 1)
+                self.steps[identity] = None
+                if len(self.steps) > _MAX_STEPS:
+                    del self.steps[next(iter(self.steps))]
 
-    def _record_opening(self, session: _Session, opening: int, turn: FinishedTurn) -> None:
-        openings = session.openings
+    def _add_opening(self, opening: int, turn: FinishedTurn) -> None:
+        openings = self.openings
         if opening not in openings:
-            session.openings = dict.fromkeys([*list(openings)[1 - _MAX_OPENINGS :], opening], 1)
+            self.openings = dict.fromkeys([*list(openings)[1 - _MAX_OPENINGS :], opening], 1)
             return
         # Samples of one prompt come together or in parallel. Work that is handed over takes turns.
-        takes_turns = next(reversed(openings)) != opening and turn.started_at >= session.ended_at
-        was_handed = not turn.alone or (
-            len(session.quote) >= _MIN_QUOTE and session.quote in turn.prompt
-        )
-        openings[opening] = openings.pop(opening) + bool(
-            turn.stopped or (takes_turns and was_handed)
-        )
+        takes_turns = next(reversed(openings)) != opening and turn.started_at >= self.ended_at
+        is_quoted = len(self.quote) >= _MIN_QUOTE and self.quote in turn.prompt
+        was_handed_back = turn.stopped or (takes_turns and (is_quoted or not turn.alone))
+        times = openings.pop(opening)
+        openings[opening] = times + 1 if was_handed_back else times
 
-    def _record_action(self, session: _Session, turn: FinishedTurn) -> None:
+    def _rebuilt_after(self, turn: FinishedTurn) -> LoopTracker | None:
         """For an agent that never returns a call's result, but tells of it in its next prompt."""
-        call = turn.reply.calls[0] if turn.reply.calls else None
-        tracker = session.rebuilt or LoopTracker(self._rules)
+        tracker = self.rebuilt or LoopTracker(turn.tracker.rules)
         if turn.stopped and isinstance(stall := tracker.verdict, Stall):
-            session.rebuilt = replace(tracker, verdict=Stall(stall.kind, stall.count + 1))
-        elif (
-            call
-            and session.unanswered
-            and (call.name in turn.prompt or '"action"' in call.arguments)
-        ):
-            written = json.dumps({"name": call.name, "arguments": call.arguments})
-            text = call.arguments if '"action"' in call.arguments else written
-            session.rebuilt = tracker.after(
-                fingerprint(Step(text, prompt=turn.prompt), self._rules)
-            )
+            return replace(tracker, verdict=Stall(stall.kind, stall.count + 1))
+        if not (self.unanswered and turn.reply.calls):
+            return None
+        call = turn.reply.calls[0]
+        if '"action"' in call.arguments:
+            text = call.arguments
+        elif call.name in turn.prompt:
+            text = json.dumps({"name": call.name, "arguments": call.arguments})
         else:
-            session.rebuilt = None
+            return None
+        return tracker.after(fingerprint(Step(text, prompt=turn.prompt), tracker.rules))
+
+
+class SessionLoops:
+    """The histories of recent sessions. Any thread may `find`; only the event loop may `record`."""
+
+    def __init__(self) -> None:
+        # Oldest first. A `TTLCache` needs a lock for reads, and is many times slower.
+        self._sessions: OrderedDict[SessionKey, SessionHistory] = OrderedDict()
+
+    def find(self, key: RequestKey, now: float) -> SessionHistory:
+        history = self._sessions.get(key.session)
+        return history if history and now - history.ended_at < _FORGET_SECONDS else SessionHistory()
+
+    def record(self, key: RequestKey, turn: FinishedTurn) -> None:
+        sessions = self._sessions
+        history = self.find(key, turn.ended_at)
+        if history.resumes != turn.resumes:
+            history = SessionHistory(turn.resumes)
+        history.add(key, turn)
+        sessions[key.session] = history
+        sessions.move_to_end(key.session)
+        expired = turn.ended_at - _FORGET_SECONDS
+        while len(sessions) > _MAX_SESSIONS or next(iter(sessions.values())).ended_at < expired:
+            sessions.popitem(last=False)
 
 
 def _looks_empty(reply: ResponseSummary) -> bool:
     """A stream's text is kept only when it is wanted, so it takes the retry to be sure."""
-    if reply.text.strip() or reply.calls or reply.usage is None:
+    if reply.calls or reply.text.strip() or reply.usage is None:
         return False
     if reply.refused or reply.error:  # the provider's failure, which a client is right to retry
         return False

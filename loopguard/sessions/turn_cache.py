@@ -4,8 +4,6 @@ The turns of a session form a tree: a retry or a fork is a second child. Each tu
 loop state after its own steps, so nothing is counted twice and siblings never mix.
 """
 
-from dataclasses import dataclass
-
 import msgspec
 import sqlalchemy as sa
 from xxhash import xxh3_64_intdigest
@@ -20,6 +18,7 @@ from loopguard.wire.apis.base import Entry
 from loopguard.wire.response import ToolCall
 
 LinkKey = tuple[int, int]
+# The cache has two generations. When the young one has this many keys, the old one is dropped.
 _GENERATION = 5_000
 
 
@@ -51,8 +50,9 @@ encode_record = msgspec.msgpack.Encoder().encode
 decode_record = msgspec.msgpack.Decoder(TurnRecord).decode
 
 
-@dataclass(slots=True)
-class Turn:
+class Turn(msgspec.Struct):
+    """A call in memory: its row, its record, and its thread's loop state after it."""
+
     call: Call
     record: TurnRecord
     tracker: LoopTracker
@@ -69,6 +69,7 @@ class Turn:
 
 
 def link_key(scope: int, *parts: object) -> LinkKey:
+    """Links are stored, so this hash must never change. It has 63 bits, to fit a column."""
     return scope, xxh3_64_intdigest(repr(parts).encode(errors="replace")) >> 1
 
 
@@ -81,7 +82,7 @@ class TurnCache:
 
     def __init__(self, ledger: Ledger, rules: LoopRules) -> None:
         self.rules = rules
-        self.session_loops = SessionLoops(rules)
+        self.session_loops = SessionLoops()
         self._ledger = ledger
         self._young: dict[LinkKey | str, Turn] = {}
         self._old: dict[LinkKey | str, Turn] = {}
@@ -127,11 +128,13 @@ class TurnCache:
         first = turns.find(connection, call_id)
         calls = {call_id: first} if first else {}
         ancestry: list[tuple[Call, TurnRecord]] = []
-        fingerprints, batch = 0, 8
+        fingerprints = 0
+        batch = 8  # an ancestor in memory is usually near, so read few rows at first
         while (call := calls.get(call_id)) and call.memo and fingerprints < self.rules.memory:
             record = decode_record(call.memo)
             ancestry.append((call, record))
-            fingerprints, call_id = fingerprints + max(len(record.fingerprints), 1), record.parent
+            fingerprints += max(len(record.fingerprints), 1)
+            call_id = record.parent
             if not call_id or self.recall(call_id):
                 break
             if call_id not in calls:

@@ -245,18 +245,20 @@ def budget(period: BudgetPeriod, tally: PeriodTally) -> View:
         "max_usd": dollars(usd),
         "needed_usd": tally.needed_usd / NANO,
         "granted_usd": tally.granted_usd / NANO,
-        "left_usd": None if usd is None else max(usd - tally.usd - tally.held_usd, 0) / NANO,
+        "left_usd": dollars(_left(usd, tally.usd + tally.held_usd)),
         "tokens": tally.tokens,
         "held_tokens": tally.held_tokens,
         "max_tokens": tokens,
         "needed_tokens": tally.needed_tokens,
         "granted_tokens": tally.granted_tokens,
-        "left_tokens": None
-        if tokens is None
-        else max(tokens - tally.tokens - tally.held_tokens, 0),
+        "left_tokens": _left(tokens, tally.tokens + tally.held_tokens),
         "started_at": moment(period.start),
         "resets_at": moment(period.end),
     }
+
+
+def _left(cap: int | None, used: int) -> int | None:
+    return None if cap is None else max(cap - used, 0)
 
 
 def _agent(replica: str, hung_up_at: float, replicas: Collection[str]) -> View:

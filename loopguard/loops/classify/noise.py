@@ -9,13 +9,16 @@ import string
 
 from xxhash import xxh3_64_hexdigest
 
-from loopguard.loops.hints import CLIENT, RESULT, words
+from loopguard.loops.hints import CLIENT, LABELS, words
 
 DIGITS = string.digits.encode()
-_EDGE = 32_768
-_ENVELOPE = 256
+_EDGE = 32_768  # of a longer result, noise is removed only from this much of each end
+_ENVELOPE = 256  # at each end of a result, this many bytes may be the client's
+_MIN_ID = 6
 
 _BLOCKS = [(f"<{name}>", f"</{name}>") for name in CLIENT["blocks"]]
+_ANY_BLOCK = re.compile("|".join(start for start, _ in _BLOCKS))
+_APPENDED = re.compile("|".join(map(re.escape, CLIENT["appended"])))
 # Makes every digit "0", every letter "a", and all else a space.
 _CLASSES = bytes(
     ord("0" if chr(byte) in string.digits else "a" if chr(byte) in string.ascii_letters else " ")
@@ -38,7 +41,7 @@ _TIME_LABEL = re.compile(
     rb"(?i)(?:time|stamp|date|now|created|(?<![a-z])(?:at|ts?)|(?-i:At)|\[)(?:_?m?s|d)?\W{0,5}\Z"
 )
 _APPOINTMENT = re.compile(rb".\d\d:(?:00|15|30|45)")
-_LABELS = [label.split(b"_") for label in RESULT["volatile"].entries]
+_LABELS = [label.split(b"_") for label in LABELS["volatile"]]
 _LABEL_ENDS = frozenset(end for label in _LABELS for end in (label[-1], b"".join(label)))
 _LABELLED = re.compile(
     rb"""(?<![a-z])(?:%b)[\\"':=>\# ]{1,6}+((?=[-\w.]{0,40}\d|[a-f]{6}\b|\w{16})[-\w.]{1,64})"""
@@ -55,15 +58,14 @@ _ELEMENT = re.compile(rb"\[(?:ref=\w{1,12}\]|[a-z]{0,2}\d{1,7}\](?= [A-Za-z]))|u
 
 
 def without_client_blocks(text: str) -> str:
-    for start, end in _BLOCKS:
-        if start in text:
+    """Remove the reminders and the like that a client puts in a result or a message."""
+    if _ANY_BLOCK.search(text):
+        for start, end in _BLOCKS:
             first, *rest = text.split(start)
             parts = (part.partition(end) for part in rest)
             text = first + "".join(after if closed else inside for inside, closed, after in parts)
-    for marker in CLIENT["appended"]:
-        if (at := text.find(marker, max(len(text) - 2 * _ENVELOPE, 0))) >= 0:
-            text = text[:at]
-    return text
+    appended = _APPENDED.search(text, len(text) - 2 * _ENVELOPE)
+    return text[: appended.start()] if appended else text
 
 
 def without_element_numbers(data: bytes) -> bytes | None:
@@ -105,12 +107,13 @@ def without_ids(data: bytes) -> bytes:
     classes = data.translate(_CLASSES) + b" "
     spans = []
     end = 0
+    # Look at each word that has a seam: a place where a digit meets a letter.
     while seam := _DIGIT_BY_LETTER.search(classes, end):
         start, end = classes.rfind(b" ", 0, seam.start()) + 1, classes.find(b" ", seam.start())
+        if end - start < _MIN_ID:
+            continue
         seams = classes.count(b"0a", start, end) + classes.count(b"a0", start, end)
-        if end - start >= (6 if seams >= 3 or _HEX.fullmatch(data, start, end) else 12) and (
-            seams >= 2 or _HEX.fullmatch(data, start, end)
-        ):
+        if seams >= (2 if end - start >= 2 * _MIN_ID else 3) or _HEX.fullmatch(data, start, end):
             spans.append((start, end))
     return _cut(data, spans)
 
@@ -119,7 +122,7 @@ def _is_the_clock(data: bytes, match: re.Match[bytes]) -> bool:
     start, end = match.span()
     lead = data[max(start - 16, 0) : start]
     if match.lastgroup == "time_of_day":
-        is_cursor = RESULT["cursor"].within(words(lead)[-1:])
+        is_cursor = any(word in LABELS["cursor"] for word in words(lead)[-1:])
         return not (is_cursor or _APPOINTMENT.fullmatch(data, match.start("time_of_day"), end))
     # A count of bytes or rows may be as large as a Unix time, but has no label or fraction.
     is_this_era = b"15" <= data[start : start + 2] <= b"19"
@@ -134,6 +137,7 @@ def _unlabelled(data: bytes) -> bytes:
 
 
 def _cut(data: bytes, spans: list[tuple[int, int]]) -> bytes:
+    """Put "#" in place of each span."""
     if not spans:
         return data
     kept, position = [], 0

@@ -16,16 +16,20 @@ from loopguard.loops.fingerprints import (
     short_hashes,
 )
 from loopguard.loops.hints import TALK, words
+from loopguard.loops.parse import arguments
 from loopguard.loops.parse.replies import reply_fingerprint, with_action
 from loopguard.loops.parse.text_calls import text_call
 from loopguard.loops.parse.user_messages import message_fingerprint
-from loopguard.loops.previews import MAX_CALLS, call_preview, step_preview
+from loopguard.loops.previews import call_preview
 from loopguard.loops.settings import LoopRules
 from loopguard.steps import Action, Step, ThreadItem, UserMessage
 
 _MAX_MARKS = 32
 _MAX_TERMS = 32
+_MAX_PREVIEWS = 3
 _SHORT_REMARK = 200
+# With any of these, narration and tuning are never what a call is for.
+_HAS_A_PURPOSE = Flag.FAILED | Flag.NOTHING | Flag.READ | Flag.COMMAND | Flag.WAITS
 # "Run 4 of 10" excuses a repeat, since it has an end in sight. "Step 4 of 200" has none.
 _MAX_ROUNDS = 20
 _ROUND = re.compile(r"(?:(?<=[A-Za-z] )|(?<=[(\[#]))(\d{1,3})(?: of |/)(\d{1,3})\b")
@@ -46,10 +50,12 @@ def fingerprint(item: ThreadItem, rules: LoopRules) -> Fingerprint:
         call = classify_call(action.tool, action.arguments, rules)
         mark = _of_call(action, call, item, rules)
         marks[mark.call, mark.result] = mark
-        if len(previews) < MAX_CALLS:
+        if len(previews) < _MAX_PREVIEWS:
             previews.append(call_preview(action.tool, call.shown))
-    preview = step_preview(previews, len(item.actions))
-    return Fingerprint(Kind.CALLS, preview, _bounded(marks), seconds=item.seconds)
+    if len(item.actions) > _MAX_PREVIEWS:
+        previews.append(f"{len(item.actions) - _MAX_PREVIEWS} more")
+    kept = tuple(marks.values()) if len(marks) <= _MAX_MARKS else _sample(marks)
+    return Fingerprint(Kind.CALLS, " + ".join(previews), kept, seconds=item.seconds)
 
 
 def second_opinion(stuck: bool, remark: str = "") -> Fingerprint:
@@ -70,65 +76,64 @@ def _of_reply(step: Step, rules: LoopRules) -> Fingerprint:
 
 
 def _of_call(action: Action, call: ClassifiedCall, step: Step, rules: LoopRules) -> CallFingerprint:
-    result = classify_result(action.result, action.failed, call)
-    flags = call.flags | result.flags
+    mark = classify_result(action.result, action.failed, call)
+    flags = call.flags | mark.flags
     if step.seconds is not None and step.seconds >= rules.slow_step:
         flags |= Flag.SLOW
-    if flags & Flag.BRIEF and not flags & Flag.FAILED and _speaks_of_waiting(step.text):
+    if (
+        step.text
+        and flags & Flag.BRIEF
+        and not flags & Flag.FAILED
+        and _speaks_of_waiting(step.text)
+    ):
         flags |= Flag.UNSETTLED
 
-    # In add_task(list, description) or set_config(timeout), those are what the call is for.
-    extra = ""
-    if not flags & (Flag.FAILED | Flag.NOTHING | Flag.READ | Flag.COMMAND | Flag.WAITS):
-        extra = call.narration if flags & (Flag.BRIEF | Flag.WRITE) else ""
-        extra += call.tuning if flags & Flag.WRITE else ""
-    if not flags & (Flag.FAILED | Flag.PENDING) and (number := _round(step.text, action.arguments)):
+    extra = "" if flags & _HAS_A_PURPOSE else _payload(call, flags)
+    if (number := _round(step.text, action.arguments)) and not flags & (Flag.FAILED | Flag.PENDING):
         flags |= Flag.COUNTED
         extra += "" if flags & Flag.NOTHING else number
-    return CallFingerprint(
-        call=digest(call.identity + extra),
-        result=result.result,
-        outline=result.outline,
-        gist=result.gist,
-        operation=digest(call.operation),
-        values=digest(call.values + extra),
-        template=digest(call.template + extra),
+    return replace(
+        mark,
         flags=flags,
-        handles=tuple(short_hashes(call.handles)),
-        offers=tuple(short_hashes(result.offers)),
-        terms=tuple(sorted(set(short_hashes(call.terms)))[:_MAX_TERMS]),
+        call=digest(call.identity + extra),
+        operation=digest(call.operation),
+        values=digest("\0".join([call.tool, *sorted(call.values)]) + extra),
+        template=digest(call.template() + extra),
         subject=digest(call.subject) if call.subject else 0,
-        lines=result.lines,
-        footer=result.footer,
-        tool=digest(action.tool) & 0xFFFF | 1,
-        numbers=result.numbers,
-        shares=result.shares,
-        durations=result.durations,
-        words=result.words,
-        duplicates=result.duplicates,
+        tool=digest(call.tool) & 0xFFFF | 1,
+        handles=tuple(short_hashes(call.handles())) if flags & Flag.BRIEF else (),
+        terms=tuple(sorted(set(short_hashes(call.terms())))[:_MAX_TERMS]),
     )
 
 
-def _round(remark: str, arguments: str) -> str:
+def _payload(call: ClassifiedCall, flags: int) -> str:
+    """In add_task(list, description) or set_config(timeout), those are what the call is for."""
+    if not flags & (Flag.BRIEF | Flag.WRITE) or not (call.narration or call.tuning):
+        return ""
+    told = [value for name, value, _ in call.narration if "motive" not in arguments.hints(name)]
+    tuning = [value for _, value, _ in call.tuning] if flags & Flag.WRITE else []
+    return "\0".join(told) + "\0".join(tuning)
+
+
+def _round(remark: str, sent: str) -> str:
     """Which of a stated number of rounds this is, as when a test is run ten times to be sure."""
-    for text in (remark[:_SHORT_REMARK], arguments[-_SHORT_REMARK:]):
+    for text in (remark[:_SHORT_REMARK], sent[-_SHORT_REMARK:]):
         if (found := _ROUND.search(text)) and int(found[1]) <= int(found[2]) <= _MAX_ROUNDS:
             return found[1]
     return ""
 
 
 def _speaks_of_waiting(text: str) -> bool:
-    if not 0 < len(text) <= _SHORT_REMARK:
+    if len(text) > _SHORT_REMARK:
         return False
     # "Wait, that is wrong" is a second thought.
-    return TALK["waiting"].within(words(encode(text.replace("Wait,", "").replace("wait,", ""))))
+    text = text.replace("Wait,", "").replace("wait,", "")
+    return "waiting" in TALK.find(words(encode(text)))
 
 
-def _bounded(marks: dict[tuple[int, int], CallFingerprint]) -> tuple[CallFingerprint, ...]:
+def _sample(marks: dict[tuple[int, int], CallFingerprint]) -> tuple[CallFingerprint, ...]:
     """A very wide fan-out keeps some calls, and one that stands for all the rest."""
-    if len(marks) <= _MAX_MARKS:
-        return tuple(marks.values())
     keys = sorted(marks)
     rest = digest(repr(keys[_MAX_MARKS - 1 :]))
-    others = CallFingerprint(rest, rest, rest, rest, rest, rest, rest, flags=0, tool=1)
+    others = CallFingerprint(rest, rest, rest, rest, rest, rest, rest, tool=1)
     return (*(marks[key] for key in keys[: _MAX_MARKS - 1]), others)

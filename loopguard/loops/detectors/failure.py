@@ -6,15 +6,8 @@ from loopguard.loops.history import Past, SeenCall, Stall
 
 _NEARBY = 6  # steps
 _FEW_WORDS = 12
-_NO_CHECK = (
-    Flag.READ
-    | Flag.RECEIPT
-    | Flag.SILENT
-    | Flag.WAITS
-    | Flag.PENDING
-    | Flag.CONSOLE
-    | Flag.ADVANCES
-)
+_SAYS_LITTLE = Flag.RECEIPT | Flag.SILENT | Flag.PENDING
+_NO_CHECK = _SAYS_LITTLE | Flag.READ | Flag.WAITS | Flag.CONSOLE | Flag.ADVANCES
 
 
 def judge(mark: CallFingerprint, past: Past) -> Stall | None:
@@ -54,14 +47,8 @@ def failures(mark: CallFingerprint, related: list[SeenCall], step: int) -> int:
         other = seen.mark
         if _has_improved(mark, seen) or (other.call == mark.call and not other.flags & Flag.FAILED):
             break
-        if (
-            seen.failures
-            and _fails_alike(mark, seen)
-            and (
-                other.call == mark.call
-                or (seen.step > step - _NEARBY and not mark.flags & Flag.BRIEF)
-            )
-        ):
+        is_nearby = seen.step > step - _NEARBY and not mark.flags & Flag.BRIEF
+        if seen.failures and _fails_alike(mark, seen) and (other.call == mark.call or is_nearby):
             return seen.failures + 1
     return 1
 

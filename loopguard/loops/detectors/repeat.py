@@ -5,7 +5,6 @@ from itertools import takewhile
 from loopguard.loops.fingerprints import CallFingerprint, Flag, unseen_lines
 from loopguard.loops.history import Gain, LastSteps, Past, SeenCall, Stall
 
-_FRUITLESS = Flag.FAILED | Flag.NOTHING
 _EXPECTS_CHANGE = Flag.WAITS | Flag.PENDING | Flag.CONSOLE | Flag.ADVANCES | Flag.DECLARED_WAIT
 # A count of remaining items falls in small steps. A process id or a seed jumps at random.
 _MAX_FALL = 100
@@ -15,6 +14,7 @@ _MIN_WORDS, _MIN_WORDS_OF_A_READ = 5, 14
 
 
 def previous(mark: CallFingerprint, related: list[SeenCall]) -> SeenCall | None:
+    """The last time that this call was made."""
     return next((seen for seen in related if seen.mark.call == mark.call), None)
 
 
@@ -28,9 +28,9 @@ def movement(mark: CallFingerprint, last: SeenCall | None) -> tuple[int | None, 
     change = mark.numbers - last.mark.numbers
     if mark.result == last.mark.result:
         is_countdown = mark.durations < last.mark.durations and mark.flags & Flag.BRIEF
-        return change, last.erratic or not is_countdown or bool(mark.flags & _FRUITLESS)
+        return change, last.erratic or not is_countdown or bool(mark.flags & Flag.FRUITLESS)
     climbs = mark.shares > last.mark.shares
-    falls = change < 0 and (change >= -_MAX_FALL or not mark.flags & (_FRUITLESS | Flag.DENIES))
+    falls = change < 0 and (change >= -_MAX_FALL or not mark.flags & (Flag.FRUITLESS | Flag.DENIES))
     if climbs or (falls and not last.erratic):
         return change, False
     return change, True
@@ -51,7 +51,7 @@ def repeated(
         return None
     back_to_back = last.step == last_step
     is_refusal = mark.flags & (Flag.DENIES | Flag.BRIEF | Flag.PENDING) == Flag.DENIES | Flag.BRIEF
-    if mark.flags & _FRUITLESS or (is_refusal and not mark.flags & _EXPECTS_CHANGE):
+    if mark.flags & Flag.FRUITLESS or (is_refusal and not mark.flags & _EXPECTS_CHANGE):
         takes_from_a_queue = (
             mark.flags & Flag.ADVANCES and mark.flags & Flag.BRIEF and not back_to_back
         )
@@ -71,7 +71,7 @@ def _is_same_call(mark: CallFingerprint, other: CallFingerprint) -> bool:
     if mark.call == other.call:
         return True
     shows_something = mark.words and not mark.flags & (
-        _FRUITLESS | Flag.RECEIPT | Flag.WRITE | Flag.SEARCH
+        Flag.FRUITLESS | Flag.RECEIPT | Flag.WRITE | Flag.SEARCH
     )
     is_ranged = mark.subject and mark.flags & (Flag.POSITION | Flag.STORED)
     is_alike = mark.template == other.template and mark.subject == other.subject
@@ -83,17 +83,7 @@ def judge(mark: CallFingerprint, past: Past) -> Stall | Gain | None:
     if same is None:
         return _but_for_numbers(mark, past)
     if same.step < past.at.learned:
-        # A second read is allowed after anything new. A third is allowed only after a change.
-        looks = [
-            s for s in past.related if s.step >= past.at.changed and s.mark.call == same.mark.call
-        ]
-        is_third = len(looks) > 1 and looks[1].mark.result == same.mark.result
-        is_idle = mark.flags & (Flag.READ | _FRUITLESS) and past.at.learned < past.recent[-1].step
-        return (
-            Stall("return")
-            if is_third and is_idle and past.at.compacted < looks[1].step
-            else Gain.NONE
-        )
+        return Stall("return") if _is_a_third_look(mark, same, past) else Gain.NONE
     if same.change == 0 and movement(mark, same) == (0, False):
         return Gain.LEARNED  # a time that keeps falling
     if any(
@@ -103,15 +93,22 @@ def judge(mark: CallFingerprint, past: Past) -> Stall | Gain | None:
     since = list(takewhile(lambda seen: seen.step > same.step, reversed(past.recent)))
     if all(seen.mark.flags & Flag.THOUGHT for seen in since):
         run = past.recent[1 - past.times :]
-        is_unbroken = all(seen.mark.call == mark.call for seen in run)
-        return Stall(
-            "fruitless" if mark.flags & _FRUITLESS and is_unbroken else "repeat", past.times
-        )
+        is_fruitless = mark.flags & Flag.FRUITLESS and all(s.mark.call == mark.call for s in run)
+        return Stall("fruitless" if is_fruitless else "repeat", past.times)
     if _is_a_draw(mark, since):
         return Stall("draw")
     earlier = {seen.mark.call for seen in past.recent[: -len(since)]}
     is_round = all(seen.mark.call in earlier for seen in since)
     return Stall("cycle" if is_round else "return", past.times)
+
+
+def _is_a_third_look(mark: CallFingerprint, same: SeenCall, past: Past) -> bool:
+    """A second read is allowed after anything new. A third is allowed only after a change."""
+    at = past.at
+    looks = [s for s in past.related if s.step >= at.changed and s.mark.call == same.mark.call]
+    if len(looks) < 2 or looks[1].mark.result != same.mark.result or looks[1].step <= at.compacted:
+        return False
+    return bool(mark.flags & (Flag.READ | Flag.FRUITLESS)) and at.learned < past.recent[-1].step
 
 
 def _is_a_draw(mark: CallFingerprint, since: list[SeenCall]) -> bool:
@@ -128,25 +125,20 @@ def _but_for_numbers(mark: CallFingerprint, past: Past) -> Stall | None:
     change, erratic = movement(mark, last)
     if change is None:
         return Stall("counter") if _has_no_new_line(mark, last) else None
-    if not erratic or flags & _FRUITLESS:
+    if not erratic or flags & Flag.FRUITLESS:
         return None
     is_counter = change > 0 and last.change in (None, change)
     # Between other calls, a counter may be the number of the item in hand.
     counts = Stall("count") if is_counter and last.step == past.recent[-1].step else None
     if flags & (_EXPECTS_CHANGE | Flag.SLOW) or past.at.slept > last.step:
         return counts
-    if (
-        flags & Flag.READ
-        and flags & Flag.STORED
-        and mark.footer
-        and mark.footer == last.mark.footer
-    ):
+    is_a_file = flags & Flag.READ and flags & Flag.STORED
+    if is_a_file and mark.footer and mark.footer == last.mark.footer:
         return Stall("drift")  # a file is as it was, but for a last line that counts
     if mark.duplicates > last.mark.duplicates:
         return Stall("counter")
-    if flags & Flag.WRITE or mark.words >= (
-        _MIN_WORDS_OF_A_READ if flags & (Flag.READ | Flag.STATUS) else _MIN_WORDS
-    ):
+    enough_words = _MIN_WORDS_OF_A_READ if flags & (Flag.READ | Flag.STATUS) else _MIN_WORDS
+    if flags & Flag.WRITE or mark.words >= enough_words:
         if is_counter:
             return Stall("counter")
         return Stall("drift" if mark.words >= _MIN_WORDS_OF_A_READ else "jitter")

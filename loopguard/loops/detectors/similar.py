@@ -78,8 +78,11 @@ def or_dominant(verdict: Stall | Gain, mark: CallFingerprint, past: Past) -> Sta
 
 
 def stale(mark: CallFingerprint, past: Past, verdict: Stall | Gain) -> int:
-    """How many steps in a row have had an old answer, whatever each seemed to be for."""
-    if not past.related or mark.flags & (Flag.COUNTED | Flag.THOUGHT):
+    """How many steps in a row have had an old answer, whatever each seemed to be for.
+
+    The call must have related ones.
+    """
+    if mark.flags & (Flag.COUNTED | Flag.THOUGHT):
         return 0
     so_far = past.recent[-1].stale
     if isinstance(verdict, Stall) and verdict.kind not in _EXCUSABLE + _PLAIN:
@@ -97,10 +100,8 @@ def stale(mark: CallFingerprint, past: Past, verdict: Stall | Gain) -> int:
 
 def _says_again(mark: CallFingerprint, past: Past) -> Stall | None:
     """A sentence that is only echoed, in nearly the words of the one before."""
-    last = past.recent[-1] if past.recent else None
-    if not (
-        last and last.mark.flags & mark.flags & Flag.COMMAND and last.mark.flags & Flag.THOUGHT
-    ):
+    last = past.recent[-1].mark if past.recent else None
+    if not (last and last.flags & Flag.THOUGHT and last.flags & mark.flags & Flag.COMMAND):
         return None
-    shared = set(mark.terms).intersection(last.mark.terms)
+    shared = set(mark.terms).intersection(last.terms)
     return Stall("said again") if len(shared) >= max(5, len(mark.terms) - 3) else None

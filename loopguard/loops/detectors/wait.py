@@ -6,6 +6,8 @@ from loopguard.loops.history import Gain, Past, SeenCall, Stall
 # A job that is being polled was started by one of the last few other calls.
 _SINCE_LAUNCH = 4
 _RUSHED = 1.0  # seconds
+_TAKES_TIME = Flag.WAITS | Flag.PENDING
+_NO_SLEEP = Flag.COMMAND | Flag.READ | Flag.WRITE | Flag.FAILED
 _STARTS_NOTHING = Flag.READ | Flag.FAILED | Flag.NOTHING | Flag.SLEEP | Flag.PAGE | Flag.THOUGHT
 
 
@@ -15,10 +17,10 @@ def judge(mark: CallFingerprint, past: Past) -> Stall | Gain | None:
         # A sleep between two polls is part of the same wait.
         just_slept = past.recent and past.recent[-1].mark.flags & Flag.SLEEP
         return Stall("poll") if just_slept else Gain.NONE
-    if same and may_be_a_sleep(mark) and past.recent[-1].mark.call != mark.call:
+    if same and _may_be_a_sleep(mark) and past.recent[-1].mark.call != mark.call:
         return Gain.NONE if past.recent[-1].step > past.at.slept else Stall("unsettled")
     if same is None:
-        looks_again = flags & (Flag.WAITS | Flag.PENDING) or (
+        looks_again = flags & _TAKES_TIME or (
             flags & Flag.CONSOLE and past.at.slept > past.at.tried
         )
         is_known = any(
@@ -34,13 +36,18 @@ def judge(mark: CallFingerprint, past: Past) -> Stall | Gain | None:
     return Gain.NONE if same.step < past.at.learned else Stall(kind)
 
 
-def may_be_a_sleep(mark: CallFingerprint) -> bool:
+def lets_time_pass(mark: CallFingerprint) -> bool:
+    """Whether the call is a pause, or shows work that is going on."""
+    return bool(mark.flags & _TAKES_TIME) or _may_be_a_sleep(mark)
+
+
+def _may_be_a_sleep(mark: CallFingerprint) -> bool:
     """Whether an unfamiliar tool takes what could be a length of time, and says little."""
-    other_uses = Flag.COMMAND | Flag.READ | Flag.WRITE | Flag.FAILED
-    return bool(mark.flags & Flag.TIMED) and not mark.flags & other_uses and mark.words <= 1
+    return mark.flags & (Flag.TIMED | _NO_SLEEP) == Flag.TIMED and mark.words <= 1
 
 
 def _kind_of_wait(mark: CallFingerprint, same: SeenCall, past: Past) -> str | None:
+    """The kind of stall if a repeated call may be a wait, by the strongest sign that it has."""
     flags = mark.flags
     if flags & (Flag.PENDING | Flag.DECLARED_WAIT):
         return "poll"
@@ -60,30 +67,23 @@ def _kind_of_wait(mark: CallFingerprint, same: SeenCall, past: Past) -> str | No
         return "retry"
     if flags & Flag.WRITE and not flags & (Flag.CONSOLE | Flag.UNSETTLED):
         return None
-    if (
-        flags & Flag.SLOW
-        and flags & Flag.BRIEF
-        and not flags & (Flag.FAILED | Flag.SEARCH | Flag.ENDED)
-    ):
+    blocked = flags & Flag.SLOW and flags & Flag.BRIEF
+    if blocked and not flags & (Flag.FAILED | Flag.SEARCH | Flag.ENDED):
         return "poll"
     if same.wait and same.step >= past.at.tried:
         return same.wait
     # Only an action before the repeats began can have started a job to wait for.
     launch = _launch(mark, same, past) if same.times == 1 else None
-    if not launch and flags & Flag.TIMED and flags & Flag.FAILED and not flags & Flag.COMMAND:
-        return "unsettled"
-    # A failure that takes a while and says little may be a check with a time limit.
-    if (
-        not launch
-        and flags & Flag.SLOW
-        and flags & Flag.FAILED
-        and flags & (Flag.TIMED | Flag.SILENT)
-    ):
-        return "unsettled"
-    if launch or looks_final:
+    if launch:
         return launch
     if flags & Flag.FAILED:
-        return "unsettled" if flags & (Flag.SLOW | Flag.UNSETTLED) else None
+        # It may be a check that has a time limit, or that takes a while and says little.
+        has_a_limit = flags & Flag.TIMED and not flags & Flag.COMMAND
+        ran_out = flags & Flag.SLOW and flags & (Flag.TIMED | Flag.SILENT)
+        may_go_on = not looks_final and flags & (Flag.SLOW | Flag.UNSETTLED)
+        return "unsettled" if has_a_limit or ran_out or may_go_on else None
+    if looks_final:
+        return None
     if flags & Flag.CONSOLE or past.at.polled > same.step:
         return "launched"
     if flags & Flag.UNSETTLED or (past.told_to_wait and flags & Flag.BRIEF):

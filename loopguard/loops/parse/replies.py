@@ -8,7 +8,7 @@ from xxhash import xxh3_64_intdigest
 
 from loopguard.loops.classify.noise import DIGITS, without_times
 from loopguard.loops.fingerprints import Fingerprint, Flag, Kind, Prose, digest, encode
-from loopguard.loops.hints import CLIENT, TALK, words
+from loopguard.loops.hints import CLIENT, COUNTERS, TALK, words
 
 SAMPLE_SIZE = 48
 _READ_LIMIT = 4096
@@ -22,6 +22,7 @@ _LIST_IN_LINE = re.compile(r"[ (][1a][.)] [^\n]{3,120}[ (][2b][.)] ")
 _QUOTED = re.compile(r'"([^"\n]{12,300})"(?!:)')
 _SENTENCE_END = re.compile(r"[.!?;]\s|\n")
 _ASIDES = tuple(opening.encode() for opening in CLIENT["asides"])
+_TICKED = TALK.words["ticked"]
 _ORDINAL = re.compile(rb"\W{0,3}\d{1,4}[.):] ")
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{1,2}")
 
@@ -39,9 +40,9 @@ def reply_fingerprint(text: str, prompt: str | None) -> Fingerprint:
     parts = tasks if is_list else _SENTENCE_END.split(head)
     lines = [b" ".join(_words(part)) for part in parts]
     found = b" ".join(lines).split()
-    intends = TALK["intent"].within(found) or _LIST_IN_LINE.search(head)
+    intends = "intent" in TALK.find(found) or _LIST_IN_LINE.search(head)
     flags = Flag.PLAN if is_list or intends else 0
-    figures = [word for word in found if word.isdigit() or word in TALK["ticked"].words]
+    figures = [word for word in found if word.isdigit() or word in _TICKED]
 
     asked = echoed = 0
     if prompt is not None:
@@ -50,7 +51,7 @@ def reply_fingerprint(text: str, prompt: str | None) -> Fingerprint:
             request = _words(prompt[-_PROMPT_LIMIT:])
             line = b" ".join(request)
             echoed = sum(len(part) >= 12 and part in line for part in lines[:40])
-            if TALK["task_list"].within(request) and TALK["objective"].within(request):
+            if TALK.find(request) >= {"task_list", "objective"}:
                 flags |= Flag.ASKS_FOR_PLAN
 
     content = b"\n".join(sorted(lines)) if is_list else b" ".join(found) or encode(head)
@@ -72,10 +73,9 @@ def with_action(reply: Fingerprint, action: int, text: str, prompt: str) -> Fing
     for line in set(without_times(encode(prompt))[0].split(b"\n")):
         if line.startswith(_ASIDES):
             continue
-        found = words(line)
-        if _ORDINAL.match(line) or TALK["counted"].within(words(line.translate(None, DIGITS))):
-            found = words(line.translate(None, DIGITS))
-        shown.update(found)
+        without_numbers = words(line.translate(None, DIGITS))
+        counts = _ORDINAL.match(line) or not COUNTERS["counted"].isdisjoint(without_numbers)
+        shown.update(without_numbers if counts else words(line))
     own = _word_bits(set(words(encode(text))))
     prose = replace(reply.prose, action=action, prompt_words=_word_bits(shown), reply_words=own)
     return replace(reply, prose=prose)

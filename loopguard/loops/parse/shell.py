@@ -33,6 +33,7 @@ LIVE_FILE = re.compile(
     r"(?i)\.(?:out|output|err|pid|lock)\b|/(?:proc|sys|run)/"
     r"|(?<![a-z])(?:logs?|status|state|progress)(?:\.(?:txt|json|log)|\Z)"
 )
+_READERS = SHELL.words["read"] | SHELL.words["search"]
 _SHELL_SYNTAX = re.compile(r" -{1,2}[A-Za-z]| \| |&&|; ")
 
 
@@ -40,7 +41,7 @@ def is_command(text: str) -> bool:
     """Whether text in a field with an unfamiliar name is a command."""
     head = text[:READ_LIMIT]
     program = encode(head.partition(" ")[0])
-    is_known = program in SHELL["read"].words and len(head.split()) <= 3
+    is_known = program in SHELL.words["read"] and len(head.split()) <= 3
     return is_known or bool(_SHELL_SYNTAX.search(head, 0, 80) or _SLEEP.search(head))
 
 
@@ -50,8 +51,13 @@ def read(command: str) -> tuple[str, int]:
     head = whole[:READ_LIMIT]
     is_query = head[:7].lower() in ("select ", "select\n")
     found = words(encode(head))
-    edits = SHELL["write"].within(found) or SHELL["editor"].within(found[:3]) or writes_sql(head)
-    if edits or (not is_query and _WRITES.search(head)):
+    hints = SHELL.find(found)
+    if (
+        "write" in hints
+        or ("editor" in hints and "editor" in SHELL.find(found[:3]))
+        or ("sql_write" in hints and writes_sql(head))
+        or (not is_query and _WRITES.search(head))
+    ):
         # Spacing matters in what is written, and a sleep in it is content.
         is_verbatim = "\n" in head or "'" in head or '"' in head
         return whole if is_verbatim else " ".join(whole.split()), Flag.WRITE | _launches(head)
@@ -70,7 +76,7 @@ def read(command: str) -> tuple[str, int]:
     if "time" in head or "curl" in head:
         head, limits = _TIME_LIMIT.subn("", head)
         flags |= Flag.TIMED if limits and "tools." not in head else 0
-    flags |= _kind_of_program(head, found)
+    flags |= _kind_of_program(head, found, hints)
     blocks = not flags & Flag.READ and (b"wait" in found or b"watch" in found)
     if blocks or _PAUSES_FIRST.match(head):
         flags |= Flag.WAITS
@@ -79,7 +85,7 @@ def read(command: str) -> tuple[str, int]:
 
 def writes_sql(statement: str) -> bool:
     verb = statement[:12].partition(" ")[0]
-    if encode(verb.lower()) not in SHELL["sql_write"].words:
+    if encode(verb.lower()) not in SHELL.words["sql_write"]:
         return False
     # In lower case, "create a table" is more likely a search.
     return verb.isupper() or any(sign in statement[:200] for sign in "(=;")
@@ -89,25 +95,25 @@ def _launches(command: str) -> int:
     return Flag.STARTED if command.rstrip().endswith("&") or "nohup " in command else 0
 
 
-def _kind_of_program(command: str, found: list[bytes]) -> int:
+def _kind_of_program(command: str, found: list[bytes], hints: set[str]) -> int:
     program = _PROGRAM.match(command)
     name = encode(program[2].lower()) if program else b""
-    flags = Flag.SEARCH if SHELL["search"].within(found) else 0
+    flags = Flag.SEARCH if "search" in hints else 0
     if program and program[1]:  # `git status` and `git log` are no polls
         return flags | Flag.STORED
-    if name in SHELL["read"].words or name in SHELL["search"].words:
+    if name in _READERS:
         if name == b"select":
             return Flag.SEARCH | Flag.READ
         if not LIVE_FILE.search(command):
             return flags | Flag.READ | Flag.STORED
         return flags | Flag.READ | (Flag.CONSOLE if name == b"tail" else 0)
-    if SHELL["test"].within(found):
+    if "test" in hints:
         return flags | Flag.STORED
-    if len(found) <= 4 and TOOL["advance"].within(found):
+    if len(found) <= 4 and "advance" in TOOL.find(found):
         flags |= Flag.ADVANCES
     if b"logs" in found or b"journalctl" in found:
         flags |= Flag.CONSOLE
-    return flags | Flag.STATUS if SHELL["status"].within(found) else flags
+    return flags | Flag.STATUS if "status" in hints else flags
 
 
 def _without_comments(command: str) -> str:

@@ -8,7 +8,7 @@ import re
 
 from loopguard.loops.classify.noise import without_client_blocks
 from loopguard.loops.fingerprints import Fingerprint, Flag, Kind, digest, encode
-from loopguard.loops.hints import CLIENT, TALK, words
+from loopguard.loops.hints import CLIENT, COUNTERS, TALK, words
 from loopguard.steps import UserMessage
 
 _CLIENT_TAG = re.compile(
@@ -23,7 +23,8 @@ _LOOP_WARNING = re.compile(
 _CLAUSE = re.compile(r"(?:[^.!?;,:\n()\[\]|]|(?<=\d)[.,:](?=\d)|:(?= ?[$\d]))++")
 _NUMBER = re.compile(r"\d[\d.,]*+")
 _CLOCK = re.compile(r"(?<![\d:])([012]?\d):([0-5]\d)")
-_COUNTING = TALK["counted"].words | TALK["counting"].words
+_COUNTING = COUNTERS["counted"] | COUNTERS["counting"]
+_PROMPTING = _COUNTING | COUNTERS["go_on"]
 _LONG = 200  # characters
 _SHORT_REQUEST = 400  # in a longer task, "wait" is more likely about the code
 _MAX_TAGS = 32
@@ -42,19 +43,18 @@ def message_fingerprint(message: UserMessage) -> Fingerprint:
         return Fingerprint(Kind.ASIDE)
 
     flags = Flag.SCRIPTED if is_format_error(text) else 0
-    if len(text) <= _SHORT_REQUEST and TALK["waiting"].within(words(encode(text))):
+    if len(text) <= _SHORT_REQUEST and "waiting" in TALK.find(words(encode(text))):
         flags |= Flag.ASKS_TO_WAIT
     if len(text) > _LONG:
+        flags |= Flag.LONG
         # In a long template, a few numbers are counters. Many are data.
         steady, numbers = _NUMBER.subn("#", text)
-        steady, flags = steady if numbers <= _MAX_COUNTERS else text, flags | Flag.LONG
-        if numbers > _MAX_COUNTERS and len(text) <= _MAX_TEMPLATE:
-            steady = _CLAUSE.sub(_without_counter, text)
+        if numbers > _MAX_COUNTERS:
+            steady = _CLAUSE.sub(_without_counter, text) if len(text) <= _MAX_TEMPLATE else text
     else:
         steady = _CLAUSE.sub(_without_counter, text)
-        rest = _words(text)
         # A bare "step 7" may be a person's choice.
-        if steady != text and len(rest) > 1 and (_COUNTING | TALK["go_on"].words).issuperset(rest):
+        if steady != text and len(rest := _words(text)) > 1 and _PROMPTING.issuperset(rest):
             flags |= Flag.SCRIPTED
     clock = _CLOCK.search(text, 0, 4096)
     return Fingerprint(
@@ -77,7 +77,7 @@ def _without_counter(match: re.Match[str]) -> str:
     if not _NUMBER.search(clause):
         return clause
     found = _words(clause)
-    counts = _COUNTING.issuperset(found) and TALK["counted"].within(found)
+    counts = _COUNTING.issuperset(found) and not COUNTERS["counted"].isdisjoint(found)
     return _NUMBER.sub("#", clause) if counts else clause
 
 
