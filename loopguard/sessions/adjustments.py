@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from loopguard.errors import NotPossible
 from loopguard.events import SpendAdjusted
 from loopguard.sessions import controls, state
-from loopguard.sessions.controls import NotPossible
 from loopguard.sessions.state import State, Trigger
 from loopguard.spend.budgets import BudgetIndex
 from loopguard.store import accounting, spending

@@ -1,6 +1,8 @@
 """What a person can do. Each is a ledger operation: recorded, and seen by every replica."""
 
 from loopguard import events
+from loopguard.errors import NotFound as NotFound
+from loopguard.errors import NotPossible as NotPossible
 from loopguard.sessions import messages, state
 from loopguard.sessions.state import Trigger
 from loopguard.spend.budgets import BudgetPeriod
@@ -15,14 +17,6 @@ STOPPED = "a person stopped the session"
 MAX_STEER_CHARACTERS = 4_000
 _MAX_STEERS = 20
 _KEPT_FOR_PAUSED_SECONDS = 30  # its client may have hung up, and be about to retry
-
-
-class NotFound(Exception):
-    """What a person named does not exist. The message is for them."""
-
-
-class NotPossible(Exception):
-    """What a person asked for cannot be done. The message is for them."""
 
 
 def find(work: UnitOfWork, session_id: str) -> Session:
