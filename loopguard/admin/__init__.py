@@ -1,1 +1,1 @@
-"""The people's port: the API, the live page and the metrics."""
+"""The admin port: the API, the live page and the metrics."""

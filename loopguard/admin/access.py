@@ -1,6 +1,7 @@
 """Who may use the admin port, and how a browser signs in and out."""
 
 import ipaddress
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -13,13 +14,14 @@ from loopguard.admin.reading import read
 from loopguard.admin.users import ADMIN
 from loopguard.config.settings import is_loopback
 from loopguard.guard.services import Services
-from loopguard.store import keys, revoked_tokens, users
+from loopguard.store import keys, users
 from loopguard.store.records import User
 from loopguard.text import clean
 
 _SIGN_IN = "/api/sign-in"
 _SIGN_OUT = "/api/sign-out"
 _SEND_THE_TOKEN = "Send the admin token: Authorization: Bearer $LOOPGUARD_ADMIN_TOKEN"
+_SEND_THE_METRICS_TOKEN = "Send the metrics token: Authorization: Bearer $LOOPGUARD_METRICS_TOKEN"
 _HEADERS = {
     # With Trusted Types and no policy, the browser refuses to parse any string as HTML.
     "content-security-policy": (
@@ -34,6 +36,12 @@ _HEADERS = {
 }
 
 
+class AccessTokens(NamedTuple):
+    admin: str
+    local: str  # counts as the admin token; for commands on this machine, until the server exits
+    metrics: str  # opens only `/metrics`; if empty, that is open to all
+
+
 def error_response(error: ApiError) -> JSONResponse:
     headers = {"www-authenticate": "Bearer"} if error.status == 401 else None
     details = {"message": str(error)} | ({"fields": error.fields} if error.fields else {})
@@ -41,13 +49,15 @@ def error_response(error: ApiError) -> JSONResponse:
 
 
 class Access:
-    """A token guards `/api/`. We set no cookie, so no other site's page can borrow a login."""
+    """ASGI middleware that asks for a token on `/api/`, and sets the request's `user`.
 
-    def __init__(self, app: ASGIApp, services: Services, token: str) -> None:
+    It sets no cookie, so no other site's page can borrow a login.
+    """
+
+    def __init__(self, app: ASGIApp, services: Services, own_tokens: AccessTokens) -> None:
         self._app = app
         self._services = services
-        self._token = token
-        self._local = services.settings.admin_local
+        self._tokens = own_tokens
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -63,43 +73,65 @@ class Access:
         await respond(scope, receive, send_with_headers)
 
     async def _admit(self, scope: Scope) -> ASGIApp:
-        """Return what answers the request, and set its `user`. Raises `ApiError` to refuse it."""
-        path, method, headers = scope["path"], scope["method"], Headers(scope=scope)
+        """Return what answers the request. Raises `ApiError` to refuse it."""
+        path, headers = scope["path"], Headers(scope=scope)
         proxied = self._is_from_trusted_proxy(scope)
         self._check_origin(headers, proxied)
+        given = _bearer_token(headers)
+        if tokens.same(given, self._tokens.local):
+            given = self._tokens.admin
+        if path == "/metrics":
+            self._check_metrics_token(given)
         if not path.startswith("/api"):
             return self._app
-        given = _bearer_token(headers)
-        user = await self._holder(given, signing_in=path == _SIGN_IN) if given else None
-        if user is None:
-            if not proxied or path in (_SIGN_IN, _SIGN_OUT):
-                raise ApiError(401, _SEND_THE_TOKEN)
-            scope["user"] = await self._named_by_proxy(headers)
-            return self._app
-        scope["user"] = user
-        if (method, path) == ("POST", _SIGN_IN):
-            return JSONResponse({"token": tokens.for_page(self._token, user if user.id else None)})
-        is_a_browser = not tokens.same(given, self._token) and not given.startswith(users.PREFIX)
-        if is_a_browser and await read(self._services, lambda c: revoked_tokens.contains(c, given)):
-            raise ApiError(401, "This browser has been signed out.")
-        if (method, path) != ("POST", _SIGN_OUT):
-            return self._app
-        if is_a_browser:
-            await self._services.ledger.run(
-                lambda work: revoked_tokens.add(work.connection, given, tokens.expires_at(given))
-            )
-        return JSONResponse({"signed_out": is_a_browser})
 
-    async def _holder(self, given: str, signing_in: bool) -> User | None:
-        """Whose token this is: the admin's or a user's, itself or as a browser keeps it."""
-        if tokens.accepts(self._token, given, signing_in=signing_in):
+        user = await self._user_of(given, signing_in=path == _SIGN_IN) if given else None
+        if user is None and proxied and path not in (_SIGN_IN, _SIGN_OUT):
+            user = await self._named_by_proxy(headers)
+        if user is None:
+            raise ApiError(401, _SEND_THE_TOKEN)
+        scope["user"] = user
+
+        if (scope["method"], path) == ("POST", _SIGN_IN):
+            page_token = tokens.for_page(self._tokens.admin, None if user is ADMIN else user)
+            return JSONResponse({"token": page_token})
+        if (scope["method"], path) == ("POST", _SIGN_OUT):
+            return JSONResponse({"signed_out": await self._sign_out(given)})
+        return self._app
+
+    def _check_metrics_token(self, given: str) -> None:
+        """No user's token will do, so that a scrape works while the database is down."""
+        metrics, admin = self._tokens.metrics, self._tokens.admin
+        if metrics and not (tokens.same(given, metrics) or tokens.same(given, admin)):
+            raise ApiError(401, _SEND_THE_METRICS_TOKEN)
+
+    async def _user_of(self, given: str, *, signing_in: bool) -> User | None:
+        """Whose token this is, or None. Raises `ApiError` for a browser's that was signed out."""
+        admin = self._tokens.admin
+        if tokens.same(given, admin):
             return ADMIN
-        is_own = given.startswith(users.PREFIX)
-        hashed = keys.digest(given) if is_own else tokens.claimed_user(given)
+        if given.startswith(users.PREFIX):
+            return await read(self._services, lambda c: users.with_hash(c, keys.digest(given)))
+        # What is left is a link's or a browser's token, which we signed for the admin or a user.
+        hashed = tokens.claimed_user(given)
         user = await read(self._services, lambda c: users.with_hash(c, hashed)) if hashed else None
-        if is_own or tokens.accepts(self._token, given, signing_in=signing_in, user=user):
-            return user
-        return None
+        if hashed and user is None:
+            return None
+        if not tokens.accepts(admin, given, signing_in=signing_in, user=user):
+            return None
+        if not signing_in and await read(self._services, lambda c: users.is_signed_out(c, given)):
+            raise ApiError(401, "This browser has been signed out.")
+        return user or ADMIN
+
+    async def _sign_out(self, given: str) -> bool:
+        """End a browser's token. Returns False for the admin's or a user's own, which stay."""
+        if tokens.same(given, self._tokens.admin) or given.startswith(users.PREFIX):
+            return False
+        expires_at = tokens.expires_at(given)
+        await self._services.ledger.run(
+            lambda work: users.sign_out(work.connection, given, expires_at)
+        )
+        return True
 
     def _is_from_trusted_proxy(self, scope: Scope) -> bool:
         networks = self._services.settings.sign_in.trusted_proxies
@@ -129,7 +161,8 @@ class Access:
         except ValueError:
             raise ApiError(400, "The Host or Origin header cannot be read.") from None
         # A hostile page can point a name of its own at 127.0.0.1.
-        if self._local and not is_loopback(name) and not self._is_public_name(name, proxied):
+        is_our_name = is_loopback(name) or self._is_public_name(name, proxied)
+        if self._services.settings.admin_local and not is_our_name:
             raise ApiError(403, "This port answers only as localhost. To change that: --admin-host")
         if foreign:
             raise ApiError(403, "Another site's page may not use this port.")

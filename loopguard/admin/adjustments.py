@@ -6,9 +6,9 @@ from typing import Annotated
 from pydantic import BeforeValidator, ConfigDict, PlainSerializer, StringConstraints
 
 from loopguard.admin.context import RequestBody, TimeRange, WriteContext
-from loopguard.sessions import adjustments, views
+from loopguard.sessions import adjustments, controls, views
 from loopguard.sessions.views import View
-from loopguard.units import NANO, format_usd, parse_usd
+from loopguard.units import NANO, counted, format_usd, parse_usd
 
 _MINUS = re.compile(r"^(\s*\$?\s*)[-\N{MINUS SIGN}]")
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -33,8 +33,12 @@ class Estimates(TimeRange):
 
 
 def adjust(context: WriteContext, body: Adjustment, id: str) -> View:
+    if body.usd < 0:
+        caller = controls.existing(context.work, id).caller
+        for budget in context.all_budgets.of(caller.team, caller.key_id, caller.name):
+            context.loosens(budget)
     session = adjustments.adjust_session(
-        context.work, id, body.usd, body.reason, context.actor, context.budgets
+        context.work, id, body.usd, body.reason, context.actor, context.all_budgets
     )
     outcome = f"{session.id} now stands at {format_usd(session.account.usd)}."
     return views.session(session, context.settings) | {"outcome": outcome}
@@ -43,10 +47,11 @@ def adjust(context: WriteContext, body: Adjustment, id: str) -> View:
 def write_off(context: WriteContext, body: Estimates) -> View:
     since, until = body.bounds(context.settings)
     done = adjustments.write_off_estimates(
-        context.work, since, until, body.reason, context.actor, context.budgets
+        context.work, since, until, body.reason, context.actor, context.all_budgets
     )
     outcome = "No call in that time has an estimate to write off."
     if done.calls:
-        calls = "1 call" if done.calls == 1 else f"{done.calls:,} calls"
-        outcome = f"Wrote off {format_usd(done.usd)}, the estimates of {calls}."
+        outcome = (
+            f"Wrote off {format_usd(done.usd)}, the estimates of {counted(done.calls, 'call')}."
+        )
     return done._asdict() | {"usd": done.usd / NANO, "outcome": outcome}

@@ -2,18 +2,19 @@
 
 import contextlib
 import functools
+from pathlib import Path
 
 from pydantic import BaseModel
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import BaseRoute, Route
+from starlette.responses import FileResponse, JSONResponse, Response
+from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from loopguard import text
-from loopguard.admin import metrics, page, routes
-from loopguard.admin.access import Access, error_response
+from loopguard.admin import metrics, routes
+from loopguard.admin.access import Access, AccessTokens, error_response
 from loopguard.admin.context import Deployment, NoParams
 from loopguard.admin.errors import ApiError, as_api_errors
 from loopguard.admin.reading import SlowQueryCache, read
@@ -22,11 +23,26 @@ from loopguard.store.database import DatabaseError
 
 _MAX_BODY_BYTES = 2**16
 _METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
+_STATIC = Path(__file__).with_name("static")
+# Not guessed: some systems call a script text/plain, which a browser will not run as a module.
+_MEDIA_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 
 
-def admin_app(services: Services, token: str, agent_url: str = "") -> ASGIApp:
+def admin_app(services: Services, tokens: AccessTokens, agent_url: str) -> ASGIApp:
     """`agent_url` is what the page tells a new user to point an agent at."""
     cache_of = functools.cache(functools.partial(SlowQueryCache, services.database))  # by team
+    files = {path.name: path for path in _STATIC.iterdir() if path.suffix in _MEDIA_TYPES}
+
+    async def page(request: Request) -> Response:
+        path = files.get(request.path_params.get("name", "index.html"))
+        if path is None:
+            raise HTTPException(404)
+        return FileResponse(path, media_type=_MEDIA_TYPES[path.suffix])
 
     async def healthz(_request: Request) -> Response:
         return JSONResponse({"status": "ok"})
@@ -48,9 +64,8 @@ def admin_app(services: Services, token: str, agent_url: str = "") -> ASGIApp:
         keys_required = services.keys_for_all or services.keys_for_spending
         deployment = Deployment(services.settings, cache_of(user.team), agent_url, keys_required)
         with as_api_errors():
-            call = routes.RouteCall(
-                route, deployment, user, await _params(route, request), variables
-            )
+            params = await _params(route, request)
+            call = routes.RouteCall(route, deployment, user, params, variables)
             if method == "GET":
                 result = await read(services, call.read, user.team)
             else:
@@ -61,18 +76,20 @@ def admin_app(services: Services, token: str, agent_url: str = "") -> ASGIApp:
             return Response(result, media_type="text/csv")
         return JSONResponse(result)
 
-    served: list[BaseRoute] = [
+    served = [
         Route("/healthz", healthz),
         Route("/readyz", readyz),
         Route("/api/{path:path}", api, methods=_METHODS),
-        *metrics.routes(services),
-        *page.routes(),
+        metrics.route(services),
+        Route("/", page),
+        Route("/static/{name}", page),
     ]
     app = Starlette(routes=served, exception_handlers={ApiError: _explain, HTTPException: _explain})
-    return Access(app, services, token)
+    return Access(app, services, tokens)
 
 
 async def _params(route: routes.AdminRoute, request: Request) -> BaseModel:
+    """Validate a request's query or body. Raises `ValidationError` or `ApiError`."""
     if route.params is NoParams:
         return NoParams()
     if route.method == "GET":

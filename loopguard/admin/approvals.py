@@ -54,7 +54,7 @@ def deny(context: WriteContext, body: Deny, id: str) -> View:
 
 
 def _view(approval: Approval, replicas: set[str]) -> View:
-    """With each call's arguments as a list of names and values, which keeps a repeated name."""
+    """An approval, with each call's arguments also as pairs, so that a repeated name shows."""
     view = views.approval(approval, replicas)
     calls = [call | {"fields": call_display.fields(call["arguments"])} for call in view["calls"]]
     return view | {"calls": calls}

@@ -32,7 +32,9 @@ class Concern(NamedTuple):
     occurrence: int = 0
 
 
-class _Scan(NamedTuple):
+class _Survey(NamedTuple):
+    """What one pass over the ledger found."""
+
     at: float
     flagged: dict[str, Concern]
     ranks: dict[str, int]  # each session that has a concern, with its place in `_KINDS`
@@ -41,24 +43,26 @@ class _Scan(NamedTuple):
 def listing(context: Context, now: float, limit: int) -> tuple[list[tuple[Session, Concern]], int]:
     """The first sessions that have a concern, and how many there are in all."""
     connection = context.connection
-    scan = context.deployment.cache.get("attention", connection, _scan, stale_ok=True)
-    # On a large ledger the scan is a few seconds old, so what has changed since is judged again.
-    matching = queries.SessionFilter(since=scan.at - 1)
+    survey = context.deployment.cache.get("attention", connection, _survey, stale_ok=True)
+    # On a large ledger the survey is a few seconds old, so what has changed since is judged again.
+    matching = queries.SessionFilter(since=survey.at - 1)
     changed = queries.sessions(connection, _MAX_CHANGED, matching=matching)[0]
     changed_ids = {session.id for session in changed}
-    ranks = {name: rank for name, rank in scan.ranks.items() if name not in changed_ids}
-    ranks = dict.fromkeys(scan.flagged, _KINDS.index("flagged")) | ranks | _ranks(changed, now)
+    ranks = dict.fromkeys(survey.flagged, _KINDS.index("flagged"))
+    ranks |= {name: rank for name, rank in survey.ranks.items() if name not in changed_ids}
+    ranks |= _ranks(changed, now)
     # Within a kind by id, so that cards keep their places.
     first = heapq.nsmallest(limit, ranks, key=lambda name: (ranks[name], name))
     listed = [
         (session, found)
         for session in activity.sessions_by_id(connection, first)
-        if (found := concern(session, now) or scan.flagged.get(session.id))
+        if (found := concern(session, now) or survey.flagged.get(session.id))
     ]
-    return listed, len(listed) + len(ranks) - len(first)
+    unlisted = len(ranks) - len(first)
+    return listed, len(listed) + unlisted
 
 
-def _scan(connection: sa.Connection) -> _Scan:
+def _survey(connection: sa.Connection) -> _Survey:
     now = time.time()
     sessions = activity.eventful_sessions(
         connection,
@@ -70,7 +74,7 @@ def _scan(connection: sa.Connection) -> _Scan:
         name: Concern("flagged", event.text, int(event.at))
         for name, event in activity.flagged_usage(connection, now - _DAY).items()
     }
-    return _Scan(now, flagged, _ranks(sessions, now))
+    return _Survey(now, flagged, _ranks(sessions, now))
 
 
 def _ranks(sessions: Iterable[Session], now: float) -> dict[str, int]:
@@ -79,6 +83,7 @@ def _ranks(sessions: Iterable[Session], now: float) -> dict[str, int]:
 
 
 def concern(session: Session, now: float) -> Concern | None:
+    """Why a person should look at this session, or None if there is no need."""
     current, turns = status.of(session, now), session.account.turns
     match current.name:
         case "paused":

@@ -14,7 +14,7 @@ from loopguard.store.records import AuditEntry, new_id
 from loopguard.text import clean
 
 _MAX_TEXT = 500
-# Words for or about one session, which must go when that session is forgotten.
+# A steer's text and a session's title must go when the session is forgotten, and entries never do.
 _LEFT_OUT = {"text", "title"}
 
 
@@ -33,7 +33,7 @@ def list_entries(context: Context, query: AuditQuery) -> View:
 
 
 def record(context: WriteContext, action: str, target: str, params: BaseModel, reply: View) -> None:
-    """Add an entry in the change's own transaction. Of the reply it takes no more than names."""
+    """Add an entry in the change's own transaction. Only names are taken from the reply."""
     details = params.model_dump(mode="json", exclude_unset=True, exclude=_LEFT_OUT)
     if action.startswith("approval."):
         details |= {"session": reply["session"], "tool": reply["tool"]}

@@ -13,7 +13,7 @@ from loopguard.admin.errors import ApiError, bad_input
 from loopguard.admin.reading import SlowQueryCache
 from loopguard.config import Settings
 from loopguard.sessions.controls import NotFound
-from loopguard.spend.budgets import BudgetIndex, Zone, zone
+from loopguard.spend.budgets import Budget, BudgetIndex, Zone, zone
 from loopguard.store import keys, users
 from loopguard.store import settings as stored_settings
 from loopguard.store.records import Key, User
@@ -54,10 +54,14 @@ class Context:
         return keys.stored(self.connection)
 
     @functools.cached_property
+    def all_budgets(self) -> BudgetIndex:
+        """The budgets of the file and the ledger. Spend counts toward these, whoever asks."""
+        return self.stored.budget_index(self.settings)
+
+    @functools.cached_property
     def budgets(self) -> BudgetIndex:
-        """The budgets of the file and the ledger that the user may see."""
-        every = self.stored.budget_index(self.settings).all
-        return BudgetIndex(budget for budget in every if self.may_see(budget.team))
+        """Those that the user may see."""
+        return BudgetIndex(budget for budget in self.all_budgets.all if self.may_see(budget.team))
 
     def may_see(self, team: str | None) -> bool:
         return not self.user.team or self.user.team.casefold() == (team or "").casefold()
@@ -75,9 +79,10 @@ class WriteContext(Context):
         return self.user.name
 
     def changes(self, team: str | None, missing: str = "") -> None:
-        """Declare whose data is changed. A team's user can use only routes that do.
+        """Declare which team's data the handler changes, and check that the user may.
 
-        For another team's, raises `NotFound(missing)`, or without that text a 403.
+        If not, raises `NotFound(missing)`, or without that text a 403. When a handler declares
+        no team at all, a team's user gets 403 too.
         """
         if not self.may_see(team):
             raise NotFound(missing) if missing else self.outside_team()
@@ -86,8 +91,25 @@ class WriteContext(Context):
     def outside_team(self) -> ApiError:
         return ApiError(403, f"You can change only what belongs to the team {self.user.team}.")
 
+    def loosens(self, budget: Budget) -> None:
+        """Declare that a budget gets more room. Raises a 403 if the user may not give it that.
+
+        A shared budget in the config file is the server's ceiling on a team, so the team's own
+        admins cannot lift it. They can give one person more, under that ceiling.
+        """
+        in_file = any(each.name == budget.name for each in self.settings.all_budgets)
+        if self.user.team and in_file and not budget.per:
+            raise ApiError(
+                403,
+                "This would give more room to a budget in the server's config file. "
+                "Ask an admin who is not held to a team.",
+            )
+
     def team_named(self, given: str | None) -> str:
-        """A team as it is spelled already, so that reports do not split it. Default: the user's."""
+        """Declare a change to this team, or else to the user's, and return its usual spelling.
+
+        Reports would otherwise split "Red" from "red".
+        """
         team = given or self.user.team
         self.changes(team)
         spellings = (

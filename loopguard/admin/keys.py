@@ -44,14 +44,17 @@ class KeyChange(LimitSettings):
         return None if value == "" else value
 
     def columns(self) -> dict[str, Any]:
-        values = {
-            "expires": ("expires_at", _expiry(self.expires or "")),
-            "tags": ("tags", self.tags),
-            "models": ("models", "\n".join(self.models)),
-            "rpm": ("rpm", self.rpm or 0),
-            "max_parallel": ("max_parallel", self.max_parallel or 0),
+        """The fields that were given, as the table of keys stores them."""
+        stored = {
+            "tags": self.tags,
+            "models": "\n".join(self.models),
+            "rpm": self.rpm or 0,
+            "max_parallel": self.max_parallel or 0,
         }
-        return dict(values[name] for name in self.model_fields_set & values.keys())
+        columns = {name: value for name, value in stored.items() if name in self.model_fields_set}
+        if "expires" in self.model_fields_set:
+            columns["expires_at"] = _expiry(self.expires) if self.expires else 0
+        return columns
 
 
 class NewKey(KeyChange):
@@ -65,17 +68,13 @@ def list_keys(context: Context, _: NoParams) -> list[View]:
 
 
 def create(context: WriteContext, body: NewKey) -> View:
-    """The only reply that holds the key itself. `warning` is set if no budget names its team."""
+    """The reply holds the key itself, which cannot be read again."""
     team = context.team_named(body.team)
     if not team:
         raise bad_input({"team": "must not be empty"})
-    shared = (b for b in context.budgets.all if b.name not in context.stored.key_budgets)
-    named = {*filter(context.may_see, context.settings.teams), *(b.team for b in shared if b.team)}
+    warning = _warning_about_team(context, team)
     key, secret = keys.add(context.connection, team, body.name, **body.columns())
     budget = _set_budget(context, key, body, None)
-    warning = None
-    if named and team.casefold() not in map(str.casefold, named):
-        warning = f"no budget names this team. The config has: {', '.join(sorted(named))}."
     outcome = f"Made the key {key.id} for the team {team}."
     return _view(key, budget) | {"key": secret, "warning": warning, "outcome": outcome}
 
@@ -98,6 +97,15 @@ def revoke(context: WriteContext, _: NoParams, id: str) -> View:
     key = _existing(context, id)
     keys.revoke(context.connection, key)  # its budget stays, as replicas take a moment to notice
     return _view(key, None) | {"outcome": f"Revoked key {key.id} of team {key.team}."}
+
+
+def _warning_about_team(context: Context, team: str) -> str | None:
+    """Warn if other teams have caps and this one has none, as when its name is misspelt."""
+    shared = (b for b in context.budgets.all if b.name not in context.stored.key_budgets)
+    named = {*filter(context.may_see, context.settings.teams), *(b.team for b in shared if b.team)}
+    if not named or team.casefold() in map(str.casefold, named):
+        return None
+    return f"no budget names this team. The config has: {', '.join(sorted(named))}."
 
 
 def _existing(context: WriteContext, key_id: str) -> Key:
@@ -124,10 +132,11 @@ def _own_budgets(context: Context) -> dict[str | None, Budget]:
 def _set_budget(
     context: WriteContext, key: Key, body: KeyChange, before: Budget | None
 ) -> Budget | None:
-    if not {"max_usd", "period"} & body.model_fields_set:
+    """Make, change or remove a key's own budget, as the body asks. Returns what it has now."""
+    given = body.model_fields_set
+    if not {"max_usd", "period"} & given:
         return before
-    keeps_cap = before is not None and "max_usd" not in body.model_fields_set
-    max_usd = before.max_usd if before and keeps_cap else body.max_usd
+    max_usd = before.max_usd if before and "max_usd" not in given else body.max_usd
     if max_usd is None and body.period:
         raise bad_input({"period": "is for the key's budget, which needs an amount in dollars"})
     stored_settings.delete_for_key(context.connection, key.id)
@@ -146,8 +155,6 @@ def _set_budget(
 
 
 def _expiry(text: str) -> float:
-    if not text:
-        return 0
     try:
         moment = parse_moment(text, time.time(), future=True)
     except ValueError as error:

@@ -15,8 +15,8 @@ from loopguard.store.records import EventRow, id_at
 from loopguard.units import NANO
 
 # steered: a person stepped in, without saying that it was no loop.    open: no ending on record.
-Ending = Literal["recovered", "stopped", "no_loop", "steered", "open"]
-_COLUMNS = ("notes", *get_args(Ending), "stops_without_note", "calls_after", "usd_after")
+NoteEnding = Literal["recovered", "stopped", "no_loop", "steered", "open"]
+_COLUMNS = ("notes", *get_args(NoteEnding), "stops_without_note", "calls_after", "usd_after")
 
 
 @dataclass
@@ -24,7 +24,7 @@ class NoteOutcome:
     """A loop's note, or its stop if it had no note."""
 
     event: EventRow
-    ending: Ending = "open"
+    ending: NoteEnding = "open"
     until: str = ""  # the id that ends the calls which count toward it
 
 
@@ -44,8 +44,9 @@ def _rows(connection: sa.Connection, since: float, until: float | None) -> list[
             row["stops_without_note"] += 1
             continue
         calls, usd = activity.spend_after(connection, event, outcome.until)
-        for name, amount in {"notes": 1, outcome.ending: 1, "calls_after": calls}.items():
-            row[name] += amount
+        row["notes"] += 1
+        row[outcome.ending] += 1
+        row["calls_after"] += calls
         row["usd_after"] += usd
     return [
         {"detector": detector, **row, "usd_after": row["usd_after"] / NANO}
@@ -78,15 +79,15 @@ def outcomes(events: Iterable[EventRow]) -> list[NoteOutcome]:
             for outcome in still_open:
                 _end(outcome, "recovered", event.id)
             threads.pop(event.thread, None)
-        elif loop:
+        elif loop:  # a stop
             for outcome in still_open:
                 _end(outcome, "stopped", event.id)
-        else:
+        else:  # a stop with no note before it
             found.append(NoteOutcome(event, "stopped"))
             threads[event.thread] = [found[-1]]
     return found
 
 
-def _end(outcome: NoteOutcome, ending: Ending, event_id: str) -> None:
+def _end(outcome: NoteOutcome, ending: NoteEnding, event_id: str) -> None:
     outcome.ending = ending
     outcome.until = outcome.until or event_id

@@ -28,7 +28,7 @@ _MAX_RESULTS = 4_096
 
 
 async def read(services: "Services", query: Query[T], team: str = "") -> T:
-    """With a team, the query sees only that team's rows."""
+    """Run a query in a thread. With a team, it sees only that team's rows."""
 
     def run() -> T:
         with team_view.read(services.database, team) as connection:
@@ -38,7 +38,7 @@ async def read(services: "Services", query: Query[T], team: str = "") -> T:
 
 
 @dataclass
-class _Result:
+class _CachedResult:
     value: Any = None
     reuse_until: float = float("-inf")
     computing: threading.Lock = field(default_factory=threading.Lock)
@@ -55,15 +55,18 @@ class SlowQueryCache:
 
     def __init__(self, database: Database, team: str = "") -> None:
         self._database, self._team = database, team
-        self._results: LRUCache[Hashable, _Result] = LRUCache(_MAX_RESULTS)
+        self._results: LRUCache[Hashable, _CachedResult] = LRUCache(_MAX_RESULTS)
         self._lock = threading.Lock()
 
     def get(
         self, key: Hashable, connection: sa.Connection, query: Query[T], *, stale_ok: bool = False
     ) -> T:
-        """With `stale_ok`, return a result that has just expired rather than wait for the next."""
+        """Return the query's result, or a slow one's from a moment ago.
+
+        With `stale_ok`, one that has just expired is returned while a thread computes the next.
+        """
         with self._lock:
-            result = self._results.setdefault(key, _Result())
+            result = self._results.setdefault(key, _CachedResult())
         if stale_ok and time.monotonic() < result.reuse_until + _GRACE_SECONDS:
             if time.monotonic() > result.reuse_until and result.computing.acquire(blocking=False):
                 threading.Thread(target=self._refresh, args=(result, query), daemon=True).start()
@@ -74,7 +77,7 @@ class SlowQueryCache:
         value: T = result.value
         return value
 
-    def _refresh(self, result: _Result, query: Query[Any]) -> None:
+    def _refresh(self, result: _CachedResult, query: Query[Any]) -> None:
         try:
             with (
                 contextlib.suppress(DatabaseError),

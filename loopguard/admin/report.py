@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 from loopguard.admin.context import Context, TimeRange
 from loopguard.sessions.views import View
 from loopguard.spend import tags
-from loopguard.store import queries, spending
+from loopguard.store import keys, spending
 from loopguard.store.spending import MEASURES, Dimension
 from loopguard.units import NANO
 
@@ -65,7 +65,7 @@ def report(context: Context, query: ReportQuery) -> list[View] | str:
     zone = query.zone(context.settings)
     dimensions = tuple(dict.fromkeys(map(_dimension, query.by)))
     totals = spending.totals(context.connection, dimensions, *query.bounds(context.settings))
-    key_names = queries.key_names(context.connection)
+    key_names = keys.names(context.connection)
     # Keys whose names differ only in letter case are one person's.
     spellings = {name.casefold(): name for name in sorted(key_names.values(), reverse=True)}
 

@@ -159,12 +159,8 @@ def find(method: str, path: str) -> tuple[AdminRoute, dict[str, str]]:
     if matches:
         raise ApiError(405, f"This route takes {' or '.join(r.method for r, _ in matches)}.")
     parent = path.rpartition("/")[0]
-    endings = [
-        ending
-        for route in ROUTES
-        for start, _, ending in [route.path.rpartition("/")]
-        if _pattern(start).match(parent) and "{" not in ending
-    ]
+    split = (route.path.rpartition("/") for route in ROUTES)
+    endings = [end for start, _, end in split if _pattern(start).match(parent) and "{" not in end]
     hint = f" It could end in: {', '.join(dict.fromkeys(endings))}." if endings else ""
     raise ApiError(404, f"There is no such route.{hint}")
 
@@ -190,9 +186,8 @@ def call(
             enforced = queries.enforced_budgets(connection, settings.all_budgets)
             settings = settings.replacing(budgets=enforced, daily_usd=None)
             deployment = Deployment(settings, SlowQueryCache(database))
-            request = RouteCall(
-                route, deployment, User("", _local_user(), "admin"), params, variables
-            )
+            user = User("", _local_user(), "admin")
+            request = RouteCall(route, deployment, user, params, variables)
             if method == "GET":
                 return request.read(connection)
         # Likewise, whether there is anywhere to send alerts is for the server to say.

@@ -1,4 +1,8 @@
-"""Stand-ins for the admin token, so that it need never be printed or kept in a browser."""
+"""Signed tokens for links and browsers, so that the admin token is never printed or kept there.
+
+A link's is `EXPIRY.SIGNATURE`. A page's is `EXPIRY.RANDOM.SIGNATURE`, and for a user
+`EXPIRY.RANDOM.USER_HASH.SIGNATURE`.
+"""
 
 import functools
 import hmac
@@ -30,9 +34,10 @@ def claimed_user(given: str) -> str:
 
 
 def accepts(token: str, given: str, *, signing_in: bool, user: User | None = None) -> bool:
-    """A page's token cannot sign in again, or it would never expire."""
-    if same(given, token):
-        return True
+    """Whether `given` is ours and unexpired: a link's token to sign in, or else a page's.
+
+    A page's token cannot sign in again, or it would never expire.
+    """
     key = _link_key(token) if signing_in else _page_key(token, user)
     return expires_at(given) >= time.time() and same(given, _signed(key, given.rpartition(".")[0]))
 
@@ -60,4 +65,5 @@ def _signed(key: bytes, claim: str) -> str:
 
 
 def same(first: str, second: str) -> bool:
+    """Compare in constant time."""
     return hmac.compare_digest(first.encode(errors="replace"), second.encode(errors="replace"))

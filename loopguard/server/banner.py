@@ -5,21 +5,18 @@ import sys
 
 from loopguard.admin import tokens
 from loopguard.config import Settings, Source
+from loopguard.providers import PROVIDERS
 from loopguard.server.server import TOKEN_VARIABLE, Server
 from loopguard.spend.caps import show
 
-_BASE_URLS = (
-    ("OPENAI_BASE_URL", "/openai", "/v1"),
-    ("ANTHROPIC_BASE_URL", "/anthropic", ""),
-    ("GOOGLE_GEMINI_BASE_URL", "/gemini", ""),
-)
+_PROVIDERS_SHOWN = ("openai", "anthropic", "gemini")
 
 
 def sign_in_link(server: Server) -> str:
-    """A token that the user set is a secret of theirs, and stays out of the log."""
+    """The live page's address, with a token. One that the user set stays out of the log."""
     if not server.token_is_given:
         return f"{server.admin_url}/#token={server.token}"
-    # A shipped log of an exposed port gets no link that works.
+    # Logs get shipped elsewhere, so an exposed port's has no link that signs in.
     private = server.services.settings.admin_local or sys.stdout.isatty()
     return server.admin_url + (f"/#token={tokens.for_link(server.token)}" if private else "/")
 
@@ -37,19 +34,19 @@ def describe_caps(settings: Settings) -> str:
 def _intercept_rows(server: Server) -> list[tuple[str, str]]:
     if server.interceptor is None:
         return []
-    settings = (
-        f"export {name}={shlex.quote(value)}" for name, value in server.intercept_env().items()
-    )
+    variables = server.intercept_env().items()
+    exports = [("", f"export {name}={shlex.quote(value)}") for name, value in variables]
     first = f"http://{server.interceptor.address}  (for an agent with no base URL to change)"
-    return [("Proxy", first), *(("", setting) for setting in settings)]
+    return [("Proxy", first), *exports]
 
 
 def _agent_rows(server: Server) -> list[tuple[str, str]]:
     settings, upstreams, url = server.services.settings, server.services.upstreams, server.url
     rows = [("Agents", f"{url}  (to {upstreams[''].host})" if settings.upstream else url)]
-    for variable, provider, version in _BASE_URLS:
-        path = version if settings.upstream else provider + version
-        rows.append(("", f"export {variable}={url}{path}"))
+    for name in _PROVIDERS_SHOWN:
+        variable = PROVIDERS[name].base_url_variables[0]
+        base = url if settings.upstream else f"{url}/{name}"
+        rows.append(("", f"export {variable.name}={base}{variable.suffix}"))
     for name in settings.upstreams:
         rows.append(("", f"{url}/{name}  (to {upstreams[name].host or 'its region'})"))
     return rows

@@ -49,7 +49,7 @@ class Listener:
 
     async def stop(self) -> None:
         """Take no more requests, and give those in flight `drain_seconds` to end."""
-        self._server.should_exit = True
+        self._server.stop()
         await self._serving
         await self._server.requests_ended()
 
@@ -71,6 +71,7 @@ def bind(host: str, port: int, flag: str) -> socket.socket:
 
 
 def url_of(bound: socket.socket, context: ssl.SSLContext | None) -> str:
+    """The address at which this machine reaches a socket."""
     host, port = bound.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     scheme = "https" if context else "http"

@@ -3,9 +3,10 @@
 import asyncio
 import logging
 
-from loopguard.config import ConfigError, Source
+from loopguard.config import ConfigError, Settings, Source
 from loopguard.events import ConfigReloaded
 from loopguard.guard.services import Services
+from loopguard.sinks import notify
 
 log = logging.getLogger("loopguard")
 
@@ -27,6 +28,7 @@ _NEED_RESTART = (
 
 
 async def follow(source: Source, services: Services) -> None:
+    """Watch the file until cancelled. A version with an error is reported, and not applied."""
     applied = seen = source.as_found
     while True:
         await asyncio.sleep(_RELOAD_SECONDS)
@@ -36,9 +38,7 @@ async def follow(source: Source, services: Services) -> None:
             continue
         applied = seen
         try:
-            if seen is not None and not seen.strip():
-                raise ConfigError(f"{source.path}: is empty")
-            settings = await asyncio.to_thread(source.read, serving=True)
+            settings = await asyncio.to_thread(_read, source, seen)
         except ConfigError as error:
             log.error("The config was not reloaded, and the old one stays in force. %s", error)
             services.emit(ConfigReloaded(ok=False))
@@ -49,3 +49,12 @@ async def follow(source: Source, services: Services) -> None:
         later = f" A change to {', '.join(changed)} needs a restart." if changed else ""
         log.info("Reloaded %s.%s", source.path, later)
         services.emit(ConfigReloaded(ok=True))
+
+
+def _read(source: Source, content: bytes | None) -> Settings:
+    """Check the settings as start-up does. Raises `ConfigError`."""
+    if content is not None and not content.strip():
+        raise ConfigError(f"{source.path}: is empty")
+    settings = source.read(serving=True)
+    notify.check_urls(settings.alerts.notify)
+    return settings

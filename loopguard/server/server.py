@@ -1,4 +1,4 @@
-"""A running LoopGuard: the guard, the agents' port and the people's port."""
+"""A running LoopGuard: the guard, the agents' port and the admin port."""
 
 import asyncio
 import contextlib
@@ -7,12 +7,12 @@ import os
 import secrets
 import sys
 from collections.abc import Coroutine
-from hmac import compare_digest
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import urlsplit
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp
 
+from loopguard.admin.access import AccessTokens
 from loopguard.admin.app import admin_app
 from loopguard.config import ConfigError, Settings, Source
 from loopguard.config.settings import is_loopback
@@ -33,9 +33,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 TOKEN_VARIABLE = "LOOPGUARD_ADMIN_TOKEN"
+_METRICS_TOKEN_VARIABLE = "LOOPGUARD_METRICS_TOKEN"
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
+    """Like `asyncio.run`, on uvloop where there is one."""
     try:
         import uvloop
     except ImportError:  # there is none for Windows
@@ -53,43 +55,40 @@ class Server:
         self._settings, self._source = settings, source
         self.config_path = source.path.absolute() if source and source.path else None
         given = os.environ.get(TOKEN_VARIABLE, "").strip()
-        self.token, self.token_is_given = given or secrets.token_urlsafe(24), bool(given)
+        self.token = given or secrets.token_urlsafe(24)
+        self.token_is_given = bool(given)
         # For commands on this machine. Unlike the admin token, it is worthless after we exit.
         self.local_token = secrets.token_urlsafe(24)
         self.interceptor: Interceptor | None = None
         self._listeners: list[Listener] = []
 
     async def __aenter__(self) -> Self:
+        """Start each part, to be stopped in reverse. Raises `ConfigError` or `DatabaseError`."""
         settings = self._settings
         notify.check_urls(settings.alerts.notify)
         if settings.intercept:
             _require_mitmproxy()
             leave_own_proxy(settings.intercept_port)
         async with contextlib.AsyncExitStack() as stack:
-            agents = stack.enter_context(bind(settings.host, settings.port, "--port"))
             admin_host = settings.admin_host or settings.host
-            people = stack.enter_context(bind(admin_host, settings.admin_port, "--admin-port"))
-            secure = tls.server_context(settings.tls_cert, settings.tls_key)
+            agent_socket = stack.enter_context(bind(settings.host, settings.port, "--port"))
+            admin_socket = stack.enter_context(
+                bind(admin_host, settings.admin_port, "--admin-port")
+            )
+            agent_tls = tls.server_context(settings.tls_cert, settings.tls_key)
             # On loopback it would protect nothing, and the browser would warn of the certificate.
-            admin_secure = None if settings.admin_local else secure
-            self.url, self.admin_url = url_of(agents, secure), url_of(people, admin_secure)
-            database = Database(settings.database)
-            _check_exposure(settings, database)
-            self.guard = Guard(settings, database)
-            self.services = self.guard.services
-            self.services.admin_url = self.admin_url
-            stack.push_async_callback(self.guard.close)
-            await self.guard.start()
-            self._client = AiohttpClient(settings.upstream_timeout)
-            stack.push_async_callback(self._client.close)
-            # The people's port closes last, so that probes see the drain.
-            admin = Listener(self._admin_app(), people, 1, admin_secure)
-            stack.push_async_callback(admin.stop)
+            admin_tls = None if settings.admin_local else agent_tls
+            self.url = url_of(agent_socket, agent_tls)
+            self.admin_url = url_of(admin_socket, admin_tls)
+            await self._start_guard(stack)
+
+            # The admin port closes after the drain, so that probes see it.
+            stack.push_async_callback(Listener(self._admin_app(), admin_socket, 1, admin_tls).stop)
             # The interceptor starts last, but must outlast the drain of the calls that it carries.
             after_drain = await stack.enter_async_context(contextlib.AsyncExitStack())
             stack.push_async_callback(self._drain)
             app = ProxyApp(self.guard, self._client)
-            self._listeners.append(Listener(app, agents, settings.drain_timeout, secure))
+            self._listeners.append(Listener(app, agent_socket, settings.drain_timeout, agent_tls))
             if settings.intercept:
                 await self._intercept(after_drain)
             if self._source is not None:
@@ -97,23 +96,21 @@ class Server:
             self._stack = stack.pop_all()
         return self
 
+    async def _start_guard(self, stack: contextlib.AsyncExitStack) -> None:
+        database = Database(self._settings.database)
+        _check_exposure(self._settings, database)
+        self.guard = Guard(self._settings, database)
+        self.services = self.guard.services
+        self.services.admin_url = self.admin_url
+        stack.push_async_callback(self.guard.close)
+        await self.guard.start()
+        self._client = AiohttpClient(self._settings.upstream_timeout)
+        stack.push_async_callback(self._client.close)
+
     def _admin_app(self) -> ASGIApp:
-        """Build the admin port's app, which takes the local token as the admin token."""
-        app = admin_app(self.services, self.token, self.url)
-        local = f"Bearer {self.local_token}".encode()
-        admin = f"Bearer {self.token}".encode(errors="replace")
-
-        async def with_local_token(scope: Scope, receive: Receive, send: Send) -> None:
-            scope["headers"] = [
-                (
-                    name,
-                    admin if name == b"authorization" and compare_digest(value, local) else value,
-                )
-                for name, value in scope["headers"]
-            ]
-            await app(scope, receive, send)
-
-        return with_local_token
+        metrics_token = os.environ.get(_METRICS_TOKEN_VARIABLE, "").strip()
+        tokens = AccessTokens(self.token, self.local_token, metrics_token)
+        return admin_app(self.services, tokens, self.url)
 
     def open_origin_port(self) -> int:
         """Listen on loopback for the requests that mitmproxy has decrypted."""
@@ -162,7 +159,7 @@ def _require_mitmproxy() -> None:
 
 
 def leave_own_proxy(port: int) -> None:
-    """In a shell that is set up for the agent, our own calls would come back to us for ever."""
+    """Unset each proxy variable that names this port, or our own calls would come back to us."""
     for name, value in list(os.environ.items()):
         if name.lower() in ("https_proxy", "http_proxy", "all_proxy"):
             with contextlib.suppress(ValueError):
@@ -172,6 +169,7 @@ def leave_own_proxy(port: int) -> None:
 
 
 def _check_exposure(settings: Settings, database: Database) -> None:
+    """Raise `ConfigError` if the agents' port is open to other machines, and no key exists."""
     if settings.local or settings.allow_anonymous or settings.require_key or keys.every(database):
         return
     raise ConfigError(

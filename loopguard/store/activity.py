@@ -12,9 +12,8 @@ from loopguard.units import NANO
 _BURN_SECONDS = 300
 _MIN_BURN_SECONDS = 30
 _SESSION, _CALL, _EVENT = tables.sessions.c, tables.calls.c, tables.events.c
-_CHARGED = _CALL.state.in_(("settled", "provisional"))
-_PAID = _CHARGED & (_CALL.api != ADJUSTMENT)
-# Spelled out, since a partial index is not used for a bound value.
+_PAID = spending.CHARGED & (_CALL.api != ADJUSTMENT)
+# The sessions that have a call in flight. Spelled out, since a bound value misses the index.
 _CALLING = sa.select(_CALL.session_id).where(sa.text("calls.state = 'held'"))
 
 
@@ -24,15 +23,16 @@ def running(connection: sa.Connection, since: float, most: int) -> tuple[list[st
     stopped, finished = _SESSION.state == "stopped", _SESSION.run.not_in(("", "open"))
     going = ~stopped & ~finished
     latest = sa.select(_SESSION.id).where(recent, going).order_by(_SESSION.updated_at.desc())
-    owners = sa.select(_SESSION.id, recent).where(going, _SESSION.id.in_(_CALLING))
-    slow = [name for name, is_recent in connection.execute(owners) if not is_recent]
+    calling = sa.select(_SESSION.id, recent).where(going, _SESSION.id.in_(_CALLING))
+    in_long_calls = [name for name, is_recent in connection.execute(calling) if not is_recent]
 
     # Counts that indexes answer, in place of one that would read every row.
     def count(*conditions: sa.ColumnExpressionArgument[bool]) -> int:
         return connection.scalar(sa.select(sa.func.count()).where(recent, *conditions)) or 0
 
     ended = count(queries.HALTED, stopped) + count(queries.IS_RUN, finished, ~stopped)
-    return [*connection.scalars(latest.limit(most)), *slow][:most], count() - ended + len(slow)
+    ids = [*connection.scalars(latest.limit(most)), *in_long_calls]
+    return ids[:most], count() - ended + len(in_long_calls)
 
 
 def eventful_sessions(
@@ -113,7 +113,7 @@ def spend_by_time(connection: sa.Connection, since: int, step: int) -> dict[int,
         spending.floor_to(_CALL.started_at - since, step).label("at"),
         _CALL.usd,
         sa.case((_PAID, 1), else_=0).label("calls"),
-    ).where(_CALL.id >= id_at(since), _CHARGED)
+    ).where(_CALL.id >= id_at(since), spending.CHARGED)
     pruned = sa.select(spending.floor_to(total.at - since, step), total.usd, total.calls)
     rows = sa.union_all(recent, pruned.where(total.at >= since)).subquery()
     sums = sa.select(rows.c.at, sa.func.sum(rows.c.usd), sa.func.sum(rows.c.calls))

@@ -63,6 +63,11 @@ def stored(connection: sa.Connection) -> list[Key]:
     return [Key(*row) for row in rows]
 
 
+def names(connection: sa.Connection) -> dict[str, str]:
+    """Each key's name, by its id."""
+    return {key.id: key.name for key in connection.execute(sa.select(*tables.keys.c["id", "name"]))}
+
+
 def every(database: Database) -> list[Key]:
     with database.read() as connection:
         return stored(connection)
@@ -73,4 +78,6 @@ def revoke(connection: sa.Connection, key: Key) -> None:
 
 
 def status(key: Key, now: float) -> str:
-    return "revoked" if key.revoked_at else "expired" if 0 < key.expires_at <= now else "active"
+    if key.revoked_at:
+        return "revoked"
+    return "expired" if 0 < key.expires_at <= now else "active"

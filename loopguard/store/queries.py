@@ -87,7 +87,10 @@ def sessions(
         query = query.where(sa.tuple_(rank, column.id) < (number, clean(last_id)))
     rows = connection.execute(query.order_by(rank.desc(), column.id.desc()).limit(most + 1)).all()
     page = [decode_session(body) for body, _ in rows[:most]]
-    return page, f"{rows[most - 1][1]!r}_{page[-1].id}" if len(rows) > most else None
+    if len(rows) <= most:
+        return page, None
+    _, rank_of_last = rows[most - 1]
+    return page, f"{rank_of_last!r}_{page[-1].id}"
 
 
 def facet_values(connection: sa.Connection, name: str, most: int) -> list[str]:
@@ -112,7 +115,6 @@ def calls(
 def threads(connection: sa.Connection, session_id: str) -> list[sa.Row[Any]]:
     """What each thread's calls add up to, in the order in which they began."""
     column = tables.calls.c
-    paid = column.state.in_(("settled", "provisional"))
     turns = sa.case((column.api == ADJUSTMENT, 0), else_=1)
     amounts = {
         "turns": turns,
@@ -120,7 +122,9 @@ def threads(connection: sa.Connection, session_id: str) -> list[sa.Row[Any]]:
         "tokens": column.input_tokens + column.output_tokens,
     }
     sums = (
-        sa.cast(sa.func.sum(sa.case((paid, amount), else_=0)), sa.BigInteger).label(name)
+        sa.cast(sa.func.sum(sa.case((spending.CHARGED, amount), else_=0)), sa.BigInteger).label(
+            name
+        )
         for name, amount in amounts.items()
     )
     query = sa.select(column.thread, *sums).where(column.session_id == session_id)
@@ -143,11 +147,6 @@ def replica_ids(connection: sa.Connection) -> set[str]:
     return set(connection.scalars(sa.select(tables.replicas.c.id)))
 
 
-def key_names(connection: sa.Connection) -> dict[str, str]:
-    """Each key's name, by its id."""
-    return {key.id: key.name for key in connection.execute(sa.select(*tables.keys.c["id", "name"]))}
-
-
 def enforced_budgets(
     connection: sa.Connection, configured: tuple[Budget, ...]
 ) -> tuple[Budget, ...]:
@@ -158,11 +157,6 @@ def enforced_budgets(
 
 
 def tally(connection: sa.Connection, period: BudgetPeriod) -> PeriodTally:
-    row = connection.execute(
-        sa.select(tables.periods).where(tables.periods.c.id == period.id)
-    ).first()
-    return (
-        PeriodTally(*row)
-        if row
-        else PeriodTally(period.id, *spending.in_period(connection, period))
-    )
+    """A period's stored tally, or its spend from the ledger if no call has opened one."""
+    stored = spending.tallies(connection, [period]).get(period.id)
+    return stored or PeriodTally(period.id, *spending.in_period(connection, period))

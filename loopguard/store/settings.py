@@ -74,9 +74,9 @@ def put(
     connection.execute(tables.settings.insert(), row | {"revision": secrets.randbits(40)})
 
 
-def delete(connection: sa.Connection, kind: Kind, name: str) -> bool:
+def delete(connection: sa.Connection, kind: Kind, name: str) -> None:
     this = (_COLUMN.kind == kind, _COLUMN.name == name.casefold())
-    return bool(connection.execute(tables.settings.delete().where(*this)).rowcount)
+    connection.execute(tables.settings.delete().where(*this))
 
 
 def delete_for_key(connection: sa.Connection, key_id: str) -> None:

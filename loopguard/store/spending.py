@@ -7,12 +7,14 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from loopguard.spend.budgets import BudgetIndex, BudgetPeriod
-from loopguard.store import tables
+from loopguard.store import keys, tables
 from loopguard.store.records import ADJUSTMENT, Call, PeriodTally, id_at
 
 QUARTER_HOUR = 900
 # Written out, as the partial index is: a bound value would not match it.
 HELD = sa.text("state = 'held'")
+# Calls that count as spend: neither in flight nor void.
+CHARGED = tables.calls.c.state.in_(("settled", "provisional"))
 # A call's id is made a moment after its start.
 _ID_LAG_SECONDS = 60
 _QUICK_ROWS = 10_000
@@ -32,6 +34,7 @@ MEASURES = (
 
 
 def floor_to(moment: sa.ColumnElement[Any], seconds: int) -> sa.ColumnElement[int]:
+    """Round a time down to a multiple of `seconds`."""
     # Postgres rounds in a cast where SQLite cuts, and only one of them has floor().
     whole = sa.cast(moment, sa.BigInteger)
     return sa.case((whole > moment, whole - 1), else_=whole) // seconds * seconds
@@ -58,7 +61,7 @@ def summed(rows: sa.Subquery, by: tuple[Dimension, ...]) -> sa.Select[Any]:
 
 
 def _started(since: float, until: float | None) -> list[sa.ColumnElement[bool]]:
-    """The terms on the id let the primary key narrow the search."""
+    """Conditions for calls that began in this time. Those on the id let its index be used."""
     call = tables.calls.c
     terms = [call.id >= id_at(since - _ID_LAG_SECONDS), call.started_at >= since]
     if until is not None:
@@ -73,8 +76,8 @@ def totals(
     until: float | None = None,
 ) -> list[sa.Row[Any]]:
     """What was spent by calls that began in this time. Holds are left out."""
-    call, total = tables.calls.c, tables.totals.c
-    recent = calls_as_totals().where(call.state.not_in(("void", "held")), *_started(since, until))
+    total = tables.totals.c
+    recent = calls_as_totals().where(CHARGED, *_started(since, until))
     pruned = sa.select(tables.totals).where(total.at >= since)
     if until is not None:
         pruned = pruned.where(total.at < until)
@@ -95,9 +98,7 @@ def estimates(
 def charged_calls(connection: sa.Connection, session_id: str) -> list[Call]:
     """A session's calls and adjustments that count as spend, the latest first."""
     call = tables.calls.c
-    query = sa.select(tables.calls).where(
-        call.session_id == session_id, call.state.in_(("settled", "provisional"))
-    )
+    query = sa.select(tables.calls).where(call.session_id == session_id, CHARGED)
     return [Call(*row) for row in connection.execute(query.order_by(call.id.desc()))]
 
 
@@ -164,9 +165,7 @@ def _covered(
     """Pair each row that has a team, key and model with each period whose budget covers it."""
     if not rows:
         return
-    names = {
-        key.id: key.name for key in connection.execute(sa.select(*tables.keys.c["id", "name"]))
-    }
+    names = keys.names(connection)
     index = BudgetIndex(period.budget for period in periods)
     period_of = {id(period.budget): period for period in periods}
     for row in rows:

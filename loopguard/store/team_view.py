@@ -32,7 +32,10 @@ def read(database: Database, team: str) -> Iterator[sa.Connection]:
 
 
 def _filtered_tables(team: str, schema: str | None) -> list[sa.CTE]:
-    """SQLite reaches a hidden table by its schema. In Postgres a part cannot see itself."""
+    """A part of the WITH clause for each table.
+
+    To read the table that it hides, a part needs the `schema` in SQLite. In Postgres it does not.
+    """
 
     def part(table: sa.Table, condition: sa.ColumnElement[bool]) -> sa.CTE:
         rows: Any = sa.select(sa.text("*")).select_from(sa.table(table.name, schema=schema))

@@ -1,4 +1,4 @@
-"""The users of the admin port. As with keys, only a hash of each token is stored."""
+"""The admin port's users, and its signed-out browsers. Only a hash of each token is stored."""
 
 import secrets
 import time
@@ -11,6 +11,7 @@ from loopguard.store.records import User
 
 PREFIX = "lgu_"
 _COLUMN = tables.users.c
+_REVOKED = tables.revoked_tokens.c
 
 
 def add(connection: sa.Connection, name: str, role: str, team: str) -> tuple[User, str]:
@@ -42,3 +43,16 @@ def stored(connection: sa.Connection) -> list[User]:
 
 def remove(connection: sa.Connection, user: User) -> None:
     connection.execute(tables.users.delete().where(_COLUMN.id == user.id))
+
+
+def sign_out(connection: sa.Connection, token: str, expires_at: float) -> None:
+    """Revoke a browser's token. It is remembered until it would have expired."""
+    connection.execute(tables.revoked_tokens.delete().where(_REVOKED.expires_at < time.time()))
+    if not is_signed_out(connection, token):
+        row = {"id": keys.digest(token), "expires_at": expires_at}
+        connection.execute(tables.revoked_tokens.insert(), row)
+
+
+def is_signed_out(connection: sa.Connection, token: str) -> bool:
+    query = sa.select(_REVOKED.id).where(_REVOKED.id == keys.digest(token))
+    return connection.scalar(query) is not None

@@ -55,6 +55,20 @@ def test_another_page_cannot_drive_the_port_even_with_the_token(proxy, headers):
     assert proxy.session(session)["state"] == "active"
 
 
+def test_metrics_need_a_token_only_if_one_is_set_and_it_opens_nothing_else(proxy, launch):
+    def status(server, path, token):
+        headers = {"authorization": f"Bearer {token}"} if token else {}
+        return server.http.get(server.admin_url + path, headers=headers).status_code
+
+    assert status(proxy, "/metrics", "") == 200
+    closed = launch(env={"LOOPGUARD_METRICS_TOKEN": "scraper"})
+    viewer = {"name": "vi", "role": "viewer", "team": "red"}
+    users = closed.admin("POST", "/api/users", json=viewer).json()["token"]
+    given = ("", "wrong", users, "scraper", ADMIN_TOKEN)
+    assert [status(closed, "/metrics", token) for token in given] == [401, 401, 401, 200, 200]
+    assert status(closed, "/api/me", "scraper") == 401
+
+
 def test_the_page_cannot_be_framed_and_serves_only_its_own_files(proxy):
     policy = proxy.http.get(proxy.admin_url).headers["content-security-policy"]
     assert "frame-ancestors 'none'" in policy and "unsafe" not in policy
@@ -69,7 +83,7 @@ def test_a_link_only_signs_in_and_a_page_token_cannot_renew_itself():
     assert not tokens.accepts("changed", page, signing_in=False)
 
 
-def test_stand_ins_expire_and_cannot_be_extended(monkeypatch):
+def test_signed_tokens_expire_and_cannot_be_extended(monkeypatch):
     link, page, now = tokens.for_link("secret"), tokens.for_page("secret"), time.time()
     assert not tokens.accepts("secret", "9" + page[1:], signing_in=False)
     monkeypatch.setattr(time, "time", lambda: now + 3601)

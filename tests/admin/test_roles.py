@@ -154,6 +154,28 @@ def test_a_teams_figures_are_its_own(site):
         assert ask(site.proxy, site.tokens["blue"], "POST", path, body).json()["team"] == "blue"
 
 
+def test_a_teams_admin_cannot_lift_a_shared_budget_of_the_config_file(site):
+    def status(who, path, **body):
+        return ask(site.proxy, site.tokens[who], "POST", f"/api/{path}", body).status_code
+
+    grant, adjust = "budgets/crimson-file/grant", "sessions/crimson-loop/adjust"
+    refund = {"usd": -0.000001, "reason": "R"}
+    assert [status(who, grant, usd=1) for who in ("red", "admin")] == [403, 200]
+    assert [status(who, adjust, **refund) for who in ("red", "admin")] == [403, 200]
+    assert status("red", "budgets/crimson-each/crimson-ann/grant", usd=1) == 200
+
+
+def test_a_teams_admin_corrects_budgets_that_they_cannot_see(site):
+    def spent():
+        listed = site.proxy.admin("GET", "/api/budgets").json()
+        return next(budget["usd"] for budget in listed if budget["name"] == "added-later")
+
+    made(site.proxy, "PUT", "/api/budgets/added-later", max_usd=999, period="total")
+    before, body = spent(), {"usd": 2, "reason": "Missed."}
+    ask(site.proxy, site.tokens["red"], "POST", "/api/sessions/crimson-loop/adjust", body)
+    assert spent() == pytest.approx(before + 2)
+
+
 def test_each_role_can_do_its_part_and_every_change_is_audited(site):
     """The last test of its site, which it takes apart."""
     for name, (least, _, _) in EXPECTED.items():

@@ -40,6 +40,7 @@ service:
 # Needs the Prometheus operator. Without it, the pods have prometheus.io annotations.
 podMonitor:
   enabled: false
+  sendToken: false  # true if the Secret has LOOPGUARD_METRICS_TOKEN, which /metrics then asks for
   labels: {}
 
 resources:

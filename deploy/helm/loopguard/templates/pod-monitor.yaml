@@ -9,4 +9,8 @@ spec:
     matchLabels: {{- include "loopguard.selector" . | nindent 6 }}
   podMetricsEndpoints:
     - port: admin
+      {{- if .Values.podMonitor.sendToken }}
+      authorization:
+        credentials: {name: {{ .Values.existingSecret | quote }}, key: LOOPGUARD_METRICS_TOKEN}
+      {{- end }}
 {{- end }}
