@@ -1,10 +1,18 @@
-"""Mask credentials in text that is stored or shown, and leave paths and names readable."""
+"""Mask credentials in text that is stored or shown, and leave paths and names readable.
+
+Each row of `_PATTERNS` is a `lead` that stays, such as `password=`, and the `secret` after it. A
+row's `is_secret` has the last word on a match, and spares values such as `$TOKEN` or a path.
+
+Every tool call's arguments pass through here, and nine in ten hold nothing like a secret. So a row
+is tried, and compiled, only once the text has one of its `hints`.
+"""
 
 import base64
 import binascii
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
+from itertools import groupby
 from typing import NamedTuple
 
 from loopguard.text import clean
@@ -12,7 +20,7 @@ from loopguard.text import clean
 # One word that no shell gives a meaning to. Asterisks would read as a glob.
 MASK = "‹masked-secret›"  # noqa: RUF001
 _MAX_NAME = 80
-_LOOK_AROUND = 200
+_LOOK_AROUND = 200  # how much of a secret, and of the text before it, is examined
 # A preview shows the end of a text only up to this length, since all of it must be masked first.
 _MAX_PREVIEW_SOURCE = 1_000
 # Of longer text, masking reads this far past the cut, so that it sees a secret whole.
@@ -20,14 +28,15 @@ _PREVIEW_MARGIN = 100
 _MAX_PATHS = 4  # that are shortened in one line
 
 # A bare "key" may be an object's path, as in S3.
-_A_FILE = (
+_FILE_VALUE = (
     r"""[\\"']{0,2} ?[:= ] ?[\\"']{0,2}(?:[\w-]{1,60}/[\w/-]{1,120}|[a-z_-]{1,60})"""
     r"""\.[a-z][a-z0-9.]{0,7}(?![^\s\\"',;&])"""
 )
+# The end of a name whose value is a secret.
 _NAME = (
     r"(?:pass(?:word|wd|phrase)|pwd|secret|token|credentials?|authorization|cookie|signature"
     r"|(?:api|access|private|secret|auth|license)[-_ ]?key|_key|_pass|\bpass|\bsig|\bauth"
-    rf"|\bkey(?!{_A_FILE})|(?<![a-z])(?:pw|pin))"
+    rf"|\bkey(?!{_FILE_VALUE})|(?<![a-z])(?:pw|pin))"
 )
 _NAME_HINTS = ("pass", "secret", "token", "cred", "auth", "cookie", "sig", "key", "pw", "pin")
 _VALUE = r"""(?:\\?"[^"]*+"?|'[^']*+'?|[^\s"'&,;]++)"""
@@ -169,7 +178,7 @@ def _is_unlabelled_token(match: re.Match[str]) -> bool:
 
 class _SecretPattern(NamedTuple):
     hints: tuple[str, ...]  # it is tried only on text that has one of these, in lower case
-    regex: re.Pattern[str]
+    regex: str
     is_secret: Callable[[re.Match[str]], bool]
 
 
@@ -179,7 +188,16 @@ def _pattern(
     secret: str,
     is_secret: Callable[[re.Match[str]], bool] = _is_secret_value,
 ) -> _SecretPattern:
-    return _SecretPattern(hints, re.compile(f"(?P<lead>{lead})(?P<secret>{secret})"), is_secret)
+    return _SecretPattern(hints, f"(?P<lead>{lead})(?P<secret>{secret})", is_secret)
+
+
+def _any_of(words: Iterable[str]) -> re.Pattern[str]:
+    """Match any of the words. Grouping them by first letter halves the time of a search."""
+    groups = (
+        f"{re.escape(letter)}(?:{'|'.join(re.escape(word[1:]) for word in group)})"
+        for letter, group in groupby(sorted(words), key=lambda word: word[0])
+    )
+    return re.compile("|".join(groups))
 
 
 _PATTERNS = (
@@ -241,7 +259,8 @@ _PATTERNS = (
     _pattern(_PREFIX_HINTS, r"\b", rf"(?:{_TOKEN_PREFIXES})[\w.-]{{8,}}+", _always),
     _pattern(_PREFIX_HINTS, r"\b", rf"(?:{_AMBIGUOUS_PREFIXES})[\w.-]{{8,}}+", _is_prefixed_token),
 )
-_ANY_HINT = re.compile("|".join(sorted({re.escape(h) for each in _PATTERNS for h in each.hints})))
+_HINTS = {hint for pattern in _PATTERNS for hint in pattern.hints}
+_ANY_HINT = _any_of(_HINTS)
 # Anything long that mixes letters and digits.
 _UNLABELLED = _pattern(
     (),
@@ -249,22 +268,26 @@ _UNLABELLED = _pattern(
     r"(?=[A-Za-z]{0,40}+[0-9])(?=[0-9]{0,40}+[A-Za-z])[A-Za-z0-9]{24,}+",
     _is_unlabelled_token,
 )
-_ALPHANUMERIC = bytes(ord("a" if bytes([byte]).isalnum() else " ") for byte in range(256))
+# Turns each letter and digit into "a", as a run of those is far quicker to find than the pattern.
+_ALPHANUMERIC_TO_A = bytes(ord("a" if bytes([byte]).isalnum() else " ") for byte in range(256))
 _FIRST_WORD = re.compile(r"^\S+")
 _SLASH = re.compile(r"[/\\]")
 
 
 def mask_secrets(text: str, *, keep_words: bool = False) -> str:
-    """With `keep_words` a mask covers one word at most, so that it cannot hide a command."""
+    """Put `MASK` in place of each secret.
+
+    With `keep_words` a mask covers one word at most, so that it cannot hide a command.
+    """
     lower = text.lower()
     patterns = []
     if _ANY_HINT.search(lower):
-        patterns = [each for each in _PATTERNS if any(map(lower.__contains__, each.hints))]
-    # A long run of letters and digits is far quicker to look for than the pattern.
-    if b"a" * 24 in text.encode("ascii", "replace").translate(_ALPHANUMERIC):
+        present = {hint for hint in _HINTS if hint in lower}
+        patterns = [pattern for pattern in _PATTERNS if not present.isdisjoint(pattern.hints)]
+    if b"a" * 24 in text.encode("ascii", "replace").translate(_ALPHANUMERIC_TO_A):
         patterns.append(_UNLABELLED)
     for pattern in patterns:
-        text = pattern.regex.sub(partial(_replacement, pattern, keep_words), text)
+        text = re.sub(pattern.regex, partial(_replacement, pattern, keep_words), text)
     return text
 
 
@@ -280,14 +303,17 @@ def preview(text: str, width: int) -> str:
         line = _one_line(mask_secrets(text[: width + _PREVIEW_MARGIN]))
         whole = len(line) <= width and len(text) <= width + _PREVIEW_MARGIN
         return line if whole else line[: width - 1] + "…"
-    return shorten(_one_line(mask_secrets(text)), width)
+    return _shorten(_one_line(mask_secrets(text)), width)
 
 
 def _one_line(text: str) -> str:
-    return text if text.isprintable() else " ".join(clean(text, len(text)).split())
+    if text.isprintable():
+        return text
+    line = " ".join(text.split())  # most often only line breaks were in the way
+    return line if line.isprintable() else " ".join(clean(line, len(line)).split())
 
 
-def shorten(line: str, width: int) -> str:
+def _shorten(line: str, width: int) -> str:
     """Cut a line to `width`. The leading folders of its paths go first, and then its middle."""
     if len(line) <= width:
         return line
