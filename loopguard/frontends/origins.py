@@ -69,13 +69,12 @@ def known_origins(services: Services) -> set[Origin]:
 
 def upstream_at(services: Services, origin: Origin, path: str = "/") -> Upstream | None:
     """Return the upstream to send the whole `path` to, or None if the host serves no model."""
-    if here := [
-        upstream for upstream in _configured(services) if origin_of(upstream.url) == origin
-    ]:
+    here = [upstream for upstream in _configured(services) if origin_of(upstream.url) == origin]
+    if here:
         under = [upstream for upstream in here if path.startswith(_base_path(upstream))]
         if not under:  # a provider's key goes only to the base URL that it was set for
             # Nor is all of a host free, because one path on it is.
-            free = here[0].provider == "free" and origin not in _built_in()
+            free = here[0].provider == providers.FREE and origin not in _built_in()
             return Upstream(here[0].name, str(origin), "" if free else here[0].provider)
         return replace(max(under, key=lambda u: len(_base_path(u))), url=str(origin))
     if name := _built_in().get(origin):

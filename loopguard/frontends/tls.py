@@ -1,5 +1,6 @@
 """The certificate that `serve` presents."""
 
+import os
 import ssl
 from pathlib import Path
 
@@ -20,7 +21,7 @@ def server_context(cert: Path | None, key: Path | None) -> ssl.SSLContext | None
         if key is not None:
             raise ConfigError("--tls-key needs --tls-cert beside it.")
         return None
-    cert, key = cert.expanduser(), (key or cert).expanduser()
+    cert, key = (Path(os.path.expanduser(path)) for path in (cert, key or cert))
     for flag, path, label in (
         ("--tls-cert", cert, "CERTIFICATE"),
         ("--tls-key", key, "PRIVATE KEY"),

@@ -12,20 +12,19 @@ from pathlib import Path
 from typing import Self, TypedDict, Unpack
 
 from loopguard.config import ConfigError, Source
-from loopguard.frontends.inprocess.thread import Engine
+from loopguard.frontends.inprocess.thread import GuardThread
 from loopguard.frontends.inprocess.transport import Transport
 from loopguard.sessions import views
 from loopguard.spend.caps import CAP_NAMES, parse_caps
 from loopguard.store import queries, records
 from loopguard.store.database import Database, DatabaseError
-from loopguard.store.records import NAME
 
 __all__ = ["ConfigError", "LoopGuard", "Session", "Transport", "Usage"]
 
 _NESTED = "A {} inside a block with caps would take its calls out from under them. {}."
 
 
-class Caps(TypedDict, total=False):
+class CapArguments(TypedDict, total=False):
     """Numbers, or text as in the config file: "$5", "15k", "2h". `timeout` is in seconds."""
 
     max_usd: float | Decimal | str | None
@@ -35,7 +34,7 @@ class Caps(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Usage:
+class SessionUsage:
     """What a session has used. `reason` and `message` say why it ended, if it did."""
 
     state: str
@@ -51,42 +50,50 @@ class Usage:
     output_tokens: int  # reasoning included
 
 
-class Session:
+class GuardedSession:
     """Made by `LoopGuard.session`. It can still be read after its block has ended."""
 
     def __init__(self, guard: "LoopGuard", name: str, caps: str) -> None:
-        self.id = self._ledger_id = name  # they differ under a LoopGuard key
+        self.id = name
+        self._ledger_id = name  # under a LoopGuard key, the first reply gives another
         self._guard = guard
-        self._scope = _Scope(self, {"x-loopguard-session": name, "x-loopguard-caps": caps})
+        self._block = _Block(self, {"x-loopguard-session": name, "x-loopguard-caps": caps})
 
     def transport(self) -> Transport:
         """A transport whose calls belong to this session, whichever thread makes them."""
 
-        def scope() -> _Scope:
-            current = self._guard._scope.get()
+        def block() -> _Block:
+            current = self._guard._block.get()
             if current.session is None:  # a thread may have begun a phase of its own
-                return replace(self._scope, headers=current.headers | self._scope.headers)
-            return current if current.session is self else self._scope
+                return replace(self._block, headers=current.headers | self._block.headers)
+            return current if current.session is self else self._block
 
-        return Transport(self._guard._engine, scope)
+        return Transport(self._guard._thread, block)
 
-    def usage(self) -> Usage:
+    def usage(self) -> SessionUsage:
         """As the ledger has it now. Calls in flight are not counted."""
         database = Database(self._guard._database)
         with contextlib.closing(database), database.read() as connection:
             found = queries.session(connection, self._ledger_id)
         view = views.session(found or records.Session(self.id, self.id, records.Caller()))
-        return Usage(**{each.name: view[each.name] for each in fields(Usage)})
+        return SessionUsage(**{each.name: view[each.name] for each in fields(SessionUsage)})
+
+
+# Their public names. Inside the package, `Session` is the ledger's record and `Usage` a reply's.
+Session = GuardedSession
+Usage = SessionUsage
 
 
 @dataclass(frozen=True)
-class _Scope:
-    session: Session | None = None
+class _Block:
+    """The `with` block that a call is made in: its session, and the headers that say so."""
+
+    session: GuardedSession | None = None
     headers: dict[str, str] = field(default_factory=dict)
 
     @property
     def capped(self) -> bool:
-        return any("=" in value for value in self.headers.values())
+        return any("=" in value for value in self.headers.values())  # as in "max_usd=5"
 
     def answered(self, ledger_id: str) -> None:
         if self.session is not None:
@@ -107,7 +114,7 @@ class LoopGuard:
         database: str | os.PathLike[str] | None = None,
         daily_usd: float | Decimal | str | None = None,
         observe: bool | None = None,
-        **caps: Unpack[Caps],
+        **caps: Unpack[CapArguments],
     ) -> None:
         source = Source.find(
             None if config is None else Path(config),
@@ -124,50 +131,53 @@ class LoopGuard:
                 self._database = settings.database if ledger.shared else ledger.label
         except DatabaseError as error:
             raise ConfigError(str(error)) from None
-        self._engine = Engine(settings.replacing(database=self._database))
-        self._scope = ContextVar("loopguard", default=_Scope())  # noqa: B039 (it is never changed)
-        atexit.register(self._engine.close)
+        self._thread = GuardThread(settings.replacing(database=self._database))
+        self._block = ContextVar("loopguard", default=_Block())  # noqa: B039 (it is never changed)
+        atexit.register(self._thread.close)
 
     def transport(self) -> Transport:
         """For a `Client` or `AsyncClient` of httpx or httpx2."""
-        return Transport(self._engine, self._scope.get)
+        return Transport(self._thread, self._block.get)
 
     @contextlib.contextmanager
-    def session(self, name: str | None = None, **caps: Unpack[Caps]) -> Iterator[Session]:
+    def session(
+        self, name: str | None = None, **caps: Unpack[CapArguments]
+    ) -> Iterator[GuardedSession]:
         """Count the calls in this block as one session: a new one, unless `name` was used before.
 
         It covers asyncio tasks begun inside it. For other threads, see `Session.transport`.
         """
         name = records.new_id() if name is None else _checked(name)
-        outer = self._scope.get()
+        outer = self._block.get()
         if outer.capped and outer.session is not None:
             raise ConfigError(_NESTED.format("session", "Use guard.phase() for the inner block"))
-        session = Session(self, name, _as_header(caps))
-        with self._within(session._scope):
+        session = GuardedSession(self, name, _as_header(caps))
+        with self._within(session._block):
             yield session
 
     @contextlib.contextmanager
-    def phase(self, name: str, **caps: Unpack[Caps]) -> Iterator[None]:
+    def phase(self, name: str, **caps: Unpack[CapArguments]) -> Iterator[None]:
         """Count the calls in this block as a phase of their session, with caps of its own too."""
-        scope, value = self._scope.get(), f"{_checked(name)}; {_as_header(caps)}"
-        if "=" in scope.headers.get("x-loopguard-phase", ""):
+        block = self._block.get()
+        value = f"{_checked(name)}; {_as_header(caps)}"
+        if "=" in block.headers.get("x-loopguard-phase", ""):
             raise ConfigError(_NESTED.format("phase", "End the outer phase first"))
-        with self._within(replace(scope, headers=scope.headers | {"x-loopguard-phase": value})):
+        with self._within(replace(block, headers=block.headers | {"x-loopguard-phase": value})):
             yield
 
     @contextlib.contextmanager
-    def _within(self, scope: _Scope) -> Iterator[None]:
-        before = self._scope.get()
-        self._scope.set(scope)
+    def _within(self, block: _Block) -> Iterator[None]:
+        before = self._block.get()
+        self._block.set(block)
         try:
             yield
         finally:
-            self._scope.set(before)  # not reset(), which fails if a generator ends in another task
+            self._block.set(before)  # not reset(), which fails if a generator ends in another task
 
     def close(self) -> None:
         """Cut the calls in flight and enter them in the ledger. It is also called at exit."""
-        self._engine.close()
-        atexit.unregister(self._engine.close)
+        self._thread.close()
+        atexit.unregister(self._thread.close)
 
     def __enter__(self) -> Self:
         return self
@@ -177,12 +187,13 @@ class LoopGuard:
 
 
 def _checked(name: str) -> str:
-    if not NAME.fullmatch(name):
+    if not records.NAME.fullmatch(name):
         raise ConfigError(f"{name[:140]!r}: a name is 1 to 128 of A-Z a-z 0-9 . _ : -")
     return name
 
 
-def _as_text(caps: Caps) -> dict[str, str]:
+def _as_text(caps: CapArguments) -> dict[str, str]:
+    """Spell caps as a flag would. Raises `TypeError` for a bad name, `ConfigError` for a value."""
     texts: dict[str, str] = {}
     for name, cap in caps.items():
         if name not in CAP_NAMES:  # a misspelt cap would be no cap at all
@@ -198,5 +209,5 @@ def _as_text(caps: Caps) -> dict[str, str]:
     return texts
 
 
-def _as_header(caps: Caps) -> str:
+def _as_header(caps: CapArguments) -> str:
     return "; ".join(f"{name}={text}" for name, text in _as_text(caps).items())

@@ -26,19 +26,25 @@ _GRACE_SECONDS = 1.5
 
 
 class Exchange:
-    """One request, as ASGI to the guard's thread and as futures to the caller's."""
+    """One request, as ASGI to the guard's thread and as futures to the caller's.
+
+    The caller's thread uses `write`, `read` and `hang_up`. It changes shared state only under
+    `_lock`, and sets an asyncio event only through `_in_guard_thread`.
+    """
 
     def __init__(self, scope: Message, body: bytes | None, loop: asyncio.AbstractEventLoop) -> None:
         """Without a `body`, the caller gives it in pieces to `write`."""
         self._hangup = Hangup()
-        self.scope, self._loop = {**scope, "state": {"hangup": self._hangup}}, loop
+        self.scope = {**scope, "state": {"hangup": self._hangup}}
+        self._loop = loop
+        self._lock = threading.Lock()
         # Each piece of the body, whether more follow, and the future to set when it is taken.
         self._pieces: deque[tuple[bytes, bool, Future[bool]]] = deque()
         if body is not None:
             self._pieces.append((body, False, Future()))
         self._written = asyncio.Event()
         self._answered = False
-        self._lock = threading.Lock()
+        # The reply, as far as the caller has not read it.
         self._messages: deque[Message] = deque()
         self._size = 0
         self._ended = False
@@ -118,6 +124,7 @@ class Exchange:
             self._pieces.pop()[2].set_result(False)
 
     def _wake(self, message: Message | None) -> bool:
+        """Give a message straight to a caller that waits for one. Returns whether there was one."""
         reader, self._reader = self._reader, None
         if reader is None or not reader.set_running_or_notify_cancel():
             return False
@@ -139,7 +146,7 @@ class _Workers(ThreadPoolExecutor):
         return future
 
 
-class Engine:
+class GuardThread:
     """Owns the guard's thread. It starts at the first call, so one can be made before a fork."""
 
     def __init__(self, settings: Settings) -> None:

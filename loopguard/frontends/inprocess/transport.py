@@ -12,7 +12,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, It
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from loopguard.frontends.asgi import Message
-from loopguard.frontends.inprocess.thread import Engine, Exchange
+from loopguard.frontends.inprocess.thread import Exchange, GuardThread
 from loopguard.frontends.origins import ORIGIN_HEADER, Origin
 
 if TYPE_CHECKING:
@@ -31,48 +31,49 @@ else:
 
 _NO_REPLY = "LoopGuard was closed before the reply came."
 _CUT = "The reply was cut before its end."
-_SILENT = "The read operation timed out."
+_TIMED_OUT = "The read operation timed out."
 
 
-class Scope(Protocol):
-    """The session and phase that a request is made in."""
+class Block(Protocol):
+    """The `with` block of a session or a phase that a request is made in."""
 
     @property
     def headers(self) -> dict[str, str]: ...
 
-    def answered(self, ledger_id: str) -> None: ...
+    def answered(self, ledger_id: str) -> None:
+        """Take note of the id that the ledger has for the block's session."""
 
 
 class Transport(_Base):
     """Made by `LoopGuard.transport`. Closing a client leaves the guard open for the others."""
 
-    def __init__(self, engine: Engine, scope: Callable[[], Scope]) -> None:
-        self._engine, self._scope = engine, scope
+    def __init__(self, thread: GuardThread, block: Callable[[], Block]) -> None:
+        self._thread, self._block = thread, block
 
     def handle_request(self, request: Any) -> Any:
-        scope, body = self._scope(), _body_in_memory(request)
-        reply = _Reply(request, self._submit(request, body, scope))
+        block, body = self._block(), _body_in_memory(request)
+        reply = _Reply(request, self._submit(request, body, block))
         if body is None:
             reply.upload(request.stream)
-        return reply.response(reply.next(), scope)
+        return reply.response(reply.next(), block)
 
     async def handle_async_request(self, request: Any) -> Any:
-        scope, body = self._scope(), _body_in_memory(request)
-        reply = _Reply(request, self._submit(request, body, scope))
+        block, body = self._block(), _body_in_memory(request)
+        reply = _Reply(request, self._submit(request, body, block))
         if body is None:
             await reply.aupload(request.stream)
-        return reply.response(await reply.anext(), scope)
+        return reply.response(await reply.anext(), block)
 
-    def _submit(self, request: Any, body: bytes | None, scope: Scope) -> Exchange:
+    def _submit(self, request: Any, body: bytes | None, block: Block) -> Exchange:
         url = request.url
         origin = Origin.at(url.scheme, url.raw_host.decode("ascii"), url.port)
-        ours = {**scope.headers, ORIGIN_HEADER: str(origin)}
+        ours = {**block.headers, ORIGIN_HEADER: str(origin)}
         headers = [(name.lower(), value) for name, value in request.headers.raw]
         # After the client's own, since the last one wins.
         headers += [(name.encode(), value.encode()) for name, value in ours.items()]
         path, _, query = url.raw_path.partition(b"?")
         asgi = {"type": "http", "method": request.method, "raw_path": path, "query_string": query}
-        return self._engine.submit({**asgi, "headers": headers}, body)
+        return self._thread.submit({**asgi, "headers": headers}, body)
 
     def __deepcopy__(self, _memo: object) -> Self:
         return self  # SDKs copy their options
@@ -152,13 +153,13 @@ class _Reply:
 
     def _failure(self, error: BaseException) -> BaseException:
         self.hang_up()
-        return self._library.ReadTimeout(_SILENT) if isinstance(error, TimeoutError) else error
+        return self._library.ReadTimeout(_TIMED_OUT) if isinstance(error, TimeoutError) else error
 
-    def response(self, start: Message | None, scope: Scope) -> Any:
+    def response(self, start: Message | None, block: Block) -> Any:
         if start is None:
             raise self._library.RemoteProtocolError(_NO_REPLY)
         if session := dict(start["headers"]).get(b"x-loopguard-session"):
-            scope.answered(session.decode("latin-1"))
+            block.answered(session.decode("latin-1"))
         return self._library.Response(
             start["status"],
             headers=start["headers"],
