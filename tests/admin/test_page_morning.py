@@ -19,6 +19,25 @@ BROKEN_AMOUNTS = """() => [...document.querySelectorAll("main *")].flatMap((elem
       range.setEnd(node, found.index + found[0].length);
       return new Set([...range.getClientRects()].map((box) => box.top)).size > 1;
     }).map((found) => found[0])))"""
+# The page's colour, and each text whose contrast with what is behind it is under WCAG's 4.5.
+COLOURS = """() => {
+  const canvas = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
+  function luminance(...layers) {
+    for (canvas.fillStyle of layers) canvas.fillRect(0, 0, 1, 1);
+    const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((v) => (v / 255) ** 2.2);
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b;
+  }
+  const behind = (element) =>
+    element ? [...behind(element.parentElement), getComputedStyle(element).backgroundColor] : [];
+  const faint = [...document.querySelectorAll("body *")].filter((element) => {
+    const hasText = [...element.childNodes].some((node) => node.data?.trim());
+    if (!element.checkVisibility() || !(hasText || element.matches("input"))) return false;
+    const both = [luminance(...behind(element)), luminance(getComputedStyle(element).color)];
+    return (Math.max(...both) + 0.05) / (Math.min(...both) + 0.05) < 4.5;
+  });
+  const dark = luminance(...behind(document.body)) < 0.5;
+  return [dark ? "dark" : "light", faint.map((element) => element.outerHTML)];
+}"""
 
 
 def listed(page):
@@ -137,3 +156,33 @@ def test_no_amount_breaks_and_nothing_overflows_at_320_pixels(page, morning):
         expect(page.locator("main")).to_contain_text("$12,3")
         assert page.evaluate(BROKEN_AMOUNTS) == []
         assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+def test_every_view_is_legible_in_the_systems_theme_and_in_the_chosen_one(page, morning):
+    def check(shown):
+        expect(page.locator("body")).to_contain_text(shown)
+        for theme in ("light", "dark"):
+            page.emulate_media(color_scheme=theme)
+            assert page.evaluate(COLOURS) == [theme, []]
+
+    key = {"team": "red", "name": "Ann", "max_usd": 0, "rpm": 5}
+    key = morning.admin("POST", "/api/keys", json=key).json()
+    visit(page, morning)
+    for view, shown in {
+        "": "Burn rate",
+        "sessions?sort=usd": "codex in atlas",
+        "sessions/run-rigged": "tests/test_a.py",
+        "spend": "Total",
+        "team?show=audit": "key.create",
+        "team": "Used up",
+    }.items():
+        page.goto(f"{morning.admin_url}/#/{view}")
+        check(shown)
+    press(page, "Add a person")
+    check("Only the team is required")
+    morning.admin("DELETE", f"/api/keys/{key['id']}").raise_for_status()
+
+    press(page, "Cancel")
+    press(page, "Switch between light and dark")
+    page.reload()
+    assert page.evaluate(COLOURS)[0] == "light"

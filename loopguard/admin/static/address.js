@@ -11,11 +11,9 @@ export function setFilters(changes, { replace = false } = {}) {
     next.delete(name);
     for (const value of [values].flat()) if (value) next.append(name, value);
   }
-  history[replace ? "replaceState" : "pushState"](
-    null,
-    "",
-    `#${path()}${next.size ? "?" : ""}${next}`,
-  );
+  const address = `#${path()}${next.size ? "?" : ""}${next}`;
+  if (replace) history.replaceState(null, "", address);
+  else history.pushState(null, "", address);
   dispatchEvent(new HashChangeEvent("hashchange"));
 }
 

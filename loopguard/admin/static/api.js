@@ -1,9 +1,10 @@
 // The admin API, and polling it. Polling the ledger sees every replica and the commands alike.
 
 const TOKEN = "loopguard.token";
-const PATIENCE_MS = 20_000;
+const TIMEOUT_MS = 20_000;
 const feeds = new Set();
 
+/** A request that failed. Its `status` is 0 if no usable answer came. */
 class Problem extends Error {
   constructor(status, message, fields) {
     super(message);
@@ -22,11 +23,15 @@ export function forgetToken() {
 }
 
 /** A company's proxy may have signed this browser in. Gives the reason if it is refused. */
-export const tryProxy = () =>
-  get("me").then(
-    () => ((proxied = true), ""),
-    (problem) => (problem.status === 403 ? problem.message : ""),
-  );
+export async function tryProxy() {
+  try {
+    await get("me");
+    proxied = true;
+    return "";
+  } catch (problem) {
+    return problem.status === 403 ? problem.message : "";
+  }
+}
 
 /** The browser keeps a token of its own, never the one that it is given. */
 export async function signIn(token) {
@@ -59,6 +64,7 @@ async function request(...parts) {
 }
 
 async function send(method, path, body, token = localStorage.getItem(TOKEN) ?? "") {
+  // A header holds bytes, and a token may be any text.
   const bytes = String.fromCharCode(...new TextEncoder().encode(token));
   const response = await fetch(`api/${path}`, {
     method,
@@ -67,7 +73,7 @@ async function send(method, path, body, token = localStorage.getItem(TOKEN) ?? "
       "content-type": "application/json",
     },
     body: body && JSON.stringify(body),
-    signal: AbortSignal.timeout(PATIENCE_MS),
+    signal: AbortSignal.timeout(TIMEOUT_MS),
   }).catch(() => {
     throw new Problem(0, "LoopGuard does not answer.");
   });
@@ -76,15 +82,15 @@ async function send(method, path, body, token = localStorage.getItem(TOKEN) ?? "
   throw new Problem(response.status, message ?? `LoopGuard answered ${response.status}.`, fields);
 }
 
-/** Keeps `data` and `problem` up to date until `stopFeeds`. */
+/** Polls `load`, and keeps `data` and `problem` up to date until `stopFeeds`. */
 export class Feed {
   data = null;
   problem = null;
   #round = 0;
   #timer = 0;
 
-  constructor(load, onChange, restMs = 350) {
-    Object.assign(this, { load, onChange, restMs });
+  constructor(load, onChange, intervalMs = 350) {
+    Object.assign(this, { load, onChange, intervalMs });
     feeds.add(this);
     this.refresh();
   }
@@ -100,9 +106,9 @@ export class Feed {
     if (round !== this.#round || !feeds.has(this)) return;
     Object.assign(this, outcome);
     // A slow server is asked less often, and so is one whose page nobody is looking at.
-    const least = Math.max(this.restMs, document.hidden || this.problem ? 2000 : 0);
-    const rest = Math.max(least, Math.min(performance.now() - began, 5000));
-    this.#timer = setTimeout(() => feeds.has(this) && this.refresh(), rest);
+    const least = Math.max(this.intervalMs, document.hidden || this.problem ? 2000 : 0);
+    const interval = Math.max(least, Math.min(performance.now() - began, 5000));
+    this.#timer = setTimeout(() => feeds.has(this) && this.refresh(), interval);
     this.onChange();
   }
 }

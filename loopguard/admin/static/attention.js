@@ -3,7 +3,7 @@
 import { adjust, atCap, goOn, noLoop, raiseCap, steer, stop } from "./controls.js";
 import { h } from "./dom.js";
 import { ago, usd } from "./format.js";
-import { agentText, button, card, sessionLink, forPage } from "./parts.js";
+import { agentText, button, card, sessionLink, withoutCliHints } from "./parts.js";
 
 const DISMISSED = "loopguard.dismissed";
 const MAX_DISMISSED = 900;
@@ -84,7 +84,7 @@ export function concernCard(session, redraw) {
     { key: session.id, label: `${session.id} ${says(session)}`, tone, sign },
     [
       h("h3", sessionLink(session), ` ${says(session)} `, figures),
-      h("p.muted", agentText(forPage(session.concern_text))),
+      h("p.muted", agentText(withoutCliHints(session.concern_text))),
     ],
     h("div.actions", actions?.(session), over && button("Dismiss", dismiss)),
   );

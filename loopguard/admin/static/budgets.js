@@ -4,9 +4,9 @@ import { post } from "./api.js";
 import { ask, field } from "./dialogs.js";
 import { h } from "./dom.js";
 import { compact, count, date, duration, secondsUntil, usd } from "./format.js";
-import { amount, buttonFor, card, meter, nothing, panel, separated } from "./parts.js";
+import { amount, buttonFor, card, emptyState, meter, panel, separated } from "./parts.js";
 
-export const PERIODS = {
+const PERIODS = {
   hour: "this hour",
   day: "today",
   week: "this week",
@@ -18,7 +18,7 @@ const UNITS = [
   { unit: "tokens", name: "Tokens", show: compact, suffix: " tokens" },
 ];
 
-export const cappedUnits = (budget) => UNITS.filter(({ unit }) => budget[`max_${unit}`] != null);
+const cappedUnits = (budget) => UNITS.filter(({ unit }) => budget[`max_${unit}`] != null);
 export const isPerPerson = (budget) => budget.per && !budget.of;
 const whose = (budget) => `For ${budget.scope}, ${PERIODS[budget.period]}`;
 
@@ -102,7 +102,7 @@ export function budgetsPanel(budgets, actions, extra) {
       actions && h("div.actions", actions(budget)),
     );
   }
-  const none = nothing(
+  const none = emptyState(
     "No budget is set. Add one under Team, or limit a day's spend with ",
     h("code", "--daily-usd 20"),
     ".",

@@ -12,18 +12,13 @@ function ceiling(amount) {
 }
 
 function frame(label, top, ticks, ...plot) {
+  const spans = (texts) => texts.map((text) => h("span", text));
   return h(
     "div.chart",
     { role: "img", "aria-label": label },
-    h(
-      "div.scale",
-      [top, top / 2, 0].map((amount) => h("span", usd(amount))),
-    ),
+    h("div.scale", spans([top, top / 2, 0].map(usd))),
     h("div.plot", plot),
-    h(
-      "div.ticks",
-      ticks.map((text) => h("span", text)),
-    ),
+    h("div.ticks", spans(ticks)),
   );
 }
 
@@ -44,7 +39,7 @@ export function spendChart({ points, step, usd: total }) {
         `${count(point.calls, "call")} from ${time(point.at)}`,
       ),
     );
-  const ticks = [time(points[0].at), time(points[points.length >> 1].at), "now"];
+  const ticks = [time(points[0].at), time(points[Math.floor(points.length / 2)].at), "now"];
   return frame(`${usd(total)} spent since ${ticks[0]}`, top, ticks, h("div.bars", points.map(bar)));
 }
 

@@ -4,7 +4,7 @@ import { change, post } from "./api.js";
 import { ask, field, report } from "./dialogs.js";
 import { h } from "./dom.js";
 import { usd } from "./format.js";
-import { CAPS, buttonFor, nameOf, forPage } from "./parts.js";
+import { CAPS, buttonFor, nameOf, withoutCliHints } from "./parts.js";
 
 const button = buttonFor("admin");
 const EXAMPLES = { max_usd: "$10", max_turns: "200", max_tokens: "2m", timeout: "2h" };
@@ -106,7 +106,7 @@ export function raiseCap(session, props) {
     async submit(body) {
       if (!CAPS.some(({ cap }) => cap in body)) throw new Error("Fill in at least one cap.");
       const after = await act(session, "resume", body);
-      if (after.state !== "active") throw new Error(forPage(after.outcome));
+      if (after.state !== "active") throw new Error(withoutCliHints(after.outcome));
       return after;
     },
   };

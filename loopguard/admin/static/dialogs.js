@@ -1,7 +1,7 @@
 // Asking a person for something, and telling them how it went.
 
 import { h, render } from "./dom.js";
-import { button, forPage } from "./parts.js";
+import { button, withoutCliHints } from "./parts.js";
 import { restoreFocus } from "./steady.js";
 
 const dialog = document.getElementById("dialog");
@@ -19,10 +19,13 @@ export function toast(text, tone = "") {
 
 /** Show the server's own account of a change. A setting to copy stays until it is closed. */
 function announce({ outcome, blocked, warning, exempt = [] }) {
-  if (!exempt.length) return toast(forPage(outcome), blocked || warning ? "warn" : "");
+  if (!exempt.length) return toast(withoutCliHints(outcome), blocked || warning ? "warn" : "");
   clearTimeout(fading);
   const close = button("Close", () => render(toaster));
-  return render(toaster, h("div.panel", h("div", forPage(outcome)), exemptions(exempt), close));
+  return render(
+    toaster,
+    h("div.panel", h("div", withoutCliHints(outcome)), exemptions(exempt), close),
+  );
 }
 
 export const exemptions = (settings) => [
@@ -30,6 +33,7 @@ export const exemptions = (settings) => [
   settings.map((setting) => h("blockquote", h("code", setting))),
 ];
 
+/** Show how a request ends, well or badly. */
 export const report = (work) => work.then(announce, (problem) => toast(problem.message, "bad"));
 
 export const field = (label, control, hint) =>
@@ -51,11 +55,15 @@ function showSecret(reply, name) {
       () => toast("Copied."),
       () => getSelection().selectAllChildren(dialog.querySelector("code")),
     );
+  function onsubmit(event) {
+    event.preventDefault();
+    dialog.close();
+  }
   render(
     dialog,
     h(
       "form",
-      { key: "secret", onsubmit: (event) => (event.preventDefault(), dialog.close()) },
+      { key: "secret", onsubmit },
       h("h2", { id: "dialog-title" }, `Copy the ${name} now`),
       h("p.muted", `${reply.outcome} The ${name} is not shown again.`),
       h("code.secret", reply[name]),
@@ -67,9 +75,12 @@ function showSecret(reply, name) {
 }
 
 // What was shown must not stay in the document.
-dialog.addEventListener("close", () => dialog.open || dialog.querySelector(".secret")?.remove());
+dialog.addEventListener("close", () => {
+  if (!dialog.open) dialog.querySelector(".secret")?.remove();
+});
 
 /**
+ * Open a form in the dialog.
  * `submit` gets the fields that were filled in, and gives the reply. If it fails, they stay.
  * `secret` names a field of the reply that is to be shown once.
  */
@@ -82,8 +93,12 @@ export function ask({ title, text, fields, action, tone = "primary", submit, sec
     const filled = [...new FormData(event.target)].filter(([, value]) => value.trim());
     try {
       const reply = await submit(Object.fromEntries(filled));
-      if (secret) showSecret(reply, secret);
-      else (announce(reply), dialog.close());
+      if (secret) {
+        showSecret(reply, secret);
+      } else {
+        announce(reply);
+        dialog.close();
+      }
     } catch (problem) {
       draw(explain(problem, event.target));
     }

@@ -2,7 +2,7 @@
 
 const EXACT = "loopguard.exact";
 let exact = localStorage.getItem(EXACT) === "true";
-let skew = 0;
+let skew = 0; // how far the server's clock is ahead, in milliseconds
 
 /** Ages and countdowns go by the server's clock, which may differ from this device's. */
 export const setClock = (moment) => (skew = Date.parse(moment) - Date.now());
@@ -15,14 +15,15 @@ export const toggleExact = () => localStorage.setItem(EXACT, (exact = !exact));
 const numbers = (options) => new Intl.NumberFormat("en-US", options).format;
 const dollars = (options) => numbers({ style: "currency", currency: "USD", ...options });
 const cents = dollars({});
-const slivers = dollars({ maximumSignificantDigits: 2 });
+const belowACent = dollars({ maximumSignificantDigits: 2 });
 const rounded = numbers({ notation: "compact", maximumFractionDigits: 1 });
-const isSliver = (amount) => amount !== 0 && Math.abs(amount) < 0.00995;
+const isBelowACent = (amount) => amount !== 0 && Math.abs(amount) < 0.00995;
 
 export const whole = numbers({});
 export const exactUsd = dollars({ maximumFractionDigits: 9 });
 export const compact = (amount) => (exact ? whole : rounded)(amount);
-export const usd = (amount) => (exact ? exactUsd : isSliver(amount) ? slivers : cents)(amount);
+export const usd = (amount) =>
+  (exact ? exactUsd : isBelowACent(amount) ? belowACent : cents)(amount);
 export const count = (amount, noun, plural = `${noun}s`) =>
   `${whole(amount)} ${amount === 1 ? noun : plural}`;
 

@@ -11,7 +11,7 @@ import { icon } from "./parts.js";
 import { sessionView } from "./session.js";
 import { runsView, sessionsView } from "./sessions.js";
 import { spendView } from "./spend.js";
-import { steadily } from "./steady.js";
+import { drawSteadily } from "./steady.js";
 import { teamView } from "./team.js";
 import { LINK_EXPIRED, SIGN_IN_ENDED, signInView } from "./welcome.js";
 
@@ -44,7 +44,9 @@ async function navigate() {
   view = null;
   viewPath = path();
   if (api.signedIn()) {
+    // Decoded so, a stray % in the address is no error.
     const id = new URLSearchParams(`id=${viewPath.split("/")[2] ?? ""}`).get("id");
+    // The last view's data stays until the new arrives, so that the page does not flash.
     const keeping = (feed, before) => Object.assign(feed, { data: before?.data ?? null });
     overview = keeping(new api.Feed(loadOverview, draw), overview);
     budgets = keeping(new api.Feed(() => api.get("budgets?personal=used_up"), draw, 1000), budgets);
@@ -58,6 +60,11 @@ function showSignIn(error = "") {
   api.forgetToken();
   signInError = error;
   overview = budgets = null;
+  navigate();
+}
+
+function afterSignIn(error) {
+  signInError = error;
   navigate();
 }
 
@@ -78,9 +85,7 @@ function draw() {
   const trouble = api.problems().find(({ status }) => status !== 404);
   const offline = trouble && trouble.status !== 400;
   const data = overview?.data && budgets.data && { ...overview.data, budgets: budgets.data };
-  const content = view
-    ? data && view(data)
-    : signInView(signInError, (error) => ((signInError = error), navigate()));
+  const content = view ? data && view(data) : signInView(signInError, afterSignIn);
   document.documentElement.dataset.role = data?.user.role ?? "";
   const advice = offline ? " What you see may be out of date." : "";
   const parts = [
@@ -90,7 +95,7 @@ function draw() {
       h("p.banner.ask", "Observing only: LoopGuard reports what it would do, and changes nothing."),
     h("main", { key: view ? viewPath : "sign-in" }, content),
   ];
-  steadily(app, () => render(app, parts));
+  drawSteadily(app, () => render(app, parts));
   const waiting = data ? needCount(data) : 0;
   document.title = waiting ? `(${waiting}) LoopGuard` : "LoopGuard";
   if (wantsFocus && view && app.querySelector("h1")) {
@@ -113,7 +118,6 @@ function header(offline) {
       { key: sign, "aria-label": label, title: label, onclick, ...props },
       icon(sign),
     );
-  const exact = () => (toggleExact(), draw());
   return h(
     "header.top",
     h(
@@ -125,10 +129,15 @@ function header(offline) {
     h("nav", view && TABS.map(tab)),
     view && user?.created_at && h("small.muted.user", `${user.name}, ${user.role}`),
     view && h("span.pulse", { class: offline ? "bad" : "good" }, offline ? "Offline" : "Live"),
-    view && tool("Exact figures", "digits", exact, { "aria-pressed": String(showsExact()) }),
+    view && tool("Exact figures", "digits", switchExact, { "aria-pressed": String(showsExact()) }),
     tool("Switch between light and dark", "theme", switchTheme),
     view && api.hasToken() && tool("Sign out", "leave", signOut),
   );
+}
+
+function switchExact() {
+  toggleExact();
+  draw();
 }
 
 function switchTheme() {
@@ -140,7 +149,11 @@ function switchTheme() {
 }
 
 addEventListener("hashchange", () => {
-  if (view && path() === viewPath) return (api.refresh(), draw()); // only a filter has changed
+  const onlyFiltersChanged = view && path() === viewPath;
+  if (onlyFiltersChanged) {
+    api.refresh();
+    return draw();
+  }
   wantsFocus = true;
   scrollTo(0, 0);
   return navigate();
@@ -151,6 +164,8 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   search.focus();
 });
-document.addEventListener("visibilitychange", () => document.hidden || api.refresh());
+document.addEventListener("visibilitychange", () => {
+  if (!document.hidden) api.refresh();
+});
 document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
 navigate();

@@ -7,7 +7,7 @@ import { budgetCard, budgetsPanel } from "./budgets.js";
 import { spendChart } from "./charts.js";
 import { h } from "./dom.js";
 import { count, setClock, usd, whole } from "./format.js";
-import { amount, button, choices, nothing, panel, stat } from "./parts.js";
+import { amount, button, choices, emptyState, panel, stat } from "./parts.js";
 import { sessionTable } from "./table.js";
 import { welcome } from "./welcome.js";
 
@@ -51,7 +51,11 @@ export function overviewView(redraw) {
     ].slice(0, cardsWanted);
     const total = needCount(overview);
     const more = Math.min(total - cardsWanted, MORE_CARDS, MAX_LISTED - cardsWanted);
-    const show = (wanted) => () => ((cardsWanted = wanted), refresh(), redraw());
+    const show = (wanted) => () => {
+      cardsWanted = wanted;
+      refresh();
+      redraw();
+    };
     return h(
       "section.attention",
       { "aria-label": "Needs attention" },
@@ -118,6 +122,6 @@ function running(overview) {
     h("span.muted", note, h("a", { href: "#/sessions" }, "All sessions")),
     total
       ? sessionTable(shown, { burn: true })
-      : nothing("No agent has made a call in the last two minutes."),
+      : emptyState("No agent has made a call in the last two minutes."),
   );
 }

@@ -140,7 +140,7 @@ export const panel = (title, extra, ...content) =>
 export const stat = (name, value, ...rest) =>
   h("div.stat", h("span.name", name), h("strong", value), rest);
 
-export const nothing = (...text) => h("p.nothing", text);
+export const emptyState = (...text) => h("p.empty", text);
 
 /** A row of buttons of which one is pressed. `options` maps a value to its label. */
 export function choices(label, options, chosen, choose) {
@@ -169,8 +169,8 @@ export function dateInput(label, value, choose) {
   return h("label.inline", { key: label }, label, input);
 }
 
-/** One of LoopGuard's messages, less what is for the terminal: a setting's name, and a command. */
-export const forPage = (text) =>
+/** One of LoopGuard's messages, without the setting's name and the command that it suggests. */
+export const withoutCliHints = (text) =>
   text
     .replace(/(?<= cap) \((max_\w+|timeout)\)/, "")
     .replace(/(?<=\.) ((?!\. ).)+: loopguard (resume|budgets grant) [^\n]*$/, "");

@@ -14,15 +14,15 @@ import {
   badge,
   button,
   cost,
+  emptyState,
   gateList,
   icon,
   meter,
   nameOf,
-  nothing,
   origin,
   panel,
   stat,
-  forPage,
+  withoutCliHints,
 } from "./parts.js";
 import { timeline } from "./timeline.js";
 
@@ -33,16 +33,14 @@ const ENDED_RUN = ["done", "failed", "dead"];
 
 // One thread has an empty id, which an address cannot hold.
 const inAddress = (thread) => thread || "none";
+const fromAddress = (name) => (name === "none" ? "" : name);
 
 export function sessionView(redraw, id) {
   let limit = FIRST_CALLS;
   const feed = new Feed(load, redraw);
 
   async function load() {
-    const thread =
-      filters()
-        .get("thread")
-        ?.replace(/^none$/, "") ?? null;
+    const thread = fromAddress(filters().get("thread"));
     const address = new URLSearchParams(thread == null ? { limit } : { limit, thread });
     const session = await get(`sessions/${encodeURIComponent(id)}/timeline?${address}`);
     return { ...session, thread, held: await withCalls(session.approvals) };
@@ -96,8 +94,8 @@ export function sessionView(redraw, id) {
 }
 
 function missingCalls({ pruned_calls: pruned, retention, calls }) {
-  if (!pruned) return calls.length === 0 && nothing("No call has been sent to a provider.");
-  return nothing(
+  if (!pruned) return calls.length === 0 && emptyState("No call has been sent to a provider.");
+  return emptyState(
     `The details of ${count(pruned, "earlier call")} were pruned: they are kept for `,
     `${duration(retention)} (`,
     h("code", "retention"),
@@ -169,7 +167,7 @@ function notices(session, names) {
       notice(
         paused ? "warn" : "bad",
         paused ? "pause" : "cross",
-        agentText(forPage(session.message)),
+        agentText(withoutCliHints(session.message)),
       ),
     unexplained.map(loopNotice),
     session.provider_message && notice("bad", "cross", session.provider_message),

@@ -3,7 +3,7 @@
 import { filter, filters, query, setFilters } from "./address.js";
 import { Feed, get } from "./api.js";
 import { h } from "./dom.js";
-import { button, choices, dateInput, nothing, select } from "./parts.js";
+import { button, choices, dateInput, emptyState, select } from "./parts.js";
 import { runTable, sessionTable } from "./table.js";
 
 const STATES = { "": "All", active: "Active", paused: "Paused", stopped: "Stopped" };
@@ -33,10 +33,12 @@ function pageFeed(redraw, fixed) {
 function listing({ sessions, next }, table, empty) {
   const cursors = filters().getAll("cursor");
   const back = () => setFilters({ cursor: cursors.slice(0, -1) });
-  const forward = () => cursors.includes(next) || setFilters({ cursor: [...cursors, next] });
+  function forward() {
+    if (!cursors.includes(next)) setFilters({ cursor: [...cursors, next] });
+  }
   const [earlier, later] = filter("sort") ? ["Costlier", "Cheaper"] : ["Newer", "Older"];
   return [
-    h("section.panel", sessions.length ? table(sessions) : nothing(empty)),
+    h("section.panel", sessions.length ? table(sessions) : emptyState(empty)),
     (next || cursors.length > 0) &&
       h(
         "nav.actions",

@@ -11,7 +11,7 @@ import {
   buttonFor,
   choices,
   dateInput,
-  nothing,
+  emptyState,
   panel,
   select,
   sessionLink,
@@ -29,7 +29,7 @@ const GROUPS = {
 const TAG = "tag:";
 const RANGES = { "24h": "24 hours", "7d": "7 days", "30d": "30 days", "": "All time" };
 const MAX_ROWS = 200;
-const REST_MS = 5000;
+const POLL_MS = 5000;
 // Each is a field, its heading, and how it is shown.
 const SPEND_COLUMNS = [
   ["usd", "Spent", usd],
@@ -53,12 +53,12 @@ const range = () => ({ since: filter("since"), until: filter("until") });
 const firstOfMonth = (now = serverNow()) =>
   `${now.getFullYear()}-${String(now.getMonth() + 1).padStart(2, "0")}-01`;
 const ranges = () => ({ [firstOfMonth()]: "This month", ...RANGES });
-const groups = () => (filter("by") || "team").split(",");
+const chosenGroups = () => (filter("by") || "team").split(",");
 const sum = (rows, name) => rows.reduce((total, row) => total + row[name], 0);
 
 export function spendView(redraw) {
-  const report = new Feed(loadReport, redraw, REST_MS);
-  const loops = new Feed(() => get(`report/loops?${query(range())}`), redraw, REST_MS);
+  const report = new Feed(loadReport, redraw, POLL_MS);
+  const loops = new Feed(() => get(`report/loops?${query(range())}`), redraw, POLL_MS);
   return (overview) => [
     h("h1", { tabindex: -1 }, "Spend"),
     controls(),
@@ -68,12 +68,13 @@ export function spendView(redraw) {
 }
 
 async function loadReport() {
-  const [by, asked] = [groups(), { by: groups().join(","), ...range() }];
+  const by = chosenGroups();
+  const asked = { by: by.join(","), ...range() };
   return { by, asked, rows: await get(`report?${query(asked)}`) };
 }
 
 function controls() {
-  const [first, second = ""] = groups();
+  const [first, second = ""] = chosenGroups();
   const group = (...names) => setFilters({ by: [...new Set(names.filter(Boolean))].join(",") });
   const others = Object.keys(GROUPS).filter((name) => name !== first);
   const options = [["", "Then by nothing"], ...others.map((name) => [name, `Then by ${name}`])];
@@ -107,27 +108,24 @@ function controls() {
   ];
 }
 
+/** `names` maps each field that the rows are grouped by to its heading. */
 function sumsTable(label, names, columns, rows) {
   const name = (row, group) =>
     group === "session" && row[group] ? sessionLink({ id: row[group] }) : row[group] || "(none)";
   const figures = (value) =>
     columns.map(([key, text, show]) => h("td.figure", { "data-name": text }, show(value(key))));
-  const line = (row) =>
-    h(
-      "tr",
-      {
-        key: Object.keys(names)
-          .map((group) => row[group])
-          .join("\n"),
-      },
-      Object.keys(names).map((group) => h("td.label", name(row, group))),
-      figures((key) => row[key]),
-    );
+  const groups = Object.keys(names);
+  function line(row) {
+    const key = groups.map((group) => row[group]).join("\n");
+    const labels = groups.map((group) => h("td.label", name(row, group)));
+    const cells = figures((column) => row[column]);
+    return h("tr", { key }, labels, cells);
+  }
   const headings = [
     Object.values(names).map((text) => h("th", text)),
     columns.map(([, text]) => h("th.figure", text)),
   ];
-  const total = h("th", { colspan: Object.keys(names).length }, "Total");
+  const totals = figures((column) => sum(rows, column));
   return h(
     "div.scrolls",
     { tabindex: 0, role: "group", "aria-label": label },
@@ -135,14 +133,7 @@ function sumsTable(label, names, columns, rows) {
       "table.sums",
       h("thead", h("tr", headings)),
       h("tbody", rows.slice(0, MAX_ROWS).map(line)),
-      h(
-        "tfoot",
-        h(
-          "tr",
-          total,
-          figures((key) => sum(rows, key)),
-        ),
-      ),
+      h("tfoot", h("tr", h("th", { colspan: groups.length }, "Total"), totals)),
     ),
   );
 }
@@ -160,7 +151,7 @@ function reportPanel({ by, asked, rows }, timezone) {
     h("span.actions", sum(rows, "estimated_usd") > 0 && writeOff(), button("Download CSV", save)),
     rows.length
       ? sumsTable("Spend", names, SPEND_COLUMNS, rows)
-      : nothing("No calls in that time."),
+      : emptyState("No calls in that time."),
     h(
       "p.footnote",
       rows.length > MAX_ROWS && `The first ${MAX_ROWS} of ${count(rows.length, "row")}. `,
@@ -209,6 +200,6 @@ function loopsPanel(rows) {
             "Spent after: by that thread, from the note until its ending.",
           ),
         ]
-      : nothing("No loop was noted or stopped in that time."),
+      : emptyState("No loop was noted or stopped in that time."),
   );
 }

@@ -13,7 +13,7 @@ function places(parent) {
 }
 
 /** Run `draw`. Buttons that it adds to a view, or moves, ignore the pointer for a moment. */
-export function steadily(parent, draw) {
+export function drawSteadily(parent, draw) {
   const heading = parent.querySelector("h1");
   const before = places(parent);
   draw();

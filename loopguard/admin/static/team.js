@@ -5,10 +5,10 @@ import { Feed, get } from "./api.js";
 import { budgetsPanel, grantButton, isPerPerson } from "./budgets.js";
 import { h } from "./dom.js";
 import { compact, count, date, usd, whole } from "./format.js";
-import { amount, button, choices, meter, nothing, panel } from "./parts.js";
+import { amount, button, choices, emptyState, meter, panel } from "./parts.js";
 import * as forms from "./team_forms.js";
 
-const REST_MS = 1500;
+const POLL_MS = 1500;
 const PAGE = 50;
 const SECTIONS = {
   "": { label: "People and budgets", load: loadPeople, show: people },
@@ -24,7 +24,7 @@ export function teamView(redraw) {
     const name = sectionName();
     return { name, data: await SECTIONS[name].load() };
   }
-  const feed = new Feed(load, redraw, REST_MS);
+  const feed = new Feed(load, redraw, POLL_MS);
   return ({ user }) => {
     const shown = Object.entries(SECTIONS).filter(([, s]) => !s.forAdmins || user.role === "admin");
     const labels = Object.fromEntries(shown.map(([name, { label }]) => [name, label]));
@@ -47,14 +47,8 @@ function loadAudit() {
 }
 
 function table(headings, rows) {
-  const head = h(
-    "thead",
-    h(
-      "tr",
-      headings.map((text) => h("th", text)),
-    ),
-  );
-  return h("table.sums.team", head, h("tbody", rows));
+  const cells = headings.map((text) => h("th", text));
+  return h("table.sums.team", h("thead", h("tr", cells)), h("tbody", rows));
 }
 
 function limits({ models, rpm, max_parallel: parallel, tags = {} }) {
@@ -113,7 +107,7 @@ function keysPanel(keys, budgets, user) {
     h("span.actions", keys.length > 0 && search, forms.addPerson(user, keys)),
     rows.length
       ? table(["Person", "Own budget", "Limits and tags", ""], rows)
-      : nothing(keys.length ? "Nobody matches." : "Nobody has a key yet."),
+      : emptyState(keys.length ? "Nobody matches." : "Nobody has a key yet."),
     found.length > most &&
       button(`Show more of ${count(found.length, "key")}`, more, { class: "plain" }),
   );
@@ -186,7 +180,7 @@ function teams(listed) {
     null,
     listed.length
       ? table(["Team", "Limits", ""], listed.map(row))
-      : nothing("A team begins with its first key."),
+      : emptyState("A team begins with its first key."),
   );
 }
 
@@ -205,7 +199,7 @@ function users(listed, user) {
     forms.addUser(user),
     listed.length
       ? table(["Name", "Role", "Sees", ""], listed.map(row))
-      : nothing("Only the admin token can sign in."),
+      : emptyState("Only the admin token can sign in."),
   );
 }
 
@@ -231,7 +225,7 @@ function audit({ entries, next }) {
     null,
     entries.length
       ? table(["When", "Who", "Action", "Of", "Details"], entries.map(row))
-      : nothing("Nobody has changed anything yet."),
+      : emptyState("Nobody has changed anything yet."),
     filter("cursor") && page("Latest", ""),
     next && page("Earlier", next),
   );

@@ -3,7 +3,7 @@
 import { exemptions } from "./dialogs.js";
 import { h } from "./dom.js";
 import { clock, compact, count, day, usd } from "./format.js";
-import { agentText, cost, icon, forPage } from "./parts.js";
+import { agentText, cost, icon, withoutCliHints } from "./parts.js";
 
 // The longest round of different steps that is still folded.
 const LONGEST_ROUND = 6;
@@ -83,15 +83,16 @@ function foldFailures(calls) {
   return runs;
 }
 
-/** Runs of calls. One that follows a recent step of its thread again joins that step's run. */
+/** Group calls into runs. A call that repeats a recent step joins every call since that step. */
 function foldRepeats(calls, orders) {
-  // Steps taken after a person's order are shown after it. A call brings the last one's step.
+  // No run spans a steer or a resume. A call reports the step that the call before it made, so
+  // that earlier call's id says on which side the step belongs.
   const threads = [...Map.groupBy(calls, (call) => call.thread).values()].flatMap((all) => {
     const lastOrder = (_, at) => orders.findLastIndex(({ id }) => id < all[at - 1]?.id);
     return [...Map.groupBy(all, lastOrder).values()];
   });
   return threads.flatMap((thread) => {
-    const starts = [];
+    const starts = []; // the index of each run's first call
     thread.forEach((call, index) => {
       const from = Math.max(index - LONGEST_ROUND, 0);
       const found = thread
@@ -102,7 +103,7 @@ function foldRepeats(calls, orders) {
     });
     return starts.flatMap((start, at) => {
       const run = thread.slice(start, starts[at + 1]);
-      // Running the tests again after some edits is no pattern.
+      // Fold only if a third are repeats: running the tests again after some edits is no pattern.
       const distinct = new Set(run.map((call) => call.fingerprint)).size;
       return distinct * 3 <= run.length * 2 ? [run] : run.map((call) => [call]);
     });
@@ -214,7 +215,7 @@ function eventEntry(event) {
     event.at,
     icon(sign),
     h("strong", title),
-    !fromPerson && h("p", event.held ? step(event.held) : agentText(forPage(event.text))),
+    !fromPerson && h("p", event.held ? step(event.held) : agentText(withoutCliHints(event.text))),
     meaning && h("small.muted", meaning),
     event.exempt?.length > 0 && exemptions(event.exempt),
     event.note &&
