@@ -8,49 +8,35 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
-from pydantic import BaseModel
 
 from loopguard.config.files import read_toml
-from loopguard.config.settings import (
-    AlertSettings,
-    JudgeSettings,
-    SessionSettings,
-    Settings,
-    SignInSettings,
-)
+from loopguard.config.settings import Settings
 from loopguard.config.validation import (
     ConfigError,
     Location,
     Table,
     as_flag,
+    inner_model,
     normalise,
     place_in,
     validate,
 )
-from loopguard.loops import LoopRules
 from loopguard.spend.caps import CAP_NAMES
 
 FILE_NAME = "loopguard.toml"
 _PREFIX = "LOOPGUARD_"
-_TABLES: dict[str, type[BaseModel]] = {
-    "session": SessionSettings,
-    "loops": LoopRules,
-    "judge": JudgeSettings,
-    "alerts": AlertSettings,
-    "sign_in": SignInSettings,
-}
 _PATHS = ("database", "tls_cert", "tls_key")  # in the file, these start from its folder
 _ANY_MOMENT = 2e9  # prices change with the date, but not whether a model has one
-_COLLECTIONS = ("teams", "phases", "upstreams", "prices", "budgets", "approvals")
 
 
 def _short_names() -> Iterator[tuple[str, tuple[str, ...]]]:
     """Each setting that a flag or variable can name, and its place in the file."""
-    for name in Settings.model_fields.keys() - {*_TABLES, *_COLLECTIONS}:
-        yield name, (name,)
-    for table, model in _TABLES.items():
-        for name in model.model_fields:
-            yield f"{table}_{name}", (table, name)
+    for name, setting in Settings.model_fields.items():
+        table, is_collection = inner_model(setting.annotation)
+        if table is None:
+            yield name, (name,)
+        elif not is_collection:
+            yield from ((f"{name}_{key}", (name, key)) for key in table.model_fields)
     yield from ((name, ("session", name)) for name in CAP_NAMES)
     yield "on_stop", ("loops", "on_stop")
     yield "webhook", ("alerts", "webhook")
@@ -66,7 +52,7 @@ class Source:
 
     path: Path | None = None
     flags: Mapping[str, Any] = field(default_factory=dict)
-    as_found: bytes | None = field(default=None, repr=False)  # before any settings were read
+    as_found: bytes | None = field(default=None, repr=False)  # the file, before it was parsed
 
     @classmethod
     def find(cls, path: Path | None = None, **flags: Any) -> "Source":
@@ -77,23 +63,23 @@ class Source:
             usual = (Path(FILE_NAME), platformdirs.user_config_path("loopguard") / FILE_NAME)
             path = next((candidate for candidate in usual if candidate.exists()), None)
         given = {name: value for name, value in flags.items() if value is not None}
-        path = path and path.expanduser()
+        path = path and Path(os.path.expanduser(path))
         return cls(path, given, cls(path).content())
 
     def content(self) -> bytes | None:
-        """None for a pipe too, which can be read only once."""
+        """The file's bytes. None if there is no file, or it is a pipe, which reads only once."""
         try:
             return self.path.read_bytes() if self.path and self.path.is_file() else None
         except OSError:
             return None
 
     def read(self, *, serving: bool = False) -> Settings:
-        """With `serving`, also check the upstreams, which loads the price list."""
+        """Raises `ConfigError`. `serving` also checks the upstreams, which loads the price list."""
         path = self.path
         table = normalise(Settings, read_toml(path), str(path)) if path else {}
         for key in _PATHS:
             if path and isinstance(named := table.get(key), str) and "://" not in named:
-                table[key] = str(path.parent / Path(named).expanduser())
+                table[key] = str(path.parent / os.path.expanduser(named))
         origins: dict[Location, str] = {}
         flags = ((name, as_flag(name), value) for name, value in self.flags.items())
         for name, origin, value in (*_variables(), *flags):
@@ -123,15 +109,16 @@ def _check_upstreams(settings: Settings, path: Path | None) -> None:
     except ValueError as error:
         raise ConfigError(f"{path}: {error}") from None
     problems = upstreams.missing_keys(settings)
-    book = PriceCatalog(settings.prices)
+    prices = PriceCatalog(settings.prices)
     for model, override in settings.prices.items():
-        if override.like and book.price("", model, "", _ANY_MOMENT) is None:
+        if override.like and prices.price("", model, "", _ANY_MOMENT) is None:
             problems.append(f"prices.{model!r}.like: {override.like!r} is not in the price list")
     if problems:
         raise ConfigError("\n".join(f"{path}: {problem}" for problem in problems))
 
 
 def _variables() -> Iterator[tuple[str, str, str]]:
+    """Yield the short name, the variable and the value of each setting in the environment."""
     for variable, value in sorted(os.environ.items()):
         if not variable.upper().startswith(_PREFIX) or not value.strip():
             continue
@@ -147,5 +134,5 @@ def _variables() -> Iterator[tuple[str, str, str]]:
 
 def _put(table: Table, place: tuple[str, ...], value: Any) -> None:
     inner = table.setdefault(place[0], {}) if len(place) > 1 else table
-    if isinstance(inner, dict):
+    if isinstance(inner, dict):  # if not, validation says what is wrong with the file
         inner[place[-1]] = value

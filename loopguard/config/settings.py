@@ -70,6 +70,12 @@ def _as_word(value: object) -> object:
 
 
 def _as_list(value: object) -> object:
+    """A variable gives a list as "a b" or "a, b"."""
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _as_urls(value: object) -> object:
+    """Only spaces part these, since a URL can hold a comma."""
     return value.split() if isinstance(value, str) else value
 
 
@@ -143,6 +149,7 @@ class ApprovalRule(_Strict):
         return self.tool + (f" matching {self.match}" if self.match else "") + every
 
     def names(self, tool: str) -> bool:
+        """Whether the rule's `tool` pattern matches this tool."""
         return fnmatch.fnmatchcase(tool.lower(), self.tool.lower())
 
 
@@ -154,7 +161,7 @@ class JudgeSettings(_Strict):
 class AlertSettings(_Strict):
     webhook: Annotated[str, AfterValidator(_web_address)] | None = None
     secret_env: Variable = "LOOPGUARD_WEBHOOK_SECRET"
-    notify: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = Field(default=(), repr=False)
+    notify: Annotated[tuple[str, ...], BeforeValidator(_as_urls)] = Field(default=(), repr=False)
 
 
 class Settings(_Strict):
@@ -215,12 +222,13 @@ class Settings(_Strict):
         return self
 
     def replacing(self, **changes: Any) -> "Settings":
-        """Not validated. `model_copy` would keep what was cached from the old values."""
+        """A copy with changes, not validated. `model_copy` would keep the cached properties."""
         fields = {name: getattr(self, name) for name in Settings.model_fields}
         return Settings.model_construct(**fields | changes)
 
     @functools.cached_property
     def all_budgets(self) -> tuple[Budget, ...]:
+        """`budgets`, and the one that `daily_usd` stands for."""
         if self.daily_usd is None:
             return self.budgets
         daily = Budget(

@@ -20,12 +20,12 @@ class ConfigError(Exception):
     """A setting is invalid. The message names its source, its key and what to write instead."""
 
 
-def _inner_model(annotation: Any) -> tuple[type[BaseModel] | None, bool]:
+def inner_model(annotation: Any) -> tuple[type[BaseModel] | None, bool]:
     """The model inside a field's type, and whether the field is a collection of them."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation, False
     for argument in typing.get_args(annotation):
-        model, many = _inner_model(argument)
+        model, many = inner_model(argument)
         if model is not None:
             return model, many or typing.get_origin(annotation) in (dict, list, tuple)
     return None, False
@@ -44,7 +44,7 @@ def normalise(model: type[BaseModel], table: Any, where: str) -> Any:
         if isinstance(value, str) and "\b" in value:  # meant as a regular expression's boundary
             raise ConfigError(f"{where}: {name}: \\b is a backspace here: {BACKSLASH_ADVICE}")
         field = model.model_fields.get(name)
-        inner, many = _inner_model(field.annotation) if field else (None, False)
+        inner, many = inner_model(field.annotation) if field else (None, False)
         if inner and many and isinstance(value, list):
             value = [normalise(inner, each, where) for each in value]
         elif inner and many and isinstance(value, dict):
@@ -108,7 +108,7 @@ def _suggest(root: type[BaseModel], location: Location, value: Any) -> str:
         if in_collection:  # this part is an index, or a name that the user chose
             in_collection = False
         else:
-            inner, in_collection = _inner_model(model.model_fields[str(part)].annotation)
+            inner, in_collection = inner_model(model.model_fields[str(part)].annotation)
             model = inner or model
     key = str(location[-1])
     # TOML reads [prices.gpt-4.1] as a table "1" inside "gpt-4".
@@ -125,6 +125,6 @@ def _known_keys(root: type[BaseModel]) -> Iterator[tuple[str, str]]:
     """Yield where each known key belongs, in words, and the key."""
     yield from (("at the top, before any [table]", name) for name in root.model_fields)
     for table, field in root.model_fields.items():
-        inner, many = _inner_model(field.annotation)
+        inner, many = inner_model(field.annotation)
         if inner and not many:
             yield from ((f"under [{table}]", name) for name in inner.model_fields)

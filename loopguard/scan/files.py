@@ -17,7 +17,8 @@ from loopguard.wire.body import loads, obj, string
 
 _JSON_NAME = re.compile(r".*\.(json|jsonl|ndjson|traj)(\.gz|\.zstd?)?", re.IGNORECASE | re.DOTALL)
 _EVENT_NAME = re.compile(r"(event-\d+-)?[0-9a-f-]+\.json")
-_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_GZIP_MAGIC = b"\x1f\x8b"
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _SPACE = re.compile(r"\s*")
 
 
@@ -74,9 +75,9 @@ def read_event_folder(folder: Path) -> Iterator[JsonRecord | ReadProblem]:
 def _decompressed(file: io.BufferedReader) -> io.BufferedReader:
     start = file.peek(4)
     stream: Any
-    if start.startswith(_GZIP):
+    if start.startswith(_GZIP_MAGIC):
         stream = gzip.GzipFile(fileobj=file)
-    elif start.startswith(_ZSTD):
+    elif start.startswith(_ZSTD_MAGIC):
         stream = _ZstdStream(file)
     else:
         return file
@@ -111,6 +112,7 @@ class _ZstdStream(io.RawIOBase):
 
 
 def _records(text: IO[str]) -> Iterator[JsonRecord | ReadProblem]:
+    """Read JSON Lines as they come. Anything else is read whole, as one document or several."""
     number, first = next(((n, line) for n, line in enumerate(text, 1) if line.strip()), (1, ""))
     if _parse(first) is not None:
         return _json_lines(number, chain([first], text))
@@ -129,8 +131,10 @@ def _json_lines(first_line: int, lines: Iterable[str]) -> Iterator[JsonRecord | 
             yield JsonRecord(number, value)
             continue
         for found in _documents(number, line.rstrip()):
-            unfinished = isinstance(found, ReadProblem) and not line.endswith("\n")
-            yield ReadProblem(number, found[1], "unfinished") if unfinished else found
+            if isinstance(found, ReadProblem) and not line.endswith("\n"):
+                yield ReadProblem(number, found.message, "unfinished")
+            else:
+                yield found
 
 
 def _documents(line: int, text: str) -> Iterator[JsonRecord | ReadProblem]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from loopguard.scan.transcript import Transcript
 from loopguard.scan.verdict import Loop, Saving, Verdict
-from loopguard.units import NANO, format_usd
+from loopguard.units import NANO, counted, format_usd
 
 
 def escaped(text: str) -> str:
@@ -52,7 +52,7 @@ def as_text(
     transcript: Transcript, source: str, verdict: Verdict, explanation: list[str] | None
 ) -> str:
     where = "" if str(transcript.id).startswith(source) else f"{source}, "
-    lines = [f"{transcript.id} ({where}{_count(verdict.steps, 'step')})"]
+    lines = [f"{transcript.id} ({where}{counted(verdict.steps, 'step')})"]
     lines += [f"  {step:>4}  {line}" for step, line in enumerate(explanation or (), 1)]
     for loop in verdict.loops:
         lines += [f"  {loop.finding.detector}: {loop.finding.summary}", f"    {_outcome(loop)}"]
@@ -64,7 +64,7 @@ def as_text(
 
 def unjudged_warning(transcript: Transcript, source: str, verdict: Verdict) -> str:
     return escaped(
-        f"{source}: could not judge {verdict.unjudged:,} of {_count(verdict.steps, 'step')}, "
+        f"{source}: could not judge {verdict.unjudged:,} of {counted(verdict.steps, 'step')}, "
         f"because this log ({transcript.format}) leaves out their tool calls or results"
     )
 
@@ -102,31 +102,29 @@ class Totals:
             self.saved.add(loop.saved)
 
     def __str__(self) -> str:
-        text = f"Read {_count(self.transcripts, 'transcript')} with {_count(self.steps, 'step')}: "
+        text = (
+            f"Read {counted(self.transcripts, 'transcript')} with {counted(self.steps, 'step')}: "
+        )
         if self.loops:
-            text += f"{_count(self.loops, 'loop')}, {self.stops:,} stopped"
+            text += f"{counted(self.loops, 'loop')}, {self.stops:,} stopped"
         elif self.unjudged * 2 > self.steps:
             text += "no loops in the few that could be judged"
         else:
             text += "no loops"
         text += f", saving {_saving(self.saved)}." if self.saved.steps else "."
         if self.inherited:
-            text += f" Left out {_count(self.inherited, 'step')} copied from another log."
+            text += f" Left out {counted(self.inherited, 'step')} copied from another log."
         if self.unjudged:
-            text += f" Could not judge {_count(self.unjudged, 'step')}."
+            text += f" Could not judge {counted(self.unjudged, 'step')}."
         if self.other_files:
-            text += f" Skipped {_count(self.other_files, 'file')} with no transcript."
+            text += f" Skipped {counted(self.other_files, 'file')} with no transcript."
         return text
 
 
 def _saving(saved: Saving) -> str:
-    parts = [_count(saved.steps, "step")]
+    parts = [counted(saved.steps, "step")]
     if saved.tokens is not None:
-        parts.append(_count(saved.tokens, "token"))
+        parts.append(counted(saved.tokens, "token"))
     if saved.usd is not None:
         parts.append(format_usd(saved.usd) + (" (estimated)" if saved.estimated else ""))
     return " and ".join([", ".join(parts[:-1]), parts[-1]]) if len(parts) > 1 else parts[0]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -9,13 +9,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 
 from loopguard.loops import LoopRules
 from loopguard.scan import opencode_storage, report
-from loopguard.scan.explain import explain_steps
 from loopguard.scan.files import ReadProblem, event_folder, has_json_name
-from loopguard.scan.forks import SeenReplies
 from loopguard.scan.formats import read_transcripts
 from loopguard.scan.readers import LOG_FORMATS
 from loopguard.scan.transcript import Transcript
-from loopguard.scan.verdict import judge
+from loopguard.scan.verdict import SeenReplies, explain_steps, judge
 from loopguard.spend.prices import PriceCatalog
 
 _MAX_LISTED = 20  # problems in a file that has no transcript, and skipped files

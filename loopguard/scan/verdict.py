@@ -5,13 +5,19 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from loopguard.loops import Finding, LoopRules, LoopTracker, fingerprint, pair_text_calls
+from loopguard.masking import preview
 from loopguard.scan.transcript import LoggedReply, Transcript
 from loopguard.spend.prices import PriceCatalog
 from loopguard.steps import Step
+from loopguard.wire.apis.base import is_unique
+
+_PREVIEW_WIDTH = 60
 
 
 @dataclass
 class Saving:
+    """What the steps after a stop cost, and so what the stop would have saved."""
+
     steps: int = 0
     tokens: int | None = None  # None where the log does not say
     usd: int | None = None  # nanodollars
@@ -47,7 +53,33 @@ class Verdict:
     stops: list[int] = field(default_factory=list)
 
 
-class TrackerState(NamedTuple):
+class SeenReplies:
+    """Remembers the replies of every transcript in a scan, as hashes."""
+
+    def __init__(self) -> None:
+        self._hashes: set[int] = set()
+
+    def add(self, transcript: Transcript) -> set[int]:
+        """Remember a transcript, and return its steps that an earlier one already had.
+
+        A copy has the same content and the same random id. Where ids are missing or mere
+        counters, it has the same content and position as in the session that it was forked from.
+        """
+        inherited, hashes = set(), set()
+        for step, reply in enumerate(transcript.replies):
+            content = (*reply.texts, *reply.calls)
+            ids = (*(call.id for call in reply.calls), reply.id)
+            by_id = {hash((id, content)) for id in ids if is_unique(id)}
+            in_parent = hash((transcript.forked_from, step, content))
+            if by_id & self._hashes or (transcript.forked_from and in_parent in self._hashes):
+                inherited.add(step)
+            if content:
+                hashes |= {*by_id, hash((transcript.id, step, content))}
+        self._hashes |= hashes
+        return inherited
+
+
+class _TrackerState(NamedTuple):
     """The tracker after a step, or after a message or compaction that followed that step."""
 
     step: int
@@ -64,7 +96,7 @@ def judge(
     # A log often ends before its last call's result.
     verdict.unjudged = sum(not reply.can_be_judged for reply in replies[:-1])
     stopped = final_answer_due = False
-    for step, is_step, tracker in replay(transcript, rules):
+    for step, is_step, tracker in _replay(transcript, rules):
         finding, was_stopped = tracker.finding, stopped
         stopped = finding is not None and finding.stop
 
@@ -95,25 +127,41 @@ def judge(
     return verdict
 
 
-def replay(transcript: Transcript, rules: LoopRules) -> list[TrackerState]:
+def explain_steps(transcript: Transcript, inherited: set[int], rules: LoopRules) -> list[str]:
+    """Return a line for each step: what the model did, its classification and the tally."""
+    steps = [item for item in transcript.items if isinstance(item, Step)]
+    lines = []
+    for step, is_step, tracker in _replay(transcript, rules):
+        if is_step:
+            calls = ", ".join(f"{action.tool} {action.arguments}" for action in steps[step].actions)
+            shown = preview(calls or steps[step].text, _PREVIEW_WIDTH)
+            judged = transcript.replies[step].can_be_judged
+            outcome = tracker.explain() if judged else "not judged: its result is not logged"
+            copied = " (copied from another log)" if step in inherited else ""
+            lines.append(f"{shown:{_PREVIEW_WIDTH}}  {outcome}{copied}")
+    return lines
+
+
+def _replay(transcript: Transcript, rules: LoopRules) -> list[_TrackerState]:
     """Feed a transcript to a tracker, which starts afresh wherever the log has a gap.
 
     A call that is written in a reply's text is judged with the messages that answer it, because
     the proxy gets them in one request.
     """
-    states: list[TrackerState] = []
+    states: list[_TrackerState] = []
     tracker, step = LoopTracker(rules), -1
     for item in pair_text_calls(transcript.items):
         is_step = isinstance(item, Step)
         if is_step and step >= 0 and transcript.replies[step].gap_follows:
             tracker = LoopTracker(rules)
-            states.append(TrackerState(step, False, tracker))
-        step += is_step
+            states.append(_TrackerState(step, False, tracker))
+        if is_step:
+            step += 1
         if is_step and not transcript.replies[step].can_be_judged:
             tracker = LoopTracker(rules)
         else:
             tracker = tracker.after(fingerprint(item, rules))
-        states.append(TrackerState(step, is_step, tracker))
+        states.append(_TrackerState(step, is_step, tracker))
     return states
 
 

@@ -22,7 +22,7 @@ class LogSink(Sink):
             log.info("%s", clean(event.text, 2000), extra={"fields": fields})
 
 
-class _Text(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         fields = getattr(record, "fields", {})
         kind = fields.get("event") or record.levelname.lower()
@@ -36,7 +36,7 @@ class _Text(logging.Formatter):
         return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -53,6 +53,6 @@ def set_up(log_format: str, handler: logging.Handler | None = None) -> None:
     """Log to standard output. A command that brings its own `handler` gets only warnings."""
     log.setLevel(logging.WARNING if handler else logging.INFO)
     handler = handler or logging.StreamHandler(sys.stdout)
-    handler.setFormatter(_Json() if log_format == "json" else _Text())
+    handler.setFormatter(_JsonFormatter() if log_format == "json" else _TextFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)  # or they would be the only lines that are not JSON

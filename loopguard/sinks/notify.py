@@ -1,6 +1,6 @@
 """Sends the outbox's alerts to people, through Apprise: desktop, push, chat and mail.
 
-Alerts that come close together are sent as one notice, and after a burst a channel rests.
+Alerts that come close together are sent as one notice, and after a burst notices are spaced out.
 """
 
 import asyncio
@@ -24,13 +24,17 @@ from loopguard.store.records import OutboxMessage
 from loopguard.store.unit_of_work import UnitOfWork
 from loopguard.text import clean
 
-# A notice goes when no alert has come for the first of these, or has waited for the second.
-_QUIET_SECONDS, _GATHER_SECONDS = 1.0, 10.0
-# After this many alerts in a minute, a channel gets at most one notice in each rest.
-_STORM_ALERTS, _STORM_SECONDS, _REST_SECONDS = 10, 60, 30.0
+_QUIET_SECONDS = 1  # a notice goes once no alert has come for this long
+_MAX_WAIT_SECONDS = 10  # or once an alert has waited for this long
+# After a burst of this many alerts in this time, a channel's notices are spaced out.
+_BURST_ALERTS = 10
+_BURST_SECONDS = 60
+_BURST_SPACING_SECONDS = 30
 _CLOSING_SECONDS = 10
 # A whole notice stays under Discord's 2,000 characters.
-_MAX_TEXT, _MAX_LINE, _LINES_SHOWN = 1200, 280, 5
+_MAX_TEXT = 1200
+_MAX_LINE = 280
+_LINES_SHOWN = 5
 # By event, the most urgent first: a notice's title, and what several of them are called.
 _KINDS = {
     "approval_pending": ("A tool call waits for approval", "calls wait for approval"),
@@ -38,6 +42,7 @@ _KINDS = {
     "budget": ("Budget alert", "budget alerts"),
     "session_stopped": ("A session was stopped", "sessions stopped"),
     "cap_warning": ("A session is near its cap", "sessions near a cap"),
+    "usage_flagged": ("A usage figure cannot be right", "usage figures flagged"),
     "run_finished": ("A run has ended", "runs ended"),
 }
 _OTHER = ("Alert", "other alerts")
@@ -57,21 +62,22 @@ def compose(alerts: Sequence[dict[str, Any]], page: str) -> Notice:
     alerts = sorted(alerts, key=lambda alert: urgency.get(alert["event"], len(urgency)))
     if len(alerts) == 1:
         title = _KINDS.get(alerts[0]["event"], _OTHER)[0]
-        lines = [_inert(alerts[0]["text"], _MAX_TEXT), _link(page, alerts[0])]
+        lines = [_defused(alerts[0]["text"], _MAX_TEXT), _link(page, alerts[0])]
         return Notice(f"LoopGuard: {title}", "\n".join(filter(None, lines)))
     counts = Counter(_KINDS.get(alert["event"], _OTHER)[1] for alert in alerts)
     lines = [", ".join(f"{kind}: {count}" for kind, count in counts.items()).capitalize()]
     room = _MAX_LINE * _LINES_SHOWN
     for shown, alert in enumerate(alerts):
-        line = f"{_inert(alert['text'], _MAX_LINE)} {_link(page, alert)}".strip()
-        if shown == _LINES_SHOWN or (room := room - len(line)) < 0:
+        line = f"{_defused(alert['text'], _MAX_LINE)} {_link(page, alert)}".strip()
+        room -= len(line)
+        if shown == _LINES_SHOWN or room < 0:
             lines.append(f"And {len(alerts) - shown} more. {_link(page, {})}".strip())
             break
         lines.append(line)
     return Notice(f"LoopGuard: {len(alerts)} alerts", "\n".join(lines))
 
 
-def _inert(text: str, limit: int) -> str:
+def _defused(text: str, limit: int) -> str:
     """Break what a chat service would take for a mention, a tag or a link with other words."""
     text = clean(text, limit + 1).replace("<", "\u2039").replace("](", "] (")
     text = text.replace("@", "@\u200b")
@@ -79,8 +85,11 @@ def _inert(text: str, limit: int) -> str:
 
 
 def _link(page: str, alert: dict[str, Any]) -> str:
+    """The address of the alert's session or of the overview, or "" if there is no page."""
+    if not page:
+        return ""
     session = alert.get("session")
-    return page and f"{page}/" + (f"#/sessions/{quote(session, safe='')}" if session else "")
+    return f"{page}/#/sessions/{quote(session, safe='')}" if session else f"{page}/"
 
 
 def label(url: str) -> str:
@@ -128,35 +137,35 @@ class Notices:
 
     async def deliver(self) -> None:
         """Start sending whatever is ready."""
-        self._start(hurry=False)
+        self._start(closing=False)
 
     async def close(self) -> None:
         """Send what waits without gathering more. What fails stays for the next start."""
         with contextlib.suppress(DatabaseError, TimeoutError):
             async with asyncio.timeout(_CLOSING_SECONDS):
                 await asyncio.gather(*self._sending.values())
-                self._start(hurry=True)
+                self._start(closing=True)
                 await asyncio.gather(*self._sending.values())
 
-    def _start(self, hurry: bool) -> None:
+    def _start(self, closing: bool) -> None:
         self._sending = {url: task for url, task in self._sending.items() if not task.done()}
         for url in self._settings().alerts.notify:
-            if url not in self._sending and (hurry or not self._rests(url)):
+            if url not in self._sending and (closing or not self._is_throttled(url)):
                 # A task, so that cancelling `deliver` cannot come between a lease and its send.
-                self._sending[url] = asyncio.create_task(self._send_ready(url, hurry))
+                self._sending[url] = asyncio.create_task(self._send_ready(url, closing))
 
-    def _rests(self, url: str) -> bool:
+    def _is_throttled(self, url: str) -> bool:
         recent, now = self._recent.get(url, deque()), time.monotonic()
-        in_storm = len(recent) == _STORM_ALERTS and now - recent[0] < _STORM_SECONDS
-        return in_storm and now - recent[-1] < _REST_SECONDS
+        in_burst = len(recent) == _BURST_ALERTS and now - recent[0] < _BURST_SECONDS
+        return in_burst and now - recent[-1] < _BURST_SPACING_SECONDS
 
-    async def _send_ready(self, url: str, hurry: bool) -> None:
+    async def _send_ready(self, url: str, closing: bool) -> None:
         settings = self._settings()
 
         def claim(work: UnitOfWork) -> list[OutboxMessage]:
             outbox.distribute(work.connection, channels(settings), work.now)
             messages = outbox.due(work.connection, channel_of(url), work.now)
-            if not messages or not (hurry or _have_gathered(messages, work.now)):
+            if not messages or not (closing or _are_ready(messages, work.now)):
                 return []
             outbox.lease(work.connection, messages, work.now)
             return messages
@@ -168,11 +177,11 @@ class Notices:
             notice = compose(alerts, settings.public_url or self._admin_url())
             problem = await asyncio.to_thread(send, url, notice)
             if not problem:
-                recent = self._recent.setdefault(url, deque(maxlen=_STORM_ALERTS))
+                recent = self._recent.setdefault(url, deque(maxlen=_BURST_ALERTS))
                 recent.extend([time.monotonic()] * len(messages))
             await record_attempt(self._ledger, messages, f"The notice to {label(url)}", problem)
 
 
-def _have_gathered(messages: list[OutboxMessage], now: float) -> bool:
+def _are_ready(messages: list[OutboxMessage], now: float) -> bool:
     waits = [abs(now - message.due_at) for message in messages]
-    return min(waits) >= _QUIET_SECONDS or max(waits) >= _GATHER_SECONDS
+    return min(waits) >= _QUIET_SECONDS or max(waits) >= _MAX_WAIT_SECONDS

@@ -34,7 +34,8 @@ _PROVIDERS = {
     "x-ai": "x_ai",
 }
 # An event's other details can quote a tool call or a person's message.
-_EVENT_DETAILS = ("detector", "count", "limit", "thinking")
+_EVENT_DETAILS = ("reason", "detector", "count", "limit", "thinking")
+_TimedEvents = list[tuple[events.TimelineEvent, int]]  # each with its time in nanoseconds
 
 
 class TraceSink(events.Sink):
@@ -49,9 +50,7 @@ class TraceSink(events.Sink):
         self._provider.add_span_processor(BatchSpanProcessor(_exporter()))
         self._tracer = self._provider.get_tracer("loopguard")
         self._propagator = TraceContextTextMapPropagator()
-        self._by_call: LRUCache[str, list[tuple[events.TimelineEvent, int]]] = LRUCache(
-            _MAX_OPEN_CALLS
-        )
+        self._by_call: LRUCache[str, _TimedEvents] = LRUCache(_MAX_OPEN_CALLS)
 
     def emit(self, event: events.Event) -> None:
         if isinstance(event, events.CallFinished):
@@ -75,9 +74,8 @@ class TraceSink(events.Sink):
             start_time=round(call.started_at * 1e9),
         )
         for event, at in self._by_call.pop(call.call_id, []):
-            details = {name: getattr(event, name, None) for name in ("reason", *_EVENT_DETAILS)}
-            attributes = {f"loopguard.{name}": value for name, value in details.items()}
-            span.add_event(f"loopguard.{event.kind}", _present(attributes), at)
+            details = {f"loopguard.{name}": getattr(event, name, None) for name in _EVENT_DETAILS}
+            span.add_event(f"loopguard.{event.kind}", _present(details), at)
         if error := _error_type(call):
             span.set_attribute("error.type", error)
             span.set_status(StatusCode.ERROR)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from loopguard.config import ConfigError, Settings
+from loopguard.config import ConfigError, Settings, load
 from loopguard.config.files import load_file
 
 TEXT = """# Café
@@ -112,3 +112,18 @@ def test_an_invalid_line_is_not_shown(read, value):
     with pytest.raises(ConfigError, match="line 1") as raised:
         read(f"admin_token = {value}\n")
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("between", [" ", ",", ", "])
+def test_a_variable_lists_sites_and_proxies_with_spaces_or_commas(tmp_path, monkeypatch, between):
+    monkeypatch.setenv("LOOPGUARD_ALLOWED_ORIGINS", f"a.test{between}b.test")
+    monkeypatch.setenv("LOOPGUARD_SIGN_IN_TRUSTED_PROXIES", f"10.0.0.1{between}10.0.0.2")
+    (tmp_path / "empty.toml").touch()
+    settings = load(tmp_path / "empty.toml")
+    assert settings.allowed_origins == ("a.test", "b.test")
+    assert len(settings.sign_in.trusted_proxies) == 2
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_path(tmp_path):
+    (tmp_path / "loopguard.toml").write_text('database = "~ledger.db"')
+    assert load(tmp_path / "loopguard.toml").database == str(tmp_path / "~ledger.db")

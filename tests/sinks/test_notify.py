@@ -104,6 +104,12 @@ def test_a_failing_channel_is_retried_alone_after_a_crash_as_one_notice(launch, 
     assert len(receiver.got("", "flaky")) < 4
 
 
+def test_a_reload_with_an_unusable_url_is_refused(launch, receiver):
+    proxy = launch(config=f'[alerts]\nnotify = ["{receiver.url()}"]\n')
+    (proxy.folder / "loopguard.toml").write_text('[alerts]\nnotify = ["nosuch://secret"]\n')
+    eventually(lambda: "the old one stays in force. alerts.notify: number 1" in proxy.output)
+
+
 def test_config_check_sends_a_test_and_shows_no_secret(tmp_path, receiver):
     def check(urls, *flags):
         (tmp_path / "loopguard.toml").write_text(f"[alerts]\nnotify = {json.dumps(urls)}\n")

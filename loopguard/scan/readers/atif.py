@@ -41,21 +41,22 @@ def read(records: Iterable[Json], threads: Threads) -> None:
 
 def _add_sub_agents(steps: list[Json], model: object, name: str, threads: Threads) -> None:
     """Start a thread at each prompt. Steps of sub-agents that ran together cannot be told apart."""
-    number, running, mixed = 0, 0, False
+    number = 0  # of the thread
+    running = 0  # sub-agents that have had their prompt and have not ended
+    mixed = False  # whether this thread has the steps of more than one
     for step in steps:
         if step.get("source") == "user":
             mixed = running > 0
-            number += not mixed
+            if not mixed:
+                number += 1
             running += 1
         thread = threads[f"{name}/sidechain-{number}"]
         _add_step(step, model, thread)
         if step.get("source") == "agent" and thread.replies:
             thread.replies[-1].partial |= mixed
             # Text alone ends a sub-agent's work, unless it is logged apart from its calls.
-            if (
-                not step.get("tool_calls")
-                and obj(step.get("extra")).get("stop_reason") != "tool_use"
-            ):
+            stop_reason = obj(step.get("extra")).get("stop_reason")
+            if not step.get("tool_calls") and stop_reason != "tool_use":
                 running = max(running - 1, 0)
 
 

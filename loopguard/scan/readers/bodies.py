@@ -31,7 +31,8 @@ _UNKNOWN_TOOL_NAME = re.compile(
 
 
 def is_message(value: Any) -> bool:
-    return "role" in (value := _from_langchain(obj(value))) or "parts" in value or _is_item(value)
+    message = _from_langchain(obj(value))
+    return "role" in message or "parts" in message or _is_item(message)
 
 
 def _from_langchain(message: Json) -> Json:
@@ -44,6 +45,7 @@ def _from_langchain(message: Json) -> Json:
 
 
 def _is_item(value: Json) -> bool:
+    """Whether this is one of the Responses API's items that have no role."""
     return str(value.get("type")).endswith(_ITEM_TYPES)
 
 
@@ -53,6 +55,7 @@ def id_of(record: Json, default: str) -> str | int:
 
 
 def from_body(record: Json, default_id: str, line: int) -> Transcript | ReadProblem:
+    """Read a record that holds a whole conversation, in a field such as `messages`."""
     # Batch files and traffic captures wrap the body.
     body = obj(record.get("body")) or obj(record.get("request")) or record
     fields = [name for name in (*_API_FIELDS, *_OTHER_FIELDS) if name in body]
@@ -77,8 +80,9 @@ def from_body(record: Json, default_id: str, line: int) -> Transcript | ReadProb
 def from_messages(messages: list[Json], id: str | int, line: int) -> Transcript | ReadProblem:
     """Read messages as the proxy does, or decline them all if one is in an unknown format."""
     messages = list(map(_from_langchain, messages))
-    api, entries = _api_of(messages), []
+    api = _api_of(messages)
     messages = [_with_usual_role(message, api) for message in messages]
+    entries = []
     for number, message in enumerate(messages, 1):
         entries.append(_entry(message, api))
         if reason := _why_unreadable(message, entries[-1], api):

@@ -1,4 +1,7 @@
-"""The `transcript.jsonl` in which Entire's checkpoints keep a short copy of any agent's log."""
+"""The `transcript.jsonl` in which Entire's checkpoints keep a short copy of any agent's log.
+
+A checkpoint's `full.jsonl` is the agent's own log, and only that has usage.
+"""
 
 from collections.abc import Iterable
 

@@ -30,12 +30,13 @@ def read(records: Iterable[Json], threads: Threads) -> None:
         # A new history that replaces a longer one is a compaction. What it dropped was paid for.
         history = objects(obj(record.get("$set")).get("messages"))
         has_replies = history and any(m.get("type") in _REPLY_TYPES for m in messages.values())
-        if obj(record.get("$patch")).get("removeIds") or (
-            has_replies and len(history) < len(messages)
-        ):
+        is_shorter = has_replies and len(history) < len(messages)
+        if is_shorter or obj(record.get("$patch")).get("removeIds"):
             messages[len(messages)] = {"type": "compaction"}
         written = [record] if "type" in record else objects(record.get("messages"))
-        for message in written if has_replies else written or history:
+        if not written and not has_replies:
+            written = history
+        for message in written:
             messages[string(message.get("id")) or len(messages)] = message
     for name, messages in sessions.items():
         for message in messages.values():
@@ -82,9 +83,8 @@ def _entry(content: Any) -> Entry:
 
 def matches_stream(record: Json) -> bool:
     kind = record.get("type")
-    return (kind == "init" and "session_id" in record) or (
-        kind == "tool_use" and "tool_id" in record
-    )
+    is_start = kind == "init" and "session_id" in record
+    return is_start or (kind == "tool_use" and "tool_id" in record)
 
 
 def read_stream(records: Iterable[Json], threads: Threads) -> None:

@@ -1,4 +1,7 @@
-"""OpenHands' events: the actions and observations of version 0, and those of its SDK."""
+"""OpenHands' events: the actions and observations of version 0, and those of its SDK.
+
+They come as a trajectory, an evaluation's `output.jsonl`, or a conversation's `events` folder.
+"""
 
 from collections.abc import Iterable
 
