@@ -18,8 +18,8 @@ from loopguard.admin.access import Access, AccessTokens, error_response
 from loopguard.admin.context import Deployment, NoParams
 from loopguard.admin.errors import ApiError, as_api_errors
 from loopguard.admin.reading import SlowQueryCache, read
+from loopguard.errors import DatabaseError
 from loopguard.guard.services import Services
-from loopguard.store.database import DatabaseError
 
 _MAX_BODY_BYTES = 2**16
 _METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]

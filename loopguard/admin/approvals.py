@@ -3,9 +3,9 @@
 from pydantic import Field
 
 from loopguard.admin.context import Context, NoParams, RequestBody, WriteContext
+from loopguard.errors import NotFound
 from loopguard.policy import call_display
 from loopguard.sessions import controls, views
-from loopguard.sessions.controls import NotFound
 from loopguard.sessions.views import View
 from loopguard.store import approvals, queries
 from loopguard.store.records import Approval

@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict
 
 from loopguard.admin.context import Context, Label, NoParams, RequestBody, WriteContext
 from loopguard.admin.errors import bad_input
+from loopguard.errors import NotFound, NotPossible
 from loopguard.sessions import controls, views
-from loopguard.sessions.controls import NotFound, NotPossible
 from loopguard.sessions.views import View
 from loopguard.spend.budgets import Budget, BudgetIndex, BudgetPeriod, PersonalBudget
 from loopguard.store import activity, keys, spending

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 from loopguard.admin.errors import ApiError, bad_input
 from loopguard.admin.reading import SlowQueryCache
 from loopguard.config import Settings
-from loopguard.sessions.controls import NotFound
+from loopguard.errors import NotFound
 from loopguard.spend.budgets import Budget, BudgetIndex, Zone, zone
 from loopguard.store import keys, users
 from loopguard.store import settings as stored_settings

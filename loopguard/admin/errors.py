@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from pydantic import ValidationError
 
-from loopguard.sessions.controls import NotFound, NotPossible
-from loopguard.store.database import DatabaseError
+from loopguard.errors import DatabaseError, NotFound, NotPossible
 from loopguard.text import clean
 
 _MAX_MESSAGE = 500

@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, field_validator
 from loopguard.admin.context import Context, Label, NoParams, WriteContext
 from loopguard.admin.errors import bad_input
 from loopguard.admin.teams import limits_view
+from loopguard.errors import NotFound, NotPossible
 from loopguard.sessions import views
-from loopguard.sessions.controls import NotFound, NotPossible
 from loopguard.sessions.views import View
 from loopguard.spend import tags
 from loopguard.spend.budgets import Budget, Period

@@ -20,11 +20,11 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from loopguard.admin.reading import read
+from loopguard.errors import DatabaseError
 from loopguard.guard.services import Services
 from loopguard.sinks.prometheus import PrometheusSink
 from loopguard.spend.budgets import BudgetPeriod
 from loopguard.store import accounting, counts, queries, replicas
-from loopguard.store.database import DatabaseError
 from loopguard.units import NANO
 
 _ACTIVE_SECONDS = 300

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import sqlalchemy as sa
 from cachetools import LRUCache
 
+from loopguard.errors import DatabaseError
 from loopguard.store import team_view
-from loopguard.store.database import Database, DatabaseError
+from loopguard.store.database import Database
 
 if TYPE_CHECKING:
     from loopguard.guard.services import Services

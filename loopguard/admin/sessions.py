@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, StringConstraints
 
 from loopguard.admin.context import Context, NoParams, RequestBody, TimeRange, WriteContext
+from loopguard.errors import NotFound, NotPossible
 from loopguard.sessions import controls, status, views
-from loopguard.sessions.controls import NotFound, NotPossible
 from loopguard.sessions.views import View
 from loopguard.spend.caps import CapSettings, CapUsage
 from loopguard.store import pruning, queries

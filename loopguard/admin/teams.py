@@ -4,7 +4,7 @@ from pydantic import TypeAdapter
 
 from loopguard.admin.context import Context, Label, NoParams, WriteContext
 from loopguard.admin.errors import bad_input
-from loopguard.sessions.controls import NotPossible
+from loopguard.errors import NotPossible
 from loopguard.sessions.views import View
 from loopguard.spend.limits import Limits, LimitSettings
 from loopguard.store import settings as stored_settings

@@ -3,8 +3,8 @@
 from loopguard.admin.context import Context, Label, NoParams, RequestBody, WriteContext
 from loopguard.admin.errors import bad_input
 from loopguard.config.settings import Role
+from loopguard.errors import NotFound, NotPossible
 from loopguard.sessions import views
-from loopguard.sessions.controls import NotFound, NotPossible
 from loopguard.sessions.views import View
 from loopguard.store import users
 from loopguard.store.records import User

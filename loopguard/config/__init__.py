@@ -2,6 +2,6 @@
 
 from loopguard.config.loading import Source, load
 from loopguard.config.settings import Settings
-from loopguard.config.validation import ConfigError
+from loopguard.errors import ConfigError
 
 __all__ = ["ConfigError", "Settings", "Source", "load"]

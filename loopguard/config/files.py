@@ -6,13 +6,13 @@ from pathlib import Path
 
 from loopguard.config.validation import (
     BACKSLASH_ADVICE,
-    ConfigError,
     M,
     Table,
     normalise,
     place_in,
     validate,
 )
+from loopguard.errors import ConfigError
 from loopguard.text import decode
 
 # The first pattern that matches the invalid line gives the advice.

@@ -12,7 +12,6 @@ import platformdirs
 from loopguard.config.files import read_toml
 from loopguard.config.settings import Settings
 from loopguard.config.validation import (
-    ConfigError,
     Location,
     Table,
     as_flag,
@@ -21,6 +20,7 @@ from loopguard.config.validation import (
     place_in,
     validate,
 )
+from loopguard.errors import ConfigError
 from loopguard.spend.caps import CAP_NAMES
 
 FILE_NAME = "loopguard.toml"

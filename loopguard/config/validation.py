@@ -9,15 +9,13 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from loopguard.errors import ConfigError
+
 Table = dict[str, Any]
 Location = tuple[str | int, ...]
 M = TypeVar("M", bound=BaseModel)
 
 BACKSLASH_ADVICE = "put text that has a backslash in 'single quotes'"
-
-
-class ConfigError(Exception):
-    """A setting is invalid. The message names its source, its key and what to write instead."""
 
 
 def inner_model(annotation: Any) -> tuple[type[BaseModel] | None, bool]:

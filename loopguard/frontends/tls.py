@@ -4,7 +4,7 @@ import os
 import ssl
 from pathlib import Path
 
-from loopguard.config import ConfigError
+from loopguard.errors import ConfigError
 
 
 class _Encrypted(Exception):

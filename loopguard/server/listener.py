@@ -9,7 +9,7 @@ from typing import Any
 
 import uvicorn
 
-from loopguard.config import ConfigError
+from loopguard.errors import ConfigError
 from loopguard.frontends.uvicorn_protocol import AgentProtocol, EmbeddedServer
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from mitmproxy import addonmanager, connection, ctx
 
-from loopguard.config import ConfigError, Source
+from loopguard.config import Source
+from loopguard.errors import ConfigError, DatabaseError
 from loopguard.frontends.intercept.addon import Interception
 from loopguard.server.banner import describe_caps, sign_in_link
 from loopguard.server.server import Server, leave_own_proxy
 from loopguard.sinks.log import log
-from loopguard.store.database import DatabaseError
 
 
 class LoopGuardAddon:

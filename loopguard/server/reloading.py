@@ -3,7 +3,8 @@
 import asyncio
 import logging
 
-from loopguard.config import ConfigError, Settings, Source
+from loopguard.config import Settings, Source
+from loopguard.errors import ConfigError
 from loopguard.events import ConfigReloaded
 from loopguard.guard.services import Services
 from loopguard.sinks import notify

@@ -14,8 +14,9 @@ from starlette.types import ASGIApp
 
 from loopguard.admin.access import AccessTokens
 from loopguard.admin.app import admin_app
-from loopguard.config import ConfigError, Settings, Source
+from loopguard.config import Settings, Source
 from loopguard.config.settings import is_loopback
+from loopguard.errors import ConfigError
 from loopguard.frontends import origins, tls
 from loopguard.frontends.asgi import ProxyApp
 from loopguard.frontends.intercept import trust

@@ -15,10 +15,10 @@ from urllib.parse import quote
 
 import msgspec
 
-from loopguard.config import ConfigError, Settings
+from loopguard.config import Settings
+from loopguard.errors import ConfigError, DatabaseError
 from loopguard.sinks.delivery import channel_of, channels, record_attempt
 from loopguard.store import outbox
-from loopguard.store.database import DatabaseError
 from loopguard.store.ledger import Ledger
 from loopguard.store.records import OutboxMessage
 from loopguard.store.unit_of_work import UnitOfWork

@@ -48,11 +48,6 @@ def update(connection: sa.Connection, key: Key, **changes: Any) -> None:
         connection.execute(tables.keys.update().where(tables.keys.c.id == key.id).values(changes))
 
 
-def create(database: Database, team: str, name: str, expires_at: float = 0) -> tuple[Key, str]:
-    with database.write() as connection:
-        return add(connection, team, name, expires_at)
-
-
 def find(connection: sa.Connection, hashed: str) -> Key | None:
     row = connection.execute(sa.select(tables.keys).where(tables.keys.c.hash == hashed)).first()
     return Key(*row) if row else None

@@ -1,5 +1,6 @@
 """Chromium, as installed on this machine, and what a person does in it."""
 
+import shutil
 from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
@@ -10,7 +11,8 @@ from tests.support.postgres import program
 
 @contextmanager
 def chromium():
-    path = program("chromium")
+    # The headless shell opens a page for a third of the CPU.
+    path = shutil.which("chromium-headless-shell") or program("chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
 

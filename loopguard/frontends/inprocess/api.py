@@ -11,13 +11,14 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Self, TypedDict, Unpack
 
-from loopguard.config import ConfigError, Source
+from loopguard.config import Source
+from loopguard.errors import ConfigError, DatabaseError
 from loopguard.frontends.inprocess.thread import GuardThread
 from loopguard.frontends.inprocess.transport import Transport
 from loopguard.sessions import views
 from loopguard.spend.caps import CAP_NAMES, parse_caps
 from loopguard.store import queries, records
-from loopguard.store.database import Database, DatabaseError
+from loopguard.store.database import Database
 
 __all__ = ["ConfigError", "LoopGuard", "Session", "Transport", "Usage"]
 

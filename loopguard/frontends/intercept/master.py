@@ -14,7 +14,7 @@ import platformdirs
 from mitmproxy import certs, master, options
 from mitmproxy.addons import core, next_layer, proxyserver, tlsconfig, upstream_auth
 
-from loopguard.config import ConfigError
+from loopguard.errors import ConfigError
 from loopguard.frontends.intercept.addon import Interception
 
 _HOST = "127.0.0.1"  # it tunnels to anywhere, so other machines must never reach it
