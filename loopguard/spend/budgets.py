@@ -1,14 +1,9 @@
 """Budgets: caps over a calendar period, shared by a team, a key or everyone."""
 
-import difflib
-import fnmatch
 import functools
-import re
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Annotated, Literal, NamedTuple, Self
-from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
     AfterValidator,
@@ -21,15 +16,14 @@ from pydantic import (
 )
 from xxhash import xxh3_64_hexdigest
 
+from loopguard.spend.model_names import bare_name as bare_name
+from loopguard.spend.model_names import names_model as names_model
+from loopguard.spend.periods import LOCAL_ZONE as LOCAL_ZONE
+from loopguard.spend.periods import Period as Period
+from loopguard.spend.periods import Zone as Zone
+from loopguard.spend.periods import period_bounds as period_bounds
+from loopguard.spend.periods import zone as zone
 from loopguard.units import Count, Dollars, nanodollars
-
-PeriodName = Literal["hour", "day", "week", "month", "total"]
-_PERIOD_WORDS = {"hourly": "hour", "daily": "day", "weekly": "week", "monthly": "month"}
-LOCAL_ZONE = "local"
-# What hosts put around a model's name, as in us.anthropic.claude-opus-4-1-20250805-v1:0.
-_VENDOR = re.compile(r"^(?:.*/)?(?:(?:[a-z]+-)?[a-z]+\.)*(?=[a-z])")
-_VERSION_FIRST = re.compile(r"^claude-(\d[\d.-]*)-([a-z]+)")  # claude-4-opus is claude-opus-4
-_SNAPSHOT = re.compile(r"(?:[-@](?:\d{8}|\d{4}-\d\d-\d\d|latest))?(?:-v\d+(?=:))?(?::[\w-]*)?$")
 
 
 def _lower(value: object) -> object:
@@ -39,30 +33,9 @@ def _lower(value: object) -> object:
 def _as_names(value: object) -> object:
     if isinstance(value, str):
         return tuple(value.split(","))
-    return () if value is None else tuple(value) if isinstance(value, list) else value
-
-
-def _period_name(value: object) -> str:
-    word = str(value).strip().lower()
-    return _PERIOD_WORDS.get(word, word)
-
-
-@functools.cache
-def _zones() -> dict[str, str]:
-    return {zone.lower(): zone for zone in available_timezones()}
-
-
-def _zone_name(value: object) -> str:
-    wanted = str(value).strip().replace(" ", "_").lower()
-    if wanted in ("utc", LOCAL_ZONE):
-        return "UTC" if wanted == "utc" else LOCAL_ZONE
-    zones = _zones()
-    if wanted in zones:
-        return zones[wanted]
-    near = [name for name in zones if name.endswith("/" + wanted)]
-    near = near or difflib.get_close_matches(wanted, zones, 1)
-    hint = f"did you mean {zones[near[0]]!r}?" if near else 'write one like "Europe/Berlin"'
-    raise ValueError(f"{value!r} is not a time zone: {hint}")
+    if isinstance(value, list):
+        return tuple(value)
+    return () if value is None else value
 
 
 def _printable(text: str) -> str:
@@ -71,34 +44,8 @@ def _printable(text: str) -> str:
     return text
 
 
-def bare_name(model: str) -> str:
-    """A model's name without its vendor, date or variant."""
-    return _SNAPSHOT.sub("", _VENDOR.sub("", model[:200].strip().lower()), 1)
-
-
-@functools.lru_cache(1024)
-def _spellings(model: str) -> frozenset[str]:
-    """A model's name as given, without its vendor, and without its date or variant."""
-    unprefixed = _VENDOR.sub("", model)
-    names = {model, unprefixed, _VERSION_FIRST.sub(r"claude-\2-\1", unprefixed)}
-    return frozenset(names | {_SNAPSHOT.sub("", name, 1) for name in names})
-
-
-def names_model(globs: Iterable[str], model: str) -> bool:
-    """Whether one of the globs matches a model, however its host spells it."""
-    names = _spellings(model[:200].strip().lower())
-    return any(fnmatch.fnmatchcase(name, glob.lower()) for glob in globs for name in names)
-
-
-Period = Annotated[PeriodName, BeforeValidator(_period_name)]
 Name = Annotated[str, AfterValidator(_printable)]
-Zone = Annotated[str, BeforeValidator(_zone_name)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_as_names)]
-
-
-def zone(name: str) -> tzinfo | None:
-    """None stands for the machine's own zone, as `datetime` has it."""
-    return None if name == LOCAL_ZONE else UTC if name == "UTC" else ZoneInfo(name)
 
 
 class BudgetPeriod(NamedTuple):
@@ -111,6 +58,8 @@ class BudgetPeriod(NamedTuple):
 
 
 class Budget(BaseModel):
+    """A `[[budgets]]` table of the config, or a budget made through the admin API."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
 
     name: Name
@@ -136,6 +85,7 @@ class Budget(BaseModel):
 
     @functools.cached_property
     def _periods(self) -> list[BudgetPeriod]:
+        """The last period asked for, in a list since the model is frozen."""
         return []
 
     @functools.cached_property
@@ -143,7 +93,7 @@ class Budget(BaseModel):
         return {}
 
     def covers(self, team: str, key_id: str, key_name: str, model: str) -> bool:
-        """A call that names no model is covered, so that leaving it out dodges nothing."""
+        """Whether a call counts against this budget. Naming no model does not avoid it."""
         if self.team is not None and self.team.casefold() != team.casefold():
             return False
         if self.key is not None and self.key.casefold() not in (key_id, key_name.casefold()):
@@ -164,7 +114,8 @@ class Budget(BaseModel):
             if known.start <= now and (known.end is None or now < known.end):
                 return known
         start, end = period_bounds(self.period, self.timezone, now)
-        # A changed cap keeps its tally. A changed scope or calendar starts one from the ledger.
+        # The id leaves out the cap, so a changed cap keeps what was spent. After a change of
+        # scope or calendar there is a new id, whose spend is added up from the ledger.
         scope = repr(((self.team or "").casefold(), self.key, sorted(self.models), start, end))
         scope += self.per or ""
         period = BudgetPeriod(f"{self.name}/{xxh3_64_hexdigest(scope.encode())}", self, start, end)
@@ -232,24 +183,3 @@ def published(text: str) -> tuple[Budget, ...]:
         return BUDGETS.validate_json(text)
     except ValidationError:
         return ()
-
-
-def period_bounds(period: PeriodName, timezone: str, now: float) -> tuple[int, int | None]:
-    """The period around a moment, on the zone's own calendar. Weeks begin on Monday."""
-    if period == "total":
-        return 0, None
-    local = datetime.fromtimestamp(int(now), zone(timezone))
-    if period == "hour":
-        # Counted in real seconds, so the hour that a clock change repeats is two periods.
-        hour = int(now) - local.minute * 60 - local.second
-        return hour, hour + 3600
-    start = local.replace(hour=0, minute=0, second=0, fold=0)
-    if period == "day":
-        end = start + timedelta(days=1)
-    elif period == "week":
-        start -= timedelta(days=start.weekday())
-        end = start + timedelta(weeks=1)
-    else:
-        start = start.replace(day=1)
-        end = (start + timedelta(days=32)).replace(day=1)
-    return int(start.timestamp()), int(end.timestamp())

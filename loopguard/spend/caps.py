@@ -65,10 +65,12 @@ def parse_caps(text: str) -> Caps:
 
 
 def tightest(first: Caps, second: Caps) -> Caps:
+    """Merge two sets of caps, keeping the lower where both have one."""
     return first | {name: min(cap, first.get(name, cap)) for name, cap in second.items()}
 
 
 def show(name: CapName, amount: int) -> str:
+    """Format an amount in a cap's unit, for a person to read."""
     if name == "max_usd":
         return format_usd(amount)
     if name == "timeout":
@@ -138,14 +140,16 @@ class Account(msgspec.Struct, omit_defaults=True):
         if name == "timeout":
             elapsed = now - self.started_at - self.waited if self.started_at else 0
             return max(round(elapsed * 1000), 0)
-        return (
-            self.usd if name == "max_usd" else self.tokens if name == "max_tokens" else self.turns
-        )
+        if name == "max_usd":
+            return self.usd
+        return self.tokens if name == "max_tokens" else self.turns
 
     def held(self, name: CapName) -> int:
         if name == "max_usd":
             return self.held_usd
-        return self.held_tokens if name == "max_tokens" else self.held_turns * (name == "max_turns")
+        if name == "max_tokens":
+            return self.held_tokens
+        return self.held_turns if name == "max_turns" else 0
 
     def raise_caps(self, caps: Caps) -> None:
         self.raised = self.raised | caps

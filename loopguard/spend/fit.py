@@ -20,12 +20,11 @@ from msgspec.structs import replace
 
 from loopguard.spend.bound import HIDDEN_TOKENS_PER_TURN, MIN_OUTPUT, CostBound
 from loopguard.spend.rates import MILLION, round_up
+from loopguard.wire.apis.base import MIN_THINKING
 
 # Output limits, in tokens. We go below the first only with a cap's last money.
 USEFUL_OUTPUT = 4_096
 MIN_LAST_OUTPUT = 64
-# Anthropic's smallest thinking budget. The limit has to be above the budget.
-MIN_THINKING = 1_024
 _UNLIMITED = 10**12
 
 
@@ -37,7 +36,7 @@ class Headroom:
     left: int
     held: int  # by other calls, out of `left`
     ends_in_answer: bool  # a session's or phase's cap; a budget just runs out
-    source: Any
+    source: Any  # the cap or budget itself, for the caller
 
     @property
     def free(self) -> int:
@@ -65,6 +64,8 @@ class Outcome(Enum):
 
 
 class Fit(NamedTuple):
+    """What to do with a call, and the output limit and thinking budget to send it with."""
+
     outcome: Outcome
     room: Headroom | None = None  # the one that ends the call, holds it up or lowers its limit
     limit: int | None = None  # to set; None leaves the request's own
@@ -74,7 +75,7 @@ class Fit(NamedTuple):
 
 
 class _Costs:
-    """A call's costs in one room's unit."""
+    """A call's costs in one cap's unit, nanodollars or tokens. Rates are for a million tokens."""
 
     def __init__(self, room: Headroom, bound: CostBound, last_output: int) -> None:
         self.room = room
@@ -95,7 +96,7 @@ class _Costs:
         next_input = bound.expected_input + bound.expected_growth + HIDDEN_TOKENS_PER_TURN
         self.reserve = round_up(next_input * fresh + last_output * self.rate)
         self.growth = round_up(bound.expected_growth * fresh)
-        self.reserve_rate = self.rate + fresh
+        self.reserve_rate = self.rate + fresh  # a token is written now, and read again then
 
     def hold(self, output: int, last: bool) -> int:
         return (self.last_input if last else self.input) + round_up(output * self.rate)
@@ -111,7 +112,7 @@ class _Costs:
         """The highest limit within `money`; if `reserving`, one that leaves a final answer."""
         limit = self.affords(money - self.input)
         if reserving and self.room.ends_in_answer:
-            # The hold is the ceiling. The reserve only plans, so it may count on the cache.
+            # Only the hold has to be safe. The reserve is a plan, so it may count on cache hits.
             return min(limit, self.affords(money - self.expected - self.reserve, self.reserve_rate))
         return limit
 
@@ -125,20 +126,19 @@ class _Costs:
 
 
 def fit(bound: CostBound, rooms: Sequence[Headroom], terms: Terms) -> Fit:
+    """Decide whether a call is sent, waits or is refused, and with what output limit."""
     if not rooms:
         return Fit(Outcome.LAST if terms.last else Outcome.SEND)
     fitted = _Fitter(bound, rooms, terms).fit()
-    if (
-        terms.thinking
-        and bound.expected_cached
-        and (fitted.thinking or 0) != terms.lowered_thinking
-    ):
-        # Another thinking budget than the last call's misses the cache.
+    changes_thinking = terms.thinking and (fitted.thinking or 0) != terms.lowered_thinking
+    if changes_thinking and bound.expected_cached:  # such a change misses the cache
         return _Fitter(replace(bound, expected_cached=0), rooms, terms).fit()
     return fitted
 
 
 class _Fitter:
+    """Tries output limits against every cap at once. A limit `alone` ignores others' holds."""
+
     def __init__(self, bound: CostBound, rooms: Sequence[Headroom], terms: Terms) -> None:
         self.bound, self.terms = bound, terms
         self.for_thinking = MIN_THINKING if terms.thinking else 0
@@ -158,6 +158,7 @@ class _Fitter:
         shares = self.terms.shares or (self.terms.first_slice is None and not affordable)
         if shares and (shared := self._share()):
             return shared._replace(near=self._near())
+        # The highest limit that leaves room for a final answer, if this call could be one.
         highest, tight = self._tightest(lambda c: c.highest(c.room.left, may_end))
         ends = may_end and tight.room.ends_in_answer
         # A tool call that is cut off is worse than a refusal that explains itself.
@@ -187,11 +188,12 @@ class _Fitter:
         return self._with_limit(Outcome.SEND, tight.room, min(wanted, now))
 
     def _final_answer(self, ended_by: Headroom | None) -> Fit:
+        """Send the call as the last, with all that is left. `ended_by` is the cap in the way."""
         alone, tight = self._tightest(lambda c: c.affords(c.room.left - c.last_input))
         lowest = self._floor(MIN_LAST_OUTPUT)
         if alone < lowest:
             return Fit(Outcome.REFUSE, tight.room, needed=tight.hold(lowest, last=True))
-        if ended_by is not None and ended_by.held:  # what they do not use may leave room to go on
+        if ended_by is not None and ended_by.held:  # calls in flight may use less than they hold
             return Fit(Outcome.WAIT, ended_by, needed=ended_by.left)
         now, _ = self._tightest(lambda c: c.affords(c.room.free - c.last_input))
         if self.terms.shares and now >= min(alone, self._floor(USEFUL_OUTPUT)):
@@ -228,6 +230,7 @@ class _Fitter:
         return max(limit // 2, MIN_THINKING)
 
     def _near(self) -> Headroom | None:
+        """Return a cap that has room for only about two more calls, if there is one."""
         if not self.terms.may_end:
             return None
         usual = min(self.terms.usual_output, self._floor(USEFUL_OUTPUT))
@@ -242,4 +245,5 @@ class _Fitter:
         return min(bound.max_output, self.terms.first_slice or bound.max_output)
 
     def _tightest(self, limit_in: Callable[[_Costs], int]) -> tuple[int, _Costs]:
+        """Return the lowest of the caps' limits, with the costs for the cap that sets it."""
         return min(((limit_in(costs), costs) for costs in self.costs), key=lambda pair: pair[0])

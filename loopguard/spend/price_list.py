@@ -52,7 +52,8 @@ class PriceList:
 
     def listed(self, list_id: str, model: str) -> Price | None:
         """Return the model's price, if the list or our additions have it."""
-        host_id = _underlying(list_id)
+        derived = additions.DERIVED_LISTS.get(list_id)
+        host_id = derived[0] if derived else list_id
         price = self._find(host_id, model)
         for same in additions.SAME_PRICES:
             other = re.sub(same.pattern, same.replacement, model)
@@ -104,6 +105,7 @@ class PriceList:
         return [p for p in self._providers if p.model_match and p.model_match.is_match(model)]
 
     def _find(self, host_id: str, model: str) -> Price | None:
+        """Return the model's price at this host, or else at its maker."""
         model = model.removeprefix("models/")
         bare = model.rpartition("/")[2]
         if host_id in ("", "aws") and BEDROCK_ID.match(model):
@@ -197,11 +199,6 @@ class PriceList:
             return price
         reason = f"Times {float(regional.factor)} for regional processing, by {regional.source}."
         return price.scaled(regional.factor, reason)
-
-
-def _underlying(list_id: str) -> str:
-    derived = additions.DERIVED_LISTS.get(list_id)
-    return derived[0] if derived else list_id
 
 
 def _is_priced(listed: ModelPrice) -> bool:

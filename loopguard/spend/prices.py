@@ -209,6 +209,7 @@ class PriceCatalog:
     def _look_up(
         self, provider: str, model: str, tier: str, region: str, period: int
     ) -> Price | None:
+        """Work out a price, for the cache. `period` counts half hours."""
         at = datetime.fromtimestamp(period * _PRICE_SECONDS, UTC)
         free = provider == "free" or (provider == "openrouter" and model.endswith(":free"))
         # A refreshed list may have dropped a model that the bundled one has.

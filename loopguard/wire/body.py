@@ -54,6 +54,7 @@ class TooMany(BadRequest):
         super().__init__(f"The request has more than the limit of {most:,} {what}.", 413)
 
 
+# Each of these three gives an empty value in place of one of the wrong type.
 def obj(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 
@@ -86,7 +87,9 @@ def count(value: Any) -> int:
 
 def as_text(value: Any) -> str:
     """Return a string as it is, and any other value as JSON."""
-    return value if isinstance(value, str) else "" if value is None else encode(value).decode()
+    if isinstance(value, str):
+        return value
+    return "" if value is None else encode(value).decode()
 
 
 def loads(data: bytes | Raw) -> Any:
@@ -124,6 +127,7 @@ def raw(value: Any) -> Raw:
 
 
 def raw_fields(value: Raw | None) -> dict[str, Raw]:
+    """Return an object's fields without decoding them, or none if it is not an object."""
     try:
         return {} if value is None else _decode_fields(value)
     except (msgspec.MsgspecError, UnicodeDecodeError):
@@ -131,6 +135,7 @@ def raw_fields(value: Raw | None) -> dict[str, Raw]:
 
 
 def raw_items(value: Raw | None) -> list[Raw] | None:
+    """Return an array's items without decoding them, or None if it is not an array."""
     try:
         return None if value is None else _decode_items(value)
     except msgspec.MsgspecError:
@@ -153,6 +158,7 @@ def _unescaped(data: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def _hide_surrogates(data: bytes) -> bytes:
+    """Turn each lone surrogate's escape into U+FDD0 and its four digits, as `_HIDDEN` finds it."""
     pieces = []
     for start, stretch in _unescaped(data):
         cuts = [start, *(start + lone.end() for lone in _LONE.finditer(stretch))]
@@ -162,18 +168,16 @@ def _hide_surrogates(data: bytes) -> bytes:
 
 
 def _has_too_many_values(data: bytes) -> bool:
-    """Counts the commas, colons and opening brackets that are outside strings."""
+    """Count the commas, colons and opening brackets that are outside strings."""
     starts = range(0, len(data), _STRIDE)
-    if (
-        sum(len(data[at : at + _STRIDE].translate(None, _NO_STRUCTURE)) for at in starts)
-        < MAX_VALUES
-    ):
+    at_most = sum(len(data[at : at + _STRIDE].translate(None, _NO_STRUCTURE)) for at in starts)
+    if at_most < MAX_VALUES:  # even with those inside strings
         return False
-    values, in_string = 0, 0
+    values = quotes = 0
     for _, stretch in _unescaped(data):
         parts = stretch.replace(b'\\"', b"").translate(None, _NO_STRUCTURE).split(b'"')
-        values += len(b"".join(parts[in_string::2]))
-        in_string = (in_string + len(parts) - 1) % 2
+        values += len(b"".join(parts[quotes % 2 :: 2]))  # every other part is inside a string
+        quotes += len(parts) - 1
         if values > MAX_VALUES:
             return True
     return False

@@ -44,6 +44,7 @@ def identify(headers: Mapping[str, str], request: Request | None) -> ClientInfo:
 
 
 def _known(headers: Mapping[str, str], request: Request | None) -> ClientInfo:
+    """Read the ids of Claude Code, of Codex, or of OpenCode and those like it."""
     get = headers.get
     name = _NOT_IN_NAME.sub("", get("user-agent", "").partition("/")[0])[:40]
     if session := get("x-claude-code-session-id") or (request and request.options.session):
@@ -74,6 +75,7 @@ def _known(headers: Mapping[str, str], request: Request | None) -> ClientInfo:
 
 
 def _summarises(request: Request | None) -> bool:
+    """Whether Claude Code is asking for a summary, to compact its history."""
     last = request.last_spoken() if request else None
     if request is None or last is None:
         return False

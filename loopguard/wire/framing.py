@@ -7,6 +7,8 @@ from itertools import pairwise
 
 from loopguard.wire.body import Json, encode, loads
 
+SSE_COMMENT = b": waiting\n\n"  # clients skip it
+
 
 class Framing(ABC):
     content_type: str
@@ -50,6 +52,7 @@ class Framing(ABC):
         return b"".join(map(self.frame, events))
 
     def keep_alive(self, event: Json) -> bytes:
+        """Return bytes for the middle of a stream, given an event that its clients ignore."""
         return self.frame(event)
 
 
@@ -116,6 +119,7 @@ class JsonArray(Framing):
     _TOKEN = re.compile(rb'[]"{}]')
 
     def _ends(self, data: bytes) -> Iterator[int]:
+        """Yield the end of each object in the array, and of the array itself."""
         at = depth = 0
         while token := self._TOKEN.search(data, at):
             at = token.end()
@@ -162,6 +166,7 @@ def _string_end(data: bytes, start: int) -> int:
 
 
 def cut_at(data: bytes, ends: Iterable[int]) -> list[bytes]:
+    """Cut bytes at these offsets, leaving out empty parts."""
     return [data[a:b] for a, b in pairwise([0, *ends, len(data)]) if a < b]
 
 

@@ -21,6 +21,7 @@ _COUNT = re.compile(r"(?!max).*(?:[Tt]okens|TokenCount|eval_count)$")
 
 
 def framing_of(api: Api, content_type: str, streamed: bool) -> Framing | None:
+    """Return how a reply is cut into events, or None if it is not a stream."""
     return api.framing if api.framing.carries(content_type.lower(), streamed) else None
 
 
@@ -53,15 +54,16 @@ class Meter:
         self._framing = framing
         self._wants_text, self._decodes_all = wants_text, decodes_all
         self._tracks_output = tracks_output
-        self._unsearched: list[bytes] = []  # whole events, until `take_output`
-        self._kept = b""
+        self._unsearched: list[bytes] = []  # whole events, in which to find output in one go
+        self._output: Output = []
+        self._kept = b""  # an unfinished event, or all of a plain reply so far
         self._skimmer: _Skimmer | None = None
         self._readable = True
-        self._garbled = False
+        self._garbled = False  # a count in the usage made no sense
         # Set while the last chunk ended an event, and only events with usage have to be decoded.
         self._event_ends: tuple[bytes, ...] = ()
         self._opening = True  # no output has come yet
-        self._went_on = False  # another event followed the first that was no opening
+        self._went_on = False  # another event followed the first with output
         try:
             self._decode = compression.decoder(encoding) if encoding else None
         except compression.CodingError:
@@ -87,8 +89,13 @@ class Meter:
 
     def take_output(self) -> Output:
         """Return what the model has streamed since the last call. Needs `tracks_output`."""
+        self._find_output()
+        output, self._output = self._output, []
+        return output
+
+    def _find_output(self) -> None:
         events, self._unsearched = b"\n".join(self._unsearched), []
-        return self._api.output_pattern.find(events)
+        self._output += self._api.output_pattern.find(events)
 
     def feed_in_steps(self, chunk: bytes) -> Iterator[None]:
         """Like `feed`, but yields after each full piece: a compressed chunk can be huge."""
@@ -98,6 +105,7 @@ class Meter:
             for piece in self._decode(chunk):
                 self._take(piece)
                 if len(piece) >= compression.PIECE:
+                    self._find_output()  # or its events would all be kept
                     yield
         except compression.CodingError:
             self._readable = False
@@ -145,6 +153,7 @@ class Meter:
             self._garbled = self._garbled or _has_bad_count(reply)
 
     def _take(self, piece: bytes) -> None:
+        """Read the events that these decompressed bytes complete, and keep or skim the rest."""
         self.size += len(piece)
         data = self._kept + piece if self._kept else piece
         framing = self._framing
@@ -155,7 +164,8 @@ class Meter:
                 self._end_skimming(first)
                 frames = frames[len(first) :]
             self._read_frames(framing, frames)
-        if len(data) > (16 if self._skimmer else _MAX_KEPT) and (not framing or framing.delimited):
+        too_long = len(data) > (16 if self._skimmer else _MAX_KEPT)
+        if too_long and (framing is None or framing.delimited):
             self._skimmer = self._skimmer or _Skimmer()
             # A frame's end may straddle two chunks.
             self._skimmer.feed(data[:-4])
@@ -196,12 +206,14 @@ class Meter:
 
 
 def _has_bad_count(fields: Json, depth: int = 0) -> bool:
-    return any(
-        depth < 2 and _has_bad_count(value, depth + 1)
-        if isinstance(value, dict)
-        else value is not None and _COUNT.match(name[:40]) and number(value) is None
-        for name, value in fields.items()
-    )
+    """Whether a field that is named like a token count holds something else."""
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            if depth < 2 and _has_bad_count(value, depth + 1):
+                return True
+        elif value is not None and _COUNT.match(name[:40]) and number(value) is None:
+            return True
+    return False
 
 
 class _Skimmer:
@@ -218,7 +230,7 @@ class _Skimmer:
         | dict.fromkeys(("prompt_eval_count", "eval_count"), int)
     )
     _KEY = re.compile(rf'"({"|".join(_KINDS)})"\s*:\s*'.encode())
-    _FIRST_COUNTS = ("model", "id")
+    _FIRST_WINS = ("model", "id")
     _WINDOW = 2**15
 
     def __init__(self) -> None:
@@ -242,7 +254,7 @@ class _Skimmer:
             key = match[1].decode()
             if match.start() >= end:
                 break
-            if key in self._FIRST_COUNTS and key in self._found:
+            if key in self._FIRST_WINS and key in self._found:
                 continue
             value = self._value(data[match.end() : match.end() + self._WINDOW])
             if isinstance(value, self._KINDS[key]):

@@ -10,19 +10,19 @@ from loopguard.wire.apis.base import ConversationApi
 from loopguard.wire.body import Body, loads, obj
 from loopguard.wire.request import Request
 
-# "withdrawn" takes back the notes at its anchor of the kind that its text names, or else "final".
+# A "withdrawn" note removes earlier ones at its anchor. Its text names their kind; "" is "final".
 NoteKind = Literal["loop", "wrap_up", "go_on", "final", "steer", "withdrawn"]
 
 
 class Anchor(msgspec.Struct, frozen=True, array_like=True):
     """Finds an item again: by its tool-call ids if it has any, else by all that precedes it."""
 
-    key: bytes
+    key: bytes  # these two are from the item's digest
     answers: bytes
-    calls: bytes
+    calls: bytes  # a hash of the calls that it answers
     position: int  # counted from the conversation's start
-    chain: int
-    place: int
+    chain: int  # a hash of the conversation up to and with the item
+    place: int  # where in the item the note goes; see `ConversationApi.note_place`
     outline: int = 0  # of what precedes it, if it has no ids
 
     @property
@@ -43,12 +43,12 @@ def lookup_key(identity: bytes) -> int:
 
 def lookup_keys(request: Request) -> set[int]:
     """Return the keys under which notes for this request's items would be stored."""
-    return {lookup_key(m.answers or m.key) for m in request.marks if m.role != "system"}
+    return {lookup_key(m.answers or m.key) for m in request.digests if m.role != "system"}
 
 
 def _place(request: Request, index: int) -> int | None:
     """Return where a note goes in or after an item, or None if the provider would refuse it."""
-    if request.marks[index].calls or not isinstance(request.api, ConversationApi):
+    if request.digests[index].calls or not isinstance(request.api, ConversationApi):
         return None  # nothing may come between a call and its result
     earlier = request.last_spoken(index)
     before = {} if earlier is None else obj(loads(request.items[earlier]))
@@ -66,60 +66,69 @@ def anchor_at_end(request: Request) -> Anchor | None:
     index = request.last_spoken()
     if index is None or request.options.side or (place := _place(request, index)) is None:
         return None
-    mark = request.marks[index]
-    calls = request.calls_before(index) if mark.answers else b""
+    digest = request.digests[index]
+    calls = request.calls_before(index) if digest.answers else b""
     position = index - request.start
-    outline = request.outline(index + 1) if mark.is_result and not mark.answers else 0
-    return Anchor(mark.key, mark.answers, calls, position, request.chain(index + 1), place, outline)
+    outline = request.outline(index + 1) if digest.is_result and not digest.answers else 0
+    return Anchor(
+        digest.key, digest.answers, calls, position, request.chain(index + 1), place, outline
+    )
 
 
 def locate(request: Request, note: Note, thread: str) -> int | None:
     """Return the index of the item that a note of this request's own session follows."""
-    anchor, marks = note.anchor, request.marks
+    anchor, digests = note.anchor, request.digests
     if (index := _in_place(request, anchor)) is not None:
         return index
     if not anchor.answers:
         return _by_outline(request, anchor) if anchor.outline and note.thread == thread else None
     matches = _by_ids(request, anchor)
-    if not matches or marks[matches[0]].unique:
-        return matches[0] if matches else None
+    if not matches:
+        return None
+    if digests[matches[0]].unique:
+        return matches[0]
     # Short ids recur, in other threads and further on in this one.
     if note.thread != thread:
         return None
     if (index := anchor.position + request.start) in matches:
         return index
-    return matches[0] if len(matches) == 1 and marks[matches[0]].key == anchor.key else None
+    return matches[0] if len(matches) == 1 and digests[matches[0]].key == anchor.key else None
 
 
 def locate_foreign(request: Request, note: Note) -> int | None:
     """Like `locate`, for another session's note, which needs a stricter match."""
-    anchor, marks = note.anchor, request.marks
+    anchor, digests = note.anchor, request.digests
     index = _in_place(request, anchor)
     if index is None:
-        alike = (i for i in _by_ids(request, anchor) if marks[i].key == anchor.key)
-        return next((i for i in alike if marks[i].unique), None)
+        alike = (i for i in _by_ids(request, anchor) if digests[i].key == anchor.key)
+        return next((i for i in alike if digests[i].unique), None)
     # Unrelated sessions can share a history with no random id. Only a loop note fits them all.
-    return index if note.kind == "loop" or any(m.unique for m in marks[: index + 1]) else None
+    return index if note.kind == "loop" or any(m.unique for m in digests[: index + 1]) else None
 
 
 def _at_position(request: Request, anchor: Anchor) -> int | None:
     """Return the item's index, if it is still at the same position."""
     index = anchor.position + request.start
-    return index if index < len(request.marks) and request.marks[index].key == anchor.key else None
+    return (
+        index if index < len(request.digests) and request.digests[index].key == anchor.key else None
+    )
 
 
 def _in_place(request: Request, anchor: Anchor) -> int | None:
+    """Return the item's index, if the whole conversation up to it is unchanged."""
     index = _at_position(request, anchor)
     return index if index is not None and request.chain(index + 1) == anchor.chain else None
 
 
 def _by_outline(request: Request, anchor: Anchor) -> int | None:
+    """Like `_in_place`, but the client may have blanked out earlier results."""
     index = _at_position(request, anchor)
     return index if index is not None and request.outline(index + 1) == anchor.outline else None
 
 
 def _by_ids(request: Request, anchor: Anchor) -> list[int]:
-    answering = (i for i, mark in enumerate(request.marks) if mark.answers == anchor.answers)
+    """Return the items that answer the same calls as the anchor's did."""
+    answering = (i for i, digest in enumerate(request.digests) if digest.answers == anchor.answers)
     return [i for i in answering if anchor.answers and request.calls_before(i) == anchor.calls]
 
 
@@ -137,7 +146,7 @@ def place(request: Request, notes: list[Note], thread: str) -> list[tuple[int, N
 
 def was_answered(request: Request, index: int) -> bool:
     """Whether the model has replied since the item at `index`."""
-    return any(mark.role == "assistant" for mark in request.marks[index + 1 :])
+    return any(digest.role == "assistant" for digest in request.digests[index + 1 :])
 
 
 def insert(request: Request, body: Body, placed: list[tuple[int, Note]]) -> None:

@@ -71,7 +71,7 @@ class RequestParser:
     """Reads requests, and remembers the items that it has seen."""
 
     def __init__(self) -> None:
-        self._marks: dict[str, _GenerationalCache[ItemDigest]] = defaultdict(
+        self._digests: dict[str, _GenerationalCache[ItemDigest]] = defaultdict(
             lambda: _GenerationalCache(25_000)
         )
         self._pieces: _GenerationalCache[Piece] = _GenerationalCache(2_000)
@@ -91,18 +91,18 @@ class RequestParser:
             raise TooMany(MAX_ITEMS, "messages")
         if not items and api.history_field in body.fields:
             loads_within_depth(body.fields[api.history_field], 1)
-        cache = self._marks[api.name]
+        cache = self._digests[api.name]
         hashes = list(map(xxh3_64_intdigest, items))
-        marks: list[Any] = list(map(cache.young.get, hashes))
+        digests: list[Any] = list(map(cache.young.get, hashes))
         decoded: dict[int, Entry] = {}
-        for index in compress(count(), map(not_, marks)):  # the indexes of the unseen items
+        for index in compress(count(), map(not_, digests)):  # the indexes of the unseen items
             key = hashes[index]
             # An item can occur twice in one request.
-            marks[index] = cache.young.get(key) or cache.fill(
+            digests[index] = cache.young.get(key) or cache.fill(
                 key, _digest, api, items, index, decoded
             )
         pieces, options = self._read_pieces(api, body), _options(api, path, body)
-        return Request(api, path, body, size, options, items, marks, pieces, decoded)
+        return Request(api, path, body, size, options, items, digests, pieces, decoded)
 
     def _read_pieces(self, api: Api, body: Body) -> list[Piece]:
         pieces, cache = [], self._pieces
@@ -166,16 +166,16 @@ def _digest(api: Api, items: list[Raw], index: int, decoded: dict[int, Entry]) -
     if entry.attachments:
         extras.attachments = tuple(map(measure, entry.attachments))
     _simplify(item)
-    mark = ItemDigest(xxh3_64_digest(_canonical(value)), entry.role)
+    digest = ItemDigest(xxh3_64_digest(_canonical(value)), entry.role)
     if extras != _NO_EXTRAS:
-        mark.extras = extras
+        digest.extras = extras
     if entry.calls:
-        mark.calls = xxh3_64_digest(_canonical(entry.calls))
+        digest.calls = xxh3_64_digest(_canonical(entry.calls))
     if entry.results:
-        mark.is_result = True
+        digest.is_result = True
         if ids := [result.id for result in entry.results if result.id]:
-            mark.answers, mark.unique = xxh3_64_digest(_canonical(ids)), is_unique(ids[0])
-    return mark
+            digest.answers, digest.unique = xxh3_64_digest(_canonical(ids)), is_unique(ids[0])
+    return digest
 
 
 def _strip_caching(value: Any, depth: int = 0) -> int:

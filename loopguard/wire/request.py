@@ -19,7 +19,7 @@ from loopguard.wire.apis.base import (
     Options,
     Role,
 )
-from loopguard.wire.body import Body, loads, obj
+from loopguard.wire.body import Body, loads, obj, objects, string
 from loopguard.wire.pairing import thread_items
 from loopguard.wire.response import ToolCall
 
@@ -52,7 +52,7 @@ class Piece(Struct, frozen=True, gc=False):
 
 
 class Request:
-    """One model call. `marks` has a digest for each of the history's `items`."""
+    """One model call. Each of the history's `items` has its digest at the same index."""
 
     def __init__(
         self,
@@ -62,46 +62,51 @@ class Request:
         size: int,
         options: Options,
         items: list[Raw],
-        marks: list[ItemDigest],
+        digests: list[ItemDigest],
         pieces: list[Piece],
         decoded: dict[int, Entry],
     ) -> None:
         self.api, self.path, self.body, self.size = api, path, body, size
-        self.options, self.items, self.marks, self.pieces = options, items, marks, pieces
+        self.options, self.items, self.digests, self.pieces = options, items, digests, pieces
+        self.marks = digests
         self._entries = decoded
-        self.large = size > LARGE_BYTES or len(marks) > LARGE_ITEMS
+        self.large = size > LARGE_BYTES or len(digests) > LARGE_ITEMS
         self.limitable = api.limitable and options.limitable  # an output limit can be set
         self.countable = api.countable and options.countable  # the provider counts it for free
         stored = options.previous or options.conversation
         self.stateful = bool(stored)  # the provider holds history that the request lacks
 
         self.start = 0  # of the conversation, after the system messages
-        for mark in marks:
-            if mark.role != "system":
+        for digest in digests:
+            if digest.role != "system":
                 break
-            pieces.append(Piece(int.from_bytes(mark.key), len(items[self.start])))
+            pieces.append(Piece(int.from_bytes(digest.key), len(items[self.start])))
             self.start += 1
-        self._keys = memoryview(b"".join(map(_key_of, marks)))
+        self._keys = memoryview(b"".join(map(_key_of, digests)))
         self._seed = xxh3_64_intdigest(stored.encode())
         self._chain = xxh3_64_intdigest(self._keys[self.start * 8 :], self._seed)
         self._piece_keys = array("Q", map(_key_of, pieces)).tobytes()
+        extras = list(map(_extras_of, digests))
+        self.extras: list[tuple[int, Extras]] = list(compress(enumerate(extras), extras))
+        self._sum_up()
 
+    def _sum_up(self) -> None:
+        """Gather what the pieces and the items say about the request as a whole."""
+        options = self.options
         self.offer = _NO_OFFER
         self.caching = NO_CACHE  # the longest lifetime that a cache marker asks for
-        for piece in reversed(pieces):  # so that the first piece with tools gives the offer
+        for piece in reversed(self.pieces):  # so that the first piece with tools gives the offer
             self.caching = max(self.caching, piece.caching)
             if piece.offer.tools:
                 self.offer = piece.offer
         self.has_tools = self.offer.tools or options.stored_settings
         self.has_media = False
-        extras = list(map(_extras_of, marks))
-        self.extras: list[tuple[int, Extras]] = list(compress(enumerate(extras), extras))
         for index, extra in self.extras:
             self.caching = max(self.caching, extra.caching)
             self.has_tools |= extra.offers_tools
             self.has_media |= extra.media
             options.structured |= extra.structured
-            options.side |= extra.side and index == len(marks) - 1
+            options.side |= extra.side and index == len(self.digests) - 1
 
     @property
     def can_disable_tools(self) -> bool:
@@ -116,7 +121,21 @@ class Request:
     @property
     def follows_own_reply(self) -> bool:
         """Whether it continues from a reply that we made up, which no provider has stored."""
-        return self.options.previous.startswith(self.api.new_reply_id(""))
+        return self.options.previous.startswith(self.api.own_id_prefix)
+
+    def other_models(self) -> list[str]:
+        """Return the fallbacks and advisors that it names. "" is one that the provider picks."""
+        body = self.body
+        models = [fallback.model for fallback in self.options.fallbacks]
+        if not models and body.get("fallbacks"):
+            models.append("")
+        if routed := body.get("models"):  # OpenRouter's fallbacks
+            models += map(string, routed) if isinstance(routed, list) else [""]
+        if self.offer.hosted:
+            for tool in objects(body.get("tools")):
+                if string(tool.get("type")).startswith("advisor"):
+                    models.append(string(tool.get("model")))
+        return models
 
     def release(self) -> None:
         """Free the content, which a long stream would keep in memory. The hashes stay."""
@@ -130,21 +149,23 @@ class Request:
 
     def outline(self, end: int | None = None) -> int:
         """Like `chain`, but without the text of results, which some clients blank out later."""
-        keys = [b"-" if mark.is_result else mark.key for mark in self.marks[self.start : end]]
+        keys = [
+            b"-" if digest.is_result else digest.key for digest in self.digests[self.start : end]
+        ]
         return xxh3_64_intdigest(b"".join(keys), self._seed)
 
     def root(self) -> int:
         """Return a hash of the conversation up to the model's first reply."""
-        for index, mark in enumerate(self.marks):
-            if mark.role == "assistant":
+        for index, digest in enumerate(self.digests):
+            if digest.role == "assistant":
                 return self.chain(index)
         return self.chain()
 
     def last_spoken(self, end: int | None = None) -> int | None:
         """Return the index of the last item before `end` that is not a system message."""
-        index = (len(self.marks) if end is None else end) - 1
+        index = (len(self.digests) if end is None else end) - 1
         while index >= self.start:
-            if self.marks[index].role != "system":
+            if self.digests[index].role != "system":
                 return index
             index -= 1
         return None
@@ -152,39 +173,41 @@ class Request:
     def calls_before(self, index: int) -> bytes:
         """Return a hash of the tool calls that the item at `index` follows."""
         for at in range(index, -1, -1):
-            if calls := self.marks[at].calls:
+            if calls := self.digests[at].calls:
                 return calls
         return b""
 
     def tail(self, end: int | None = None) -> int | None:
         """Return a hash of the last tool call and result before `end`, wherever they stand."""
         index = self.last_spoken(end)
-        if index is None or not self.marks[index].answers:
+        if index is None or not self.digests[index].answers:
             return None
-        return xxh3_64_intdigest(self.marks[index].key + self.calls_before(index))
+        return xxh3_64_intdigest(self.digests[index].key + self.calls_before(index))
 
     def reply_starts(self, most: int) -> list[int]:
         """Return where the model's latest replies begin, the last one first."""
-        marks = self.marks
-        from_model = map("assistant".__eq__, map(_role_of, reversed(marks)))
-        found: Iterator[int] = compress(reversed(range(len(marks))), from_model)
+        digests = self.digests
+        from_model = map("assistant".__eq__, map(_role_of, reversed(digests)))
+        found: Iterator[int] = compress(reversed(range(len(digests))), from_model)
         if self.api.splits_replies:
-            found = (at for at in found if at == 0 or marks[at - 1].role != "assistant")
+            found = (at for at in found if at == 0 or digests[at - 1].role != "assistant")
         return list(islice(found, most))
 
     def entry(self, index: int) -> Entry:
+        """Return an item's content, decoding it unless the parser has just done so."""
         return self._entries.get(index) or self.api.entry(obj(loads(self.items[index])))
 
     def first_call(self, start: int) -> ToolCall | None:
         """Return the first tool call in the reply that begins at `start`."""
-        for index in range(start, len(self.marks)):
-            if self.marks[index].role != "assistant":
+        for index in range(start, len(self.digests)):
+            if self.digests[index].role != "assistant":
                 break
-            if self.marks[index].calls:
+            if self.digests[index].calls:
                 return self.entry(index).calls[0]
         return None
 
     def piece_keys(self) -> bytes:
+        """Return the hashes of the instructions and the tools, eight bytes for each piece."""
         return self._piece_keys
 
     def prompt(self, most: int) -> str:

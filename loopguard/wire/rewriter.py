@@ -17,6 +17,8 @@ _MAX_UNREAD = 2**17
 
 
 class Rewriter(ABC):
+    """Stands between a reply and the agent, holding back what may have to change."""
+
     @abstractmethod
     def feed(self, data: bytes) -> bytes:
         """Take decompressed bytes, and return those that can go to the agent now."""
@@ -152,6 +154,7 @@ class StreamRewriter(Rewriter):
         return len(self._unfinished) > _MAX_EVENT and self._framing.delimited and not self._holds
 
     def _pass_huge_event(self, frames: bytes) -> bytes:
+        """Like `_pass`, while an event that is too large to keep goes on in pieces."""
         ended = self._framing.split(frames)[0] if frames and self.mid_event else b""
         out = ended + self._pass(frames[len(ended) :])
         self.mid_event = not frames or self._has_huge_event()
@@ -160,6 +163,7 @@ class StreamRewriter(Rewriter):
         return out
 
     def _pass(self, frames: bytes) -> bytes:
+        """Return those of some whole events that may be sent now, and record them as sent."""
         if self._holds or (self._hide_usage and self._api.usage_pattern.search(frames)):
             frames = b"".join(map(self._pass_one, self._framing.split(frames)))
         self._unread += frames
@@ -212,6 +216,7 @@ class StreamRewriter(Rewriter):
                 tail.see(event)
 
     def _skip_to_last_event(self, run: list[bytes]) -> list[bytes]:
+        """Return the last event of a run of deltas. The tail gets only the text of the others."""
         while run and self._framing.event(run[-1]) is None:
             run.pop()
         if self._tail.wants_text:

@@ -6,9 +6,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from loopguard.spend.bound import bound
-from loopguard.spend.fit import MIN_THINKING, Headroom, Outcome, Terms, fit
+from loopguard.spend.fit import Headroom, Outcome, Terms, fit
 from loopguard.spend.rates import Price, Rates
 from loopguard.wire.apis.anthropic import MESSAGES
+from loopguard.wire.apis.base import MIN_THINKING
 from loopguard.wire.parser import RequestParser
 from loopguard.wire.response import Usage
 

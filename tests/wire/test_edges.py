@@ -93,7 +93,7 @@ def test_conversations_in_use_are_never_decoded_again(monkeypatch):
         for data in bodies[: count + 2]:
             reader.read(CHAT, "", data)
     monkeypatch.setattr(CHAT, "entry", lambda item: pytest.fail(f"{item} was decoded again"))
-    assert [len(reader.read(CHAT, "", data).marks) for data in bodies] == [1000] * 75
+    assert [len(reader.read(CHAT, "", data).digests) for data in bodies] == [1000] * 75
 
 
 def test_a_split_among_surplus_blank_lines_changes_no_event():
@@ -108,3 +108,15 @@ def test_huge_arguments_are_told_apart_without_being_decoded():
 
     assert step(1) == step(1) != step(2)
     assert body.loads(step(1).arguments.encode()) is None
+
+
+def test_a_compressed_stream_is_not_kept_until_its_output_is_taken():
+    text = b'data: {"choices":[{"delta":{"content":"Hi"}}]}\n\n'
+    packed = gzip.compress(text + (b": " + b"x" * 2**16 + b"\n\n") * 400 + text, 1)
+    meter = Meter(CHAT, CHAT.framing, "gzip", tracks_output=True)
+    tracemalloc.start()
+    meter.feed(packed)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert meter.take_output() == [("text", b"Hi")] * 2
+    assert peak < 12 * 2**20

@@ -6,14 +6,15 @@ from typing import Any
 
 from msgspec import Raw
 
+from loopguard.wire.apis.anthropic_stream import MessagesTail, empty_message, tool_call
 from loopguard.wire.apis.base import (
+    MIN_THINKING,
     SERVER_TOOLS,
     ConversationApi,
     Entry,
     Fallback,
     Offer,
     Options,
-    OwnReply,
     RouteKind,
     RouteRule,
     ToolResult,
@@ -25,7 +26,6 @@ from loopguard.wire.body import (
     Json,
     as_text,
     count,
-    encode,
     loads,
     number,
     obj,
@@ -38,14 +38,13 @@ from loopguard.wire.body import (
 from loopguard.wire.framing import NAMED_SSE, Framing
 from loopguard.wire.output import OutputPattern
 from loopguard.wire.response import ResponseSummary, ToolCall, Usage
-from loopguard.wire.tail import CUT_SIGNATURE, EventKind, StreamTail, paragraph
+from loopguard.wire.tail import CUT_SIGNATURE, StreamTail, paragraph
 
 # Anthropic defines these tools, and the client runs them.
 _BUILT_IN_TOOLS = ("bash_", "text_editor_", "computer_", "memory_", "browser_", "wait_")
 # A refusal that comes before any output is billed only in these categories.
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 _ATTEMPTS = ("message", "fallback_message")
-_MIN_THINKING = 1_024
 COUNTED_FIELDS = (
     "model",
     "messages",
@@ -67,10 +66,6 @@ _DELTA = r'"delta": \{\s*(?:"type": "\w+"\s*,\s*)?'
 _OLD_SESSION = re.compile(r"_session_([\w-]+)$")
 
 
-def _call(block: Json) -> ToolCall:
-    return ToolCall(string(block.get("id")), string(block.get("name")), as_text(block.get("input")))
-
-
 def _usage(given: Json, model: str = "") -> Usage:
     usage = Usage(count(given.get("input_tokens")), count(given.get("output_tokens")), model=model)
     usage.cache_read = count(given.get("cache_read_input_tokens"))
@@ -90,6 +85,7 @@ def _step_usage(step: Json) -> Usage:
 
 
 def _total(steps: list[Usage]) -> Usage:
+    """Add up the steps that one model ran."""
     names = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
     sums: Json = {name: sum(getattr(step, name) for step in steps) for name in names}
     return Usage(**sums, model=steps[0].model)
@@ -98,6 +94,14 @@ def _total(steps: list[Usage]) -> Usage:
 def _fallback(entry: Json, speed: str) -> Fallback:
     limit = number(entry.get("max_tokens"))
     return Fallback(string(entry.get("model")), limit, string(entry.get("speed", speed)))
+
+
+def _session(user_id: str) -> str:
+    """Return the session that Claude Code names in `metadata.user_id`, in either of its forms."""
+    if user_id.startswith("{"):
+        return string(obj(loads(user_id.encode())).get("session_id"))
+    old_form = _OLD_SESSION.search(user_id)
+    return old_form[1] if old_form else ""
 
 
 def _offer(tools: list[Json]) -> Offer:
@@ -112,7 +116,7 @@ def _awaits_server_call(reply: Json) -> bool:
     blocks = objects(reply.get("content"))
     answered = {string(block.get("tool_use_id")) for block in blocks}
     return any(
-        (block.get("type") in _SERVER_CALLS and _call(block).id not in answered)
+        (block.get("type") in _SERVER_CALLS and tool_call(block).id not in answered)
         or (block.get("type") == "tool_use" and obj(block.get("caller")).get("tool_id"))
         for block in blocks
     )
@@ -135,6 +139,7 @@ def _leave_thread(body: Body) -> None:
 
 
 def _texts(content: Any, entry: Entry) -> list[str]:
+    """Return the texts in a message or result, and record its other blocks on `entry`."""
     if not isinstance(content, list):
         return [as_text(content)] if content else []
     texts = []
@@ -143,7 +148,7 @@ def _texts(content: Any, entry: Entry) -> list[str]:
         if kind == "text":
             texts.append(string(block.get("text")))
         elif kind == "tool_use":
-            entry.calls.append(_call(block))
+            entry.calls.append(tool_call(block))
         elif kind == "tool_result":
             text = "\n".join(_texts(block.get("content"), entry))
             text = text or as_text(block.get("content") or None)
@@ -170,6 +175,7 @@ class Messages(ConversationApi):
     key_header = "x-api-key"
     required_headers: tuple[tuple[str, str], ...] = (("anthropic-version", "2023-06-01"),)
     can_question = True
+    own_id_prefix = "msg_loopguard"
     streams_calls_in_pieces = True
     history_field = "messages"
     caches_unasked = False
@@ -184,8 +190,6 @@ class Messages(ConversationApi):
     opening_events = ("message_start", "ping")
 
     def options(self, body: Body, path: str) -> Options:
-        user = string(obj(body.get("metadata")).get("user_id"))
-        old_style = _OLD_SESSION.search(user)
         options = Options(
             model=string(body.get("model")),
             stream=bool(body.get("stream")),
@@ -197,6 +201,7 @@ class Messages(ConversationApi):
             ),
             region=string(body.get("inference_geo")),
             side=body.get("compaction") is not None,
+            session=_session(string(obj(body.get("metadata")).get("user_id"))),
         )
         if thread := obj(body.get("thread")):
             options.stored, options.previous = True, string(thread.get("previous_message_id"))
@@ -207,10 +212,6 @@ class Messages(ConversationApi):
             options.side, options.limitable, options.can_disable_tools = True, False, False
         fallbacks = body.get("fallbacks")
         options.fallbacks = tuple(_fallback(entry, options.tier) for entry in objects(fallbacks))
-        if user.startswith("{"):
-            options.session = string(obj(loads(user.encode())).get("session_id"))
-        elif old_style:
-            options.session = old_style[1]
         edits = objects(obj(body.get("context_management")).get("edits"))
         if body.get("mcp_servers") or body.get("container"):
             options.unbounded = SERVER_TOOLS
@@ -237,13 +238,13 @@ class Messages(ConversationApi):
         later = (objects(obj(loads(item)).get("content")) for item in items[index : index + 4])
         answered = {string(block.get("tool_use_id")) for content in later for block in content}
         # The provider's own calls may wait for their results while the client runs one.
-        waits = any(b.get("type") == "tool_use" and _call(b).id in answered for b in blocks)
+        waits = any(b.get("type") == "tool_use" and tool_call(b).id in answered for b in blocks)
         calls = ("tool_use",) if waits else ("tool_use", *_SERVER_CALLS)
         kept = [
             block
             for block in blocks
             if block.get("signature") != CUT_SIGNATURE
-            and (block.get("type") not in calls or _call(block).id in answered)
+            and (block.get("type") not in calls or tool_call(block).id in answered)
         ]
         return {index: raw({**message, "content": kept})} if len(kept) < len(blocks) else {}
 
@@ -284,7 +285,7 @@ class Messages(ConversationApi):
         summary.scratch.pop("arguments", None)  # of a call whose other events were not decoded
         summary.scratch["in_call"] = kind == "tool_use"
         if kind == "tool_use":
-            summary.calls.append(_call(block))
+            summary.calls.append(tool_call(block))
         elif kind == "fallback":
             summary.scratch.setdefault("fallbacks", []).append(block)
             summary.model = string(obj(block.get("to")).get("model")) or summary.model
@@ -343,8 +344,8 @@ class Messages(ConversationApi):
             if count(entry.get("max_tokens")) > limit:
                 entry["max_tokens"] = limit
             if count(obj(entry.get("thinking")).get("budget_tokens")) >= limit:
-                lower = {**entry["thinking"], "budget_tokens": max(limit // 2, _MIN_THINKING)}
-                entry["thinking"] = lower if limit > _MIN_THINKING else {"type": "disabled"}
+                lower = {**entry["thinking"], "budget_tokens": max(limit // 2, MIN_THINKING)}
+                entry["thinking"] = lower if limit > MIN_THINKING else {"type": "disabled"}
         if fallbacks:
             body.set("fallbacks", to=fallbacks)
 
@@ -389,15 +390,9 @@ class Messages(ConversationApi):
         body = {"system": system, "messages": [{"role": "user", "content": user}]}
         return "/messages", {"model": model, **body, "max_tokens": limit}
 
-    def new_reply_id(self, token: str) -> str:
-        return f"msg_loopguard{token}"
-
-    def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
-        options = self.options(body, path)
-        if options.stream:
-            return self.streamed_reply(text, reply_id, options.model)
+    def own_reply(self, text: str, reply_id: str, model: str) -> Json:
         said = {"content": [{"type": "text", "text": text}], "stop_reason": "end_turn"}
-        return OwnReply("application/json", encode(_empty_message(reply_id, options.model) | said))
+        return empty_message(reply_id, model) | said
 
     def add_line(self, reply: Json, line: str) -> None:
         blocks = objects(reply.get("content"))
@@ -416,146 +411,12 @@ class Messages(ConversationApi):
         answered = {string(block.get("tool_use_id")) for block in blocks}
         calls = ("tool_use", *_SERVER_CALLS)
         reply["content"] = [
-            b for b in blocks if b.get("type") not in calls or _call(b).id in answered
+            b for b in blocks if b.get("type") not in calls or tool_call(b).id in answered
         ]
         reply["stop_reason"] = "end_turn"
 
-    def keep_alive_bytes(self, path: str, codex: bool) -> bytes:
-        return self.framing.frame(self.new_tail("").keep_alive())
-
     def new_tail(self, model: str) -> StreamTail:
-        return _MessagesTail(model)
-
-
-def _empty_message(reply_id: str, model: str) -> Json:
-    return {
-        "id": reply_id,
-        "type": "message",
-        "role": "assistant",
-        "model": model,
-        "content": [],
-        "stop_reason": None,
-        "stop_sequence": None,
-        "usage": {"input_tokens": 0, "output_tokens": 0},
-    }
-
-
-def _text_delta(index: int, text: str) -> Json:
-    delta = {"type": "text_delta", "text": text}
-    return {"type": "content_block_delta", "index": index, "delta": delta}
-
-
-def _text_block(index: int, text: str) -> list[Json]:
-    empty = {"type": "text", "text": ""}
-    return [
-        {"type": "content_block_start", "index": index, "content_block": empty},
-        _text_delta(index, text),
-        {"type": "content_block_stop", "index": index},
-    ]
-
-
-def _starts_call(event: Json) -> bool:
-    return obj(event.get("content_block")).get("type") == "tool_use"
-
-
-class _MessagesTail(StreamTail):
-    structure_pattern = re.compile(rb'message_|_block_st|signature_delta|"ping"')
-    wants_text = False
-
-    def __init__(self, model: str) -> None:
-        super().__init__(model)
-        self._seen: set[str] = set()  # the types of event
-        self._blocks = 0
-        self._last_type = ""  # of the last block
-        self._open = False  # the last block has not stopped
-        self._signed = False
-        self._has_calls = False
-
-    def see(self, event: Json) -> None:
-        kind = string(event.get("type"))
-        if kind.startswith("message_"):
-            self._seen.add(kind)
-        elif kind == "content_block_start":
-            self._last_type = string(obj(event.get("content_block")).get("type"))
-            self._blocks += 1
-            self._open, self._signed = True, False
-        elif kind == "content_block_stop":
-            self._open = False
-            self._has_calls = self._has_calls or self._last_type == "tool_use"
-        elif obj(event.get("delta")).get("signature"):
-            self._signed = True
-
-    def kind(self, event: Json) -> EventKind:
-        kind = event.get("type")
-        if kind == "content_block_start":
-            return EventKind.CALL if _starts_call(event) else EventKind.CONTENT
-        closing = kind in ("content_block_stop", "message_delta", "message_stop")
-        return EventKind.CLOSING if closing else EventKind.OTHER
-
-    def end_early(self, text: str, usage: Usage | None, reply_id: str) -> list[Json]:
-        if "message_stop" in self._seen:
-            return []
-        if "message_delta" in self._seen:
-            return [{"type": "message_stop"}]
-        start = {"type": "message_start", "message": _empty_message(reply_id, self.model)}
-        # Clients run a call when its block stops, or when the reply's stop reason is "tool_use".
-        in_call = self._open and self._last_type == "tool_use"
-        reason = "tool_use" if self._has_calls and not in_call else "end_turn"
-        return [
-            *([] if self._seen else [start]),
-            *self._closed_with(text),
-            {
-                "type": "message_delta",
-                "delta": {"stop_reason": reason, "stop_sequence": None},
-                "usage": {"output_tokens": usage.output if usage else 0},
-            },
-            {"type": "message_stop"},
-        ]
-
-    def _closed_with(self, text: str) -> list[Json]:
-        index, block = self._blocks - 1, _text_block(self._blocks, text)
-        stop = {"type": "content_block_stop", "index": index}
-        if not self._open or self._last_type.endswith("tool_use"):
-            return block
-        if self._last_type == "text":
-            return [_text_delta(index, paragraph(True, text)), stop]
-        if self._last_type == "thinking" and not self._signed:
-            delta = {"type": "signature_delta", "signature": CUT_SIGNATURE}
-            return [{"type": "content_block_delta", "index": index, "delta": delta}, stop, *block]
-        return [stop, *block]
-
-    def calls(self, held: list[Json]) -> list[ToolCall]:
-        blocks = {count(e.get("index")): e["content_block"] for e in held if _starts_call(e)}
-        pieces: dict[int, list[str]] = {index: [] for index in blocks}
-        for event in held:
-            if piece := string(obj(event.get("delta")).get("partial_json")):
-                pieces.get(count(event.get("index")), []).append(piece)
-        return [
-            _call({**block, "input": "".join(pieces[index]) or block.get("input")})
-            for index, block in blocks.items()
-        ]
-
-    def without_calls(self, held: list[Json], only_cut: bool) -> list[Json]:
-        starts = [at for at, e in enumerate(held) if e.get("type") == "content_block_start"]
-        candidates = starts[-1:] if only_cut else starts
-        first = next((at for at in candidates if _starts_call(held[at])), len(held))
-        last = [e for e in held[first:] if not string(e.get("type")).startswith("content_block")]
-        for event in last:
-            if event.get("type") == "message_delta" and not only_cut:
-                event["delta"] = {**obj(event.get("delta")), "stop_reason": "end_turn"}
-        return held[:first] + last
-
-    def with_line(self, held: list[Json], line: str) -> list[Json]:
-        stops = [at for at, event in enumerate(held) if event.get("type") == "content_block_stop"]
-        if stops and self._last_type == "text":
-            at = stops[-1]
-            delta = _text_delta(count(held[at].get("index")), paragraph(True, line))
-            return [*held[:at], delta, *held[at:]]
-        at = stops[-1] + 1 if stops else 0
-        return [*held[:at], *_text_block(self._blocks, line), *held[at:]]
-
-    def keep_alive(self) -> Json:
-        return {"type": "ping"}
+        return MessagesTail(model)
 
 
 MESSAGES = Messages()

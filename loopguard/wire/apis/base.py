@@ -24,6 +24,8 @@ MEDIA_BY_REFERENCE = "media by reference"
 SERVER_AGENTS, CONTINUED_REPLY = "server-side agents", "continued reply"
 # Begins every text that LoopGuard adds to a request or a reply.
 OWN_PREFIX = "[LoopGuard]"
+# Anthropic's smallest thinking budget. The output limit has to be above the budget.
+MIN_THINKING = 1_024
 # The lifetimes that a cache marker can ask for, shortest first.
 NO_CACHE, SHORT_CACHE, LONG_CACHE, HALF_DAY_CACHE = range(4)
 
@@ -150,6 +152,7 @@ class Api(ABC):
     name: str
     key_header = "authorization"
     required_headers: tuple[tuple[str, str], ...] = ()  # beside the key, for a request of our own
+    own_id_prefix = "loopguard_"
     history_field = ""
     # Fields beside the history that the model reads. The first holds the instructions.
     prompt_fields: tuple[str, ...] = ()
@@ -185,7 +188,8 @@ class Api(ABC):
         """Fill in `summary` from a whole reply."""
 
     @abstractmethod
-    def error(self, status: int, code: str, message: str) -> Json: ...
+    def error(self, status: int, code: str, message: str) -> Json:
+        """Return the body of an error, in the shape that this API's clients read."""
 
     def error_headers(self, status: int) -> list[tuple[str, str]]:
         return []
@@ -214,9 +218,11 @@ class Api(ABC):
         body.set(self.history_field, to=items)
 
     def entry(self, item: Json) -> Entry:
+        """Read one item of the history."""
         return Entry("user")
 
     def offer(self, tools: Any) -> Offer:
+        """Read the value of one of the `tools_fields`."""
         return Offer(bool(tools))
 
     def with_note(self, item: Raw, place: int, text: str, model: str) -> list[Raw]:
@@ -252,7 +258,8 @@ class Api(ABC):
         return type(self).new_tail is not Api.new_tail
 
     def new_reply_id(self, token: str) -> str:
-        return f"loopguard_{token}"
+        """Return an id for a reply of our own."""
+        return self.own_id_prefix + token
 
     def repair(self, items: list[Raw], index: int) -> dict[int, Raw | None]:
         """Undo what a provider would refuse in a reply that we edited (`Extras.edited`).
@@ -295,9 +302,9 @@ class ConversationApi(Api):
         """Lower the budget that `Options.thinking` reported."""
         raise NotImplementedError
 
-    @abstractmethod
     def disable_tools(self, body: Body, provider: str = "") -> None:
-        """Make the model answer without calling a tool."""
+        """Make the model answer without calling a tool. Called only if `can_disable_tools`."""
+        raise NotImplementedError
 
     def resend_error(self, message: str) -> tuple[int, Json]:
         """Return the status and body that make a client resend without `stored_settings`."""
@@ -315,13 +322,21 @@ class ConversationApi(Api):
         """Name another stored reply as the one that this request follows."""
         raise NotImplementedError
 
-    @abstractmethod
     def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
         """Return a reply of our own to this request, streamed if it asked for a stream."""
+        options, framing = self.options(body, path), self.framing
+        if options.stream:
+            events = self.own_events(text, reply_id, options.model, body)
+            return OwnReply(framing.content_type, framing.join(events) + framing.terminator)
+        return OwnReply("application/json", encode(self.own_reply(text, reply_id, options.model)))
 
-    def streamed_reply(self, text: str, reply_id: str, model: str) -> OwnReply:
-        events = self.new_tail(model).end_early(text, None, reply_id)
-        return OwnReply(self.framing.content_type, self.framing.join(events))
+    @abstractmethod
+    def own_reply(self, text: str, reply_id: str, model: str) -> Json:
+        """Return a whole reply that says `text` and used no tokens."""
+
+    def own_events(self, text: str, reply_id: str, model: str, body: Body) -> list[Json]:
+        """Return the same reply as the events of a stream."""
+        return self.new_tail(model).end_early(text, None, reply_id)
 
     @abstractmethod
     def add_line(self, reply: Json, line: str) -> None:
@@ -339,7 +354,7 @@ class ConversationApi(Api):
 
     def keep_alive_bytes(self, path: str, codex: bool) -> bytes:
         """Return bytes that keep a client waiting, and may be repeated before the first event."""
-        return b": waiting\n\n"
+        return self.framing.frame(self.new_tail("").keep_alive())
 
 
 def deferred_bytes(tools: list[Json]) -> int:

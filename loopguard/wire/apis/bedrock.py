@@ -59,5 +59,4 @@ class TitanEmbeddings(Bedrock):
             summary.usage, summary.final = Usage(input=tokens), True
 
 
-TITAN_EMBEDDINGS = TitanEmbeddings()
-ROUTES = (RouteRule(r"/model/.*titan-embed-text[^/]*/invoke$", RouteKind.MODEL, TITAN_EMBEDDINGS),)
+ROUTES = (RouteRule(r"/model/.*titan-embed-text[^/]*/invoke$", RouteKind.MODEL, TitanEmbeddings()),)

@@ -61,11 +61,10 @@ def _wraps_invoke(body: bytes, headers: Mapping[str, str]) -> bool:
 
 
 BEDROCK_CLAUDE = BedrockClaude()
-BEDROCK_CLAUDE_COUNT = BedrockClaudeCount()
 _INVOKE = r"/model/.+/invoke(-with-response-stream)?$"
 ROUTES = (
     RouteRule(_INVOKE, RouteKind.MODEL, BEDROCK_CLAUDE, when=_is_for_claude),
     RouteRule(
-        r"/model/.+/count-tokens$", RouteKind.COUNT, BEDROCK_CLAUDE_COUNT, when=_wraps_invoke
+        r"/model/.+/count-tokens$", RouteKind.COUNT, BedrockClaudeCount(), when=_wraps_invoke
     ),
 )

@@ -11,7 +11,6 @@ from loopguard.wire.apis.base import (
     Entry,
     Offer,
     Options,
-    OwnReply,
     RouteKind,
     RouteRule,
     ToolResult,
@@ -22,7 +21,6 @@ from loopguard.wire.body import (
     Json,
     as_text,
     count,
-    encode,
     loads,
     number,
     obj,
@@ -61,6 +59,7 @@ def _message(reply: Json) -> Json:
 
 
 def _texts(content: Any, entry: Entry) -> list[str]:
+    """Return the texts in a message or result, and record its other blocks on `entry`."""
     texts = []
     for block in objects(content):
         if "text" in block:
@@ -82,11 +81,6 @@ def _texts(content: Any, entry: Entry) -> list[str]:
                 entry.add_media(data or as_text(source), inline=inline, image=kind == "image")
             )
     return texts
-
-
-def _real_blocks(blocks: list[Raw]) -> list[int]:
-    """Return the positions of all but cache points, which clients move on every turn."""
-    return [at for at, block in enumerate(blocks) if "cachePoint" not in raw_fields(block)]
 
 
 def _metadata(usage: Usage) -> Json:
@@ -249,19 +243,14 @@ class Converse(bedrock.Bedrock, ConversationApi):
         if _OTHER_MAKER.match(model) and any("toolResult" in raw_fields(b) for b in blocks):
             turns = (("assistant", "OK"), ("user", text))  # roles have to alternate
             return [item, *(raw({"role": r, "content": [{"text": said}]}) for r, said in turns)]
-        before = _real_blocks(blocks)[:place]
+        # `place` does not count cache points, which clients move on every turn.
+        before = [at for at, b in enumerate(blocks) if "cachePoint" not in raw_fields(b)][:place]
         blocks.insert(before[-1] + 1 if before else 0, raw({"text": text}))
         return [raw({**fields, "content": blocks})]
 
-    def disable_tools(self, body: Body, provider: str = "") -> None:
-        raise NotImplementedError("Converse cannot disable tools")
-
-    def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
-        if self.options(body, path).stream:
-            return self.streamed_reply(text, reply_id, "")
+    def own_reply(self, text: str, reply_id: str, model: str) -> Json:
         output = {"message": {"role": "assistant", "content": [{"text": text}]}}
-        whole = {"output": output, "stopReason": "end_turn", **_metadata(Usage())}
-        return OwnReply("application/json", encode(whole))
+        return {"output": output, "stopReason": "end_turn", **_metadata(Usage())}
 
     def add_line(self, reply: Json, line: str) -> None:
         message = _message(reply)
@@ -278,9 +267,6 @@ class Converse(bedrock.Bedrock, ConversationApi):
         message["content"] = whole + [b for b in blocks[len(whole) :] if not _call(b)]
         if not only_cut:
             reply["stopReason"] = "end_turn"
-
-    def keep_alive_bytes(self, path: str, codex: bool) -> bytes:
-        return self.framing.frame(self.new_tail("").keep_alive())
 
     def new_tail(self, model: str) -> StreamTail:
         return _ConverseTail(model)
@@ -348,12 +334,12 @@ class _ConverseTail(StreamTail):
         if self._last_type == "text":
             return _text_block(self._last, paragraph(True, text))
         stop = {"contentBlockStop": {"contentBlockIndex": self._last}}
-        marks = {
+        endings = {
             "toolUse": {"input": CUT_ARGUMENTS},
             "reasoningContent": {"signature": CUT_SIGNATURE},
         }
-        if mark := marks.get(self._last_type):
-            return [_block_delta(self._last, {self._last_type: mark}), stop, *block]
+        if ending := endings.get(self._last_type):
+            return [_block_delta(self._last, {self._last_type: ending}), stop, *block]
         return [stop, *block]
 
     def calls(self, held: list[Json]) -> list[ToolCall]:
@@ -378,11 +364,8 @@ class _ConverseTail(StreamTail):
         last = self._last
         stops = [at for at, event in enumerate(held) if "contentBlockStop" in event]
         if stops and self._last_type == "text":
-            return [
-                *held[: stops[-1]],
-                _text_delta(last, paragraph(True, line)),
-                *held[stops[-1] :],
-            ]
+            at = stops[-1]
+            return [*held[:at], _text_delta(last, paragraph(True, line)), *held[at:]]
         at = stops[-1] + 1 if stops else 0
         return [*held[:at], *_text_block(last + 1, line), *held[at:]]
 
@@ -391,8 +374,7 @@ class _ConverseTail(StreamTail):
 
 
 CONVERSE = Converse()
-CONVERSE_COUNT = ConverseCount()
 ROUTES = (
     RouteRule(r"/model/.+/converse(-stream)?$", RouteKind.MODEL, CONVERSE),
-    RouteRule(r"/model/.+/count-tokens$", RouteKind.COUNT, CONVERSE_COUNT),
+    RouteRule(r"/model/.+/count-tokens$", RouteKind.COUNT, ConverseCount()),
 )

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import defaultdict
 from typing import Any
 
 from msgspec import Raw
@@ -56,6 +57,7 @@ def _snake(name: str) -> str:
 
 
 def _spelling(fields: Json, name: str) -> str:
+    """Return a camelCase key as `fields` spells it."""
     return _snake(name) if _snake(name) in fields else name
 
 
@@ -73,6 +75,7 @@ def _set(body: Body, outer: str, inner: str, value: Any) -> None:
 
 
 def _is_wrapped(body: Body) -> bool:
+    """Whether this is a request for a token count, with the real request inside it."""
     return _COUNTED in body.fields and "contents" not in body.fields
 
 
@@ -113,9 +116,13 @@ def _parts(candidate: Json) -> list[Json]:
     return objects(obj(candidate.get("content")).get("parts"))
 
 
-def _modality(usage: Json, name: str, *lists: str) -> int:
-    details = (detail for key in lists for detail in objects(usage.get(key)))
-    return sum(count(d.get("tokenCount")) for d in details if d.get("modality") == name)
+def _modalities(usage: Json, *lists: str) -> defaultdict[str, int]:
+    """Add up the tokens in some of the usage's lists of details, by their modality."""
+    tokens: defaultdict[str, int] = defaultdict(int)
+    for name in lists:
+        for detail in objects(usage.get(name)):
+            tokens[string(detail.get("modality"))] += count(detail.get("tokenCount"))
+    return tokens
 
 
 def _candidates(reply: Json) -> list[Json]:
@@ -193,6 +200,8 @@ class Google(Api):
 
 
 class GeminiEmbeddings(Google):
+    """Gemini's embeddings. `Gemini` takes its model and its usage from the same places."""
+
     name = "gemini-embeddings"
 
     def options(self, body: Body, path: str) -> Options:
@@ -204,20 +213,22 @@ class GeminiEmbeddings(Google):
         usage = obj(reply.get("usageMetadata"))
         if "promptTokenCount" not in usage:
             return
-        inputs = ("promptTokensDetails", "toolUsePromptTokensDetails")
+        inputs = _modalities(usage, "promptTokensDetails", "toolUsePromptTokensDetails")
+        cached = _modalities(usage, "cacheTokensDetails")
+        outputs = _modalities(usage, "candidatesTokensDetails")
         thoughts = count(usage.get("thoughtsTokenCount"))
         summary.usage = Usage(
             input=count(usage["promptTokenCount"]) + count(usage.get("toolUsePromptTokenCount")),
             output=count(usage.get("candidatesTokenCount")) + thoughts,
             cache_read=count(usage.get("cachedContentTokenCount")),
             reasoning=thoughts,
-            input_audio=_modality(usage, "AUDIO", *inputs),
-            input_image=_modality(usage, "IMAGE", *inputs),
-            input_video=_modality(usage, "VIDEO", *inputs),
-            cache_audio_read=_modality(usage, "AUDIO", "cacheTokensDetails"),
-            cache_image_read=_modality(usage, "IMAGE", "cacheTokensDetails"),
-            output_audio=_modality(usage, "AUDIO", "candidatesTokensDetails"),
-            output_image=_modality(usage, "IMAGE", "candidatesTokensDetails"),
+            input_audio=inputs["AUDIO"],
+            input_image=inputs["IMAGE"],
+            input_video=inputs["VIDEO"],
+            cache_audio_read=cached["AUDIO"],
+            cache_image_read=cached["IMAGE"],
+            output_audio=outputs["AUDIO"],
+            output_image=outputs["IMAGE"],
         )
         tier = string(usage.get("serviceTier") or usage.get("trafficType")).lower()
         summary.tier = _TIERS.get(tier, tier) or summary.tier
@@ -261,7 +272,9 @@ class Gemini(GeminiEmbeddings, ConversationApi):
         fields = raw_fields(body.fields[_COUNTED]) if _is_wrapped(body) else body.fields
         given = fields.get("contents")
         items = raw_items(given)
-        return items if items is not None else [] if given is None else [given]
+        if items is None and given is not None:  # a single turn in place of a list
+            return [given]
+        return items or []
 
     def set_history(self, body: Body, items: list[Raw]) -> None:
         path = (_COUNTED, "contents") if _is_wrapped(body) else ("contents",)
@@ -274,9 +287,9 @@ class Gemini(GeminiEmbeddings, ConversationApi):
                 entry.calls.append(call)
             elif response := obj(_get(part, "functionResponse")):
                 entry.results.append(_result(response, entry))
-            elif not part.get("thought") and (
-                text := string(part.get("text")) or _media(part, entry)
-            ):
+            elif part.get("thought"):
+                continue
+            elif text := string(part.get("text")) or _media(part, entry):
                 entry.texts.append(text)
         return entry
 
@@ -347,12 +360,15 @@ class Gemini(GeminiEmbeddings, ConversationApi):
             "generationConfig": {"maxOutputTokens": limit},
         }
 
+    def own_reply(self, text: str, reply_id: str, model: str) -> Json:
+        return self.new_tail(model).end_early(text, None, reply_id)[0]
+
     def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
         options = self.options(body, path)
-        (whole,) = self.new_tail(options.model).end_early(text, None, reply_id)
-        if options.stream and "alt=sse" in path:
-            return OwnReply(self.framing.content_type, self.framing.frame(whole))
-        return OwnReply("application/json", encode([whole] if options.stream else whole))
+        if options.stream and "alt=sse" not in path:  # then a stream is one JSON array
+            events = self.own_events(text, reply_id, options.model, body)
+            return OwnReply("application/json", encode(events))
+        return super().build_reply(text, reply_id, body, path)
 
     def add_line(self, reply: Json, line: str) -> None:
         for candidate in [] if _will_continue(reply) else _candidates(reply):
@@ -368,7 +384,7 @@ class Gemini(GeminiEmbeddings, ConversationApi):
         return [call for call in map(_call, _all_parts(reply)) if call]
 
     def keep_alive_bytes(self, path: str, codex: bool) -> bytes:
-        return self.framing.frame(self.new_tail("").keep_alive()) if "alt=sse" in path else b""
+        return super().keep_alive_bytes(path, codex) if "alt=sse" in path else b""
 
     def new_tail(self, model: str) -> StreamTail:
         return GeminiTail(model)
@@ -459,10 +475,9 @@ class GeminiTail(StreamTail):
         return {"candidates": [{"content": {"role": "model", "parts": [{"text": ""}]}}]}
 
 
-GEMINI_EMBEDDINGS = GeminiEmbeddings()
 GEMINI = Gemini()
 ROUTES = (
     RouteRule(r":(stream)?generateContent$", RouteKind.MODEL, GEMINI),
     RouteRule(r":countTokens$", RouteKind.COUNT, GEMINI),
-    RouteRule(r":(embedContent|batchEmbedContents)$", RouteKind.MODEL, GEMINI_EMBEDDINGS),
+    RouteRule(r":(embedContent|batchEmbedContents)$", RouteKind.MODEL, GeminiEmbeddings()),
 )

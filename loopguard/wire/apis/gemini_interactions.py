@@ -14,7 +14,6 @@ from loopguard.wire.apis.base import (
     Entry,
     Offer,
     Options,
-    OwnReply,
     RouteKind,
     RouteRule,
     ToolResult,
@@ -24,7 +23,6 @@ from loopguard.wire.body import (
     Json,
     as_text,
     count,
-    encode,
     loads,
     number,
     obj,
@@ -33,7 +31,7 @@ from loopguard.wire.body import (
     raw_items,
     string,
 )
-from loopguard.wire.framing import ServerSentEvents
+from loopguard.wire.framing import SSE_COMMENT, ServerSentEvents
 from loopguard.wire.output import OutputPattern
 from loopguard.wire.response import ResponseSummary, ToolCall, Usage
 from loopguard.wire.tail import EventKind, StreamTail, paragraph
@@ -261,13 +259,13 @@ class Interactions(gemini.Google, ConversationApi):
     def continue_from(self, body: Body, reply_id: str) -> None:
         body.set("previous_interaction_id", to=reply_id)
 
-    def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
-        options = self.options(body, path)
-        if options.stream:
-            return self.streamed_reply(text, reply_id, options.model)
-        whole = _interaction(reply_id, options.model, "completed", Usage())
+    def own_reply(self, text: str, reply_id: str, model: str) -> Json:
+        whole = _interaction(reply_id, model, "completed", Usage())
         _add_line(whole, text)
-        return OwnReply("application/json", encode(whole))
+        return whole
+
+    def keep_alive_bytes(self, path: str, codex: bool) -> bytes:
+        return SSE_COMMENT
 
     def add_line(self, reply: Json, line: str) -> None:
         if reply.get("status") != "requires_continuation":

@@ -10,12 +10,11 @@ from loopguard.wire.apis.base import (
     ConversationApi,
     Entry,
     Options,
-    OwnReply,
     RouteKind,
     RouteRule,
     ToolResult,
 )
-from loopguard.wire.body import Body, Json, as_text, count, encode, obj, objects, raw, string
+from loopguard.wire.body import Body, Json, as_text, count, obj, objects, raw, string
 from loopguard.wire.framing import JSON_LINES
 from loopguard.wire.output import OutputPattern
 from loopguard.wire.response import ResponseSummary, ToolCall, Usage
@@ -115,12 +114,9 @@ class OllamaChat(OllamaGenerate, ConversationApi):
     def disable_tools(self, body: Body, provider: str = "") -> None:
         body.set("tools", to=[])  # there is no tool_choice
 
-    def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
-        options = self.options(body, path)
-        first, last = self.new_tail(options.model).end_early(text, None, reply_id)
-        if options.stream:
-            return OwnReply(self.framing.content_type, self.framing.join([first, last]))
-        return OwnReply("application/json", encode(last | {"message": first["message"]}))
+    def own_reply(self, text: str, reply_id: str, model: str) -> Json:
+        first, last = self.new_tail(model).end_early(text, None, reply_id)
+        return last | {"message": first["message"]}
 
     def add_line(self, reply: Json, line: str) -> None:
         text = string(_message(reply).get("content"))
@@ -129,9 +125,6 @@ class OllamaChat(OllamaGenerate, ConversationApi):
     def drop_calls(self, reply: Json, only_cut: bool = False) -> None:
         if not only_cut:  # Ollama gives a call whole or not at all
             _message(reply).pop("tool_calls", None)
-
-    def keep_alive_bytes(self, path: str, codex: bool) -> bytes:
-        return self.framing.frame(self.new_tail("").keep_alive())
 
     def new_tail(self, model: str) -> StreamTail:
         return _OllamaTail(model)
@@ -191,11 +184,10 @@ class _GenerateTail(_OllamaTail):
         return {"response": text}
 
 
-OLLAMA_EMBEDDINGS = OllamaEmbeddings()
 OLLAMA_GENERATE = OllamaGenerate()
 OLLAMA_CHAT = OllamaChat()
 ROUTES = (
     RouteRule(r"/api/chat$", RouteKind.MODEL, OLLAMA_CHAT),
     RouteRule(r"/api/generate$", RouteKind.MODEL, OLLAMA_GENERATE),
-    RouteRule(r"/api/embed(dings)?$", RouteKind.MODEL, OLLAMA_EMBEDDINGS),
+    RouteRule(r"/api/embed(dings)?$", RouteKind.MODEL, OllamaEmbeddings()),
 )

@@ -129,5 +129,4 @@ def model_of(body: Body, path: str) -> str:
     return path.partition("/deployments/")[2].partition("/")[0] or string(body.get("model"))
 
 
-EMBEDDINGS = Embeddings()
-ROUTES = (RouteRule(r"/embeddings$", RouteKind.MODEL, EMBEDDINGS),)
+ROUTES = (RouteRule(r"/embeddings$", RouteKind.MODEL, Embeddings()),)

@@ -15,25 +15,12 @@ from loopguard.wire.apis.base import (
     Extras,
     Offer,
     Options,
-    OwnReply,
     RouteKind,
     RouteRule,
     ToolResult,
 )
-from loopguard.wire.body import (
-    Body,
-    Json,
-    as_text,
-    count,
-    encode,
-    loads,
-    number,
-    obj,
-    objects,
-    raw,
-    string,
-)
-from loopguard.wire.framing import SSE_WITH_DONE
+from loopguard.wire.body import Body, Json, as_text, count, loads, number, obj, objects, raw, string
+from loopguard.wire.framing import SSE_COMMENT, SSE_WITH_DONE
 from loopguard.wire.output import FLAT_OBJECT, STRING, OutputPattern
 from loopguard.wire.response import ResponseSummary, ToolCall, Usage
 from loopguard.wire.tail import CUT_ARGUMENTS, EventKind, StreamTail, paragraph
@@ -84,6 +71,7 @@ def _append(message: Json, line: str) -> None:
 
 
 def _is_whole(arguments: str) -> bool:
+    """Whether a call's arguments are anything but an unfinished JSON object."""
     return not arguments.startswith("{") or loads(arguments.encode(errors="replace")) is not None
 
 
@@ -100,7 +88,8 @@ class Completions(openai.OpenAi):
     name = "openai-completions"
     generates = True
     framing = SSE_WITH_DONE
-    # "usage", "tool_calls", "length" and [DONE], from a rare letter on: every chunk is searched.
+    # Finds "usage", "tool_calls", "length" and [DONE]. Every chunk is searched, so for speed each
+    # is matched from a rare letter on.
     usage_pattern = re.compile(rb'ge"\s*:\s*\{|_calls"\s*:\s*\[|gth"|DONE\]')
     output_pattern = OutputPattern(text=('"text": <string>',))
 
@@ -187,6 +176,7 @@ class Chat(Completions, ConversationApi):
         "prompt_cache_options",
     )
     can_question = True
+    own_id_prefix = "chatcmpl-loopguard"
     tools_fields = ("tools", "functions")
     output_pattern = OutputPattern(
         # Perplexity repeats the whole message in every chunk, a citation quotes its page, and
@@ -271,24 +261,21 @@ class Chat(Completions, ConversationApi):
         field = self._limit_field(Body({"model": raw(model)}), "")
         return "/chat/completions", {"model": model, "messages": messages, field: limit}
 
-    def new_reply_id(self, token: str) -> str:
-        return f"chatcmpl-loopguard{token}"
-
-    def build_reply(self, text: str, reply_id: str, body: Body, path: str) -> OwnReply:
-        model = openai.model_of(body, path)
-        if body.get("stream"):
-            asked = obj(body.get("stream_options")).get("include_usage")
-            events = self.new_tail(model).end_early(text, None, reply_id)
-            if asked:
-                events.append({**events[-1], "choices": [], "usage": _usage_object(Usage())})
-            frames = self.framing.join(events) + self.framing.terminator
-            return OwnReply(self.framing.content_type, frames)
+    def own_reply(self, text: str, reply_id: str, model: str) -> Json:
         message = {"role": "assistant", "content": text}
-        whole = _head(reply_id, "chat.completion", model) | {
+        return _head(reply_id, "chat.completion", model) | {
             "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
             "usage": _usage_object(Usage()),
         }
-        return OwnReply("application/json", encode(whole))
+
+    def own_events(self, text: str, reply_id: str, model: str, body: Body) -> list[Json]:
+        events = super().own_events(text, reply_id, model, body)
+        if obj(body.get("stream_options")).get("include_usage"):
+            events.append({**events[-1], "choices": [], "usage": _usage_object(Usage())})
+        return events
+
+    def keep_alive_bytes(self, path: str, codex: bool) -> bytes:
+        return SSE_COMMENT
 
     def add_line(self, reply: Json, line: str) -> None:
         for choice in objects(reply.get("choices")):
@@ -305,9 +292,7 @@ class Chat(Completions, ConversationApi):
                 message["tool_calls"] = whole
 
     def all_calls(self, reply: Json) -> list[ToolCall]:
-        return [
-            call for c in objects(reply.get("choices")) for call in _calls(obj(c.get("message")))
-        ]
+        return [call for choice in _choices([reply]) for call in _calls(obj(choice.get("message")))]
 
     def new_tail(self, model: str) -> StreamTail:
         return _ChatTail(model)
@@ -322,8 +307,12 @@ def _usage_object(usage: Usage) -> Json:
     return {**counts, "total_tokens": usage.input + usage.output}
 
 
+def _choices(events: list[Json]) -> list[Json]:
+    return [choice for event in events for choice in objects(event.get("choices"))]
+
+
 def _call_pieces(event: Json) -> list[Json]:
-    deltas = (obj(choice.get("delta")) for choice in objects(event.get("choices")))
+    deltas = (obj(choice.get("delta")) for choice in _choices([event]))
     return [piece for delta in deltas for piece in objects(delta.get("tool_calls"))]
 
 
@@ -336,7 +325,8 @@ class _ChatTail(StreamTail):
         super().__init__(model)
         self._head: Json = {}
         self._finished: dict[int, bool] = {}  # by the index of each choice
-        self._last_call: dict[int, Json] = {}  # the delta that spoils each choice's last call
+        # For each choice, a delta that makes its last call invalid, so that no client runs it.
+        self._last_call: dict[int, Json] = {}
 
     def see(self, event: Json) -> None:
         if event.get("id"):
@@ -381,7 +371,7 @@ class _ChatTail(StreamTail):
     def calls(self, held: list[Json]) -> list[ToolCall]:
         joined: dict[tuple[int, int], ToolCall] = {}
         whole: list[ToolCall] = []
-        for choice in (choice for event in held for choice in objects(event.get("choices"))):
+        for choice in _choices(held):
             delta = obj(choice.get("delta"))
             places = [count(piece.get("index")) for piece in objects(delta.get("tool_calls"))]
             for place, piece in zip(places or [0], _calls(delta), strict=False):
@@ -406,9 +396,7 @@ class _ChatTail(StreamTail):
                 named = obj(piece.get("function")).get("name") and piece.get("id")
                 if piece.get("index") != last[0] or (named and named != last[1]):
                     start, last = at, (piece.get("index"), piece.get("id"))
-        for choice in (
-            choice for event in held[start:] for choice in objects(event.get("choices"))
-        ):
+        for choice in _choices(held[start:]):
             _drop_calls(choice, obj(choice.get("delta")))
         return held
 

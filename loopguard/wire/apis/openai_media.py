@@ -28,7 +28,8 @@ class _Form(Body):
         if len(parts) > _MAX_PARTS + 1:
             raise TooMany(_MAX_PARTS, "form fields")
         for part in parts:
-            head, content = (*_HEADERS_END.split(part, 1), b"")[:2]
+            head, *rest = _HEADERS_END.split(part, maxsplit=1)
+            content = rest[0] if rest else b""
             name = _FIELD_NAME.search(head)
             if b"filename" in head.lower():
                 self.uploads.append(measure_file(content))

@@ -42,12 +42,11 @@ class VertexEmbeddings(GeminiEmbeddings):
 
 
 VERTEX_CLAUDE = VertexClaude()
-VERTEX_EMBEDDINGS = VertexEmbeddings()
 _CLAUDE = "/publishers/anthropic/models/"
 ROUTES = (
     RouteRule(_CLAUDE + "count-tokens:rawPredict$", RouteKind.COUNT, VERTEX_CLAUDE),
     RouteRule(_CLAUDE + "[^/]+:(stream)?rawPredict$", RouteKind.MODEL, VERTEX_CLAUDE),
     RouteRule(
-        r"/models/(gemini|text)-[\w-]*embedding[^/]*:predict$", RouteKind.MODEL, VERTEX_EMBEDDINGS
+        r"/models/(gemini|text)-[\w-]*embedding[^/]*:predict$", RouteKind.MODEL, VertexEmbeddings()
     ),
 )

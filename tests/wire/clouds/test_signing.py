@@ -12,13 +12,7 @@ from tests.frontends.certificates import Certificates
 from tests.support import MODEL, stuck
 from tests.support.apis import CONVERSE
 from tests.wire.clouds.sdks import CLIENT_KEY, Boto3Converse, bedrock_client
-from tests.wire.clouds.setting import (
-    AWS_ENV,
-    SERVER_KEY,
-    SERVER_SECRET,
-    SERVER_TOKEN,
-    agent_for,
-)
+from tests.wire.clouds.setting import AWS_ENV, SERVER_KEY, SERVER_SECRET, SERVER_TOKEN, agent_for
 from tests.wire.clouds.sigv4 import verified
 
 ARN = "arn:aws:bedrock:eu-west-1:000000000000:application-inference-profile/abc123profile"
