@@ -122,12 +122,15 @@ class PriceCatalog:
         model, tier, region = options.model, options.tier, options.region
         price = self.ceiling(provider, model, tier, now, region)
         usual = self._seen.service and self._seen.service.get(_key(provider, model))
-        if not (usual or options.fallbacks):
+        if not (usual or options.fallbacks or options.alternatives):
             return price
         others = [
             self.price(provider, fallback.model, fallback.tier or tier, now, region)
             for fallback in options.fallbacks
         ]
+        others += [self.price(provider, name, tier, now, region) for name in options.alternatives]
+        if not model and options.alternatives:  # then the first of them is tried first
+            price = self.price(provider, options.alternatives[0], tier, now, region)
         if usual:
             tier = usual[0] if tier in ("", "auto") else tier
             others.append(self.ceiling(provider, model, tier, now, region or usual[1]))

@@ -32,6 +32,7 @@ MAX_ITEMS = 100_000
 _MAX_BLOCKS = 256
 # No model writes this much, whatever its limit. With both, a hold fits the ledger's columns.
 _MAX_OUTPUT, _MAX_CHOICES = 10**7, 10_000
+_MAX_MODELS = 64  # the price of each has to be looked up
 _KEPT_DECODED = 16  # items at the end, which loop detection is about to read
 _MAX_CACHED_SETTINGS = 4096  # bytes
 _MARKER_FIELDS = frozenset(("cache_control", "cachePoint", "prompt_cache_breakpoint", "ttl"))
@@ -142,6 +143,8 @@ def _read_options(api: Api, path: str, body: Body) -> Options:
     options = api.options(body, path)
     if options.choices > _MAX_CHOICES:
         raise TooMany(_MAX_CHOICES, "choices")
+    if len(options.fallbacks) + len(options.alternatives) > _MAX_MODELS:
+        raise TooMany(_MAX_MODELS, "fallback models")
     options.limit = options.limit and min(options.limit, _MAX_OUTPUT)
     return options
 

@@ -129,8 +129,7 @@ class Request:
         models = [fallback.model for fallback in self.options.fallbacks]
         if not models and body.get("fallbacks"):
             models.append("")
-        if routed := body.get("models"):  # OpenRouter's fallbacks
-            models += map(string, routed) if isinstance(routed, list) else [""]
+        models += self.options.alternatives
         if self.offer.hosted:
             for tool in objects(body.get("tools")):
                 if string(tool.get("type")).startswith("advisor"):

@@ -4,12 +4,16 @@ from decimal import Decimal
 
 import pytest
 
+from loopguard.spend.bound import bound
 from loopguard.spend.families import output_range
 from loopguard.spend.prices import provider_at
 from loopguard.units import NANO
+from loopguard.wire.apis.anthropic import MESSAGES
 from loopguard.wire.apis.base import Options
+from loopguard.wire.apis.openai_chat import CHAT
+from loopguard.wire.apis.openai_responses import RESPONSES
 from loopguard.wire.response import ResponseSummary, Usage
-from tests.spend.samples import catalog
+from tests.spend.samples import catalog, parse
 
 USAGE = Usage(100_000, 10_000)
 
@@ -228,3 +232,15 @@ def test_usage_in_a_unit_that_has_no_rate_is_estimated_and_not_free(model, usage
 )
 def test_an_added_limit_is_one_that_the_cloud_accepts(model, limit):
     assert output_range(model)[0] == limit
+
+
+@pytest.mark.parametrize("api", [CHAT, RESPONSES, MESSAGES], ids=lambda api: api.name)
+@pytest.mark.parametrize(
+    "asked", [{"model": "cheap", "models": ["dear"]}, {"models": ["cheap", "dear"]}]
+)
+def test_a_call_is_held_at_the_dearest_model_that_a_router_may_pick(api, asked):
+    prices = catalog({"cheap": {"input": 1, "output": 2}, "dear": {"input": 10, "output": 20}})
+    request = parse(api, **asked)
+    price = prices.for_request("openrouter", request.options, 0)
+    assert (price.base.input, price.base.output) == (10 * NANO, 20 * NANO)
+    assert bound(request, price, None, 0).attempts == 1

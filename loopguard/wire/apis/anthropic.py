@@ -18,6 +18,7 @@ from loopguard.wire.apis.base import (
     RouteKind,
     RouteRule,
     ToolResult,
+    alternatives,
     deferred_bytes,
     ends_in_own_block,
 )
@@ -196,6 +197,7 @@ class Messages(ConversationApi):
             limit=number(body.get("max_tokens")),
             thinking=count(obj(body.get("thinking")).get("budget_tokens")),
             tier=string(body.get("speed")),
+            alternatives=alternatives(body),
             structured=bool(
                 obj(body.get("output_config")).get("format") or body.get("output_format")
             ),

@@ -116,7 +116,8 @@ class Options(Struct):
     can_disable_tools: bool = True
     # The provider holds the instructions and tools too, and no setting but the limit may change.
     stored_settings: bool = False
-    fallbacks: tuple[Fallback, ...] = ()
+    fallbacks: tuple[Fallback, ...] = ()  # each that is tried can be billed
+    alternatives: tuple[str, ...] = ()  # models that may answer instead; only that one is billed
     region: str = ""  # where the model is to run, if that changes the price
     media_detail: str = ""  # the resolution for attachments that name none
     uploads: tuple[Media, ...] = ()  # the files of a multipart request
@@ -360,6 +361,13 @@ class ConversationApi(Api):
 def deferred_bytes(tools: list[Json]) -> int:
     """Return the size of the tool definitions that enter the prompt only once they are loaded."""
     return sum(len(encode(tool)) for tool in tools if tool.get("defer_loading"))
+
+
+def alternatives(body: Body) -> tuple[str, ...]:
+    """Return OpenRouter's `models`, which it takes in every API. "" is one that it would pick."""
+    if not (given := body.get("models")):
+        return ()
+    return tuple(map(string, given)) if isinstance(given, list) else ("",)
 
 
 def ends_in_own_block(content: Any) -> bool:

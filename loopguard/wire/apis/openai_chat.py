@@ -18,6 +18,7 @@ from loopguard.wire.apis.base import (
     RouteKind,
     RouteRule,
     ToolResult,
+    alternatives,
 )
 from loopguard.wire.body import Body, Json, as_text, count, loads, number, obj, objects, raw, string
 from loopguard.wire.framing import SSE_COMMENT, SSE_WITH_DONE
@@ -102,6 +103,7 @@ class Completions(openai.OpenAi):
             limit=max(limits) if limits and all(limits) else None,
             choices=max(count(body.get("n")), count(body.get("best_of")), 1),
             tier=string(body.get("service_tier")),
+            alternatives=alternatives(body),
             structured=obj(body.get("response_format")).get("type", "text") != "text",
         )
         prompt = body.get("prompt")
@@ -110,7 +112,7 @@ class Completions(openai.OpenAi):
         hosted = body.get("web_search_options") is not None or body.get("plugins")
         if hosted or _SEARCHES.search(options.model):
             options.unbounded = SERVER_TOOLS
-        elif body.get("models"):
+        elif options.alternatives:
             options.unbounded = "fallback models"
         return options
 

@@ -20,6 +20,7 @@ from loopguard.wire.apis.base import (
     RouteKind,
     RouteRule,
     ToolResult,
+    alternatives,
     deferred_bytes,
 )
 from loopguard.wire.apis.openai_responses_stream import (
@@ -169,6 +170,7 @@ class Compaction(openai.OpenAi):
             stream=bool(body.get("stream")),
             limit=number(body.get("max_output_tokens")) or None,
             tier=string(body.get("service_tier")),
+            alternatives=alternatives(body),
             structured=_is_structured(body.get("text")),
             previous=string(body.get("previous_response_id")),
             conversation=string(conversation) or string(obj(conversation).get("id")),
