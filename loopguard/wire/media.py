@@ -1,12 +1,13 @@
-"""Measures the pictures, PDFs and sound in a request. Providers bill them by size, not by bytes."""
+"""Measures the pictures, PDFs and sound in a request. Providers bill them by size, not by bytes.
+
+The libraries that read them are slow to import and seldom needed, so each is imported on first use.
+"""
 
 import binascii
 import logging
 import math
 from io import BytesIO
 from typing import Literal, NamedTuple
-
-import imagesize  # type: ignore[import-untyped]
 
 Kind = Literal["image", "pdf", "audio", "video", "text", "other"]
 
@@ -77,12 +78,14 @@ def _decode(text: str) -> bytes:
 
 
 def _picture_size(data: bytes) -> tuple[int, int]:
+    import imagesize  # type: ignore[import-untyped]
+
     width, height = imagesize.get(BytesIO(data))  # -1 for what it cannot read
     return (int(width), int(height)) if width >= 1 and height >= 1 else (0, 0)
 
 
 def _page_count(data: bytes) -> int:
-    import pypdf  # slow to import, and few requests need it
+    import pypdf
 
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # its warnings quote the file
     try:

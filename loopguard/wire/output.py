@@ -3,6 +3,7 @@
 A quote inside a JSON string is escaped, so a pattern that begins with `"key":` matches only a key.
 """
 
+import functools
 import re
 from typing import Literal, get_args
 
@@ -32,12 +33,16 @@ class OutputPattern:
         source = "|".join(alternatives).replace('": ', r'"\s*:\s*') or "(?!)"
         for placeholder, capture in _CAPTURES.items():
             source = source.replace(placeholder, capture)
-        self._matches = re.compile(source.encode()).finditer
+        self._source = source.encode()
+
+    @functools.cached_property
+    def _pattern(self) -> re.Pattern[bytes]:
+        return re.compile(self._source)  # slow, and most processes meet only one or two APIs
 
     def find(self, events: bytes) -> Output:
         """Return the output in whole events, in order and still JSON-escaped."""
         return [
             (self._kinds[group - 1], match[group])
-            for match in self._matches(events)
+            for match in self._pattern.finditer(events)
             if (group := match.lastindex)
         ]
