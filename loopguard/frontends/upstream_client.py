@@ -144,9 +144,9 @@ class AiohttpClient:
         if connection.transport is None or connection.closed:
             connection.close()
             raise UpstreamError(CLOSED, sent=False)
+        exchange = self._in_progress[connection] = UpstreamExchange(connection.transport, give_back)
         if self._sweeper is None:
             self._sweep()
-        exchange = self._in_progress[connection] = UpstreamExchange(connection.transport, give_back)
         return exchange
 
     def _locate(self, url: str) -> tuple[_Host, str]:
@@ -176,7 +176,9 @@ class AiohttpClient:
         """Check all calls with one timer, which costs less than a new timer for every chunk."""
         for exchange in self._in_progress.values():
             exchange.count_silence(_SWEEP_SECONDS, self._silence_seconds)
-        self._sweeper = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep)
+        self._sweeper = None
+        if self._in_progress:
+            self._sweeper = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep)
 
     async def close(self) -> None:
         if self._sweeper is not None:

@@ -4,13 +4,11 @@ import asyncio
 import contextlib
 import functools
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable
 
-import msgspec
-import platformdirs
-from xxhash import xxh3_64_hexdigest
-
+from loopguard.guard import spool
 from loopguard.guard.services import Services
 from loopguard.sessions import controls
 from loopguard.sinks.notify import Notices
@@ -26,7 +24,6 @@ from loopguard.store import (
     replicas,
     spending,
 )
-from loopguard.store.accounting import Settlement
 from loopguard.store.database import DatabaseError
 from loopguard.store.records import Call, Session
 from loopguard.store.unit_of_work import Prefetch, UnitOfWork
@@ -39,6 +36,7 @@ _REFRESH_SECONDS = 0.5
 _ORDERS_SECONDS = 10  # several beats, and some difference between clocks
 _PRUNE_SECONDS = 600
 _SHUTDOWN_PATIENCE_SECONDS = 5
+_TIMER_ERROR_SECONDS = 0.02  # a timer that fires this early has still fired
 
 
 class Maintenance:
@@ -50,16 +48,14 @@ class Maintenance:
             services.ledger, lambda: services.settings, lambda: services.admin_url
         )
         self._tasks: list[asyncio.Task[None]] = []
-        self._in_force: set[str] = set()
-        self._forgot_at = float("-inf")
-        # Settlements that the database could not take before we had to exit.
-        self._spool = platformdirs.user_state_path("loopguard") / "unsettled"
-        self._spool /= xxh3_64_hexdigest(services.database.label.encode(errors="replace"))
+        self._in_force: set[str] = set()  # the ids of the budgets' periods
+        self._caught_up: tuple[BudgetIndex, float] | None = None  # for which, and until when
+        self._forgot_at = -math.inf
 
     async def start(self) -> None:
         services, settings = self._services, self._services.settings
         await services.refresh()
-        await self._settle_spooled()
+        await spool.settle(services)
         others = [replica for replica in await self._beat() if replica.id != services.replica]
         # What another replica enforces is up to date, and need not be summed again.
         enforced = [budget for other in others for budget in published(other.budgets)]
@@ -70,7 +66,7 @@ class Maintenance:
         chores = (
             (self._beat, _BEAT_SECONDS),
             (services.refresh, _REFRESH_SECONDS),
-            (self._catch_up, 0.25),
+            (self._catch_up, _REFRESH_SECONDS),
             (self._expire_approvals, _BEAT_SECONDS),
             (self._follow_orders, _BEAT_SECONDS),
             (self._watch_ledger, _BEAT_SECONDS),
@@ -95,46 +91,10 @@ class Maintenance:
         await self._webhook.close()
         await self._notices.close()
         if unsettled := await services.ledger.close(_SHUTDOWN_PATIENCE_SECONDS):
-            self._write_spool(unsettled)
+            spool.write(services, unsettled)
         await asyncio.gather(*(asyncio.to_thread(sink.close) for sink in services.sinks))
         services.price_refresh.configure(False)
         services.database.close()
-
-    def _write_spool(self, unsettled: list[Settlement]) -> None:
-        path = self._spool / f"{self._services.replica}.calls"
-        try:
-            self._spool.mkdir(0o700, parents=True, exist_ok=True)
-            draft = path.with_suffix(".draft")  # a replica that is starting must not read half
-            draft.write_bytes(msgspec.msgpack.encode(unsettled))
-            draft.replace(path)
-        except OSError as error:
-            log.error(
-                "%d calls could not be entered (%s). Their holds will be charged.",
-                len(unsettled),
-                error.strerror,
-            )
-        else:
-            log.warning(
-                "%d calls wait in %s, and are entered at the next start.", len(unsettled), path
-            )
-
-    async def _settle_spooled(self) -> None:
-        services = self._services
-        for path in sorted(self._spool.glob("*.calls")):
-            try:
-                spooled = msgspec.msgpack.decode(path.read_bytes(), type=list[Settlement])
-                await asyncio.gather(
-                    *(
-                        services.settle(s, services.periods_of(s.caller, s.call.started_at))
-                        for s in spooled
-                    )
-                )
-                if not services.ledger.down:
-                    path.unlink()
-            except FileNotFoundError:
-                pass  # another replica has entered them
-            except (OSError, msgspec.MsgspecError) as error:
-                log.error("The calls in %s could not be entered: %s", path, error)
 
     async def _watch_ledger(self) -> None:
         self._services.ledger.check_stall()
@@ -191,11 +151,14 @@ class Maintenance:
 
     async def _catch_up(self) -> None:
         """Count what was spent while a budget was out of the config, once it is in force again."""
-        services, now = self._services, time.time()
-        periods = [budget.period_at(now) for budget in services.budgets.all]
+        budgets, now = self._services.budgets, time.time()
+        if self._caught_up and self._caught_up[0] is budgets and now < self._caught_up[1]:
+            return
+        periods = [budget.period_at(now) for budget in budgets.all]
         if new := [period.budget for period in periods if period.id not in self._in_force]:
             await self._start_counting(BudgetIndex(new), now)
         self._in_force = {period.id for period in periods}
+        self._caught_up = budgets, min((p.end for p in periods if p.end), default=math.inf)
 
     async def _start_counting(self, new: BudgetIndex, now: float) -> None:
         services = self._services
@@ -239,4 +202,6 @@ async def _repeat(chore: Callable[[], Awaitable[object]], seconds: float) -> Non
             pass  # the ledger has said so, and the chore comes round again
         except Exception:
             log.exception("Maintenance failed, and will be tried again")
-        await asyncio.sleep(seconds)
+        # Chores fall due together, so that they share a wake-up and a transaction.
+        now = asyncio.get_running_loop().time()
+        await asyncio.sleep(seconds - (now + _TIMER_ERROR_SECONDS) % seconds + _TIMER_ERROR_SECONDS)

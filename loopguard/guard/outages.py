@@ -18,6 +18,7 @@ _FAILURES = 3
 # How long a probe has the upstream to itself, and how long other calls wait for its result.
 _PROBE_SECONDS = 2
 _FORGET_SECONDS = 60
+# After a gateway's timeout, that upstream's streams take whole holds for this long.
 _TIMEOUT_MEMORY_SECONDS = 600
 _MAX_UPSTREAMS = 1_000
 

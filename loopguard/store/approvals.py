@@ -9,6 +9,7 @@ from loopguard.store import tables
 from loopguard.store.records import Approval
 
 _COLUMN = tables.approvals.c
+_PENDING = sa.select(tables.approvals).where(_COLUMN.state == "pending").order_by(_COLUMN.id)
 
 
 class Waiting(NamedTuple):
@@ -30,9 +31,7 @@ def find(connection: sa.Connection, approval_id: str) -> Approval | None:
 
 
 def pending(connection: sa.Connection, session_id: str | None = None) -> list[Approval]:
-    query = sa.select(tables.approvals).where(_COLUMN.state == "pending").order_by(_COLUMN.id)
-    if session_id is not None:
-        query = query.where(_COLUMN.session_id == session_id)
+    query = _PENDING if session_id is None else _PENDING.where(_COLUMN.session_id == session_id)
     return [Approval(*row) for row in connection.execute(query)]
 
 

@@ -16,7 +16,23 @@ from loopguard.store.spending import HELD
 DEAD_AFTER_SECONDS = 10
 # About seconds, and longer than any usual time between two scrapes.
 _LEASE_BEATS = 150
-_COLUMN = tables.replicas.c
+_COLUMN, _EVENT = tables.replicas.c, tables.events.c
+
+# These run every second, and building one takes longer than running it.
+_BEAT = (
+    tables.replicas.update()
+    .where(_COLUMN.id == sa.bindparam("replica"))
+    .values(beat=_COLUMN.beat + 1, budgets=sa.bindparam("published"))
+)
+_ALL = sa.select(tables.replicas)
+_ORPHANED_HOLDS = (
+    sa.select(tables.calls)
+    .where(HELD, tables.calls.c.replica.not_in(sa.select(_COLUMN.id)))
+    .limit(1000)
+)
+_CHANGED_SESSIONS = sa.select(_EVENT.session_id).where(
+    _EVENT.id >= sa.bindparam("first_id"), (_EVENT.reason == "operator") | (_EVENT.kind == "caps")
+)
 
 
 class Replica(NamedTuple):
@@ -40,15 +56,10 @@ def _machine() -> str:
 
 def beat(connection: sa.Connection, replica: str, budgets: str) -> list[Replica]:
     """Advance this replica's heartbeat, and return all replicas."""
-    mine = (
-        tables.replicas.update()
-        .where(_COLUMN.id == replica)
-        .values(beat=_COLUMN.beat + 1, budgets=budgets)
-    )
-    if not connection.execute(mine).rowcount:
+    if not connection.execute(_BEAT, {"replica": replica, "published": budgets}).rowcount:
         row = Replica(replica, _machine(), budgets, os.getpid(), 0)
         connection.execute(tables.replicas.insert(), row._asdict())
-    return [Replica(*row) for row in connection.execute(sa.select(tables.replicas))]
+    return [Replica(*row) for row in connection.execute(_ALL)]
 
 
 def leave(connection: sa.Connection, replica: str) -> None:
@@ -68,21 +79,14 @@ def take_lease(connection: sa.Connection, replica: str) -> bool:
 
 def sessions_changed_since(connection: sa.Connection, moment: float) -> list[str]:
     """The ids of the sessions that a person has acted on, or whose caps have been tightened."""
-    event = tables.events.c
-    recent = sa.select(event.session_id).where(
-        event.id >= id_at(moment), (event.reason == "operator") | (event.kind == "caps")
-    )
-    return sorted(set(connection.scalars(recent)))
+    return sorted(set(connection.scalars(_CHANGED_SESSIONS, {"first_id": id_at(moment)})))
 
 
 def remove_dead(connection: sa.Connection, dead: list[str]) -> list[Call]:
     """Remove these replicas, and return the holds of every replica that is gone."""
     for replica in dead:
         leave(connection, replica)
-    call = tables.calls.c
-    held = sa.select(tables.calls).where(HELD)
-    orphans = held.where(call.replica.not_in(sa.select(_COLUMN.id))).limit(1000)
-    return [Call(*row) for row in connection.execute(orphans)]
+    return [Call(*row) for row in connection.execute(_ORPHANED_HOLDS)]
 
 
 class Liveness:

@@ -1,4 +1,8 @@
-"""One transaction: some operations, run on one unit of work and committed together."""
+"""One transaction: some operations, run on one unit of work and committed together.
+
+On Postgres, near a cap or an alert, a budget's row stays locked for five to seven round trips. So
+does, always, the row of a key or team that has a rate.
+"""
 
 import random
 import time
