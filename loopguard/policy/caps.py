@@ -4,19 +4,12 @@ from msgspec.structs import replace
 
 from loopguard.policy import holds, notes, wrap_up
 from loopguard.policy.call import PreparedCall, Snapshot
-from loopguard.policy.decision import Decision, DueNote, Forward, Reject, Stop, Wait
+from loopguard.policy.decision import Decision, DueNote, Forward, Hold, Reject, Stop, Wait
 from loopguard.policy.headroom import BudgetUsage, headrooms, session_caps
 from loopguard.sessions import messages
 from loopguard.spend.bound import CostBound
 from loopguard.spend.caps import CapUsage
-from loopguard.spend.fit import (
-    USEFUL_OUTPUT,
-    Fit,
-    Headroom,
-    Outcome,
-    Terms,
-    fit,
-)
+from loopguard.spend.fit import USEFUL_OUTPUT, Fit, Headroom, Outcome, Terms, fit
 
 # Below this share of a cap, one request that is too large does not end the session.
 _SPENT_PERCENT = 85
@@ -55,8 +48,7 @@ class _Checker:
         spares_answer = snapshot.side and not call.client.side and call.bound is not None
         reserve = self.session.reserve if spares_answer else (0, 0)
         self.spared_turns = 1 if reserve[1] else 0
-        rooms = headrooms(caps, snapshot, reserve)
-        self.rooms = [room for room in rooms if not (self.free and room.in_usd)]
+        self.rooms = headrooms(caps, snapshot, reserve, free=self.free)
 
     def unmetered(self) -> Decision:
         if ended := self._ended():
@@ -76,8 +68,9 @@ class _Checker:
         call, so_far = self.call, self.so_far
         closing_note = _CLOSING_NOTE_TOKENS if self.may_end else 0
         bound = bound.plus_tokens(notes.max_tokens(so_far, bound.first_new_item) + closing_note)
-        if so_far.stop is None and self._is_ample(bound):
-            return self._forward(bound, Fit(Outcome.SEND))
+        hold = holds.first_hold(call, bound)
+        if so_far.stop is None and self._is_ample(bound, hold):
+            return self._with_hold(hold)
         ends = self._ended() or self._count_turn()
         if isinstance(ends, Decision):
             return ends
@@ -107,7 +100,7 @@ class _Checker:
             self.snapshot, forward, caps, fitted.near.source if fitted.near else None
         )
 
-    def _is_ample(self, bound: CostBound) -> bool:
+    def _is_ample(self, bound: CostBound, hold: Hold) -> bool:
         """Whether every cap is so far off that there is nothing to work out, as for most calls."""
         if bound.price is None or bound.unbounded:
             return False
@@ -115,7 +108,7 @@ class _Checker:
             account = self.session.account_of(cap.phase)
             if 2 * (cap.used + account.held(cap.name) + 1) >= cap.cap or account.ended_by:
                 return False
-        usd, tokens = bound.hold(bound.max_output)
+        usd, tokens = hold.whole_usd, hold.input_tokens + hold.max_output_tokens
         return all(_AMPLE_HOLDS * (usd if r.in_usd else tokens) <= r.free for r in self.rooms)
 
     def _terms(self, last: bool) -> Terms:
@@ -158,10 +151,13 @@ class _Checker:
             return far_out or fitted.outcome is not Outcome.WAIT
         return fitted.limit is not None and (far_out or hoped.limit is None)
 
+    def _with_hold(self, hold: Hold) -> Forward:
+        at_risk = holds.is_at_risk(hold, self.rooms, self.session.account.held_turns + 1)
+        return replace(self.so_far, hold=hold, at_risk=at_risk)
+
     def _forward(self, bound: CostBound, fitted: Fit) -> Forward:
         hold = holds.first_hold(self.call, bound, fitted.limit, fitted.outcome is Outcome.SEND)
-        at_risk = holds.is_at_risk(hold, self.rooms, self.session.account.held_turns + 1)
-        forward = replace(self.so_far, hold=hold, at_risk=at_risk)
+        forward = self._with_hold(hold)
         if fitted.limit is None or fitted.room is None:
             return forward
         lowered_by = self._explain_lowering(fitted.room.source)

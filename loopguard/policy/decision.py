@@ -60,6 +60,9 @@ class Hold(msgspec.Struct, frozen=True):
         return self.input_usd + round_up(self.max_output_tokens * self.output_rate)
 
 
+NO_HOLD = Hold()
+
+
 class Decision(msgspec.Struct, frozen=True, kw_only=True):
     """What every decision carries. `guard.writer.apply` writes it to the ledger."""
 
@@ -102,7 +105,7 @@ class Wait(Decision, frozen=True, kw_only=True):
 class Forward(Decision, frozen=True, kw_only=True):
     """Send the call. If `stop` is set, it goes without tools, for a final answer."""
 
-    hold: Hold = Hold()
+    hold: Hold = NO_HOLD
     limit: int | None = None  # a lower output limit
     thinking: int | None = None  # a lower thinking budget
     lowered_by: str = ""  # why they were lowered, as a clause that begins "to stay under"

@@ -29,9 +29,12 @@ def session_caps(settings: Settings, snapshot: Snapshot) -> list[CapUsage]:
 
 
 def headrooms(
-    caps: list[CapUsage], snapshot: Snapshot, reserve: tuple[int, int] = (0, 0)
+    caps: list[CapUsage], snapshot: Snapshot, reserve: tuple[int, int] = (0, 0), *, free: bool
 ) -> list[Headroom]:
-    """What each cap on dollars or tokens has left. `reserve` is kept back from the session's."""
+    """What each cap on dollars or tokens has left. `reserve` is kept back from the session's.
+
+    No cap on dollars applies to a call that is `free`.
+    """
     rooms = []
     for cap in caps:
         if cap.name in ("max_usd", "max_tokens"):
@@ -47,4 +50,4 @@ def headrooms(
         if tokens is not None:
             usage = BudgetUsage(period, "max_tokens", tokens, tally.tokens)
             rooms.append(Headroom(False, tokens - tally.tokens, tally.held_tokens, False, usage))
-    return rooms
+    return [room for room in rooms if not room.in_usd] if free else rooms

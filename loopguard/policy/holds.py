@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from loopguard.policy.call import PreparedCall, Snapshot
-from loopguard.policy.decision import Hold, Stop
+from loopguard.policy.decision import NO_HOLD, Hold, Stop
 from loopguard.policy.headroom import BudgetUsage, headrooms, session_caps
 from loopguard.sessions import messages
 from loopguard.spend.bound import CostBound
@@ -42,7 +42,7 @@ def first_hold(
 ) -> Hold:
     """The hold of a call with this output limit, or with its own."""
     if bound is None:
-        return Hold()
+        return NO_HOLD
     limit = bound.max_output if limit is None else limit
     hold = Hold(
         input_usd=bound.input_usd(tools),
@@ -95,8 +95,7 @@ def extend(
     written, rate, reserves = progress
     rooms = []
     if not call.settings.observe:
-        rooms = headrooms(session_caps(call.settings, snapshot), snapshot)
-    rooms = [room for room in rooms if not (call.is_free and room.in_usd)]
+        rooms = headrooms(session_caps(call.settings, snapshot), snapshot, free=call.is_free)
     for room in rooms:
         room.held -= stored[0 if room.in_usd else 1]
     tightest = min(rooms, key=lambda room: _affords(room, hold), default=None)
@@ -108,11 +107,9 @@ def extend(
     if reserves:
         rest = min(hold.max_output_tokens, affordable) - hold.output_tokens
         hold = replace(hold, reserved_tokens=max(rest, 0))
-    stop = (
-        _ran_out(call, snapshot, tightest, hold)
-        if tightest and hold.output_tokens < wanted
-        else None
-    )
+    stop = None
+    if tightest and hold.output_tokens < wanted:
+        stop = _ran_out(call, snapshot, tightest, hold)
     return Extension(hold, is_at_risk(hold, rooms, snapshot.session.account.held_turns), stop)
 
 

@@ -36,7 +36,7 @@ def _forbidden_model(call: PreparedCall, limits: Limits) -> str:
     """What the call asks for outside the list, or "" if nothing."""
     models = [call.row.model]
     if call.request is not None:
-        models += _other_models(call.request)
+        models += other_models(call.request)
     for model in models:
         if not model:
             return "leaves the choice of a model to the provider"
@@ -45,7 +45,7 @@ def _forbidden_model(call: PreparedCall, limits: Limits) -> str:
     return ""
 
 
-def _other_models(request: Request) -> list[str]:
+def other_models(request: Request) -> list[str]:
     """The fallbacks and advisors that a request names. "" is one that the provider would pick."""
     body = request.body
     models = [fallback.model for fallback in request.options.fallbacks]

@@ -45,6 +45,8 @@ def attach(call: PreparedCall, snapshot: Snapshot, so_far: Forward) -> Forward:
 
 def max_tokens(so_far: Forward, first_item: int) -> int:
     """The most tokens that notes add to the request, from an item on."""
+    if not (so_far.placed or so_far.due):
+        return 0
     texts = [note.text for index, note in so_far.placed if index >= first_item]
     texts += [due.text for due in so_far.due]
     return sum(len(text.encode(errors="replace")) + _TOKENS_AROUND_NOTE for text in texts)

@@ -34,6 +34,9 @@ def warn(
 
 def take_back(snapshot: Snapshot, forward: Forward, caps: list[CapUsage]) -> Forward:
     """Say that the work may go on, if it was told to wrap up or to end under a lower cap."""
+    account = snapshot.session.account
+    if not (forward.placed or snapshot.phase or account.warned or account.ended_by):
+        return forward
     phases = ("", snapshot.phase) if snapshot.phase else ("",)
     accounts = [snapshot.session.account_of(phase) for phase in phases]
     told = [note.kind for _, note in forward.placed if note.kind in ("wrap_up", "go_on")]
