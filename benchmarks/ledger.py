@@ -79,7 +79,7 @@ async def _replica(url: str, agents: int, seconds: float, begin_at: float) -> Ru
         while time.time() < begin_at + seconds:
             now, periods = (
                 time.time(),
-                services.periods_covering(CALLER, "", "gpt-4.1", time.time()),
+                services.periods_covering(CALLER, "", ["gpt-4.1"], time.time()),
             )
             call = Call(
                 new_id(), team="a", replica=services.replica, model="gpt-4.1", started_at=now

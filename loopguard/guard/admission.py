@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from loopguard.guard import billing, token_count
 from loopguard.guard.approvals import KEEP_ALIVE_SECONDS
 from loopguard.guard.flow import Flow
+from loopguard.guard.prepare import models_named
 from loopguard.guard.responses import Refusal, restarting, verdict_headers
 from loopguard.guard.services import Services
 from loopguard.guard.wait_queue import WAIT_SECONDS, Amounts
@@ -72,9 +73,9 @@ async def admit(services: Services, flow: Flow, call: PreparedCall) -> Admission
 
 
 async def _decide(services: Services, call: PreparedCall) -> Admission:
-    periods = tuple(period.id for period in call.periods)
-    rates = tuple(each.id for each in call.limits if each.has_rate) if call.limits else ()
-    prefetch = Prefetch((call.lineage.session,), (), periods, rates)
+    periods = [period.id for period in call.periods]
+    rates = [each.id for each in call.limits if each.has_rate] if call.limits else ()
+    prefetch = Prefetch([call.lineage.session], (), periods, rates)
     try:
         admission = await services.ledger.run(lambda work: decide_and_apply(work, call), prefetch)
     except asyncio.CancelledError:
@@ -147,13 +148,13 @@ async def _decide_in_turn(
 async def _renewed(services: Services, flow: Flow, call: PreparedCall) -> PreparedCall:
     """A call belongs to the period in which it is sent, under the config and keys of that time."""
     await services.keyring.confirm(call.caller)
-    now = time.time()
+    now, models = time.time(), models_named(call.row.model, call.request)
     return replace(
         call,
         row=replace(call.row, id=new_id(), started_at=now),
         settings=services.settings,
         limits=services.limits_of(call.caller),
-        periods=services.periods_covering(call.caller, flow.upstream.provider, call.row.model, now),
+        periods=services.periods_covering(call.caller, flow.upstream.provider, models, now),
     )
 
 

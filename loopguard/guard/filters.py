@@ -75,14 +75,19 @@ class Decompressed:
 class MeterFilter:
     """Reads the usage, and has the call settled before the agent can act on the reply."""
 
-    def __init__(self, meter: Meter, settle: Callable[[], Awaitable[None]]) -> None:
-        self._meter, self._settle = meter, settle
+    def __init__(
+        self,
+        meter: Meter,
+        settle: Callable[[], Awaitable[None]],
+        on_first_chunk: Callable[[], None] | None = None,
+    ) -> None:
+        self._meter, self._settle, self._on_first_chunk = meter, settle, on_first_chunk
         self._encoded = meter.encoded
-        self.first_chunk_at: float | None = None
 
     async def feed(self, data: bytes, last: bool) -> bytes:
-        if self.first_chunk_at is None:
-            self.first_chunk_at = time.monotonic()
+        if self._on_first_chunk is not None:
+            self._on_first_chunk()
+            self._on_first_chunk = None
         try:
             if self._encoded:
                 for _ in self._meter.feed_in_steps(data):
@@ -100,12 +105,12 @@ class RewriteFilter:
     """Passes on whole events, less those that the rewriter hides or holds back."""
 
     def __init__(self, rewriter: Rewriter, keeps_sent: bool, keeps_alive: bool) -> None:
-        self._rewriter, self._keeps_sent, self._keeps_alive = rewriter, keeps_sent, keeps_alive
+        self.rewriter, self._keeps_sent, self._keeps_alive = rewriter, keeps_sent, keeps_alive
         self._silent_since = 0.0
         self.sent: list[bytes] = []  # for a retry that joins a reply which waits for approval
 
     async def feed(self, data: bytes, last: bool) -> bytes:
-        data = self._rewriter.feed(data) if data else b""
+        data = self.rewriter.feed(data) if data else b""
         if data:
             self._silent_since = 0
             if self._keeps_sent:
@@ -121,7 +126,7 @@ class RewriteFilter:
         if now - self._silent_since < _KEEP_ALIVE_SECONDS:
             return b""
         self._silent_since = now
-        return self._rewriter.keep_alive()
+        return self.rewriter.keep_alive()
 
 
 class GzipFilter:

@@ -2,14 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from loopguard.config.upstreams import Upstream
 from loopguard.guard import auth, routing, sigv4
+from loopguard.guard.call_result import CallResult
 from loopguard.guard.interfaces import (
     ClientConnection,
-    Headers,
     HttpRequest,
     UpstreamClient,
     UpstreamError,
@@ -20,31 +19,7 @@ from loopguard.guard.uploads import Upload
 from loopguard.store.records import Caller
 from loopguard.wire import routes
 from loopguard.wire.body import Body
-from loopguard.wire.response import ResponseSummary
 from loopguard.wire.routes import Route
-
-
-@dataclass(slots=True)
-class CallResult:
-    """What became of a paid call, for its `CallFinished` event."""
-
-    began: float = field(default_factory=time.monotonic)
-    status: int = 0
-    waited: float = 0  # seconds, for room under a cap
-    paused: float = 0  # seconds, for a person or a token count
-    decided: float = 0  # when admission ended
-    first_chunk: float | None = None
-    latency: float | None = None
-    usd: int = 0
-    headers: Mapping[str, str] = field(default_factory=dict)
-    error: bytes = b""
-    broke_off: bool = False
-    denied: bool = False
-    summary: ResponseSummary | None = None
-
-    @property
-    def overhead(self) -> float:
-        return (self.decided or time.monotonic()) - self.began - self.waited - self.paused
 
 
 class Flow:
@@ -63,7 +38,7 @@ class Flow:
     ) -> None:
         self.http, self.client, self.route, self.caller = http, client, route, caller
         self.upload, self.upstream_client, self.credentials = upload, upstream_client, credentials
-        self.result = CallResult()
+        self.result = CallResult(began=time.monotonic())
         self.path, self.session_name = target.path, target.session
         self.opened = False  # the agent was sent a stream's headers while it waited
         self.kept_alive_at = 0.0
@@ -81,6 +56,9 @@ class Flow:
         """Work out a cloud's host, and refuse at once a signature that cannot hold there."""
         named = self.http.named
         signature = sigv4.signature_in(named.get("authorization", ""))
+        if signature is None and upstream.signing is None:
+            self.upstream = upstream.located(self.path, "")
+            return
         # The caller's own Bedrock API key, or the one that its LoopGuard key was swapped for.
         bearer = dict(self.headers).get("authorization", "")[:7].lower() == "bearer "
         if bearer and upstream.signing:
@@ -142,8 +120,3 @@ class Flow:
                 timeout.reschedule(asyncio.get_running_loop().time() + grace)
 
         self.client.when_gone(hung_up)
-
-
-def response_headers(response: UpstreamResponse) -> Headers:
-    """Return the provider's headers that go on to the agent."""
-    return routing.reply_headers(response.headers, dict(response.headers).get("connection"))

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from loopguard.guard import billing, prepare
+from loopguard.guard import billing, prepare, routing
 from loopguard.guard.filters import Filter, MeterFilter, copy
-from loopguard.guard.flow import Flow, response_headers
+from loopguard.guard.flow import Flow
 from loopguard.guard.interfaces import Headers, UpstreamError, UpstreamResponse
 from loopguard.guard.responses import verdict_headers
 from loopguard.guard.services import Services
@@ -79,8 +79,9 @@ async def _pass_through(
         async with asyncio.timeout(None) as timeout:
             flow.expire_on_hangup(timeout, grace)
             with contextlib.closing(await flow.send(edited)) as response:
-                headers = response_headers(response) + (extra_headers or [])
-                await flow.client.start(response.status, headers)
+                connection = dict(response.headers).get("connection")
+                headers = routing.reply_headers(response.headers, connection)
+                await flow.client.start(response.status, headers + (extra_headers or []))
                 started = True
                 await copy(response, flow.client, filters(response))
     except TimeoutError:

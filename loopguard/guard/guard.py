@@ -1,9 +1,6 @@
 """The request path. Every front end calls `Guard.handle`, once for each request."""
 
-import time
-
 from loopguard.config import Settings
-from loopguard.events import CallFinished
 from loopguard.guard import auth, free_routes, own_reply, routing, session_api, websites
 from loopguard.guard.admission import HungUp, admit
 from loopguard.guard.allowance import MIB, MemoryAllowance
@@ -13,14 +10,13 @@ from loopguard.guard.interfaces import ClientConnection, HttpRequest, UpstreamCl
 from loopguard.guard.maintenance import Maintenance
 from loopguard.guard.prepare import parse, prepare
 from loopguard.guard.refused_edits import EditRefused
-from loopguard.guard.relay import Relay
+from loopguard.guard.relay import relay
+from loopguard.guard.reporting import call_finished
 from loopguard.guard.responses import Refusal, refuse, respond_json
 from loopguard.guard.second_opinion import SecondOpinions
 from loopguard.guard.services import Services
 from loopguard.guard.settlement import OpenCall
 from loopguard.guard.uploads import Upload
-from loopguard.guard.writer import Admission
-from loopguard.policy.call import PreparedCall
 from loopguard.policy.decision import Forward, Reject, Resend, Respond
 from loopguard.store.database import Database
 from loopguard.store.records import Caller
@@ -120,8 +116,8 @@ class Guard:
                         await own_reply.ask_to_resend(flow, admission)
                     case Forward() as decision:
                         try:
-                            async with OpenCall(services, flow, admission, decision.hold) as sent:
-                                held = await Relay(services, flow, sent, decision, refused).run()
+                            async with OpenCall(services, flow, admission, decision) as open_call:
+                                held = await relay(open_call, refused)
                         except EditRefused as error:  # decide again, without that edit
                             call, refused = error.retry(admission.call), error
                             continue
@@ -136,7 +132,7 @@ class Guard:
                 raise
             await own_reply.refuse_in_stream(flow, request, refusal)
         finally:
-            services.emit(self._finished(flow, call, admission, refusal))
+            services.emit(call_finished(flow, call, admission, refusal, services.wants_content))
         return None
 
     async def refuse(
@@ -163,49 +159,6 @@ class Guard:
             if model or kind is RouteKind.UNMETERED:
                 return None, model
         return None, None
-
-    def _finished(
-        self, flow: Flow, call: PreparedCall, admission: Admission | None, refusal: Refusal | None
-    ) -> CallFinished:
-        result, row = flow.result, admission.row if admission else call.row
-        action, reason = (row.action, row.reason) if admission else ("reject", "gone")
-        if refusal is not None:
-            action, reason, result.status = "reject", refusal.reason, refusal.status
-        return CallFinished(
-            call_id=row.id,
-            session=row.session_id or call.lineage.session,
-            thread=row.thread,
-            client=call.client,
-            side=admission.side if admission else call.client.side,
-            upstream=row.upstream,
-            model=row.model,
-            team=row.team,
-            action=action,
-            reason=reason,
-            status=result.status,
-            started_at=row.started_at,
-            ended_at=time.time(),
-            traceparent=flow.http.named.get("traceparent", ""),
-            overhead=result.overhead,
-            waited=result.waited,
-            first_chunk=result.first_chunk,
-            latency=result.latency,
-            usd=result.usd,
-            headers=result.headers,
-            error=result.error,
-            broke_off=result.broke_off,
-            denied=result.denied,
-            summary=result.summary,
-            session_is_named=bool(flow.session_name or call.client.session),
-            provider=flow.upstream.provider,
-            url=flow.upstream.url,
-            api=row.api,
-            key_id=row.key_id,
-            tags=row.tags,
-            stream=call.request is not None and call.request.options.stream,
-            max_tokens=call.request.options.limit if call.request else None,
-            request=call.request if self.services.wants_content else None,
-        )
 
 
 def _is_for_session_api(http: HttpRequest, target: routing.Target, route: Route) -> bool:

@@ -3,7 +3,6 @@
 import asyncio
 import time
 
-from loopguard.guard.services import Services
 from loopguard.guard.settlement import OpenCall
 
 # How long the usage is waited for before the call is charged as an estimate.
@@ -20,8 +19,8 @@ class HangupWatch:
     so it is read to its end, and its usage replaces the estimate.
     """
 
-    def __init__(self, services: Services, open_call: OpenCall, timeout: asyncio.Timeout) -> None:
-        self._services, self._open, self._timeout = services, open_call, timeout
+    def __init__(self, open_call: OpenCall, timeout: asyncio.Timeout) -> None:
+        self._open, self._timeout = open_call, timeout
         self._listening: asyncio.Task[None] | None = None
         open_call.flow.client.when_gone(self._hung_up)
 
@@ -43,7 +42,7 @@ class HangupWatch:
             if self._open.hold.usd and not self._open.settled:
                 await self._open.charge_for_now()
                 deadline = time.monotonic() + _MAX_LISTENING_SECONDS
-                while time.monotonic() < deadline and not self._services.draining:
+                while time.monotonic() < deadline and not self._open.services.draining:
                     await asyncio.sleep(1)
         if self._timeout.when() is None:
             self._timeout.reschedule(0)

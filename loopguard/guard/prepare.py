@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+from collections.abc import Iterator
 
 from loopguard.guard import routing
 from loopguard.guard.flow import Flow
@@ -10,6 +11,7 @@ from loopguard.guard.responses import Refusal
 from loopguard.guard.services import Services
 from loopguard.loops import LoopTracker
 from loopguard.policy.call import PreparedCall
+from loopguard.policy.limits import other_models
 from loopguard.sessions.lineage import Lineage
 from loopguard.sessions.loop_state import LoopState, judge
 from loopguard.spend import tags
@@ -72,7 +74,7 @@ async def prepare(
         requested=requested,
         lineage=lineage,
         loop_state=loop_state,
-        periods=services.periods_covering(caller, provider, model, now),
+        periods=services.periods_covering(caller, provider, models_named(model, request), now),
         limits=services.limits_of(caller),
         path=clean(flow.path),
         request=request,
@@ -82,6 +84,13 @@ async def prepare(
         top_rate=flow.upstream.host_info.top_output_rate,
         refused=services.refused_edits.get((flow.upstream.url, row.model), frozenset()),
     )
+
+
+def models_named(model: str, request: Request | None) -> Iterator[str]:
+    """Yield a call's model, and then its fallbacks and advisors, which take some work to find."""
+    yield model
+    if request is not None:
+        yield from filter(None, other_models(request))
 
 
 def _tags(services: Services, flow: Flow) -> str:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from loopguard.guard import token_count, writer
-from loopguard.guard.services import Services
 from loopguard.guard.settlement import CLOSE_SECONDS, OpenCall
+from loopguard.guard.stream_watch import StreamWatch
 from loopguard.policy import holds
 from loopguard.policy.decision import Hold, Stop
 from loopguard.store.unit_of_work import Prefetch
@@ -27,25 +27,20 @@ _NO_LEDGER = Stop(
 
 
 class RollingHold:
-    """Calls `on_risk` when the caps come near, and `on_exhausted` when the stream must close."""
+    """Calls `on_risk` when the caps come near, and has `watch` end the stream when they run out."""
 
     def __init__(
-        self,
-        services: Services,
-        open_call: OpenCall,
-        has_no_limit: bool,
-        at_risk: bool,
-        on_risk: Callable[[], None],
-        on_exhausted: Callable[[Stop], None],
+        self, open_call: OpenCall, watch: StreamWatch, on_risk: Callable[[], None]
     ) -> None:
-        self._services, self._open = services, open_call
-        self._has_no_limit = has_no_limit
-        self._on_risk, self._on_exhausted = on_risk, on_exhausted
+        self._services, self._open = open_call.services, open_call
+        self._watch, self._on_risk = watch, on_risk
+        request, decision = open_call.admission.call.request, open_call.decision
+        self._has_no_limit = request is not None and not (request.options.limit or decision.limit)
         self._loop = asyncio.get_running_loop()
         self._timer = self._loop.call_later(_CHECK_SECONDS, self._check)
         self._extending: asyncio.Future[holds.Extension | None] | None = None
         self._asked_at = 0.0
-        self._at_risk = at_risk  # from then on, new tool calls are held back
+        self._at_risk = decision.at_risk  # from then on, new tool calls are held back
         self._reserves = False
         self._counting: asyncio.Task[None] | None = None
 
@@ -95,6 +90,7 @@ class RollingHold:
             return
         self._open.hold = extension.hold
         if extension.at_risk and not self._at_risk:
+            self._watch.examine()
             self._began_tool_call()
             self._at_risk = True
             self._on_risk()
@@ -123,13 +119,13 @@ class RollingHold:
         written, rate = self._progress()
         needed = written + (CLOSE_SECONDS + _NEXT_CHECK_SECONDS) * rate
         hold = self._open.hold
-        if not self._covers(
-            replace(hold, output_tokens=hold.output_tokens + hold.reserved_tokens), needed
-        ):
-            self._on_exhausted(stop)
+        with_reserve = replace(hold, output_tokens=hold.output_tokens + hold.reserved_tokens)
+        if not self._covers(with_reserve, needed):
+            self._watch.end(stop)
 
     def _progress(self) -> tuple[int, int]:
         """The tokens written, and the rate to plan with: the top rate, or a higher one seen."""
+        self._watch.examine()
         now = time.monotonic()
         written = self._open.gauge.tokens(now)
         return written, max(self._open.top_rate, round(written / (now - self._open.began)))

@@ -97,7 +97,8 @@ class SecondOpinions:
             self._ask(flow, call, call.request, thread)
             return call
         stuck, opinion = answer
-        loop_state = loop_state._replace(
+        loop_state = replace(
+            loop_state,
             tracker=loop_state.tracker.after(opinion),
             fingerprints=(*loop_state.fingerprints, opinion),
             note_due=stuck,

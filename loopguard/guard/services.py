@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Iterable
 
 from cachetools import LRUCache, TTLCache
 
@@ -14,7 +15,7 @@ from loopguard.guard.wait_queue import WaitQueues
 from loopguard.policy.call import Edit
 from loopguard.sessions.resolver import SessionResolver
 from loopguard.sessions.turn_cache import TurnCache
-from loopguard.spend.budgets import Budget, BudgetPeriod
+from loopguard.spend.budgets import BudgetPeriod
 from loopguard.spend.limits import Limits
 from loopguard.spend.prices import PriceCatalog, SeenModels
 from loopguard.spend.refresh import PriceRefresh
@@ -72,6 +73,7 @@ class Services:
         self.ledger.announces = bool(settings.alerts.webhook or settings.alerts.notify)
         for sink in self.sinks:
             sink.configure(settings)
+        self.wants_content = any(sink.wants_content for sink in self.sinks)
         if settings.loops != self.resolver.turns.rules:
             self.resolver.turns = TurnCache(self.ledger, settings.loops)
         self.keys_for_all = settings.require_key or not (settings.local or settings.allow_anonymous)
@@ -96,6 +98,7 @@ class Services:
     def _merge_stored(self) -> None:
         settings, stored = self.settings, self._stored
         self.budgets = stored.budget_index(settings)
+        self.has_model_budgets = any(budget.models for budget in self.budgets.all)
         self._team_limits = stored.team_limits(settings)
         # Keyless calls would belong to no team, and so slip past its budgets.
         by_team = any(budget.team or budget.key or budget.per for budget in settings.budgets)
@@ -119,14 +122,15 @@ class Services:
         return [b.period_at(now) for b in self.budgets.of(caller.team, caller.key_id, caller.name)]
 
     def periods_covering(
-        self, caller: Caller, provider: str, model: str, now: float
+        self, caller: Caller, provider: str, models: Iterable[str], now: float
     ) -> list[BudgetPeriod]:
-        def covers(budget: Budget) -> bool:
-            names = (model, *self.prices.behind(provider, model))
-            return any(budget.covers(caller.team, caller.key_id, caller.name, n) for n in names)
-
-        budgets = self.budgets.of(caller.team, caller.key_id, caller.name)
-        return [budget.period_at(now) for budget in budgets if not budget.models or covers(budget)]
+        """The periods of a caller's budgets that cover any of these models."""
+        periods = self.periods_of(caller, now)
+        if not self.has_model_budgets:
+            return periods
+        names = [name for model in models for name in (model, *self.prices.behind(provider, model))]
+        holder = (caller.team, caller.key_id, caller.name)
+        return [p for p in periods if any(p.budget.covers(*holder, name) for name in names)]
 
     async def settle(self, settlement: Settlement, periods: list[BudgetPeriod]) -> None:
         await self.ledger.run_until_committed(
@@ -147,13 +151,10 @@ class Services:
             self._warned.add(text)
             log.warning("%s", text)
 
-    @property
-    def wants_content(self) -> bool:
-        return any(sink.wants_content for sink in self.sinks)
-
     def add_sink(self, sink: Sink) -> None:
         sink.configure(self.settings)
         self.sinks.append(sink)
+        self.wants_content |= sink.wants_content
 
     def emit(self, event: Event) -> None:
         for sink in self.sinks:

@@ -1,5 +1,6 @@
 """Replaces a forwarded call's hold with its cost: once, and however the call ends."""
 
+import functools
 import logging
 import time
 from typing import Self
@@ -10,10 +11,11 @@ from loopguard.guard import billing
 from loopguard.guard.flow import Flow
 from loopguard.guard.services import Services
 from loopguard.guard.writer import Admission
-from loopguard.policy.decision import Hold
+from loopguard.policy.decision import Forward
 from loopguard.sessions.learning import learn
 from loopguard.sessions.turn_cache import Turn, encode_record
 from loopguard.spend.bound import CostBound
+from loopguard.spend.budgets import BudgetPeriod
 from loopguard.spend.output import OutputGauge
 from loopguard.store.accounting import Settlement
 from loopguard.store.records import Call, Link
@@ -38,25 +40,31 @@ _MIN_BYTES_PER_TOKEN = 3
 class OpenCall:
     """A call that holds money. Use with `async with`; the relay tells it what it has seen."""
 
-    def __init__(self, services: Services, flow: Flow, admission: Admission, hold: Hold) -> None:
-        self._services, self.flow, self.admission = services, flow, admission
+    def __init__(
+        self, services: Services, flow: Flow, admission: Admission, decision: Forward
+    ) -> None:
+        self.services, self.flow = services, flow
+        self.admission, self.decision = admission, decision
         twin = admission.call.lineage.twin
-        self.turn = Turn(admission.row, admission.record, admission.decision.tracker)
+        self.turn = Turn(admission.row, admission.record, decision.tracker)
         self.turn.twin = twin.call.id if twin else ""
         self.sent = False  # the provider may have the request
         self.meter: Meter | None = None
         self.streamed = False
         self.settled = False
         self.began = time.monotonic()
-        self.hold = hold  # as the ledger has it
+        self.hold = decision.hold  # as the ledger has it
         bound = admission.call.bound
         self.top_rate = admission.call.top_rate * (bound.choices if bound else 1)
-        self.gauge = OutputGauge(self.top_rate, self.began)
         self._flagged = ""
         self._is_probe = services.outages.is_down(flow.upstream)
 
+    @functools.cached_property
+    def gauge(self) -> OutputGauge:
+        return OutputGauge(self.top_rate, self.began)
+
     async def __aenter__(self) -> Self:
-        self._services.resolver.turns.remember(self.turn, self.admission.call.lineage.keys)
+        self.services.resolver.turns.remember(self.turn, self.admission.call.lineage.keys)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -65,13 +73,16 @@ class OpenCall:
     def reply_began(self, meter: Meter, streamed: bool) -> None:
         self.meter, self.streamed = meter, streamed
         if self._is_probe:
-            self._services.outages.answering(self.flow.upstream)
+            self.services.outages.answering(self.flow.upstream)
+
+    def first_chunk_came(self) -> None:
+        self.flow.result.first_chunk = time.monotonic() - self.began
 
     async def charge_for_now(self) -> None:
         """Charge the whole hold as an estimate, which `settle` may still replace."""
         call = self.admission.call
         settlement = Settlement(self._whole_hold(), call.lineage.session, call.caller)
-        await self._services.settle(settlement, call.periods)
+        await self.services.settle(settlement, call.periods)
 
     async def settle(self, whole: bool = True) -> None:
         """Charge the call, unless that has been done. `whole`: the provider ended the reply."""
@@ -79,19 +90,21 @@ class OpenCall:
             return
         self.settled = True
         admission, result, turn = self.admission, self.flow.result, self.turn
-        call, turns = admission.call, self._services.resolver.turns
+        call, turns = admission.call, self.services.resolver.turns
         result.latency = time.monotonic() - self.began
-        summary, row = ResponseSummary(), self._whole_hold()
-        keys = list(call.lineage.keys)
+        keys, row = list(call.lineage.keys), None
+        summary = self.meter.reading if self.meter else ResponseSummary()
         self._tell_outages(whole)
         try:
-            summary = self.meter.close() if self.meter else summary
+            if self.meter is not None:
+                summary = self.meter.close()
             row = self._cost(summary, whole)
             if row.state != "void" and call.request is not None:
                 is_turn, is_step = not admission.side, admission.reply_is_step
                 keys += learn(turns, turn, call.request, call.lineage, summary, is_turn, is_step)
         except Exception:
             log.exception("A reply could not be metered, so all that it held is charged")
+        row = row or self._whole_hold()
         turn.call = replace(row, status=result.status, memo=encode_record(turn.record))
         turns.remember(turn, keys)
         result.usd, result.summary = row.usd, summary
@@ -107,13 +120,34 @@ class OpenCall:
             answered=whole and not failed and call.has_tools and not summary.calls,
             flagged=self._flagged,
         )
-        await self._services.settle(settlement, call.periods)
+        periods = call.periods
+        if self.services.has_model_budgets and row.state == "settled":
+            periods = self._charge_models_that_ran(settlement, summary)
+        await self.services.settle(settlement, periods)
+
+    def _charge_models_that_ran(
+        self, settlement: Settlement, summary: ResponseSummary
+    ) -> list[BudgetPeriod]:
+        """Move the call to the budgets of the models that ran, and return all its periods.
+
+        It was held against each fallback that it names. A router may have picked yet another.
+        """
+        call, held = self.admission.call, self.admission.call.periods
+        ran = filter(None, (settlement.call.model, *(usage.model for usage in summary.extra)))
+        due = self.services.periods_covering(
+            call.caller, self.flow.upstream.provider, (call.row.model, *ran), call.row.started_at
+        )
+        due_ids, held_ids = {p.id for p in due}, {p.id for p in held}
+        added = [p for p in due if p.budget.models and p.id not in held_ids]
+        settlement.added_periods = [period.id for period in added]
+        settlement.dropped_periods = [p.id for p in held if p.budget.models and p.id not in due_ids]
+        return held + added
 
     def _cost(self, summary: ResponseSummary, whole: bool) -> Call:
         held, call, result = self.turn.call, self.admission.call, self.flow.result
         if not self.sent or (result.status >= 300 and not self._timed_out):
             return billing.void(held)
-        if self._closed_at_once and self._services.outages.is_down(self.flow.upstream):
+        if self._closed_at_once and self.services.outages.is_down(self.flow.upstream):
             return billing.void(held)
         if call.request is None or call.bound is None:
             return replace(held, state="settled", ended_at=time.time())
@@ -124,7 +158,7 @@ class OpenCall:
         return self._likely(call.bound, summary, closing=not whole)
 
     def _reported(self, summary: ResponseSummary, model: str) -> Call:
-        prices, provider = self._services.prices, self.flow.upstream.provider
+        prices, provider = self.services.prices, self.flow.upstream.provider
         row = billing.reported(self.turn.call, summary, prices, provider, model)
         if not billing.is_implausible(row, self.hold.input_tokens, self.hold.max_output_tokens):
             self.turn.record.counted = True
@@ -162,7 +196,7 @@ class OpenCall:
         if request.options.background or self._timed_out:
             return True
         settings = self.admission.call.settings
-        if settings.session.holds == "worst_case" and self.admission.decision.capped:
+        if settings.session.holds == "worst_case" and self.decision.capped:
             return not (self.meter and self.meter.reading.refused)  # no rate is relied on
         return not whole and (
             not request.options.stream or self.flow.upstream.host_info.writes_after_close
@@ -183,7 +217,7 @@ class OpenCall:
         return status in _GATEWAY_TIMEOUTS or (status in _GATEWAY_ERRORS and slow)
 
     def _tell_outages(self, whole: bool) -> None:
-        outages, upstream, result = self._services.outages, self.flow.upstream, self.flow.result
+        outages, upstream, result = self.services.outages, self.flow.upstream, self.flow.result
         if self.sent and (result.broke_off or self._timed_out):
             outages.failed(upstream, time.monotonic() - self.began, timed_out=self._timed_out)
         elif self.sent and whole:

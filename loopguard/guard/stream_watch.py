@@ -5,13 +5,15 @@ import contextlib
 import time
 
 from loopguard.guard import writer
-from loopguard.guard.services import Services
 from loopguard.guard.settlement import OpenCall
 from loopguard.loops import Finding
 from loopguard.loops.repetition import RepetitionDetector
 from loopguard.policy.decision import Stop
 from loopguard.store.ledger import LedgerDown
 from loopguard.store.unit_of_work import Prefetch
+
+# Output is examined in batches, which costs far less than doing so for each chunk.
+_BATCH_SECONDS, _BATCH_BYTES = 0.1, 4_096
 
 
 class EndEarly(Exception):
@@ -21,11 +23,14 @@ class EndEarly(Exception):
 class StreamWatch:
     """A filter. Once `stop` is set the copy ends, by `EndEarly` or by `timeout` expiring."""
 
-    def __init__(self, services: Services, open_call: OpenCall, timeout: asyncio.Timeout) -> None:
-        self._services, self._open, self._timeout = services, open_call, timeout
+    def __init__(self, open_call: OpenCall, timeout: asyncio.Timeout) -> None:
+        self._open, self._timeout = open_call, timeout
         self._settings = open_call.admission.call.settings
         self._detector = RepetitionDetector(self._settings.loops)
         self._finding: Finding | None = None
+        self._observed: Stop | None = None  # under --observe, until it has been recorded
+        self._fed_at = self._examined_at = 0.0
+        self._unexamined_bytes = 0
         self.stop: Stop | None = None
 
     def end(self, stop: Stop) -> None:
@@ -35,17 +40,28 @@ class StreamWatch:
             self._timeout.reschedule(0)
 
     async def feed(self, data: bytes, last: bool) -> bytes:
-        open_call = self._open
-        if open_call.meter is not None and (output := open_call.meter.take_output()):
-            open_call.gauge.add(output, time.monotonic())
-            for kind, delta in output:
-                if self._finding is None and (finding := self._detector.feed(kind, delta)):
-                    await self._repeats(finding)
-        if self.stop is not None and not (last or open_call.settled):
+        self._fed_at = time.monotonic()
+        self._unexamined_bytes += len(data)
+        is_due = last or self._fed_at - self._examined_at > _BATCH_SECONDS
+        if is_due or self._unexamined_bytes > _BATCH_BYTES:
+            self.examine()
+        if observed := self._observed:
+            self._observed = None
+            await self.record(observed)
+        if self.stop is not None and not (last or self._open.settled):
             raise EndEarly
         return data
 
-    async def _repeats(self, finding: Finding) -> None:
+    def examine(self) -> None:
+        """Bring the call's gauge and the detector up to date with what has been streamed."""
+        self._examined_at, self._unexamined_bytes = self._fed_at, 0
+        output = self._open.meter.take_output() if self._open.meter else []
+        self._open.gauge.add(output, self._fed_at)
+        for kind, delta in output:
+            if self._finding is None and (finding := self._detector.feed(kind, delta)):
+                self._repeats(finding)
+
+    def _repeats(self, finding: Finding) -> None:
         self._finding = finding
         stop = Stop(
             "loop",
@@ -54,14 +70,14 @@ class StreamWatch:
             f"stopped a loop: {finding.summary}.",
         )
         if self._settings.observe:
-            await self.record(stop)
+            self._observed = stop
         else:
             self.stop = stop
 
     async def record(self, stop: Stop) -> None:
         admission, finding = self._open.admission, self._finding
         with contextlib.suppress(LedgerDown):
-            await self._services.ledger.run(
+            await self._open.services.ledger.run(
                 lambda work: writer.record_cut(work, admission, stop, finding),
                 Prefetch((admission.session.name,)),
             )

@@ -31,21 +31,25 @@ class Settlement(msgspec.Struct):
     provider_failed: bool = False  # with an error, or with no whole answer
     answered: bool = False  # the model had tools, and called none
     flagged: str = ""  # why its reported usage was not believed
+    # The ids of periods, where the models that ran have other budgets than those it was held for.
+    added_periods: list[str] = []
+    dropped_periods: list[str] = []
 
     @property
     def prefetch(self) -> Prefetch:
-        return Prefetch((self.session_name,), (self.call.id,), tuple(self.call.period_ids))
+        periods = (*self.call.period_ids, *self.added_periods)
+        return Prefetch((self.session_name,), (self.call.id,), periods)
 
 
 def accounts(session: Session, phase: str) -> list[Account]:
-    return (
-        [session.account, session.phases.setdefault(phase, Account())]
-        if phase
-        else [session.account]
-    )
+    """Return the session's own account, and that of the phase if one is named."""
+    if not phase:
+        return [session.account]
+    return [session.account, session.phases.setdefault(phase, Account())]
 
 
 def _enter(work: UnitOfWork, session: Session, call: Call, sign: int) -> None:
+    """Add a call's amounts to its accounts, or with a `sign` of -1 take them out."""
     if call.state == "void":
         return
     usd, tokens = sign * call.usd, sign * call.tokens
@@ -87,10 +91,11 @@ def resize(work: UnitOfWork, session: Session, before: Call, after: Call) -> Non
 
 def settle(work: UnitOfWork, settlement: Settlement, periods: list[BudgetPeriod]) -> None:
     """Put a call's cost in place of its hold or estimate. Doing so twice changes nothing."""
+    for period in periods if settlement.added_periods else ():
+        work.open_period(period)  # first, as a new tally takes in the calls in flight
     call, before = settlement.call, work.call(settlement.call.id)
-    if (before is None and call.state == "void") or (
-        before and before.state in ("settled", "void")
-    ):
+    is_final = before.state in ("settled", "void") if before else call.state == "void"
+    if is_final:
         return
     session = work.open_session(settlement.session_name, settlement.caller)
     if before is not None:
@@ -102,6 +107,9 @@ def settle(work: UnitOfWork, settlement: Settlement, periods: list[BudgetPeriod]
     else:
         call = replace(call, session_id=session.id)
         session.account.started_at = session.account.started_at or call.started_at
+    if settlement.added_periods or settlement.dropped_periods:
+        period_ids = dict.fromkeys([*call.period_ids, *settlement.added_periods])
+        call.periods = "\n".join(p for p in period_ids if p not in settlement.dropped_periods)
     _enter(work, session, call, +1)
     _update_health(work, session, settlement)
     if settlement.flagged:
@@ -237,9 +245,11 @@ def announce_use(work: UnitOfWork, period: BudgetPeriod, *, refusing: bool = Fal
     usd, tokens = limits(period, tally)
     usd_share, token_share = _percent(tally.usd, usd), _percent(tally.tokens, tokens)
     share = max(usd_share, token_share)
+    if share < ALERT_PERCENTAGES[0]:
+        return
     due = [percent for percent in ALERT_PERCENTAGES if percent <= share]
     # A ceiling is never quite reached. It is used up when it starts to refuse calls.
-    if refusing and due and share < 100:
+    if refusing and share < 100:
         due.append(100)
     for percent in due:
         if percent <= tally.alerted:
@@ -270,4 +280,7 @@ def announce_use(work: UnitOfWork, period: BudgetPeriod, *, refusing: bool = Fal
 
 
 def _percent(used: int, cap: int | None) -> int:
-    return -1 if cap is None else used * 100 // cap if cap else 100
+    """Return the share of a cap that is used, or -1 if there is no cap."""
+    if cap is None:
+        return -1
+    return used * 100 // cap if cap else 100

@@ -46,10 +46,10 @@ decode_note = msgspec.msgpack.Decoder(Note).decode
 class Prefetch(msgspec.Struct, frozen=True):
     """The rows that an operation will ask for, so that a batch can lock them all at once."""
 
-    sessions: tuple[str, ...] = ()
-    calls: tuple[str, ...] = ()
-    periods: tuple[str, ...] = ()
-    rates: tuple[str, ...] = ()
+    sessions: Collection[str] = ()
+    calls: Collection[str] = ()
+    periods: Collection[str] = ()
+    rates: Collection[str] = ()
 
 
 class Contended(Exception):
