@@ -121,6 +121,8 @@ class ProxyApp:
         http = _request(scope, client)
         refusal = None
         try:
+            if scope.get("state", {}).get("has_body"):  # it came with the headers: no need to wait
+                http.body, http.source = await client.read(), None
             await self._handler.handle(http, client, self._upstream)
         except BadRequest as error:
             refusal = Refusal(error.status, "bad_request", str(error))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 import ssl
 from collections.abc import Iterator
 
@@ -23,6 +24,7 @@ class EmbeddedServer(uvicorn.Server):
         config.load()
         config.ssl = context
         super().__init__(config)
+        self._stopping = asyncio.Event()
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -30,7 +32,22 @@ class EmbeddedServer(uvicorn.Server):
 
     def stop(self) -> None:
         """Take no more requests. `serve` returns once those in flight have ended."""
-        self.should_exit = True
+        self._stopping.set()
+
+    async def main_loop(self) -> None:
+        """uvicorn's own would wake ten times a second, to update headers that we do not send."""
+        await self._stopping.wait()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """End at once if no connection is busy. uvicorn's own always takes a tenth of a second."""
+        state = self.server_state
+        for server in self.servers:
+            server.close()
+        for connection in list(state.connections):
+            connection.shutdown()
+        await asyncio.sleep(0.001)  # for the idle ones to close
+        if state.connections or state.tasks:
+            await super().shutdown(sockets)
 
     def abandon(self) -> None:
         """Cancel the requests in flight, and close every connection."""
@@ -64,6 +81,7 @@ class AgentProtocol(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         super().on_message_complete()
+        self.scope["state"]["has_body"] = True
         if self.cycle is not None and self.cycle.response_complete:
             self.cycle.more_body = False
         if not self.pipeline:  # a large body pauses reading, and only reading shows a hang-up
