@@ -3,7 +3,6 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterator
 
 from loopguard.guard import routing
 from loopguard.guard.flow import Flow
@@ -11,7 +10,6 @@ from loopguard.guard.responses import Refusal
 from loopguard.guard.services import Services
 from loopguard.loops import LoopTracker
 from loopguard.policy.call import PreparedCall
-from loopguard.policy.limits import other_models
 from loopguard.sessions.lineage import Lineage
 from loopguard.sessions.loop_state import LoopState, judge
 from loopguard.spend import tags
@@ -86,11 +84,9 @@ async def prepare(
     )
 
 
-def models_named(model: str, request: Request | None) -> Iterator[str]:
-    """Yield a call's model, and then its fallbacks and advisors, which take some work to find."""
-    yield model
-    if request is not None:
-        yield from filter(None, other_models(request))
+def models_named(model: str, request: Request | None) -> list[str]:
+    """Return a call's model, and the fallbacks and advisors that it names."""
+    return [model, *filter(None, request.other_models())] if request else [model]
 
 
 def _tags(services: Services, flow: Flow) -> str:

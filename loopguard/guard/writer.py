@@ -128,7 +128,7 @@ def _turn_record(call: PreparedCall, session: Session, decision: Decision) -> Tu
     )
     if request is None:
         return record
-    record.items = len(request.marks) - request.start
+    record.items = len(request.digests) - request.start
     record.chain, record.pieces = request.chain(), request.piece_keys()
     record.model, record.alone = call.row.model, call.lineage.alone
     if request.stateful and parent:

@@ -6,11 +6,9 @@ from msgspec.structs import replace
 
 from loopguard.policy.call import PreparedCall, RateUsage, Snapshot
 from loopguard.policy.decision import Decision, Forward, Reject, Stop
-from loopguard.spend.budgets import names_model
 from loopguard.spend.limits import Limits, seconds_until_free
+from loopguard.spend.model_names import names_model
 from loopguard.text import clean
-from loopguard.wire.body import objects, string
-from loopguard.wire.request import Request
 
 # Nobody knows when a call will end, so the wait is as long as the oldest has taken, within these.
 _MIN_WAIT_SECONDS, _MAX_WAIT_SECONDS = 2, 20
@@ -36,27 +34,13 @@ def _forbidden_model(call: PreparedCall, limits: Limits) -> str:
     """What the call asks for outside the list, or "" if nothing."""
     models = [call.row.model]
     if call.request is not None:
-        models += other_models(call.request)
+        models += call.request.other_models()
     for model in models:
         if not model:
             return "leaves the choice of a model to the provider"
         if not names_model(limits.models, model):
             return f"asks for {clean(model, 100)}"
     return ""
-
-
-def other_models(request: Request) -> list[str]:
-    """The fallbacks and advisors that a request names. "" is one that the provider would pick."""
-    body = request.body
-    models = [fallback.model for fallback in request.options.fallbacks]
-    if body.get("fallbacks") and not models:
-        models.append("")
-    if routed := body.get("models"):  # OpenRouter's fallbacks
-        models += map(string, routed) if isinstance(routed, list) else [""]
-    advisors = (
-        t for t in objects(body.get("tools")) if string(t.get("type")).startswith("advisor")
-    )
-    return [*models, *(string(advisor.get("model")) for advisor in advisors)]
 
 
 def _wait(usage: RateUsage, now: float) -> tuple[int, str]:

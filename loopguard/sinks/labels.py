@@ -6,7 +6,7 @@ from genai_prices import data_snapshot
 
 from loopguard.config import Settings
 from loopguard.spend import families
-from loopguard.spend.budgets import bare_name
+from loopguard.spend.model_names import bare_name
 
 OTHER = "other"
 _MAX_VALUES = 100  # of one label
