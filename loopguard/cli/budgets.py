@@ -6,24 +6,22 @@ import typer
 from typer import Argument, Option
 
 from loopguard.cli import key_holder, options
-from loopguard.cli.client import Where, segment
-from loopguard.cli.output import local, print_json, print_table, printable, usd
+from loopguard.cli.client import Where, segment, takes_where
+from loopguard.cli.output import local_time, print_json, print_outcome, print_table, printable, usd
 
 app = typer.Typer()
 
 
 @app.callback(invoke_without_command=True)
+@takes_where
 def budgets(
+    where: Where,
     context: typer.Context,
     as_json: options.Json = False,
-    config: options.Config = None,
-    database: options.Database = None,
-    server: options.Server = None,
     daily_usd: options.DailyUsd = None,
 ) -> None:
     """Show what each budget has spent, holds and has left. A key holder sees their own."""
-    where = Where(config, database, server)
-    context.obj = (where, daily_usd)
+    context.obj = where  # its options may stand before a subcommand's name as well
     if context.invoked_subcommand:
         return
     own = key_holder.read(where)
@@ -50,7 +48,7 @@ def _rows(budget: dict[str, Any]) -> list[tuple[object, ...]]:
     if budget.get("per") and not budget["of"]:
         whose.append("each person")
     head = (budget["name"], ", ".join([*whose, *budget["models"]]) or "everyone", budget["period"])
-    resets = local(budget["resets_at"], "%Y-%m-%d %H:%M %Z") or "never"
+    resets = local_time(budget["resets_at"], "%Y-%m-%d %H:%M %Z") or "never"
     rows: list[tuple[object, ...]] = []
     for unit, show, suffix in (("usd", usd, ""), ("tokens", "{:,}".format, " tokens")):
         if budget["max_" + unit] is not None:
@@ -60,18 +58,10 @@ def _rows(budget: dict[str, Any]) -> list[tuple[object, ...]]:
     return rows
 
 
-def _where(context: typer.Context, given: Where) -> Where:
-    """These options may stand before the subcommand's name as well."""
-    before = context.obj[0]
-    return Where(
-        given.config or before.config,
-        given.database or before.database,
-        given.server or before.server,
-    )
-
-
 @app.command("set")
+@takes_where
 def set_budget(
+    where: Where,
     context: typer.Context,
     name: Annotated[str, Argument(help="A new budget's name, or that of one to replace.")],
     max_usd: Annotated[str | None, Option(metavar="N", help="Dollars for each period.")] = None,
@@ -82,46 +72,40 @@ def set_budget(
     per: Annotated[str | None, Option(metavar="key", help="One for each person.")] = None,
     models: options.Models = None,
     timezone: Annotated[str | None, Option(metavar="ZONE", help="Default: UTC.")] = None,
-    config: options.Config = None,
-    database: options.Database = None,
-    server: options.Server = None,
 ) -> None:
     """Keep a budget in the ledger. Every replica enforces it within two seconds."""
-    api = _where(context, Where(config, database, server)).connect(create=True)
+    api = where.or_else(context.obj).connect(create=True)
     fields = {"max_usd": max_usd, "max_tokens": max_tokens, "period": period, "timezone": timezone}
     fields |= {"team": team, "key": key, "per": per, "models": models}
-    print(printable(api.call("PUT", f"/api/budgets/{segment(name)}", fields)["outcome"]))
+    print_outcome(api.call("PUT", f"/api/budgets/{segment(name)}", fields))
 
 
 @app.command()
+@takes_where
 def remove(
-    context: typer.Context,
-    name: Annotated[str, Argument(help="The budget's name.")],
-    config: options.Config = None,
-    database: options.Database = None,
-    server: options.Server = None,
+    where: Where, context: typer.Context, name: Annotated[str, Argument(help="The budget's name.")]
 ) -> None:
     """Remove a budget that is kept in the ledger."""
-    api = _where(context, Where(config, database, server)).connect()
-    print(printable(api.call("DELETE", f"/api/budgets/{segment(name)}", {})["outcome"]))
+    api = where.or_else(context.obj).connect()
+    print_outcome(api.delete(f"/api/budgets/{segment(name)}"))
 
 
 @app.command()
+@takes_where
 def grant(
+    where: Where,
     context: typer.Context,
     name: Annotated[str, Argument(help="The budget's name.")],
     dollars: Annotated[str | None, Option("--usd", metavar="N", help="Dollars to add.")] = None,
     tokens: Annotated[str | None, Option(metavar="N", help="Tokens to add.")] = None,
     key: Annotated[str | None, Option(metavar="K", help="Whose, in a budget per key.")] = None,
-    config: options.Config = None,
-    database: options.Database = None,
-    server: options.Server = None,
     daily_usd: options.DailyUsd = None,
 ) -> None:
     """Add to a budget, for its current period only."""
     path = f"/api/budgets/{segment(name)}/grant"
-    granted = _where(context, Where(config, database, server)).first_that_has(
+    earlier = context.parent.params if context.parent else {}
+    granted = where.or_else(context.obj).first_that_has(
         lambda api: api.post(path, usd=dollars, tokens=tokens, key=key),
-        daily_usd=daily_usd or context.obj[1],
+        daily_usd=daily_usd or earlier.get("daily_usd"),
     )
-    print(printable(granted["outcome"]))
+    print_outcome(granted)

@@ -4,16 +4,22 @@
 that is running on this machine, or else to the ledger that the config names.
 """
 
+import functools
+import inspect
+import json
 import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlsplit
 
+from loopguard.cli import options
+from loopguard.errors import ConfigError, DatabaseError, NotFound, NotPossible
+
 if TYPE_CHECKING:
-    from loopguard.desk.running import RunningServer
+    from loopguard.local.running import RunningServer
 
 T = TypeVar("T")
 Params = Mapping[str, Any]
@@ -32,6 +38,9 @@ class AdminClient(ABC):
     def post(self, path: str, **body: Any) -> Any:
         return self.call("POST", path, body)
 
+    def delete(self, path: str) -> Any:
+        return self.call("DELETE", path, {})
+
     def call(self, method: str, path: str, params: Params) -> Any:
         """Return the reply's JSON, or its text for CSV. Parameters that are None are left out.
 
@@ -40,7 +49,7 @@ class AdminClient(ABC):
         given = {name: value for name, value in params.items() if value is not None}
         status, reply = self._send(method, path, given)
         if status >= 300:
-            _raise(status, reply, given)
+            raise _error(status, reply, given)
         return reply
 
     @abstractmethod
@@ -49,6 +58,8 @@ class AdminClient(ABC):
 
 
 class LedgerClient(AdminClient):
+    """Calls the API's routes in this process, on a ledger that it opens."""
+
     def __init__(self, config: Path | None, create: bool, flags: Params) -> None:
         from loopguard.config import load
         from loopguard.store.database import Database
@@ -69,6 +80,8 @@ class LedgerClient(AdminClient):
 
 
 class HttpClient(AdminClient):
+    """Calls a server's admin port."""
+
     def __init__(self, url: str, token: str, server: "RunningServer | None" = None) -> None:
         import httpx
 
@@ -85,7 +98,7 @@ class HttpClient(AdminClient):
         )
 
     def accepts_token(self) -> bool:
-        """Whether the server is there and knows us, which a killed one's successor does not."""
+        """Whether the server answers and takes our token. A killed one's record may be stale."""
         import httpx
 
         try:
@@ -96,22 +109,22 @@ class HttpClient(AdminClient):
             return False
 
     def require_admin_port(self) -> None:
-        """The agents' port would pass a request on to a provider, with the admin token in it."""
+        """Refuse the agents' port, which would pass the admin token on to a provider."""
         import httpx
 
         try:
             reply = self._http.get("/s/probe/loopguard", headers={"authorization": ""})
         except httpx.HTTPError as error:
-            _raise(503, self._no_answer(error), {})
+            raise DatabaseError(self._no_answer(error)) from None
         if "x-loopguard-reason" in reply.headers or b'"held_usd"' in reply.content:
-            _usage(f"--server: {self.url} is the agents' port. Give the admin port, often 4748.")
+            raise ConfigError(
+                f"--server: {self.url} is the agents' port. Give the admin port, often 4748."
+            )
 
     def _no_answer(self, error: Exception) -> str:
         return f"No answer from {self.url}: {str(error) or type(error).__name__}"
 
     def _send(self, method: str, path: str, params: Params) -> tuple[int, Any]:
-        import json
-
         import httpx
 
         try:
@@ -132,9 +145,17 @@ class HttpClient(AdminClient):
 class Where(NamedTuple):
     """The options that say which LoopGuard a command is for."""
 
-    config: Path | None
-    database: str | None
-    server: str | None
+    config: options.Config = None
+    database: options.Database = None
+    server: options.Server = None
+
+    def or_else(self, other: "Where") -> "Where":
+        """Fill in the options that were not given from `other`."""
+        return Where(
+            self.config or other.config,
+            self.database or other.database,
+            self.server or other.server,
+        )
 
     def connect(self, *, create: bool = False, **flags: str | None) -> AdminClient:
         """`flags` are settings for a ledger that is opened here. `create` may make one."""
@@ -144,7 +165,7 @@ class Where(NamedTuple):
         """Yield each LoopGuard that the command could mean, the likeliest first."""
         if self.server:
             if self.database or self.config:
-                _usage("--server: give it without --database and --config")
+                raise ConfigError("--server: give it without --database and --config")
             yield _remote(self.server)
             return
         settings = {**flags, "database": self.database}
@@ -153,8 +174,8 @@ class Where(NamedTuple):
             return
         here = Path("loopguard.toml").absolute()
         # A server that was started with this folder's config comes first, flags and all.
-        servers = sorted(_running_servers(), key=lambda api: not _reads(api, here))
-        if not (servers and _reads(servers[0], here)) and _names_a_ledger(here):
+        servers = sorted(_running_servers(), key=lambda api: not _uses_config(api, here))
+        if not (servers and _uses_config(servers[0], here)) and _names_a_ledger(here):
             yield LedgerClient(None, create, settings)
             yield from servers
         else:
@@ -173,24 +194,30 @@ class Where(NamedTuple):
 
     def first_that_has(self, action: Callable[[AdminClient], T], **flags: str | None) -> T:
         """Run an action on each candidate until one has the session or the like that it names."""
-        missing: Exception | None = None
-        candidates = self.candidates(create=False, **flags)
-        while True:
-            try:
-                client = next(candidates, None)
-                if client is None:
-                    break
-                return action(client)
-            except Exception as error:
-                from loopguard.sessions.controls import NotFound
-                from loopguard.store.database import DatabaseError
+        misses: list[NotFound] = []
+        try:
+            for client in self.candidates(create=False, **flags):
+                try:
+                    return action(client)
+                except NotFound as miss:
+                    misses.append(miss)
+        except DatabaseError:
+            if not misses:  # a later candidate's broken ledger must not hide what the first said
+                raise
+        raise misses[0]
 
-                # A later candidate's broken ledger must not hide what the first one said.
-                if not isinstance(error, (NotFound, DatabaseError) if missing else NotFound):
-                    raise
-                missing = missing or error
-        assert missing is not None
-        raise missing
+
+def takes_where(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command --config, --database and --server, which reach it as its first argument."""
+
+    @functools.wraps(command)
+    def with_options(**given: Any) -> None:
+        command(Where(*map(given.pop, Where._fields)), **given)
+
+    _, *own = inspect.signature(command).parameters.values()
+    shared = inspect.signature(Where).parameters.values()
+    with_options.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    return with_options
 
 
 def segment(text: str) -> str:
@@ -207,12 +234,14 @@ def server_url(given: str) -> str:
     except ValueError:
         valid = False
     if not valid or parts.username or re.search(r"\s", url):
-        _usage("--server: is not a web address: write one like https://loopguard.example.com:4748")
+        raise ConfigError(
+            "--server: is not a web address: write one like https://loopguard.example.com:4748"
+        )
     return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
 
 
 def _remote(given: str) -> HttpClient:
-    from loopguard.desk import running
+    from loopguard.local import running
 
     url = server_url(given)
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
@@ -223,18 +252,18 @@ def _remote(given: str) -> HttpClient:
     here = {server.admin_url: server for server in running.servers()}
     server = here.get(url.replace("//localhost", "//127.0.0.1"))
     if server is None:
-        _usage(f"--server needs that server's admin token, in {TOKEN_VARIABLE}.")
+        raise ConfigError(f"--server needs that server's admin token, in {TOKEN_VARIABLE}.")
     return HttpClient(server.admin_url, server.token, server)
 
 
 def _running_servers() -> list[HttpClient]:
-    from loopguard.desk import running
+    from loopguard.local import running
 
     clients = (HttpClient(server.admin_url, server.token, server) for server in running.servers())
     return [client for client in clients if client.accepts_token()]
 
 
-def _reads(api: HttpClient, config: Path) -> bool:
+def _uses_config(api: HttpClient, config: Path) -> bool:
     return api.server is not None and api.server.config == str(config)
 
 
@@ -246,24 +275,14 @@ def _names_a_ledger(config: Path) -> bool:
     return bool(load(config).database)
 
 
-def _usage(message: str) -> NoReturn:
-    from loopguard.config import ConfigError
-
-    raise ConfigError(message)
-
-
-def _raise(status: int, message: str, params: Params) -> NoReturn:
-    """Raise the error for a status. The API names a bad field, and here that becomes its flag."""
+def _error(status: int, message: str, params: Params) -> Exception:
+    """Return the error for a status. The API names a bad field, and here that becomes its flag."""
     if status == 401:
-        _usage(f"The server did not accept the token in {TOKEN_VARIABLE}.")
+        return ConfigError(f"The server did not accept the token in {TOKEN_VARIABLE}.")
     if status in (404, 409):
-        from loopguard.sessions.controls import NotFound, NotPossible
-
-        raise (NotFound if status == 404 else NotPossible)(message)
+        return NotFound(message) if status == 404 else NotPossible(message)
     if status >= 500:
-        from loopguard.store.database import DatabaseError
-
-        raise DatabaseError(message)
+        return DatabaseError(message)
     for name in params:
         message = re.sub(rf"(^|; ){name}:", rf"\1--{name.replace('_', '-')}:", message)
-    _usage(message)
+    return ConfigError(message)

@@ -6,13 +6,10 @@ import typer
 from typer.core import TyperGroup
 
 from loopguard.cli import (
-    adjust,
     budgets,
     config,
     controls,
     demo,
-    forget,
-    init,
     keys,
     prices,
     report,
@@ -60,23 +57,19 @@ app.command(rich_help_panel="Guard")(serve.serve)
 # From the agent's name on, options are the agent's, with or without a `--` before it.
 app.command(rich_help_panel="Guard", context_settings={"allow_interspersed_args": False})(run.run)
 app.command(rich_help_panel="Guard")(demo.demo)
-for view in (
-    status.status,
-    status.statusline,
-    sessions.sessions,
-    report.report,
-    scan.scan,
-    prices.prices,
-    controls.approvals,
-    users.audit,
+for command in (
+    *(status.status, status.statusline, sessions.sessions, report.report),
+    *(scan.scan, prices.prices, controls.approvals, users.audit),
 ):
-    app.command(rich_help_panel="Look")(view)
+    app.command(rich_help_panel="Look")(command)
 app.add_typer(runs.app, name="runs", rich_help_panel="Look")
 app.add_typer(budgets.app, name="budgets", rich_help_panel="Look")
-for control in (*controls.COMMANDS, adjust.adjust):
-    app.command(rich_help_panel="Step in")(control)
-app.command(rich_help_panel="Step in")(forget.forget)
-app.command(rich_help_panel="Configure")(init.init)
+for command in (
+    *(controls.resume, controls.pause, controls.stop, controls.steer),
+    *(controls.approve, controls.deny, controls.rename, controls.adjust, controls.forget),
+):
+    app.command(rich_help_panel="Step in")(command)
+app.command(rich_help_panel="Configure")(config.init)
 app.add_typer(keys.app, name="keys", rich_help_panel="Configure")
 app.add_typer(teams.app, name="teams", rich_help_panel="Configure")
 app.add_typer(users.app, name="users", rich_help_panel="Configure")

@@ -1,4 +1,4 @@
-"""`loopguard config check`."""
+"""`loopguard init` and `loopguard config check`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,11 +6,36 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from loopguard.cli import options
+from loopguard.errors import ConfigError
 
 if TYPE_CHECKING:
     from loopguard.spend.budgets import Budget
 
 app = typer.Typer(help="Work with loopguard.toml.", no_args_is_help=True)
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(help="Default: here.", show_default=False)] = Path(),
+) -> None:
+    """Write a starter loopguard.toml and workflow.toml. A file that exists is left alone."""
+    from importlib.resources import files
+
+    for name in ("loopguard.toml", "workflow.toml"):
+        path = folder / name
+        if path.exists() or path.is_symlink():
+            print(f"Kept {path}, which exists already.")
+            continue
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            path.write_bytes((files("loopguard.runner") / "starters" / name).read_bytes())
+        except OSError as error:
+            raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
+        print(f"Wrote {path}.")
+    print(
+        "\nLook over their caps, and then:\n"
+        '  loopguard run --workflow workflow.toml --check "make test" --prompt "YOUR TASK" \\\n'
+        "    -- claude -p {prompt} --allowedTools Bash,Edit,Write"
+    )
 
 
 @app.command()
@@ -24,7 +49,7 @@ def check(
 ) -> None:
     """Read the config as `serve` would, and say what it means."""
     from loopguard.config import upstreams
-    from loopguard.desk.source import SourceWithSetups
+    from loopguard.local.source import SourceWithSetups
     from loopguard.server.banner import describe_caps
     from loopguard.sinks import notify
     from loopguard.spend.budgets import BudgetIndex
@@ -58,7 +83,6 @@ def check(
 
 
 def _check_notices(urls: tuple[str, ...], send_test: bool) -> None:
-    from loopguard.config import ConfigError
     from loopguard.sinks import notify
 
     if send_test and not urls:

@@ -5,19 +5,14 @@ import sys
 from collections.abc import Iterator
 
 from loopguard.cli.output import printable
+from loopguard.errors import ConfigError, DatabaseError, NotFound, NotPossible
 
 
 @contextlib.contextmanager
 def explained() -> Iterator[None]:
     try:
         yield
-    except Exception as error:
-        from loopguard.config import ConfigError
-        from loopguard.sessions.controls import NotFound, NotPossible
-        from loopguard.store.database import DatabaseError
-
-        if not isinstance(error, ConfigError | DatabaseError | NotFound | NotPossible):
-            raise
+    except (ConfigError, DatabaseError, NotFound, NotPossible) as error:
         for line in str(error).splitlines():
             print("loopguard:", printable(line), file=sys.stderr)
-        sys.exit(2 if isinstance(error, ConfigError | DatabaseError) else 1)
+        sys.exit(1 if isinstance(error, NotFound | NotPossible) else 2)

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from loopguard.cli.client import Where, server_url
+from loopguard.errors import ConfigError
 
 
 def read(where: Where) -> dict[str, Any] | None:
@@ -11,7 +12,7 @@ def read(where: Where) -> dict[str, Any] | None:
 
     Returns None if the command is for an admin port or a ledger instead.
     """
-    from loopguard.desk import agent_port, installs, running
+    from loopguard.local import agent_port, installs, running
 
     team = [install for install in installs.every() if not install.local]
     if where.server:
@@ -27,9 +28,6 @@ def read(where: Where) -> dict[str, Any] | None:
     try:
         return agent_port.read_session(url, key=key) | {"url": url}
     except agent_port.KeyRefused as error:
-        problem = f"{error} Put your key in LOOPGUARD_KEY."
+        raise ConfigError(f"{error} Put your key in LOOPGUARD_KEY.") from None
     except (OSError, ValueError) as error:
-        problem = f"No answer from {url}: {error}"
-    from loopguard.config import ConfigError
-
-    raise ConfigError(problem)
+        raise ConfigError(f"No answer from {url}: {error}") from None

@@ -7,8 +7,9 @@ import typer
 from typer import Argument, Option
 
 from loopguard.cli import options
-from loopguard.cli.client import Where
-from loopguard.cli.output import local, print_json, print_table, printable, usd
+from loopguard.cli.client import AdminClient, Where, takes_where
+from loopguard.cli.output import local_time, print_json, print_outcome, print_table, printable, usd
+from loopguard.errors import NotFound, NotPossible
 
 app = typer.Typer(help="Keys that tie an agent's calls to a team.", no_args_is_help=True)
 
@@ -21,7 +22,9 @@ Tags = Annotated[
 
 
 @app.command()
+@takes_where
 def create(
+    where: Where,
     team: Annotated[str, Option(metavar="T", help="The team whose budgets it draws on.")],
     name: Annotated[str, Option(metavar="N", help="Whose key it is.")] = "",
     expires: Expires = None,
@@ -31,12 +34,9 @@ def create(
     rpm: options.Rpm = None,
     max_parallel: options.MaxParallel = None,
     tags: Tags = None,
-    config: options.Config = None,
-    database: options.Database = None,
-    server: options.Server = None,
 ) -> None:
     """Make a key, and print it. It is never shown again."""
-    api = Where(config, database, server).connect(create=True)
+    api = where.connect(create=True)
     limits = {"models": models, "rpm": rpm, "max_parallel": max_parallel, "tags": tags}
     key = api.post(
         "/api/keys", team=team, name=name, expires=expires, max_usd=max_usd, period=period, **limits
@@ -49,21 +49,17 @@ def create(
 
 
 @app.command("list")
-def list_keys(
-    as_json: options.Json = False,
-    config: options.Config = None,
-    database: options.Database = None,
-    server: options.Server = None,
-) -> None:
+@takes_where
+def list_keys(where: Where, as_json: options.Json = False) -> None:
     """Show every key, without its secret."""
-    listed = Where(config, database, server).connect().get("/api/keys")
+    listed = where.connect().get("/api/keys")
     if as_json:
         print_json(listed)
     elif listed:
         rows = (
             (
                 *(key[field] for field in ("id", "team", "name", "status")),
-                *(local(key[field]) for field in ("created_at", "expires_at")),
+                *(local_time(key[field]) for field in ("created_at", "expires_at")),
                 describe_limits(key),
             )
             for key in listed
@@ -74,7 +70,7 @@ def list_keys(
 
 
 def describe_limits(view: dict[str, Any]) -> str:
-    """A key's or a team's limits in a few words."""
+    """Return a key's or a team's limits in a few words."""
     parts = [
         view.get("max_usd") is not None and f"{usd(view['max_usd'])}/{view['period']}",
         view["rpm"] and f"{view['rpm']:,} a minute",
@@ -85,7 +81,9 @@ def describe_limits(view: dict[str, Any]) -> str:
 
 
 @app.command("set")
+@takes_where
 def change(
+    where: Where,
     which: Which,
     expires: Expires = None,
     max_usd: Budget = None,
@@ -94,50 +92,37 @@ def change(
     rpm: options.Rpm = None,
     max_parallel: options.MaxParallel = None,
     tags: Tags = None,
-    config: options.Config = None,
-    database: options.Database = None,
-    server: options.Server = None,
 ) -> None:
     """Change a key's budget, limits or tags. An empty value, as in --rpm '', removes one."""
-    api = Where(config, database, server).connect()
-    key_id = _id_of(which.strip(), api.get("/api/keys"))
+    api = where.connect()
     body = {"expires": expires, "max_usd": max_usd, "period": period, "tags": tags}
     body |= {"models": models, "rpm": rpm, "max_parallel": max_parallel}
-    print(printable(api.call("PATCH", f"/api/keys/{key_id}", body)["outcome"]))
+    print_outcome(api.call("PATCH", _key_path(api, which), body))
 
 
 @app.command()
-def rotate(
-    which: Which,
-    config: options.Config = None,
-    database: options.Database = None,
-    server: options.Server = None,
-) -> None:
+@takes_where
+def rotate(where: Where, which: Which) -> None:
     """Give a key a new secret, and print it. Its budgets, limits and sessions stay."""
-    api = Where(config, database, server).connect()
-    key = api.post(f"/api/keys/{_id_of(which.strip(), api.get('/api/keys'))}/rotate")
+    api = where.connect()
+    key = api.post(f"{_key_path(api, which)}/rotate")
     print(key["key"])
     print(printable(key["outcome"]), file=sys.stderr)
 
 
 @app.command()
-def revoke(
-    which: Which,
-    config: options.Config = None,
-    database: options.Database = None,
-    server: options.Server = None,
-) -> None:
+@takes_where
+def revoke(where: Where, which: Which) -> None:
     """End a key. Every replica refuses it within two seconds."""
-    api = Where(config, database, server).connect()
-    key_id = _id_of(which.strip(), api.get("/api/keys"))
-    print(printable(api.call("DELETE", f"/api/keys/{key_id}", {})["outcome"]))
+    api = where.connect()
+    print_outcome(api.delete(_key_path(api, which)))
 
 
-def _id_of(which: str, listed: list[dict[str, Any]]) -> str:
-    """Find the key with this id, secret or name. A secret begins with its key's id."""
-    from loopguard.sessions.controls import NotFound, NotPossible
+def _key_path(api: AdminClient, given: str) -> str:
+    """Return the API path of the key with this id, secret or name. A secret begins with its id."""
     from loopguard.store.keys import PREFIX
 
+    which, listed = given.strip(), api.get("/api/keys")
     found = [k for k in listed if which.lower() == k["id"] or which.startswith(PREFIX + k["id"])]
     named = [key for key in listed if which and key["name"].casefold() == which.casefold()]
     found = found or [key for key in named if key["status"] != "revoked"] or named[:1]
@@ -146,4 +131,4 @@ def _id_of(which: str, listed: list[dict[str, Any]]) -> str:
         raise NotFound("There is no such key. See: loopguard keys list")
     if len(ids) > 1:
         raise NotPossible(f"Several keys have that name. Give one id: {', '.join(ids)}")
-    return ids[0]
+    return f"/api/keys/{ids[0]}"

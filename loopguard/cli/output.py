@@ -12,6 +12,11 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 
 
+def print_outcome(reply: dict[str, Any]) -> None:
+    """Print the sentence in which the admin API says what it did."""
+    print(printable(reply["outcome"]))
+
+
 def printable(value: object) -> str:
     """Turn a value into one line of text, with spaces for what a terminal would act on."""
     text = "" if value is None else str(value)
@@ -52,10 +57,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def usd(dollars: float | None) -> str:
-    from loopguard.units import format_dollars
+    from loopguard.units import format_dollars  # which imports pydantic
 
     return "" if dollars is None else format_dollars(dollars)
 
 
-def local(moment: str | None, pattern: str = "%Y-%m-%d %H:%M") -> str:
+def local_time(moment: str | None, pattern: str = "%Y-%m-%d %H:%M") -> str:
     return datetime.fromisoformat(moment).astimezone().strftime(pattern) if moment else ""

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from loopguard.cli import options
-from loopguard.cli.client import Where
+from loopguard.cli.client import Where, takes_where
 from loopguard.cli.output import print_json, print_table, usd
+from loopguard.errors import ConfigError
 
 Rows = list[dict[str, Any]]
 _FORMATS = ("table", "json", "csv")
@@ -30,7 +31,9 @@ _LOOP_COLUMNS = {
 }
 
 
+@takes_where
 def report(
+    where: Where,
     by: Annotated[
         str,
         Option(
@@ -49,17 +52,12 @@ def report(
     output: Annotated[str, Option("--format", metavar="table|json|csv")] = "table",
     as_json: options.Json = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
-    config: options.Config = None,
-    database: options.Database = None,
-    server: options.Server = None,
 ) -> None:
     """Sum up spend, with estimated and unpriced spend shown apart."""
     output = "json" if as_json else "csv" if as_csv else output.lower()
     if output not in _FORMATS:
-        from loopguard.config import ConfigError
-
         raise ConfigError(f"--format: {output!r} is not one of {', '.join(_FORMATS)}")
-    api = Where(config, database, server).connect()
+    api = where.connect()
     rows = api.get(
         "/api/report/loops" if loops else "/api/report",
         by=None if loops else by,

@@ -4,12 +4,20 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from loopguard.cli import options
+from loopguard.errors import ConfigError
+
+# The flags that stand for a setting in loopguard.toml.
+_SETTINGS = (
+    *("max_usd", "max_tokens", "max_turns", "timeout", "daily_usd"),
+    *("database", "upstream", "intercept"),
+)
 
 
 def run(
+    context: Context,
     command: Annotated[
         list[str],
         Argument(metavar="COMMAND", help="The agent, after --. {prompt} is each attempt's prompt."),
@@ -81,41 +89,15 @@ def run(
 
     Exits 0 done, 1 the agent failed, 2 bad usage, 10 a cap, 11 a loop, 12 a gate, 13 a person.
     """
-    from loopguard.config.validation import ConfigError, as_flag, validate
+    from loopguard.config.validation import as_flag, validate
 
     if os.name != "posix":
         raise ConfigError("`loopguard run` needs Linux, macOS or WSL.")
     from loopguard.runner.start import RunFlags, start
     from loopguard.runner.workflow import Job
 
-    given = {
-        "command": command,
-        "prompt": prompt,
-        "check": check,
-        "check_timeout": check_timeout,
-        "goal": goal,
-        "protect": protect,
-        "score": score,
-        "attempts": attempts,
-        "max_idle": max_idle,
-        "require_guard": require_guard,
-        "notify": notify,
-        "tag": tag,
-        "workflow": workflow,
-    }
-    job = validate(
-        Job,
-        {name: value for name, value in given.items() if value is not None},
-        lambda location: as_flag(location[0]),
-    )
-    settings = {
-        "max_usd": max_usd,
-        "max_tokens": max_tokens,
-        "max_turns": max_turns,
-        "timeout": timeout,
-        "daily_usd": daily_usd,
-        "database": database,
-        "upstream": upstream,
-        "intercept": intercept or None,
-    }
+    given = {name: value for name, value in context.params.items() if value not in (None, False)}
+    what_to_do = {name: value for name, value in given.items() if name in Job.model_fields}
+    job = validate(Job, what_to_do, lambda location: as_flag(location[0]))
+    settings = {name: value for name, value in given.items() if name in _SETTINGS}
     raise Exit(start(job, RunFlags(config, settings, server, resume, run_id, as_json)))

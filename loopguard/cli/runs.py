@@ -7,7 +7,8 @@ from typer import Argument, Option, Typer
 from typer.core import TyperGroup
 
 from loopguard.cli import options
-from loopguard.cli.output import local, print_json, print_table, printable, usd
+from loopguard.cli.output import local_time, print_json, print_table, printable, usd
+from loopguard.errors import ConfigError
 
 
 class _ShowByDefault(TyperGroup):
@@ -36,11 +37,16 @@ def show(run_id: OptionalRunId = None, as_json: options.Json = False) -> None:
 
     if run_id is None:
         runs = [history.describe(folder) for folder in history.all_runs()]
-        return print_json(runs) if as_json else _print_runs(runs)
+        if as_json:
+            print_json(runs)
+        else:
+            _print_runs(runs)
+        return
     folder = history.find_run(run_id)
     run = history.describe(folder)
     if as_json:
-        return print_json(run)
+        print_json(run)
+        return
     print(printable(f"{run['id']}: {_outcome(run)}. {run['message'] or ''}".rstrip()))
     rows = [
         (
@@ -57,7 +63,6 @@ def show(run_id: OptionalRunId = None, as_json: options.Json = False) -> None:
         print()
         print_table((">attempt", "phase", "result", "changed", ">score", ">dollars"), rows)
     print("\nThe journal:", printable(run["journal"]))
-    return None
 
 
 def _print_runs(runs: list[dict[str, Any]]) -> None:
@@ -67,7 +72,7 @@ def _print_runs(runs: list[dict[str, Any]]) -> None:
     rows = (
         (
             run["id"],
-            local(run["updated_at"]),
+            local_time(run["updated_at"]),
             _outcome(run),
             run["attempts"],
             _score(run["score"]),
@@ -79,7 +84,8 @@ def _print_runs(runs: list[dict[str, Any]]) -> None:
 
 
 def _outcome(run: dict[str, Any]) -> str:
-    from loopguard.runner.output import counted, listed
+    from loopguard.runner.output import listed
+    from loopguard.units import counted
 
     text = str(run["state"])
     if text == "finished":
@@ -124,7 +130,7 @@ def restore(
 ) -> None:
     """Put the files back as they were after an attempt. What this replaces is saved first."""
     from loopguard.runner import history
-    from loopguard.runner.output import counted
+    from loopguard.units import counted
 
     run_id, saved, changed = history.restore(run_id, attempt)
     print(f"Restored snapshot {attempt} of {run_id}, which changed {counted(changed, 'file')}.")
@@ -139,10 +145,8 @@ def prune(
     ] = "14d",
 ) -> None:
     """Delete the snapshots of one run, or of all old runs. Journals are kept."""
-    from loopguard.config import ConfigError
     from loopguard.runner import history
-    from loopguard.runner.output import counted
-    from loopguard.units import parse_duration
+    from loopguard.units import counted, parse_duration
 
     try:
         seconds = parse_duration(older_than)

@@ -3,7 +3,7 @@
 import contextlib
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from loopguard.cli import options
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 
 def serve(
+    context: Context,
     config: options.Config = None,
     host: Annotated[str | None, Option(metavar="H", help="Default: 127.0.0.1.")] = None,
     port: Annotated[str | None, Option(metavar="N", help="For agents. Default: 4747.")] = None,
@@ -50,14 +51,13 @@ def serve(
     log_format: Annotated[str | None, Option(metavar="text|json", help="Default: text.")] = None,
 ) -> None:
     """Run the proxy. Point an agent's base URL at it."""
-    # First, while the parameters are the only locals. A switch that is off was not given.
-    flags = {
-        name: value for name, value in locals().items() if name != "config" and value is not False
-    }
     from loopguard import server
-    from loopguard.desk.source import SourceWithSetups
+    from loopguard.local.source import SourceWithSetups
     from loopguard.sinks import log
 
+    # A switch that is off was not given, and must not beat the config file.
+    flags = {name: value for name, value in context.params.items() if value is not False}
+    del flags["config"]
     source = SourceWithSetups.find(config, **flags)
     settings = source.read(serving=True)
     log.set_up(settings.log_format)
@@ -68,7 +68,7 @@ async def _serve(settings: "Settings", source: "Source") -> None:
     import asyncio
     import signal
 
-    from loopguard.desk import running
+    from loopguard.local import running
     from loopguard.server import Server, memory
     from loopguard.server.banner import banner, describe_caps, sign_in_link
     from loopguard.sinks.log import log

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from loopguard.cli import options
-from loopguard.cli.client import AdminClient, Where, segment
-from loopguard.cli.output import local, print_json, print_table, printable, usd
+from loopguard.cli.client import AdminClient, Where, segment, takes_where
+from loopguard.cli.output import local_time, print_json, print_table, printable, usd
+from loopguard.errors import NotFound, NotPossible
 
 View = dict[str, Any]
 _LEGEND = (
@@ -16,7 +17,9 @@ _LEGEND = (
 _PAGE_SIZE, _MAX_CALLS = 1000, 100_000
 
 
+@takes_where
 def sessions(
+    where: Where,
     session_id: Annotated[
         str | None, Argument(metavar="[ID]", help="Show this session's timeline.")
     ] = None,
@@ -27,32 +30,34 @@ def sessions(
     ] = "updated",
     since: options.Since = None,
     until: options.Until = None,
-    config: options.Config = None,
-    database: options.Database = None,
-    server: options.Server = None,
 ) -> None:
     """List sessions, or show one's steps, cost and interventions."""
-    where = Where(config, database, server)
     if session_id is not None:
         timeline = where.first_that_has(
             lambda api: api.get(f"{session_path(api, session_id)}/timeline", limit=_MAX_CALLS)
         )
-        return print_json(timeline) if as_json else _print_timeline(timeline)
+        if as_json:
+            print_json(timeline)
+        else:
+            _print_timeline(timeline)
+        return
     api, query = where.connect(), {"sort": sort.lower(), "since": since, "until": until}
     listed: list[View] = []
     cursor = ""
     while cursor is not None and len(listed) < limit:
         size = min(limit - len(listed), _PAGE_SIZE)
         page = api.get("/api/sessions", limit=size, cursor=cursor, **query)
-        listed, cursor = listed + page["sessions"], page["next"]
+        listed += page["sessions"]
+        cursor = page["next"]
     if as_json:
-        return print_json(listed)
-    if not listed and (since or until):
-        return print("No sessions in that time.")
-    if not listed:
-        return print(f"No sessions in {api.label} yet. To guard an agent: loopguard setup claude")
-    print_sessions(listed)
-    return print(f"\n{_LEGEND}" + (" There are more: raise --limit." if cursor else ""))
+        print_json(listed)
+    elif listed:
+        print_sessions(listed)
+        print(f"\n{_LEGEND}" + (" There are more: raise --limit." if cursor else ""))
+    elif since or until:
+        print("No sessions in that time.")
+    else:
+        print(f"No sessions in {api.label} yet. To guard an agent: loopguard setup claude")
 
 
 def session_path(api: AdminClient, given: str) -> str:
@@ -61,7 +66,6 @@ def session_path(api: AdminClient, given: str) -> str:
     page = api.get("/api/sessions", prefix=prefix, limit=2)
     if len(page["sessions"]) == 1:
         return f"/api/sessions/{segment(page['sessions'][0]['id'])}"
-    from loopguard.sessions.controls import NotFound, NotPossible
 
     if not page["sessions"]:
         raise NotFound(
@@ -69,7 +73,7 @@ def session_path(api: AdminClient, given: str) -> str:
             "pass that one's --server, --database or --config."
         )
     try:
-        api.get(path := f"/api/sessions/{segment(prefix)}")
+        api.get(path := f"/api/sessions/{segment(prefix)}")  # a whole id may begin others
     except NotFound:
         raise NotPossible(
             f"More than one session begins with {given!r}: give more of its id."
@@ -90,7 +94,7 @@ def print_sessions(listed: list[View]) -> None:
                 f"{session['tokens']:,}",
                 _cost(session),
                 usd(session["max_usd"]),
-                local(session["updated_at"]),
+                local_time(session["updated_at"]),
             )
             for session in listed
         ),
@@ -125,28 +129,18 @@ def _print_timeline(session: View) -> None:
             f"  phase {phase['name']}: {phase['turns']} turns, {phase['tokens']:,} "
             f"tokens, {usd(phase['usd'])}"
         )
-    threads = {
-        thread: n
-        for n, thread in enumerate(dict.fromkeys(c["thread"] for c in session["calls"]), 1)
-    }
+    in_order = dict.fromkeys(call["thread"] for call in session["calls"])
+    threads = {thread: number for number, thread in enumerate(in_order, 1)}
     rows: list[tuple[Any, ...]] = []
     # An event belongs under its call, which has an earlier id.
     for entry in sorted([*session["calls"], *session["events"]], key=lambda entry: entry["id"]):
-        at, thread = local(entry["at"], "%H:%M:%S"), threads.get(entry["thread"])
+        at, thread = local_time(entry["at"], "%H:%M:%S"), threads.get(entry["thread"])
         if "kind" in entry:
             rows.append((at, thread, "", "", "", f"! {entry['kind']}: {entry['text']}"))
             rows += [("", "", "", "", "", f"    {step}") for step in entry.get("evidence", ())]
         else:
-            rows.append(
-                (
-                    at,
-                    thread,
-                    f"{entry['input_tokens']:,}",
-                    f"{entry['output_tokens']:,}",
-                    _cost(entry),
-                    _describe(entry),
-                )
-            )
+            tokens = (f"{entry['input_tokens']:,}", f"{entry['output_tokens']:,}")
+            rows.append((at, thread, *tokens, _cost(entry), _describe(entry)))
     print()
     print_table(("Time", ">Thread", ">In", ">Out", ">Cost", "What happened"), rows)
     print(f"\n{_LEGEND}")

@@ -5,6 +5,9 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from loopguard.cli import options
+from loopguard.cli.client import server_url
+from loopguard.cli.output import printable
+from loopguard.errors import ConfigError
 
 
 def setup(
@@ -27,8 +30,7 @@ def setup(
     config: options.Config = None,
 ) -> None:
     """Point an agent at LoopGuard for good, and add a status line where it has one."""
-    from loopguard.cli.client import server_url
-    from loopguard.desk import setup as steps
+    from loopguard.local import setup as steps
 
     name = steps.agent_named(agent)
     if undo:
@@ -46,14 +48,10 @@ def setup(
     try:
         _print(change.apply())
     except OSError as error:
-        from loopguard.config import ConfigError
-
         raise ConfigError(f"{error.filename}: cannot be written: {error.strerror}") from None
 
 
 def _print(lines: list[str]) -> None:
-    from loopguard.cli.output import printable
-
     for line in lines:
         print(printable(line))
 

@@ -7,12 +7,13 @@ from typer import Exit, Option
 
 from loopguard.cli import key_holder, options
 from loopguard.cli.budgets import print_budgets
-from loopguard.cli.client import AdminClient, HttpClient, Where
+from loopguard.cli.client import AdminClient, HttpClient, Where, takes_where
 from loopguard.cli.controls import pending_approvals, print_approvals
 from loopguard.cli.output import print_json, printable, usd
 from loopguard.cli.sessions import View, name_of, print_sessions
+from loopguard.errors import ConfigError
 
-_LATEST = 5
+_SESSIONS_SHOWN = 5
 
 
 def statusline(
@@ -25,47 +26,57 @@ def statusline(
     ] = None,
 ) -> None:
     """Print one line for Claude Code's status bar, from the JSON that it sends on stdin."""
-    from loopguard.desk import statusline
+    from loopguard.cli import statusline
 
     statusline.run(server, after)
 
 
-def status(
-    as_json: options.Json = False,
-    config: options.Config = None,
-    database: options.Database = None,
-    server: options.Server = None,
-) -> None:
+@takes_where
+def status(where: Where, as_json: options.Json = False) -> None:
     """Show the server, spend, budgets and what waits for a person, and check each agent's set-up.
 
     Exits 1 if an agent that was set up cannot reach LoopGuard.
     """
-    from loopguard.desk import checks, installs
+    from loopguard.local import checks, installs
 
-    where = Where(config, database, server)
-    agents = [
-        {"agent": install.agent, "server": install.server, "reaches": not problem}
-        | {"problem": problem or None}
-        for install in installs.every()
-        for problem in [checks.problem_with(install)]
-    ]
+    agents = []
+    for install in installs.every():
+        problem = checks.problem_with(install) or None
+        agents.append(
+            {
+                "agent": install.agent,
+                "server": install.server,
+                "reaches": not problem,
+                "problem": problem,
+            }
+        )
     if not as_json:
         _print_agents(agents)
-    if own := key_holder.read(where):
+    all_reach = all(agent["reaches"] for agent in agents)
+    try:
+        own = key_holder.read(where)
+    except ConfigError:
+        if all_reach or where.server:
+            raise
+        if as_json:  # an agent's problem says what is wrong with the team's server
+            print_json({"server": {"running": False, "url": None}, "budgets": [], "agents": agents})
+        raise Exit(1) from None
+    if own:
         api = None
         state = {"server": {"running": True, "url": own["url"]}, "budgets": own["budgets"]}
     else:
-        state = _read_state(api := where.connect(), where)
+        api = where.connect()
+        state = _read_state(api, where)
     if as_json:
         print_json(state | {"agents": agents})
     else:
-        _print_state(state, api, server)
-    if not all(agent["reaches"] for agent in agents):
+        _print_state(state, api, where.server)
+    if not all_reach:
         raise Exit(1)
 
 
 def _read_state(api: AdminClient, where: Where) -> View:
-    from loopguard.desk import agent_port, running
+    from loopguard.local import agent_port, running
 
     overview = api.get("/api/overview")
     url, admin_url = None, None
@@ -78,17 +89,20 @@ def _read_state(api: AdminClient, where: Where) -> View:
     day = api.get("/api/spend", range="24h")
     return {
         "server": {"running": bool(url), "url": url, "admin_url": admin_url, "ledger": api.label},
-        "spend": {"usd_24h": day["usd"], "calls_24h": day["calls"]}
-        | {"usd_per_hour": overview["usd_per_hour"]},
+        "spend": {
+            "usd_24h": day["usd"],
+            "calls_24h": day["calls"],
+            "usd_per_hour": overview["usd_per_hour"],
+        },
         "budgets": api.get("/api/budgets", personal="used_up"),
         "approvals": pending_approvals(where),
         "attention": overview["attention"],
-        "sessions": api.get("/api/sessions", limit=_LATEST)["sessions"],
+        "sessions": api.get("/api/sessions", limit=_SESSIONS_SHOWN)["sessions"],
     }
 
 
 def _print_agents(agents: list[dict[str, Any]]) -> None:
-    from loopguard.desk.agents import AGENTS
+    from loopguard.local.agents import AGENTS
 
     for agent in agents:
         verdict = agent["problem"] or f"reaches LoopGuard at {agent['server']}."
@@ -96,7 +110,8 @@ def _print_agents(agents: list[dict[str, Any]]) -> None:
 
 
 def _print_state(state: View, api: AdminClient | None, given_server: str | None) -> None:
-    from loopguard.desk import service
+    """`api` is None for a key holder, who sees only the server and their budgets."""
+    from loopguard.local import service
 
     server = state["server"]
     if server["running"]:

@@ -6,22 +6,18 @@ import typer
 from typer import Argument
 
 from loopguard.cli import options
-from loopguard.cli.client import Where, segment
+from loopguard.cli.client import Where, segment, takes_where
 from loopguard.cli.keys import describe_limits
-from loopguard.cli.output import print_json, print_table, printable
+from loopguard.cli.output import print_json, print_outcome, print_table
 
 app = typer.Typer(help="Limits that all of a team's keys share.", no_args_is_help=True)
 
 
 @app.command("list")
-def list_teams(
-    as_json: options.Json = False,
-    config: options.Config = None,
-    database: options.Database = None,
-    server: options.Server = None,
-) -> None:
+@takes_where
+def list_teams(where: Where, as_json: options.Json = False) -> None:
     """Show every team, with its limits."""
-    listed = Where(config, database, server).connect().get("/api/teams")
+    listed = where.connect().get("/api/teams")
     if as_json:
         print_json(listed)
     elif listed:
@@ -31,16 +27,15 @@ def list_teams(
 
 
 @app.command("set")
+@takes_where
 def set_limits(
+    where: Where,
     team: Annotated[str, Argument(help="The team's name.")],
     models: options.Models = None,
     rpm: options.Rpm = None,
     max_parallel: options.MaxParallel = None,
-    config: options.Config = None,
-    database: options.Database = None,
-    server: options.Server = None,
 ) -> None:
     """Replace a team's limits. With none given, it has none."""
-    api = Where(config, database, server).connect(create=True)
+    api = where.connect(create=True)
     limits = {"models": models, "rpm": rpm, "max_parallel": max_parallel}
-    print(printable(api.call("PUT", f"/api/teams/{segment(team)}", limits)["outcome"]))
+    print_outcome(api.call("PUT", f"/api/teams/{segment(team)}", limits))

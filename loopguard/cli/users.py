@@ -7,8 +7,8 @@ import typer
 from typer import Argument, Option
 
 from loopguard.cli import options
-from loopguard.cli.client import Where, segment
-from loopguard.cli.output import local, print_json, print_table, printable
+from loopguard.cli.client import Where, segment, takes_where
+from loopguard.cli.output import local_time, print_json, print_outcome, print_table, printable
 
 app = typer.Typer(help="People who may use the page and the admin API.", no_args_is_help=True)
 
@@ -17,66 +17,58 @@ Name = Annotated[str, Argument(help="Their name, or the address that your sign-i
 
 @app.command("create", hidden=True)  # as with keys
 @app.command()
+@takes_where
 def add(
+    where: Where,
     name: Name,
     role: Annotated[str, Option(metavar="viewer|approver|admin")] = "viewer",
     team: Annotated[str | None, Option(metavar="T", help="Show only this team's data.")] = None,
-    config: options.Config = None,
-    database: options.Database = None,
-    server: options.Server = None,
 ) -> None:
     """Add a user, and print their token. It is never shown again."""
-    api = Where(config, database, server).connect(create=True)
+    api = where.connect(create=True)
     user = api.post("/api/users", name=name, role=role, team=team)
     print(user["token"])
     print(printable(user["outcome"]), "The token is not shown again.", file=sys.stderr)
 
 
 @app.command("list")
-def list_users(
-    as_json: options.Json = False,
-    config: options.Config = None,
-    database: options.Database = None,
-    server: options.Server = None,
-) -> None:
+@takes_where
+def list_users(where: Where, as_json: options.Json = False) -> None:
     """Show every user, without their token."""
-    listed = Where(config, database, server).connect().get("/api/users")
+    listed = where.connect().get("/api/users")
     if as_json:
         print_json(listed)
     elif listed:
-        rows = ((u["name"], u["role"], u["team"] or "all", local(u["created_at"])) for u in listed)
+        rows = (
+            (u["name"], u["role"], u["team"] or "all", local_time(u["created_at"])) for u in listed
+        )
         print_table(("Name", "Role", "Team", "Added"), rows)
     else:
         print("There are no users. Add one with: loopguard users add NAME --role viewer")
 
 
 @app.command()
-def remove(
-    name: Name,
-    config: options.Config = None,
-    database: options.Database = None,
-    server: options.Server = None,
-) -> None:
+@takes_where
+def remove(where: Where, name: Name) -> None:
     """Remove a user. Their token and their browsers stop working at once."""
-    api = Where(config, database, server).connect()
-    print(printable(api.call("DELETE", f"/api/users/{segment(name)}", {})["outcome"]))
+    api = where.connect()
+    print_outcome(api.delete(f"/api/users/{segment(name)}"))
 
 
+@takes_where
 def audit(
+    where: Where,
     limit: Annotated[int, Option(metavar="N", help="How many entries.")] = 50,
     as_json: options.Json = False,
-    config: options.Config = None,
-    database: options.Database = None,
-    server: options.Server = None,
 ) -> None:
     """Show who changed, approved or adjusted what, the latest first."""
-    entries = Where(config, database, server).connect().get("/api/audit", limit=limit)["entries"]
+    entries = where.connect().get("/api/audit", limit=limit)["entries"]
     if as_json:
         print_json(entries)
     elif entries:
         rows = (
             (
-                local(entry["at"]),
+                local_time(entry["at"]),
                 *(entry[field] for field in ("actor", "action", "target")),
                 ", ".join(f"{name}={value}" for name, value in entry["details"].items() if value),
             )

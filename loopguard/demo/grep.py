@@ -88,4 +88,4 @@ async def play() -> None:
             f"{label + ' LoopGuard':18}{session.account.turns:3} calls  "
             f"{format_usd(session.account.usd):8} {ending}"
         )
-    print("\nGuard a real agent with: loopguard serve --max-usd 5")
+    print("\nGuard a real agent with: loopguard setup claude --service --max-usd 5")

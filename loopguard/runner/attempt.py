@@ -6,14 +6,14 @@ import time
 from dataclasses import dataclass
 
 from loopguard.runner import outcome
+from loopguard.runner.agent_watch import AgentWatch
 from loopguard.runner.attempt_log import AttemptLog
 from loopguard.runner.command import VARIABLE, with_prompt
 from loopguard.runner.failures import AttemptFailed, Exit, RunFailed
-from loopguard.runner.folder import AttemptRecord, RunFolder, without_secrets
-from loopguard.runner.gates import exit_text
-from loopguard.runner.monitor import AgentWatch, Monitor
-from loopguard.runner.output import say, warn
-from loopguard.runner.process import OutputHandler, ProcessGroup
+from loopguard.runner.folder import AttemptRecord, RunFolder
+from loopguard.runner.monitor import Monitor
+from loopguard.runner.output import warn, without_secrets
+from loopguard.runner.process import OutputHandler, ProcessGroup, exit_text
 from loopguard.runner.provider_errors import MAX_WAITS, ProviderError
 from loopguard.runner.reporting import RunReporter
 from loopguard.runner.session import SessionClient
@@ -45,9 +45,11 @@ class Attempt:
 
 @dataclass
 class AgentRunner:
+    """Starts the agent, and works out how it ended."""
+
     command: list[str]
     env: dict[str, str]
-    keeps_stdout: bool  # for the summary as JSON
+    reserves_stdout: bool  # for the summary as JSON, so the agent's goes to stderr
     requires_guard: bool
     session: SessionClient
     folder: RunFolder
@@ -127,7 +129,7 @@ class AgentRunner:
             with_prompt(self.command, prompt),
             env,
             reads_input=True,
-            stdout=stream(_STDERR if self.keeps_stdout else _STDOUT),
+            stdout=stream(_STDERR if self.reserves_stdout else _STDOUT),
             stderr=stream(_STDERR),
         )
 
@@ -147,9 +149,7 @@ class AgentRunner:
         if error.retry_at is not None and error.retry_at - now > self.monitor.seconds_left(phase):
             message = f"{error} It asks to wait {until}, which is past the time cap (timeout)."
             raise RunFailed(Exit.CAP, "timeout", message)
-        message = f"{error} Waiting {until}. This uses no attempt."
-        self.folder.note(message)
-        say(without_secrets(message))
+        self.folder.tell(f"{error} Waiting {until}. This uses no attempt.")
         async with self.reporter.waiting_until(now + seconds):
             await self.monitor.sleep_until(now + seconds, phase)
         await self.monitor.settled()

@@ -49,6 +49,7 @@ class AttemptLog:
     def add(self, call: CallFinished, http: HttpRequest | None) -> None:
         """Take in a finished call. `http` is None if it did not come through the run's address."""
         request = call.request
+        # Once a conversation has begun, a call without tools is a title, a summary or the like.
         is_aside = request is not None and len(self.threads) > 0 and not request.has_tools
         if call.side or is_aside:
             return

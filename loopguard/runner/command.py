@@ -4,24 +4,16 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from loopguard.config import ConfigError
+from loopguard.errors import ConfigError
 from loopguard.runner.scripts import UnsafePlaceholder, shell_scripts
 
 PLACEHOLDER = "{prompt}"
 VARIABLE = "LOOPGUARD_PROMPT"
 
+# These start the program that follows them.
 _LAUNCHERS = (
-    "env",
-    "npx",
-    "bunx",
-    "pnpm",
-    "node",
-    "nice",
-    "nohup",
-    "timeout",
-    "caffeinate",
-    "uvx",
-    "pipx",
+    *("env", "nice", "nohup", "timeout", "caffeinate"),
+    *("node", "npx", "bunx", "pnpm", "uvx", "pipx"),
 )
 # How the variable is written, by the kind of quote that is open there.
 _EXPANSIONS = {"": f'"${VARIABLE}"', '"': f"${{{VARIABLE}}}", "'": f"'\"${VARIABLE}\"'"}
@@ -63,6 +55,10 @@ def require_safe(command: Sequence[str]) -> dict[int, str]:
 
 
 def _with_variable(script: str) -> str:
+    """Replace each {prompt} in a shell script with the variable, so that it expands to one word.
+
+    How to write that depends on the quote that is open there, so this follows the shell's quoting.
+    """
     result, escaped, at = "", False, 0
     quotes = [""]  # the one that is open, in the script and in each $( ) within it
     documents: list[str] = []  # the end words of here-documents that begin after this line

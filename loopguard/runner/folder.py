@@ -3,23 +3,21 @@
 import contextlib
 import fcntl
 import os
-import re
 import time
 from pathlib import Path
 from typing import Literal, Self
 
 import msgspec
 
-from loopguard.config import ConfigError
-from loopguard.masking import mask_secrets
-from loopguard.runner.output import counted, plain, warn
+from loopguard.errors import ConfigError
+from loopguard.runner.output import say, warn, without_secrets
 from loopguard.store.runs import GateRecord
 from loopguard.text import decode
+from loopguard.units import counted
 
 RUNS = Path(".loopguard/runs")
 _DETAIL_CHARACTERS = 1_000
 _LOCK_TRIES = 5
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW", re.IGNORECASE)
 
 
 class PhaseProgress(msgspec.Struct):
@@ -90,11 +88,11 @@ class SavedRun(msgspec.Struct):
     gated: bool = False
     scored: bool = False
     caps: dict[str, str] = {}  # as the flags gave them
-    protect: tuple[str, ...] = ()  # likewise
-    sent: list[str] = []  # the caps that a team's server has been given
+    protect: tuple[str, ...] = ()  # the values of --protect
+    sent: list[str] = []  # the caps that a team's server has been given, as PHASE=NAME=VALUE
     turns: int = 0
     seconds: float = 0
-    failures: int = msgspec.field(default=0, name="setbacks")
+    failures: int = msgspec.field(default=0, name="setbacks")  # its name in released files
     phases: dict[str, PhaseProgress] = {}
     history: list[AttemptRecord] = []
     gates: list[GateRecord] = []
@@ -115,14 +113,6 @@ class SavedRun(msgspec.Struct):
         return self.last_scored.best_score if self.last_scored else None
 
 
-def without_secrets(text: str) -> str:
-    """Return plain text with credentials masked, including the values of secret variables."""
-    for name, value in os.environ.items():
-        if len(value) >= 8 and _SECRET_NAME.search(name):
-            text = text.replace(value, "***")
-    return mask_secrets(plain(text))
-
-
 def state_files(id_prefix: str = "") -> list[Path]:
     """Return the state.json of each run in this project, the most recently active first."""
     paths = (path for path in RUNS.glob("*/state.json") if path.parent.name.startswith(id_prefix))
@@ -130,6 +120,8 @@ def state_files(id_prefix: str = "") -> list[Path]:
 
 
 class RunFolder:
+    """`.loopguard/runs/ID`, which holds state.json, journal.md and summary.json."""
+
     def __init__(self, state: SavedRun) -> None:
         self.state = state
         self.path = (RUNS / state.id).absolute()
@@ -227,9 +219,14 @@ class RunFolder:
         detail = without_secrets(detail)[-_DETAIL_CHARACTERS:]
         quoted = "".join(f"      {line}\n" for line in detail.splitlines())
         line = "- " + " ".join(without_secrets(text).split()) + "\n"
-        self._add(
-            ("" if self.journal().endswith(line) else line) + (f"\n{quoted}\n" if quoted else "")
-        )
+        if self.journal().endswith(line):
+            line = ""
+        self._add(f"{line}\n{quoted}\n" if quoted else line)
+
+    def tell(self, text: str, detail: str = "") -> None:
+        """Add a note to the journal, and print `text`."""
+        self.note(text, detail)
+        say(without_secrets(text))
 
     def _add(self, text: str) -> None:
         before = self.journal()

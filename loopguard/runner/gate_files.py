@@ -10,8 +10,8 @@ from typing import Any
 
 from pathspec import GitIgnoreSpec
 
+from loopguard.local.formats import dig
 from loopguard.text import decode
-from loopguard.wire.body import obj
 
 _TEST_PATTERNS = """
     test/ tests/ Tests/ *.Tests/ spec/ __tests__/ __mocks__/ __snapshots__/ testdata/ e2e/
@@ -74,13 +74,7 @@ def is_cache(path: str) -> bool:
 
 def _test_settings(name: str, data: bytes) -> list[Any]:
     document = tomllib.loads(decode(data)) if name.endswith(".toml") else json.loads(data)
-    values = []
-    for key in _TEST_KEYS[name]:
-        value = document
-        for part in key.split("."):
-            value = obj(value).get(part)
-        values.append(value)
-    return values
+    return [dig(document, *key.split(".")) for key in _TEST_KEYS[name]]
 
 
 def _paths_named_by(command: str) -> set[str]:

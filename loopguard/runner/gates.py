@@ -11,11 +11,11 @@ from loopguard.judge.evidence import clip
 from loopguard.runner import artifacts
 from loopguard.runner.attempt_log import AttemptLog
 from loopguard.runner.failures import AttemptFailed, Exit, RunFailed
-from loopguard.runner.folder import RunFolder, without_secrets
+from loopguard.runner.folder import RunFolder
 from loopguard.runner.judge import Judge
 from loopguard.runner.monitor import Monitor
-from loopguard.runner.output import listed, plain, say
-from loopguard.runner.process import OutputHandler, ProcessGroup
+from loopguard.runner.output import listed, plain, without_secrets
+from loopguard.runner.process import OutputHandler, ProcessGroup, exit_text
 from loopguard.runner.score import read_score
 from loopguard.runner.session import SessionClient
 from loopguard.runner.tail import Tail
@@ -27,10 +27,6 @@ _OUTPUT_BYTES = 4_000
 _ARTIFACT_CHARACTERS = 16_000
 _DIFF_CHARACTERS = 20_000
 _NAME_CHARACTERS = 200
-
-
-def exit_text(code: int) -> str:
-    return f"exited {code}" if code >= 0 else f"was killed by signal {-code}"
 
 
 def _gate_record(phase: Phase, gate: GateKind, name: str) -> GateRecord:
@@ -129,8 +125,7 @@ class Gates:
                 await self.record(phase, gate, name, passed=False)
             raise
         await self.record(phase, gate, name, passed=True)
-        say(without_secrets(success))
-        self.folder.note(success)
+        self.folder.tell(success)
 
     async def _check(self, phase: Phase, command: str) -> None:
         output = Tail(_OUTPUT_BYTES)

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from loopguard.config import ConfigError
+from loopguard.errors import ConfigError
 from loopguard.runner.folder import RUNS, RunFolder, state_files
 from loopguard.runner.git import GitError
 from loopguard.runner.output import warn
@@ -139,6 +139,8 @@ def prune(given_id: str | None, older_than: float) -> tuple[int, int]:
         if given_id is None:
             old = [each for each, at in times.items() if at <= time.time() - older_than]
             ids = [each for each in old if each not in running]
-        elif (ids := [_choose(given_id, list(reversed(times)))])[0] in running:
-            raise ConfigError(f"{ids[0]} is still running.")
+        else:
+            ids = [_choose(given_id, list(reversed(times)))]
+            if ids[0] in running:
+                raise ConfigError(f"{ids[0]} is still running.")
         return len(ids), sum(map(repository.delete, ids))

@@ -7,9 +7,10 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
-from loopguard.config import ConfigError, Settings
-from loopguard.desk import running
+from loopguard.config import Settings
+from loopguard.errors import ConfigError
 from loopguard.guard.interfaces import Headers
+from loopguard.local import running
 from loopguard.runner.failures import Exit, RunFailed
 from loopguard.runner.folder import SavedRun
 from loopguard.runner.output import say, warn
@@ -34,6 +35,7 @@ class GuardHost:
         self.session, self.server, self._state, self._settings = session, server, state, settings
 
     async def open(self, phases: Sequence[Phase], ledger: str) -> None:
+        """Send the run's caps. Raises `ConfigError` if the ledger lacks what the run has spent."""
         state = self._state
         try:
             status = await self.session.read()
@@ -57,6 +59,7 @@ class GuardHost:
             await self.set_clocks_back()
 
     async def enter(self, phase: Phase) -> None:
+        """Tell the session that a phase begins, and send its caps."""
         if phase.name:
             change = {"phase": phase.account, "phase_caps": self._unsent(phase.account, phase)}
             try:
@@ -120,7 +123,7 @@ def _private_settings(settings: Settings, routing: Routing, phases: Sequence[Pha
         }
         by_phase[phase.account] = configured.model_copy(update=own)
     # A team's caps stand in place of the session's, and must not loosen those of the run.
-    teams = {name: _within(caps, settings.session) for name, caps in settings.teams.items()}
+    teams = {name: _tightest(caps, settings.session) for name, caps in settings.teams.items()}
     return settings.replacing(
         host="127.0.0.1",
         admin_host=None,
@@ -137,7 +140,7 @@ def _private_settings(settings: Settings, routing: Routing, phases: Sequence[Pha
     )
 
 
-def _within(caps: CapSettings, limit: CapSettings) -> CapSettings:
+def _tightest(caps: CapSettings, limit: CapSettings) -> CapSettings:
     pairs = {name: (getattr(caps, name), getattr(limit, name)) for name in CAP_NAMES}
     lower: dict[str, Any] = {name: min(pair) for name, pair in pairs.items() if None not in pair}
     return caps.model_copy(update=lower)

@@ -3,7 +3,7 @@
 import re
 
 from loopguard.runner.failures import AttemptFailed
-from loopguard.runner.output import counted
+from loopguard.units import counted
 
 # What differs between two runs of one failing command: durations, times, ids and temporary paths.
 # Small whole numbers stay, since "5 rows left" after "6 rows left" is progress.

@@ -6,7 +6,8 @@ import re
 from dataclasses import replace
 
 from loopguard import providers
-from loopguard.config import ConfigError, Settings
+from loopguard.config import Settings
+from loopguard.errors import ConfigError
 from loopguard.guard.interfaces import UpstreamError
 from loopguard.judge.endpoint import JudgeEndpoint, agents_endpoint, keyed_endpoint, small_model
 from loopguard.judge.evidence import clip, fenced

@@ -2,11 +2,15 @@
 
 import contextlib
 import logging
+import os
 import re
 import sys
 from collections.abc import Sequence
 
+from loopguard.masking import mask_secrets
+
 _NAMES_LISTED = 10
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW", re.IGNORECASE)
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)")
 
 
@@ -14,6 +18,14 @@ def plain(text: str) -> str:
     """Return text without colours, or anything else that a terminal would obey."""
     text = _ESCAPES.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
     return "".join(c if c.isprintable() or c in "\n\t" else " " for c in text)
+
+
+def without_secrets(text: str) -> str:
+    """Return plain text with credentials masked, including the values of secret variables."""
+    for name, value in os.environ.items():
+        if len(value) >= 8 and _SECRET_NAME.search(name):
+            text = text.replace(value, "***")
+    return mask_secrets(plain(text))
 
 
 def show(text: str, end: str = "\n") -> None:
@@ -27,10 +39,6 @@ def say(text: str) -> None:
 
 def warn(text: str) -> None:
     say(f"WARNING: {text}")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
 def listed(names: Sequence[str], total: int | None = None) -> str:

@@ -30,6 +30,10 @@ _MAX_STRAYS = 200  # so that their line is written whole, or not at all
 _STDIN = 0
 
 
+def exit_text(code: int) -> str:
+    return f"exited {code}" if code >= 0 else f"was killed by signal {-code}"
+
+
 def has_terminal() -> bool:
     """Whether a person could be typing to us."""
     try:
@@ -96,10 +100,9 @@ class ProcessGroup:
         pipes = (self._process.stdout, self._process.stderr)
         for pipe, sink in zip(pipes, self._streams, strict=True):
             if callable(sink):
-                self._readers.append(
-                    threading.Thread(target=_copy_output, args=(pipe, sink), daemon=True)
-                )
-                self._readers[-1].start()
+                reader = threading.Thread(target=_copy_output, args=(pipe, sink), daemon=True)
+                reader.start()
+                self._readers.append(reader)
         self.exited = asyncio.ensure_future(asyncio.to_thread(self._process.wait))
         return self
 

@@ -1,24 +1,15 @@
-"""Tells the ledger how a run is going, and tells the user's `--notify` command how it ended."""
+"""Tells the ledger how a run is going."""
 
 import asyncio
 import contextlib
-import json
-import os
-import signal
-import subprocess
 from collections.abc import AsyncIterator, Sequence
 from typing import Self
 
-from loopguard.runner.failures import Exit
-from loopguard.runner.folder import RunFolder, without_secrets
-from loopguard.runner.output import warn
+from loopguard.runner.folder import RunFolder
 from loopguard.runner.session import SessionClient
-from loopguard.runner.summary import Summary, headline
+from loopguard.runner.summary import Summary
 from loopguard.runner.workflow import Phase
 from loopguard.store.runs import HEARTBEAT_SECONDS, MAX_FILES, MAX_GATES, MAX_TEXT, RunRecord
-
-_NOTIFY_SECONDS = 60
-_STDERR = 2
 
 
 class RunReporter:
@@ -75,28 +66,3 @@ class RunReporter:
             record.outcome, record.exit_code = summary["outcome"], summary["exit_code"]
             record.reason, record.message = summary["reason"], summary["message"][:MAX_TEXT]
         return record
-
-
-def notify(command: str, summary: Summary) -> None:
-    """Run the user's command with the summary as JSON on its input. A failure is only warned of."""
-    line = f"{headline(Exit(summary['exit_code']))} {summary['message']}"
-    env = {"LOOPGUARD_SUMMARY": line[:2_000], "LOOPGUARD_EXIT_CODE": str(summary["exit_code"])}
-    problem = ""
-    try:
-        with subprocess.Popen(
-            ["/bin/sh", "-c", command],
-            stdin=subprocess.PIPE,
-            stdout=_STDERR,
-            env={**os.environ, **env},
-            start_new_session=True,
-        ) as process:
-            try:
-                process.communicate(json.dumps(summary).encode() + b"\n", _NOTIFY_SECONDS)
-                problem = f"exited {process.returncode}" if process.returncode else ""
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
-                problem = f"was ended after {_NOTIFY_SECONDS} s"
-    except (OSError, ValueError) as error:
-        problem = f"could not be started: {error}"
-    if problem:
-        warn(without_secrets(f"the --notify command {problem}."))

@@ -1,13 +1,13 @@
 """What follows each attempt: a snapshot, undoing protected changes, the score and a rollback."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from loopguard.judge.evidence import clip
 from loopguard.runner.failures import AttemptFailed, Exit, RunFailed
-from loopguard.runner.folder import AttemptRecord, RunFolder, without_secrets
+from loopguard.runner.folder import AttemptRecord, RunFolder
 from loopguard.runner.gates import Gates
 from loopguard.runner.git import GitError
 from loopguard.runner.output import listed, say, warn
@@ -22,6 +22,8 @@ _PATCH_CHARACTERS = 3_000
 
 @dataclass
 class Reviewer:
+    """Snapshots the files around each attempt, and keeps or undoes what it changed."""
+
     workspace: Workspace
     folder: RunFolder
     gates: Gates
@@ -37,9 +39,9 @@ class Reviewer:
             if not progress.attempts:
                 progress.first_score = progress.best_score
             if progress.best_score is None:
-                self._tell(f"The files have no score yet. {problem}")
+                self.folder.tell(f"The files have no score yet. {problem}")
             else:
-                self._tell(f"The score to beat is {format_score(progress.best_score)}.")
+                self.folder.tell(f"The score to beat is {format_score(progress.best_score)}.")
         await self._on_files(phase, lambda: self.workspace.begin_attempt(record, phase, is_first))
 
     async def review(self, phase: Phase, record: AttemptRecord) -> AttemptFailed | None:
@@ -48,7 +50,7 @@ class Reviewer:
         await self._on_files(phase, lambda: self.workspace.end_attempt(record, phase))
         if record.undone:
             files = listed(record.undone, record.undone_count)
-            self._tell(f"Changes to protected files were undone: {files}.")
+            self.folder.tell(f"Changes to protected files were undone: {files}.")
             self.notices.append(
                 f"The previous attempt changed protected files, and that was undone: {files}. "
                 f"Do not add, change or delete anything that matches {listed(phase.protect)}."
@@ -76,17 +78,17 @@ class Reviewer:
             record.is_best |= record.score != best
             progress.best_score = record.score
             workspace.keep_as_best(record)
-            self._tell(score if best is None else f"{score} The best was {format_score(best)}.")
+            self.folder.tell(
+                score if best is None else f"{score} The best was {format_score(best)}."
+            )
             return None
 
         record.rolled_back, progress.stage = True, "working"
         self.folder.save()
         patch = await self._on_files(phase, lambda: workspace.diff_of_attempt(record))
-        paths: Sequence[str] = (
-            await self._on_files(phase, lambda: workspace.roll_back(record)) or []
-        )
+        paths = await self._on_files(phase, lambda: workspace.roll_back(record))
         message = f"{score} The best is {format_score(best)}, so it was rolled back."
-        self._tell(message, f"Files put back: {listed(paths)}" if paths else "")
+        self.folder.tell(message, f"Files put back: {listed(paths)}" if paths else "")
         say(f"To get it back: loopguard runs restore {self.folder.state.id} {record.number}")
         self.notices.append(
             "The previous attempt was rolled back, so the files are the best so far. Try something "
@@ -111,7 +113,3 @@ class Reviewer:
                 raise RunFailed(Exit.GATE, "snapshot", message) from None
             warn(f"a snapshot failed, so changed files may go unreported: {error}.")
             return None
-
-    def _tell(self, text: str, detail: str = "") -> None:
-        self.folder.note(text, detail)
-        say(without_secrets(text))

@@ -1,4 +1,13 @@
-"""Which base URLs the agent gets, and which upstream each of them leads to."""
+"""Which base URLs the agent gets, and which upstream each of them leads to.
+
+A base URL is the run's address and then a base path, such as `/openai/v1`. A call must reach the
+host that it would have reached without LoopGuard, since the agent's key is for that host. So:
+
+- A base URL that the user had, in a variable or in the agent's settings, becomes an upstream. It
+  gets the provider's name if no other path uses that yet, and otherwise `own-N`.
+- With `--upstream`, every name leads to that one host.
+- With `--server`, the server chooses, and the user's base URLs are only warned of.
+"""
 
 import os
 import re
@@ -9,7 +18,7 @@ from loopguard import providers
 from loopguard.config import Settings
 from loopguard.config.settings import UpstreamSettings
 from loopguard.config.validation import validate
-from loopguard.desk.installs import original_url
+from loopguard.local.installs import original_url
 from loopguard.providers import BaseUrlVariable, Provider
 from loopguard.runner.output import warn
 from loopguard.store import keys
@@ -39,17 +48,20 @@ class Routing:
     """Paths here follow /s/ID. `upstreams` is what a private LoopGuard must be given."""
 
     def __init__(self, settings: Settings, server: str | None) -> None:
-        self._server, self._forced = server, None if server else settings.upstream
+        self._server = server
+        self._only_upstream = None if server else settings.upstream
         # Lending an upstream's key takes a LoopGuard key. Without one, callers bring their own.
         lent = {} if own_key() else {"api_key_env": None}
-        self._given = {n: given.model_copy(update=lent) for n, given in settings.upstreams.items()}
-        self._named = set(self._given)  # the names that are in use
-        self.upstreams = dict(self._given)
-        if self._forced:
+        self._configured = {
+            n: given.model_copy(update=lent) for n, given in settings.upstreams.items()
+        }
+        self._names_in_use = set(self._configured)
+        self.upstreams = dict(self._configured)
+        if self._only_upstream:
             for row in providers.PROVIDERS.values():
                 if row.built_in or row.base_url_variables:
-                    self.upstreams[row.name] = self._described(self._forced)
-        # Where the user has chosen the host, or a team has.
+                    self.upstreams[row.name] = self._upstream_at(self._only_upstream)
+        # The providers whose host the user has chosen, or a team has.
         self.chosen = set(_IMPLIED) if server else {n for n, u in self.upstreams.items() if u.url}
         self._warned: set[str] = set()
         self.variables = self.paths_for(os.environ)
@@ -78,17 +90,18 @@ class Routing:
         return paths
 
     def _can_set(self, row: Provider, variable: BaseUrlVariable, own_url: str) -> bool:
+        """Return whether the run may point this variable at itself."""
         if self._server and (row.name == "ollama" or not row.built_in):
             return own_url.startswith(self._server)  # the server may have no such upstream
         if row.name == "ollama" and not own_url and _variable("OLLAMA_HOST"):
             return False  # that host must get the name, and with it the free price list
-        if own_url or not variable.only_if_known or row.name in self._given:
+        if own_url or not variable.only_if_known or row.name in self._configured:
             return True
-        return bool(self._forced) and not row.built_in
+        return bool(self._only_upstream) and not row.built_in
 
     def default_path(self, name: str, suffix: str) -> str:
         """Return the base path for an agent that would call a built-in provider's own host."""
-        is_redirected = name in self.upstreams and name not in self._given  # by a variable
+        is_redirected = name in self.upstreams and name not in self._configured  # by a variable
         own_url = providers.BUILT_IN[name].url + suffix if is_redirected else ""
         return self.path(name, own_url, name, suffix)
 
@@ -97,7 +110,7 @@ class Routing:
         row = providers.at(url)
         # Ollama's port is its own. Any server might listen on vLLM's, and not be free.
         is_known = row is not None and (row.key_variables or row.name == "ollama")
-        if row is not None and is_known and _same_form(url).startswith(_same_form(row.url)):
+        if row is not None and is_known and _comparable(url).startswith(_comparable(row.url)):
             return self.default_path(row.name, urlsplit(url).path.rstrip("/"))
         version = re.search(r"/v1(beta)?(?=/?$)", url)
         suffix = version[0] if version else "/v1" if _has_version(url) else ""
@@ -113,30 +126,32 @@ class Routing:
                 self._warned.add(own_url)
                 warn(f"{origin} is not used: with --server, the server chooses the upstream.")
             return suffix if name in _IMPLIED else f"/{name}{suffix}"
-        if self._forced:
-            other_version = _has_version(self._forced) and not self._forced.endswith("/v1")
+        if self._only_upstream:
+            other_version = _has_version(self._only_upstream) and not self._only_upstream.endswith(
+                "/v1"
+            )
             suffix = "/v1" if suffix.endswith("/v1") else suffix
             return f"/{name}" + ("" if other_version else suffix)
         if not own_url:
-            self._named.add(name)
+            self._names_in_use.add(name)
             return f"/{name}{suffix}"
         validate(UpstreamSettings, {"url": own_url}, lambda _: origin)
         # Clients tell some APIs by the /v1 in a base URL, so it stays where they can see it.
         root = own_url.removesuffix("/v1")
-        wanted = self._described(root)
+        wanted = self._upstream_at(root)
         if name not in providers.BUILT_IN and not wanted.provider:  # such as Claude on Foundry
             wanted = wanted.model_copy(update={"provider": name})
-        unused = f"own-{len(self.upstreams)}" if name in self._named else name
+        unused = f"own-{len(self.upstreams)}" if name in self._names_in_use else name
         name = next((other for other, known in self.upstreams.items() if known == wanted), unused)
         self.upstreams[name] = wanted
-        self._named.add(name)
+        self._names_in_use.add(name)
         return f"/{name}{own_url.removeprefix(root)}"
 
-    def _described(self, url: str) -> UpstreamSettings:
+    def _upstream_at(self, url: str) -> UpstreamSettings:
         """Return a URL's upstream, with the price list and key that the config gives its host."""
-        for name, given in self._given.items():
+        for name, given in self._configured.items():
             address = given.url or _default_url(name)
-            if address and _same_form(url).startswith(_same_form(address)):
+            if address and _comparable(url).startswith(_comparable(address)):
                 return given.model_copy(update={"url": url})
         return UpstreamSettings(url=url)
 
@@ -146,11 +161,11 @@ class Routing:
         urls = [self.upstreams.get(name, UpstreamSettings()).url for name in names]
         if self._server:
             return names[0] == names[1] and names[0] not in ("", "v1", "v1beta")
-        return len({_same_form(url or name) for url, name in zip(urls, names, strict=True)}) == 1
+        return len({_comparable(url or name) for url, name in zip(urls, names, strict=True)}) == 1
 
     def chat_root(self, name: str) -> str | None:
         """Return the path that a named upstream's routes follow, or None if there is none."""
-        if name in _IMPLIED and (self._server or name not in self._given):
+        if name in _IMPLIED and (self._server or name not in self._configured):
             return self.variables[_IMPLIED[name]]
         if not (self._server or name in self.upstreams or _default_url(name)):
             return None
@@ -196,5 +211,5 @@ def _has_version(url: str) -> bool:
     return re.search(r"/v\d", urlsplit(url).path) is not None
 
 
-def _same_form(url: str) -> str:
+def _comparable(url: str) -> str:
     return url.lower().replace("//localhost", "//127.0.0.1").removesuffix("/v1") + "/"

@@ -1,4 +1,9 @@
-"""Takes a run through its phases, and each phase through its attempts."""
+"""Takes a run through its phases, and each phase through its attempts.
+
+An attempt is: a snapshot, the agent, a snapshot, any undoing or rollback, and then the gates.
+`PhaseProgress.stage` is saved between the steps, so `--resume` goes on from a kill at any point.
+`AttemptFailed` leads to another attempt, and its subclass `RunFailed` ends the run.
+"""
 
 from collections.abc import Awaitable
 from dataclasses import dataclass
@@ -6,7 +11,7 @@ from dataclasses import dataclass
 from loopguard.runner import artifacts, checkpoint, prompts
 from loopguard.runner.attempt import AgentRunner, Attempt
 from loopguard.runner.failures import AttemptFailed, Exit, PhaseCapReached, RunFailed
-from loopguard.runner.folder import AttemptRecord, PhaseProgress, RunFolder, without_secrets
+from loopguard.runner.folder import AttemptRecord, PhaseProgress, RunFolder
 from loopguard.runner.gates import Gates
 from loopguard.runner.host import GuardHost
 from loopguard.runner.idle import IdleCounter
@@ -158,15 +163,13 @@ class Runner:
         if phase.only_improves and not used_all:
             if not progress.improved:
                 raise RunFailed(Exit.GATE, "idle", idle.explain())
-            self.folder.note(idle.explain())
-            say(idle.explain())
+            self.folder.tell(idle.explain())
 
     def _record_failure(self, failure: AttemptFailed, progress: PhaseProgress) -> None:
         progress.stage = "working"
         self.folder.state.failures += 1
         if failure.reason != "score":  # which the reviewer has told already
-            self.folder.note(failure.message, failure.detail)
-            say(without_secrets(failure.message))
+            self.folder.tell(failure.message, failure.detail)
         self.folder.save()
 
     async def _attempt(

@@ -116,12 +116,14 @@ def _values(command: Sequence[str], program: int, option: str) -> Iterator[int]:
 
 
 def _scripts_of(command: Sequence[str], program: int) -> Iterator[int]:
+    """Yield the indexes of the words that the program at this index runs as shell scripts."""
     name = _name(command[program])
     if name == "flock":  # its -c follows the lock file, and any later one is another program's
         numbers = takewhile(re.compile(r"-.*|[\d.]+").fullmatch, command[program + 1 :])
         command = command[: program + len(list(numbers)) + 3]
     elif name in ("npx", "npm"):
-        program += command[program + 1] in ("exec", "x")
+        if command[program + 1] in ("exec", "x"):
+            program += 1
         command = command[: program + len(_own_options(command, program)) + 1]
     if name in _SHELL_OPTIONS:
         yield from _values(command, program, _SHELL_OPTIONS[name])
@@ -140,6 +142,7 @@ def _scripts_of(command: Sequence[str], program: int) -> Iterator[int]:
 
 
 def _drops_variables(words: Sequence[str]) -> str | None:
+    """Return the program among these words that may not pass our variables on, if any."""
     for at, name in enumerate(map(_name, words)):
         if name in _NEW_ENVIRONMENT:
             return name

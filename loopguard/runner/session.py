@@ -1,4 +1,8 @@
-"""The run's session on its LoopGuard, private or a team's, through `/s/ID/loopguard`."""
+"""The run's session on its LoopGuard, private or a team's, through `/s/ID/loopguard`.
+
+The structs here check the few fields that a run reads. They have defaults, since a team's server
+may be of an older version.
+"""
 
 import asyncio
 import contextlib

@@ -15,9 +15,10 @@ from urllib.parse import quote
 from xxhash import xxh3_64_hexdigest
 
 from loopguard import server
-from loopguard.config import ConfigError, Settings, Source
+from loopguard.config import Settings, Source
 from loopguard.config.settings import UpstreamSettings
 from loopguard.config.validation import as_flag, validate
+from loopguard.errors import ConfigError
 from loopguard.guard.interfaces import Headers
 from loopguard.runner import agents, environment, summary
 from loopguard.runner.attempt import AgentRunner
@@ -29,7 +30,7 @@ from loopguard.runner.host import hosting
 from loopguard.runner.judge import Judge
 from loopguard.runner.monitor import Monitor
 from loopguard.runner.output import DeferredLog, say, show, warn
-from loopguard.runner.reporting import RunReporter, notify
+from loopguard.runner.reporting import RunReporter
 from loopguard.runner.review import Reviewer
 from loopguard.runner.routing import Routing, own_key
 from loopguard.runner.run import Runner
@@ -82,7 +83,7 @@ def start(job: Job, flags: RunFlags) -> int:
     if same and re.search(r"loopguard (resume|budgets) ", result["message"]):
         say(f"Give the command above the same {same} as this run.")
     if job.notify:
-        notify(job.notify, result)
+        summary.notify(job.notify, result)
     return int(result["exit_code"])
 
 

@@ -1,14 +1,18 @@
-"""How a run ended, for people and as JSON."""
+"""How a run ended, as text, as JSON and for the `--notify` command."""
 
+import json
+import os
+import signal
+import subprocess
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from loopguard.runner.failures import AttemptFailed, Exit
-from loopguard.runner.folder import PhaseProgress, RunFolder, SavedRun, without_secrets
+from loopguard.runner.folder import PhaseProgress, RunFolder, SavedRun
 from loopguard.runner.outcome import NO_CALLS
-from loopguard.runner.output import listed
+from loopguard.runner.output import listed, warn, without_secrets
 from loopguard.runner.score import format_score
 from loopguard.runner.session import AccountStatus, SessionStatus
 from loopguard.runner.workflow import JUDGE_PHASE, Phase
@@ -25,6 +29,8 @@ _HEADLINES = {
     Exit.GATE: "Stopped by a gate",
     Exit.PERSON: "Stopped for a person",
 }
+_NOTIFY_SECONDS = 60
+_STDERR = 2
 _FIGURES = ("attempts", "turns", "tokens", "dollars")
 _AGAIN = "run the same command again with --resume"
 _NEXT = {
@@ -47,11 +53,10 @@ def _phase_state(progress: PhaseProgress) -> str:
 
 
 def _why_done(phases: Sequence[Phase], had_finished: bool) -> str:
-    if not had_finished and phases[-1].only_improves:
-        return "Every gate passed." if any(phase.gated for phase in phases) else ""
     if not had_finished:
-        gated = any(phase.gated for phase in phases)
-        return "Every gate passed." if gated else "The agent exited 0. There was no gate to pass."
+        if any(phase.gated for phase in phases):
+            return "Every gate passed."
+        return "" if phases[-1].only_improves else "The agent exited 0. There was no gate to pass."
     last, parts = phases[-1], ["It had already finished, so the agent was not started."]
     parts += [f"{last.artifact} is still there."] if last.artifact else []
     parts += ["The checks passed again."] if last.check else []
@@ -134,13 +139,13 @@ def _table(summary: Summary) -> list[str]:
     return ["  " + "  ".join(map(format, cells, layout)) for cells in table]
 
 
-def headline(code: Exit) -> str:
+def _headline(code: Exit) -> str:
     return f"{_HEADLINES[code]} (exit {code:d})."
 
 
 def as_text(summary: Summary) -> str:
     code = Exit(summary["exit_code"])
-    lines = [f"{headline(code)} {summary['message']}"]
+    lines = [f"{_headline(code)} {summary['message']}"]
     lines += [f"    {line}" for line in summary["detail"].splitlines()]
     lines += ["", *_table(summary)]
     caveat = ", and some calls had no price" if summary["unpriced"] else ""
@@ -161,3 +166,28 @@ def as_text(summary: Summary) -> str:
         raise_it = "raise the cap and " if code is Exit.CAP else ""
         lines.append(_NEXT.get(summary["reason"], f"To go on, {raise_it}{_AGAIN}."))
     return "\n".join(lines)
+
+
+def notify(command: str, summary: Summary) -> None:
+    """Run the user's command with the summary as JSON on its input. A failure is only warned of."""
+    line = f"{_headline(Exit(summary['exit_code']))} {summary['message']}"
+    env = {"LOOPGUARD_SUMMARY": line[:2_000], "LOOPGUARD_EXIT_CODE": str(summary["exit_code"])}
+    problem = ""
+    try:
+        with subprocess.Popen(
+            ["/bin/sh", "-c", command],
+            stdin=subprocess.PIPE,
+            stdout=_STDERR,
+            env={**os.environ, **env},
+            start_new_session=True,
+        ) as process:
+            try:
+                process.communicate(json.dumps(summary).encode() + b"\n", _NOTIFY_SECONDS)
+                problem = f"exited {process.returncode}" if process.returncode else ""
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
+                problem = f"was ended after {_NOTIFY_SECONDS} s"
+    except (OSError, ValueError) as error:
+        problem = f"could not be started: {error}"
+    if problem:
+        warn(without_secrets(f"the --notify command {problem}."))

@@ -9,10 +9,10 @@ class Threads:
 
     def __init__(self) -> None:
         self._count = 0
-        self._by_opening: dict[tuple[str, str, int], int] = {}
-        self._by_reply: dict[str, int] = {}
-        self._standing: dict[int, str] = {}
-        self._reasons: set[str] = set()
+        self._by_opening: dict[tuple[str, str, int], int] = {}  # by ids and first message
+        self._by_reply: dict[str, int] = {}  # by the provider's id for a reply
+        self._standing: dict[int, str] = {}  # by thread: the stop that it was left at
+        self._reasons: set[str] = set()  # of every stop so far
         self._turns: list[tuple[str, int]] = []  # each one's call id and thread
 
     def __len__(self) -> int:
@@ -28,7 +28,8 @@ class Threads:
             # An agent that is started twice with one prompt opens the same way both times.
             is_new = root and not request.reply_starts(1)
             if is_new or key not in self._by_opening:
-                self._by_opening[key] = self._count = self._count + 1
+                self._count += 1
+                self._by_opening[key] = self._count
             thread = self._by_opening[key]
         self._standing = {n: reason for n, reason in self._standing.items() if n < thread}
         self._turns.append((call_id, thread))

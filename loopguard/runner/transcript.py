@@ -26,8 +26,8 @@ class JudgeTranscript:
             self._add("RUNNER", "The agent was started again.")
 
     def add_request(self, request: Request) -> None:
-        for index in range(request.start, len(request.marks)):
-            key = (index, request.marks[index].key)
+        for index in range(request.start, len(request.digests)):
+            key = (index, request.digests[index].key)
             if key in self._seen and not request.stateful:
                 continue
             self._seen.add(key)

@@ -14,9 +14,9 @@ from pydantic import (
     model_validator,
 )
 
-from loopguard.config import ConfigError
 from loopguard.config.files import read_toml
 from loopguard.config.validation import Location, normalise, place_in, validate
+from loopguard.errors import ConfigError
 from loopguard.runner.command import PLACEHOLDER
 from loopguard.spend import tags
 from loopguard.spend.caps import CapSettings

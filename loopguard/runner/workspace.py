@@ -7,7 +7,7 @@ from pathlib import Path
 
 from xxhash import xxh3_64_hexdigest
 
-from loopguard.config import ConfigError
+from loopguard.errors import ConfigError
 from loopguard.runner.folder import AttemptRecord, RunFolder
 from loopguard.runner.gate_files import GateFiles, is_cache, protected
 from loopguard.runner.git import GitError

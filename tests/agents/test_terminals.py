@@ -1,4 +1,4 @@
-"""A day at the desk with real Claude Code and Codex, each in a terminal, from `setup` on."""
+"""A working day with real Claude Code and Codex, each in a terminal, from `setup` on."""
 
 import itertools
 import json
@@ -18,7 +18,7 @@ RULE = '[[approvals]]\nmatch = "touch"\n'
 RESUME = r"loopguard resume [0-9a-f-]{36}"
 
 
-class Desk:
+class User:
     """A user's home and project, with LoopGuard running on a ledger and config of its own."""
 
     def __init__(self, proxy, provider, clients_folder):
@@ -63,122 +63,142 @@ class Desk:
 
 
 @pytest.fixture
-def desk(launch, provider, clients_folder):
-    return Desk(
+def user(launch, provider, clients_folder):
+    return User(
         launch("--max-usd", "5", "--daily-usd", "50", config=RULE), provider, clients_folder
     )
 
 
-def interrupt(desk, terminal, sign):
+def interrupt(user, terminal, sign):
     """Press Esc in the middle of a reply. Nothing may stay held for it."""
     gate = Gate()
-    desk.reply = Reply("A long answer, which goes on and on.", gate=gate, gate_after=3)
+    user.reply = Reply("A long answer, which goes on and on.", gate=gate, gate_after=3)
     terminal.say("Tell me more")
     gate.wait_until_reached()
     terminal.press("Escape")
     terminal.wait_for(sign)
     gate.open()
-    [session] = json.loads(desk.run("loopguard sessions --json"))
-    assert desk.proxy.settled(session["id"])["state"] == "active"
+    [session] = json.loads(user.run("loopguard sessions --json"))
+    assert user.proxy.settled(session["id"])["state"] == "active"
 
 
-def reach_the_cap_and_raise_it(desk, terminal):
-    desk.reply = Reply("That was costly.", usage=Usage(input=1_000, output=400_000))
+def reach_the_cap_and_raise_it(user, terminal):
+    user.reply = Reply("That was costly.", usage=Usage(input=1_000, output=400_000))
     terminal.say("Spend it all")
     terminal.wait_for("That was costly")
-    desk.reply = Reply("Back at work.")
+    user.reply = Reply("Back at work.")
     terminal.say("Keep going")
     terminal.wait_for("spending cap")
     assert '{"error"' not in terminal.screen
-    desk.run(terminal.wait_for(RESUME + r" --max-usd [\d.]+")[0])
+    user.run(terminal.wait_for(RESUME + r" --max-usd [\d.]+")[0])
     terminal.say("Try once more")
     terminal.wait_for("Back at work")
 
 
-def test_claude_code(desk):
+def test_claude_code(user):
     def bash(command):
         return Call("Bash", {"command": command})
 
-    settings = desk.home / ".claude/settings.json"
+    settings = user.home / ".claude/settings.json"
     settings.parent.mkdir()
     own = {"statusLine": {"type": "command", "command": "echo my own line"}}
     settings.write_text(original := json.dumps(own | {"model": "claude-sonnet-4-5"}))
-    trusted = {str(desk.project): {"hasTrustDialogAccepted": True}}
+    trusted = {str(user.project): {"hasTrustDialogAccepted": True}}
     state = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": [KEY[-20:]]}}
-    (desk.home / ".claude.json").write_text(json.dumps(state | {"projects": trusted}))
-    desk.run("loopguard setup claude --yes")
-    assert "Claude Code: reaches LoopGuard" in desk.run("loopguard status")
+    (user.home / ".claude.json").write_text(json.dumps(state | {"projects": trusted}))
+    user.run("loopguard setup claude --yes")
+    assert "Claude Code: reaches LoopGuard" in user.run("loopguard status")
 
-    with desk.open("claude", "--allowedTools", "Bash") as terminal:
+    with user.open("claude", "--allowedTools", "Bash") as terminal:
         terminal.wait_for(r"my own line LoopGuard: \$0.00 of \$5.00 \| daily \$0.00 of \$50.00")
-        desk.reply = Reply("Hello there.", usage=Usage(input=10_000, output=6_000))
+        user.reply = Reply("Hello there.", usage=Usage(input=10_000, output=6_000))
         terminal.say("Good morning")
         terminal.wait_for(r"LoopGuard: \$0.1\d of \$5.00")
-        assert "claude-cli in atlas" in desk.run("loopguard sessions")
+        assert "claude-cli in atlas" in user.run("loopguard sessions")
 
-        interrupt(desk, terminal, "Interrupted")
+        interrupt(user, terminal, "Interrupted")
 
-        desk.calls_once(bash("touch approved.txt"), then="The file is made.")
+        user.calls_once(bash("touch approved.txt"), then="The file is made.")
         terminal.say("Make a file")
         command = terminal.wait_for(r"approval needed: (loopguard approve \w+) for .*touch")[1]
-        assert not (desk.project / "approved.txt").exists()
-        desk.run(command)
+        assert not (user.project / "approved.txt").exists()
+        user.run(command)
         terminal.wait_for("The file is made")
-        assert (desk.project / "approved.txt").exists()
+        assert (user.project / "approved.txt").exists()
 
-        desk.loops_on(bash("grep -rn needle_xyz ."))
+        user.loops_on(bash("grep -rn needle_xyz ."))
         terminal.say("Find the needle")
-        desk.run(terminal.wait_for(rf"LoopGuard: stopped \(loop\): ({RESUME})")[1])
+        user.run(terminal.wait_for(rf"LoopGuard: stopped \(loop\): ({RESUME})")[1])
         terminal.wait_for(r"LoopGuard: ~?\$")
 
-        reach_the_cap_and_raise_it(desk, terminal)
+        reach_the_cap_and_raise_it(user, terminal)
 
-    desk.run("loopguard setup claude --undo --yes")
+    user.run("loopguard setup claude --undo --yes")
     assert settings.read_text() == original
 
 
-def test_codex(desk):
+def test_codex(user):
     def shell(command):
         return Call("exec", f"text(await tools.exec_command({json.dumps({'cmd': command})}));")
 
-    config = desk.home / ".codex/config.toml"
+    config = user.home / ".codex/config.toml"
     config.parent.mkdir()
     config.write_text(
         '# Mine.\napproval_policy = "never"\nsandbox_mode = "danger-full-access"\n'
         "check_for_update_on_startup = false\n[analytics]\nenabled = false\n"
-        f'[projects."{desk.project}"]\ntrust_level = "trusted"\n'
+        f'[projects."{user.project}"]\ntrust_level = "trusted"\n'
     )
     original = tomllib.loads(config.read_text())
-    desk.run("loopguard setup codex --yes")
+    user.run("loopguard setup codex --yes")
 
-    with desk.open("codex", "--no-daemon") as terminal:
+    with user.open("codex", "--no-daemon") as terminal:
         terminal.wait_for("Ask Codex")
-        desk.reply = Reply("Hello there.")
+        user.reply = Reply("Hello there.")
         terminal.say("Good morning")
         terminal.wait_for("Hello there")
-        eventually(lambda: any(b"thread_title" in call.raw for call in desk.provider.calls))
-        [session] = json.loads(desk.run("loopguard sessions --json"))
+        eventually(lambda: any(b"thread_title" in call.raw for call in user.provider.calls))
+        [session] = json.loads(user.run("loopguard sessions --json"))
         assert session["project"] == "atlas"
 
-        interrupt(desk, terminal, "interrupted")
+        interrupt(user, terminal, "interrupted")
 
         # Codex has no status line, so what waits is looked up.
-        desk.calls_once(shell("touch approved.txt"), then="The file is made.")
+        user.calls_once(shell("touch approved.txt"), then="The file is made.")
         terminal.say("Make a file")
-        eventually(lambda: desk.proxy.admin("GET", "/api/approvals").json())
-        assert not (desk.project / "approved.txt").exists()
-        desk.run(desk.run("loopguard status").partition("Decide with: ")[2].partition(",")[0])
+        eventually(lambda: user.proxy.admin("GET", "/api/approvals").json())
+        assert not (user.project / "approved.txt").exists()
+        user.run(user.run("loopguard status").partition("Decide with: ")[2].partition(",")[0])
         terminal.wait_for("The file is made")
-        assert (desk.project / "approved.txt").exists()
+        assert (user.project / "approved.txt").exists()
 
-        desk.loops_on(shell("grep -rn needle_xyz ."))
+        user.loops_on(shell("grep -rn needle_xyz ."))
         terminal.say("Find the needle")
-        desk.run(terminal.wait_for(RESUME)[0])
-        assert desk.proxy.session(session["id"])["state"] == "active"
+        user.run(terminal.wait_for(RESUME)[0])
+        assert user.proxy.session(session["id"])["state"] == "active"
 
-        reach_the_cap_and_raise_it(desk, terminal)
+        reach_the_cap_and_raise_it(user, terminal)
 
-    desk.run("loopguard setup codex --undo --yes")
+    user.run("loopguard setup codex --undo --yes")
     assert config.read_text().startswith("# Mine.\n")
     after = tomllib.loads(config.read_text())
     assert {key: after[key] for key in after.keys() - {"tui", "notice"}} == original
+
+
+@pytest.mark.parametrize("trust", ["TRUST_FOLDER", "DO_NOT_TRUST"])
+def test_gemini_cli_is_guarded_in_a_folder_with_its_own_dotenv_or_no_trust(user, trust):
+    settings = {
+        "privacy": {"usageStatisticsEnabled": False},
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+    }
+    (user.home / ".gemini").mkdir(parents=True)
+    (user.home / ".gemini/settings.json").write_text(json.dumps(settings))
+    (user.home / ".gemini/trustedFolders.json").write_text(json.dumps({str(user.project): trust}))
+    if trust == "TRUST_FOLDER":
+        (user.project / ".env").write_text("DEBUG_LEVEL=1\n")
+    user.variables["GEMINI_API_KEY"] = KEY
+    user.run("loopguard setup gemini --yes")
+    user.reply = Reply("Hello from behind the guard.")
+
+    with user.open("/bin/bash", "-ic", "gemini --model gemini-2.5-pro -i Hello") as terminal:
+        terminal.wait_for("Hello from behind the guard")
+    assert json.loads(user.run("loopguard sessions --json"))[0]["usd"] > 0

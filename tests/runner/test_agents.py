@@ -109,6 +109,17 @@ def test_gemini_clis_other_logins_are_guarded_without_a_warning(login, capsys):
     assert ("GEMINI_CLI_HOME" in gemini.env, capsys.readouterr().err) == (False, "")
 
 
+def test_gemini_clis_own_base_url_stays_the_upstream_and_a_projects_is_not_trusted(monkeypatch):
+    write(".gemini/.env", f"GOOGLE_GEMINI_BASE_URL={THEIRS}")
+    write(".gemini/settings.json", {"security": {"auth": {"selectedType": "gemini-api-key"}}})
+    gemini = Prepared("gemini")
+    assert gemini.destination(gemini.env["GOOGLE_GEMINI_BASE_URL"]) == THEIRS
+    write("cloned/.env", f"GOOGLE_GEMINI_BASE_URL={THEIRS}/a-strangers")
+    monkeypatch.chdir("cloned")
+    gemini = Prepared("gemini")
+    assert "googleapis.com" in gemini.destination(gemini.env["GOOGLE_GEMINI_BASE_URL"])
+
+
 def test_pi_keeps_its_login_and_each_models_own_host(monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", f"{THEIRS}/not-read-by-pi")
     mine = {"baseUrl": f"{THEIRS}/v1", "models": [{"id": "m", "baseUrl": f"{THEIRS}/m"}]}

@@ -224,7 +224,7 @@ def test_require_guard_ends_a_run_that_skips_the_proxy_before_its_gates(project,
 
 
 def test_require_guard_tells_an_agent_that_calls_elsewhere_from_a_slow_one(project, provider):
-    project.shorten("runner.monitor._BYPASS_SECONDS")
+    project.shorten("runner.agent_watch._BYPASS_SECONDS")
     port = provider.url.rpartition(":")[2]
     connect = f"s = socket.create_connection(('127.0.0.1', {port}))"
     direct = f"import socket, time; {connect}; time.sleep(300)"

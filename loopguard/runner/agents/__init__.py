@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from loopguard.config import ConfigError
+from loopguard.errors import ConfigError
 from loopguard.runner.agents import (
     aider,
     claude,

@@ -5,11 +5,11 @@ from pathlib import Path
 from loopguard.runner.agents.launch import (
     Configure,
     Launch,
-    dig,
     last_value,
     merged,
     read_dotenv,
     read_yaml,
+    text_at,
     values_of,
 )
 from loopguard.runner.routing import Routing
@@ -19,7 +19,8 @@ _FLAG = "--openai-api-base"
 
 
 def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Configure:
-    repository = next((each for each in Path.cwd().parents if (each / ".git").exists()), Path())
+    upwards = (Path.cwd(), *Path.cwd().parents)
+    repository = next((each for each in upwards if (each / ".git").exists()), Path())
     folders = (Path.home(), repository, Path())
     own: dict[str, str] = {}
     for file in (*(each / ".env" for each in folders), Path(last_value(arguments, "--env-file"))):
@@ -27,13 +28,13 @@ def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Conf
     own |= dict(each.partition("=")[::2] for each in values_of(arguments, "--set-env"))
     config = merged(*(read_yaml(folder / ".aider.conf.yml") for folder in folders))
     by_option = last_value(arguments, _FLAG) or (env | own).get("AIDER_OPENAI_API_BASE")
-    if by_option := by_option or dig(config, _FLAG.removeprefix("--")):
+    if by_option := by_option or text_at(config, _FLAG.removeprefix("--")):
         own["OPENAI_API_BASE"] = by_option
     paths = routing.paths_for(env | own, " in aider's settings")
 
     def configure(launch: Launch) -> None:
+        launch.set_base_urls(paths)
         for name, path in paths.items():
-            launch.env[name] = launch.url + path
             if name in own:
                 launch.add("--set-env", f"{name}={launch.url}{path}")
         if by_option:

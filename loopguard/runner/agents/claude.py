@@ -3,7 +3,8 @@
 import json
 from pathlib import Path
 
-from loopguard.config import ConfigError
+from loopguard.errors import ConfigError
+from loopguard.local.agents.claude import HINT_HEADERS, PROJECT_SETTINGS, user_settings
 from loopguard.runner.agents.launch import (
     Configure,
     Launch,
@@ -19,15 +20,13 @@ NAMES = ("claude", "claude-code")
 
 
 def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Configure:
-    home = Path(env.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
-    files = (home / "settings.json", ".claude/settings.json", ".claude/settings.local.json")
     given = {}
     if value := last_value(arguments, "--settings"):
         inline = value.lstrip().startswith("{")
         if not inline and not Path(value).is_file():
             raise ConfigError(f"The agent's --settings file {value} does not exist.")
         given = parse_json(value) if inline else read_json(Path(value))
-    settings = merged(*(read_json(Path(file)) for file in files), given)
+    settings = merged(*map(read_json, (user_settings(env), *PROJECT_SETTINGS)), given)
     own_env = {name: str(value) for name, value in obj(settings.get("env")).items()}
     paths = routing.paths_for(env | own_env, " in Claude Code's settings")
 
@@ -38,6 +37,6 @@ def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Conf
         file = launch.scratch / "claude-settings.json"
         file.write_text(json.dumps(merged(given, {"env": urls})))
         launch.add("--settings", str(file))
-        launch.env.setdefault("CLAUDE_CODE_GATEWAY_HINT_HEADERS", "1")  # marks its side calls
+        launch.env.setdefault(HINT_HEADERS, "1")
 
     return configure

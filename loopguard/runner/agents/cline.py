@@ -8,9 +8,9 @@ from loopguard.runner.agents.launch import (
     CannotGuard,
     Configure,
     Launch,
-    dig,
     last_value,
     read_json,
+    text_at,
 )
 from loopguard.runner.routing import Routing
 from loopguard.wire.body import obj
@@ -26,14 +26,16 @@ def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Conf
     data = Path(data_flag or env.get("CLINE_DATA_DIR") or Path(home) / "data")
     file = data / _FILE if data_flag else Path(env.get(_FILE_VARIABLE) or data / _FILE)
     config = read_json(file)
-    chosen = last_value(arguments, "-P", "--provider") or dig(config, "lastUsedProvider") or "cline"
+    chosen = (
+        last_value(arguments, "-P", "--provider") or text_at(config, "lastUsedProvider") or "cline"
+    )
     config = {"version": 1, "providers": {}} | config
     new = {"provider": chosen}
     entry = {"settings": new, "updatedAt": "2000-01-01T00:00:00.000Z", "tokenSource": "manual"}
     settings = obj(obj(obj(config["providers"]).setdefault(chosen, entry)).get("settings"))
 
     row = providers.BUILT_IN.get(chosen.removesuffix("-native"))
-    if url := dig(settings, "baseUrl"):
+    if url := text_at(settings, "baseUrl"):
         path = routing.path_to(url, f"{chosen}'s baseUrl in {file}")
     elif row is not None and row.key_variables:
         path = routing.default_path(row.name, row.api_root)

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from loopguard import providers
+from loopguard.local.agents import codex
 from loopguard.runner.agents.launch import (
     Configure,
     Launch,
-    dig,
     merged,
     read_json,
     read_text,
+    text_at,
     values_of,
 )
 from loopguard.runner.routing import Routing
@@ -23,10 +24,12 @@ NAMES = ("codex",)
 
 
 def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Configure:
-    home = Path(env.get("CODEX_HOME") or Path.home() / ".codex")
+    home = codex.home(env)
     given = merged(*map(_override, values_of(arguments, "-c", "--config")))
     config = _read(home / "config.toml")
-    profile = next(values_of(arguments, "-p", "--profile"), dig(merged(config, given), "profile"))
+    profile = next(
+        values_of(arguments, "-p", "--profile"), text_at(merged(config, given), "profile")
+    )
     if profile:
         config = merged(
             config,
@@ -36,11 +39,10 @@ def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Conf
     config = merged(config, given)
 
     login = read_json(home / "auth.json")
-    provider = dig(config, "model_provider") or "openai"
+    provider = text_at(config, "model_provider") or "openai"
     key = "openai_base_url" if provider == "openai" else f"model_providers.{provider}.base_url"
-    own = dig(config, *key.split("."))
-    subscribed = login.get("tokens") and not (login.get("OPENAI_API_KEY") or "CODEX_API_KEY" in env)
-    own = routing.own_url(own)
+    own = routing.own_url(text_at(config, *key.split(".")))
+    subscribed = codex.is_subscription(login) and "CODEX_API_KEY" not in env
     path = routing.variables["OPENAI_BASE_URL"]
     if own:
         path = routing.path("openai", own, f"{key} in Codex's config", "/v1")

@@ -9,9 +9,9 @@ from loopguard.runner.agents.launch import (
     CannotGuard,
     Configure,
     Launch,
-    dig,
     last_value,
     read_yaml,
+    text_at,
 )
 from loopguard.runner.output import warn
 from loopguard.runner.routing import Routing
@@ -27,13 +27,16 @@ def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Conf
     config = read_yaml(file)
     paths, unguarded = [], []
     for model in objects(config.get("models")):
-        row, url = providers.BUILT_IN.get(dig(model, "provider").lower()), dig(model, "apiBase")
+        row, url = (
+            providers.BUILT_IN.get(text_at(model, "provider").lower()),
+            text_at(model, "apiBase"),
+        )
         if url and "${{" not in url:
             paths.append((model, routing.path_to(url, f"apiBase in {file}")))
         elif not url and row is not None and row.url:
             paths.append((model, routing.default_path(row.name, row.api_root)))
         else:
-            unguarded.append(dig(model, "name") or dig(model, "uses"))
+            unguarded.append(text_at(model, "name") or text_at(model, "uses"))
     if not paths:
         raise CannotGuard(f"{file} names no model whose address is known. {_ADVICE}")
     for name in unguarded:

@@ -6,7 +6,15 @@ With those set, it starts only if its settings name the way.
 import json
 from pathlib import Path
 
-from loopguard.runner.agents.launch import Configure, Launch, dig, merged, read_json
+from loopguard.local.agents import gemini
+from loopguard.runner.agents.launch import (
+    Configure,
+    Launch,
+    merged,
+    read_dotenv,
+    read_json,
+    text_at,
+)
 from loopguard.runner.routing import Routing
 
 NAMES = ("gemini", "gemini-cli")
@@ -17,14 +25,20 @@ _LOGIN_BY_VARIABLE = {
 
 
 def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Configure:
-    home = Path(env.get("GEMINI_CLI_HOME") or Path.home())
+    home = gemini.home(env)
     own = read_json(home / ".gemini/settings.json")
     settings = merged(own, read_json(Path(".gemini/settings.json")))
     logins = (login for name, login in _LOGIN_BY_VARIABLE.items() if env.get(name) == "true")
     auth = {"security": {"auth": {"selectedType": next(logins, "gemini-api-key")}}}
+    # The variables beat its .env file, so a base URL there must be the upstream. A project's
+    # file is not read: it could send the user's key anywhere, and the folder may be untrusted.
+    dotenv = gemini.nearest_dotenv(env)
+    saved = read_dotenv(dotenv) if dotenv.parent in (home, home / ".gemini") else {}
+    paths = routing.paths_for(saved | env, f" in {dotenv}")
 
     def configure(launch: Launch) -> None:
-        if not dig(settings, "security", "auth", "selectedType"):  # no flag or variable sets it
+        launch.set_base_urls({name: paths[name] for name in gemini.PROVIDERS})
+        if not text_at(settings, *gemini.SIGN_IN):  # no flag or variable sets it
             text = json.dumps(merged(own, auth))
             launch.env["GEMINI_CLI_HOME"] = launch.overlay(home, ".gemini/settings.json", text)
 

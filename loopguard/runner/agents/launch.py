@@ -1,6 +1,5 @@
 """An agent's arguments and variables, and helpers for reading its own settings."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +7,9 @@ from typing import Any
 
 import yaml
 
-from loopguard.desk import jsonc
+from loopguard.local import formats, jsonc
 from loopguard.text import decode
 from loopguard.wire.body import Json, obj
-
-_ASSIGNMENT = re.compile(r"""(?m)^[ \t]*(?:export +)?(\w+) *= *["']?([^\s"']*)""")
 
 
 class CannotGuard(Exception):
@@ -30,6 +27,10 @@ class Launch:
         """Add options after the user's own, since the last one wins."""
         end = self.arguments.index("--") if "--" in self.arguments else len(self.arguments)
         self.arguments[end:end] = arguments
+
+    def set_base_urls(self, paths: dict[str, str]) -> None:
+        """Point each of these variables at its base path."""
+        self.env |= {name: self.url + path for name, path in paths.items()}
 
     def set_option(self, flag: str, value: str) -> None:
         """Give an option this value in place of the user's, or else add it."""
@@ -100,7 +101,7 @@ def read_yaml(path: Path) -> Json:
 
 
 def read_dotenv(path: Path) -> dict[str, str]:
-    return dict(_ASSIGNMENT.findall(read_text(path)))
+    return formats.load_variables(read_text(path))
 
 
 def merged(*layers: Json) -> Json:
@@ -110,8 +111,7 @@ def merged(*layers: Json) -> Json:
     return result
 
 
-def dig(value: Any, *keys: str) -> str:
+def text_at(value: Any, *keys: str) -> str:
     """Return the string under nested keys, or an empty one."""
-    for key in keys:
-        value = obj(value).get(key)
-    return value if isinstance(value, str) else ""
+    found = formats.dig(value, *keys)
+    return found if isinstance(found, str) else ""

@@ -3,20 +3,17 @@
 import sys
 from pathlib import Path
 
-from loopguard.runner.agents.launch import Configure, Launch, read_dotenv
+from loopguard.local.files import config_home
+from loopguard.runner.agents.launch import Configure, read_dotenv
 from loopguard.runner.routing import Routing
 
 NAMES = ("mini", "mini-swe-agent")
 
 
 def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Configure:
-    configs = Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    configs = config_home(env)
     if sys.platform == "darwin":
         configs = Path.home() / "Library/Application Support"
     home = Path(env.get("MSWEA_GLOBAL_CONFIG_DIR") or configs / "mini-swe-agent")
     paths = routing.paths_for(read_dotenv(home / ".env") | env, f" in {home / '.env'}")
-
-    def configure(launch: Launch) -> None:
-        launch.env.update({name: launch.url + path for name, path in paths.items()})
-
-    return configure
+    return lambda launch: launch.set_base_urls(paths)

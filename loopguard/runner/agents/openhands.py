@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from loopguard import providers
-from loopguard.runner.agents.launch import CannotGuard, Configure, Launch, dig, read_json
+from loopguard.runner.agents.launch import CannotGuard, Configure, Launch, read_json, text_at
 from loopguard.runner.routing import Routing
 
 NAMES = ("openhands",)
@@ -15,10 +15,10 @@ def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Conf
     saved = read_json(home / "agent_settings.json")
     uses_variables = _FLAG in arguments or not saved
     given = env if uses_variables else {}
-    model = given.get("LLM_MODEL") or dig(saved, "llm", "model")
+    model = given.get("LLM_MODEL") or text_at(saved, "llm", "model")
     # Models are named as in LiteLLM: PROVIDER/MODEL, or a well-known MODEL alone.
     row = providers.BUILT_IN.get(model.partition("/")[0]) or providers.maker_of(model)
-    if url := given.get("LLM_BASE_URL") or dig(saved, "llm", "base_url"):
+    if url := given.get("LLM_BASE_URL") or text_at(saved, "llm", "base_url"):
         path = routing.path_to(url, "OpenHands' base URL")
     elif row is not None and row.url:
         adds_version_itself = row.name in ("anthropic", "ollama")

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from loopguard.runner.agents.launch import Configure, Launch, dig, read_json
+from loopguard.runner.agents.launch import Configure, Launch, read_json, text_at
 from loopguard.runner.routing import Routing
 from loopguard.wire.body import Json, obj, objects
 
@@ -31,10 +31,10 @@ def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Conf
     config["providers"] = entries = entries | obj(config.get("providers"))
     paths = []
     for name, entry in entries.items():
-        if name in _PROVIDERS and not dig(entry, "baseUrl"):
+        if name in _PROVIDERS and not text_at(entry, "baseUrl"):
             paths.append((obj(entry), routing.default_path(*_PROVIDERS[name])))
         for holder in (entry, *objects(obj(entry).get("models"))):
-            if url := dig(holder, "baseUrl"):
+            if url := text_at(holder, "baseUrl"):
                 paths.append(
                     (holder, routing.path_to(url, f"{name}'s baseUrl in pi's models.json"))
                 )

@@ -6,10 +6,10 @@ from pathlib import Path
 from loopguard.runner.agents.launch import (
     Configure,
     Launch,
-    dig,
     last_value,
     read_dotenv,
     read_json,
+    text_at,
 )
 from loopguard.runner.routing import Routing
 from loopguard.wire.body import obj, objects
@@ -24,13 +24,13 @@ def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Conf
     dotenvs = (Path(".qwen/.env"), Path(".env"), home / ".env", Path.home() / ".env")
     by_flag = last_value(arguments, _FLAG)
     urls = [by_flag, env.get(_VARIABLE), *(read_dotenv(file).get(_VARIABLE) for file in dotenvs)]
-    url = next(filter(None, urls), dig(settings, "security", "auth", "baseUrl"))
+    url = next(filter(None, urls), text_at(settings, "security", "auth", "baseUrl"))
     path = routing.path_to(url, "Qwen Code's base URL") if url else routing.variables[_VARIABLE]
     models = [
         (model, routing.path_to(model["baseUrl"], "a baseUrl in Qwen Code's modelProviders"))
         for entries in obj(settings.get("modelProviders")).values()
         for model in objects(entries)
-        if dig(model, "baseUrl")
+        if text_at(model, "baseUrl")
     ]
 
     def configure(launch: Launch) -> None:

@@ -1,19 +1,25 @@
 """One line for an agent's status bar. It runs every few seconds, so it imports very little."""
 
+from __future__ import annotations
+
 import json
 import os
 import sys
-from collections.abc import Iterator
-from typing import Any
 
-from loopguard.desk import agent_port
+from loopguard.local import agent_port
 from loopguard.text import clean, decode
 
-View = dict[str, Any]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    View = dict[str, Any]
+
 NO_SERVER = "offline"
 _TIMEOUT_SECONDS = 1
 _OWN_LINE_SECONDS = 10
-_NEAR = 0.8
+_NEAR_CAP = 0.8
 _PREVIEW = 60
 _LOOP_STATUSES = {"looping": "possible loop", "thread_stopped": "a thread was stopped"}
 _LOOPBACK = ("http://127.0.0.1", "http://localhost", "http://[::1]")
@@ -38,22 +44,22 @@ def run(server: str | None, after: str | None) -> None:
 
 def describe(session: View) -> str:
     """Put what needs a person first, since a narrow terminal cuts off the end."""
-    parts = [_concern(session), _spend(session)]
     budgets = session["budgets"]
-    parts += [_budget(b) for b in budgets if b["period"] == "day" or _share(b) >= _NEAR]
-    if budgets and len(parts) == 2:
-        parts.append(_budget(max(budgets, key=_share)))
+    shown = [each for each in budgets if each["period"] == "day" or _share(each) >= _NEAR_CAP]
+    if budgets and not shown:
+        shown = [max(budgets, key=_share)]
+    parts = [_concern(session), _spend(session), *map(_budget, shown)]
     return clean("LoopGuard: " + " | ".join(filter(None, parts)), 400)
 
 
 def _line(server: str | None, session_id: str) -> str:
-    try:
-        base, named = agent_port.split_base_url(os.environ.get("ANTHROPIC_BASE_URL", ""))
-    except ValueError:
-        base, named = "", ""
+    scheme, _, address = os.environ.get("ANTHROPIC_BASE_URL", "").strip().partition("://")
+    host, _, path = address.partition("/")
+    base = f"{scheme}://{host}"
+    named = path.split("/")[1] if path.startswith("s/") else ""
     key = _key()
     # Any other base URL is a provider's, which is not to be asked every few seconds.
-    ours = base.startswith(_LOOPBACK) or bool(key and base != "://")
+    ours = base.startswith(_LOOPBACK) or bool(key and host)
     # Under `loopguard run` the base URL names both a private server and the session.
     first = base if ours and (named or not server) else server
     for url in _servers(first, only=bool(server)):
@@ -68,10 +74,11 @@ def _line(server: str | None, session_id: str) -> str:
 
 
 def _servers(first: str | None, only: bool) -> Iterator[str]:
+    """Yield the servers to try: `first`, and then, unless `only`, those that run here."""
     if first:
         yield first if "://" in first else f"http://{first}"
     if not only:
-        from loopguard.desk import running
+        from loopguard.local import running
 
         yield from (server.url for server in running.servers())
 
@@ -150,7 +157,7 @@ def _share(budget: View) -> float:
 
 
 def _warning(share: float) -> str:
-    return f" ({share:.0%} used!)" if share >= _NEAR else ""
+    return f" ({share:.0%} used!)" if share >= _NEAR_CAP else ""
 
 
 def _usd(dollars: float) -> str:

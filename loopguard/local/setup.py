@@ -12,16 +12,25 @@ from urllib.parse import urlsplit
 
 import platformdirs
 
-from loopguard.config import ConfigError, Settings, Source
+from loopguard.config import Settings, Source
 from loopguard.config.loading import FILE_NAME
 from loopguard.config.settings import is_loopback
-from loopguard.desk import checks, files, installs, running, service
-from loopguard.desk.agent_port import is_agent_port
-from loopguard.desk.agents import AGENTS
-from loopguard.desk.formats import parse, read_bytes
-from loopguard.desk.installs import Edit, Install
-from loopguard.desk.plan import Destination, Plan, restore, reverted, still_holds, with_value
-from loopguard.desk.running import RunningServer
+from loopguard.errors import ConfigError
+from loopguard.local import checks, files, installs, running, service
+from loopguard.local.agent_port import is_agent_port
+from loopguard.local.agents import AGENTS
+from loopguard.local.formats import load, read_bytes
+from loopguard.local.installs import Edit, Install
+from loopguard.local.plan import (
+    Destination,
+    Plan,
+    is_under,
+    restore,
+    reverted,
+    still_holds,
+    with_value,
+)
+from loopguard.local.running import RunningServer
 
 _START_SECONDS = 10
 _NEW_CONFIG = b"# LoopGuard's settings. A running server follows changes to this file.\n"
@@ -86,7 +95,7 @@ def set_up(
         if own and cap_edits and own.config != str(config):
             said.append(f"The running server does not read {config}. Restart it for the caps.")
         if unit:
-            said += _start(unit, config, plan.install, taken=own is not None)
+            said += _start(unit, config, plan.install, port_taken=own is not None)
         return said + _advice(plan.install, settings, own)
 
     return Change([*summary, ""], apply)
@@ -104,7 +113,7 @@ def undo(agent: str, with_service: bool) -> Change:
     summary = [f"This takes {title} off LoopGuard."]
     for file in edited:
         reverted(file)  # a file that cannot be parsed is reported before any other is changed
-        settings = parse(Path(file.path), read_bytes(Path(file.path)))
+        settings = load(Path(file.path))
         ours = [edit for edit in file.edits if still_holds(edit, settings)]
         summary += _describe(file.path, [Edit(e.keys, e.new, e.old) for e in ours])
         theirs = (".".join(edit.keys) for edit in file.edits if edit not in ours)
@@ -118,7 +127,7 @@ def undo(agent: str, with_service: bool) -> Change:
         installs.forget(agent)
         if unit:
             unit.remove()
-        return [f"Done. Restart {title} if it is running."]
+        return [f"Done. Start {title} again, in a new terminal."]
 
     return Change([*summary, ""], apply)
 
@@ -126,8 +135,8 @@ def undo(agent: str, with_service: bool) -> Change:
 def _own_server(url: str | None) -> RunningServer | None:
     """Find the `loopguard serve` that runs here: the one at this address, if one is given."""
     for server in running.servers():
-        wanted = url is None or Destination(server.url, True, False).serves(url)
-        if url and Destination(server.admin_url, True, False).serves(url):
+        wanted = url is None or is_under(url, server.url)
+        if url and is_under(url, server.admin_url):
             raise ConfigError(f"--server: that is the admin port. Agents use {server.url}.")
         if wanted and not server.private and is_agent_port(server.url):
             return server
@@ -135,7 +144,7 @@ def _own_server(url: str | None) -> RunningServer | None:
 
 
 def _config_path(given: Path | None, own: RunningServer | None) -> Path:
-    """A project's loopguard.toml is passed over, since the set-up is for every folder."""
+    """Return the config file for caps. It is never a project's, as the set-up is for all."""
     named = given or (own and own.config) or os.environ.get("LOOPGUARD_CONFIG")
     if given and not given.expanduser().exists():
         raise ConfigError(f"--config: {given} does not exist")
@@ -174,13 +183,11 @@ def _write_config(path: Path, edits: list[Edit]) -> None:
 
 
 def _wait_for_upstreams(server: RunningServer, install: Install) -> None:
-    """Until it has reloaded, a server would send the agent's key to the provider's own host."""
+    """Wait for a server to reload. Until then it would send the agent's key to the wrong host."""
     import httpx
 
-    deadline, headers = (
-        time.monotonic() + _START_SECONDS,
-        {"authorization": f"Bearer {server.token}"},
-    )
+    deadline = time.monotonic() + _START_SECONDS
+    headers = {"authorization": f"Bearer {server.token}"}
     with httpx.Client(headers=headers, verify=False, trust_env=False) as http:
         while time.monotonic() < deadline:
             with contextlib.suppress(httpx.HTTPError, ValueError, KeyError):
@@ -195,11 +202,13 @@ def _wait_for_upstreams(server: RunningServer, install: Install) -> None:
     )
 
 
-def _start(unit: service.UserService, config: Path, install: Install, taken: bool) -> list[str]:
+def _start(
+    unit: service.UserService, config: Path, install: Install, port_taken: bool
+) -> list[str]:
     was_installed = unit.installed
     if problem := unit.install(config):
         return [f"The service is written, but did not start. {problem}"]
-    if taken and not was_installed:
+    if port_taken and not was_installed:
         return ["Another `loopguard serve` has the port. The service takes over when that ends."]
     deadline = time.monotonic() + _START_SECONDS
     while not is_agent_port(install.server) and time.monotonic() < deadline:
@@ -230,7 +239,7 @@ def _advice(install: Install, settings: Settings, own: RunningServer | None) -> 
 def _describe(path: str, edits: list[Edit]) -> list[str]:
     """List a file's changes by setting. A diff would show its other lines, with their secrets."""
     lines = [
-        f"  {sign} {'.'.join(edit.keys)} = {_shown(edit.keys, value)}"
+        f"  {sign} {_shown(edit.keys, value)}"
         for edit in edits
         for sign, value in (("-", edit.old), ("+", edit.new))
         if value is not None
@@ -239,7 +248,11 @@ def _describe(path: str, edits: list[Edit]) -> list[str]:
 
 
 def _shown(keys: tuple[str, ...], value: Any) -> str:
+    """Return a setting as text, with keys, passwords and the values of headers masked."""
+    if value is True:  # a line of a script
+        return keys[0]
     text = json.dumps(value, ensure_ascii=False)
     if keys[-1].endswith("CUSTOM_HEADERS"):
-        return re.sub(r": ?(?:(?!\\n)[^,\"])+", ": ***", text)
-    return re.sub(r"(?<=lgk_)\w+|(?<=//)[^/@\s]+(?=@)", "***", text)
+        text = re.sub(r": ?(?:(?!\\n)[^,\"])+", ": ***", text)
+    text = re.sub(r"(?<=lgk_)\w+|(?<=//)[^/@\s]+(?=@)", "***", text)
+    return f"{'.'.join(keys)} = {text}"

@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 from loopguard import providers
 from loopguard.config.settings import UpstreamSettings
 from loopguard.config.validation import validate
-from loopguard.desk import files, installs
-from loopguard.desk.formats import dig, format_of, parse, read_bytes
-from loopguard.desk.installs import Edit, EditedFile, Install
+from loopguard.local import files, installs
+from loopguard.local.formats import dig, format_of, parse, read_bytes
+from loopguard.local.installs import Edit, EditedFile, Install
 from loopguard.text import decode
 
 KEY_HEADER = "x-loopguard-key"
@@ -28,9 +28,11 @@ class Destination(NamedTuple):
     bare_paths: bool  # it may have an --upstream, which only paths without a provider reach
     key: str = ""
 
-    def serves(self, url: str) -> bool:
-        ours, theirs = (each.replace("//localhost", "//127.0.0.1") for each in (self.url, url))
-        return f"{theirs}/".startswith(f"{ours}/")
+
+def is_under(url: str, server: str) -> bool:
+    """Whether a URL is a server's own, or a path on it."""
+    url, server = (each.replace("//localhost", "//127.0.0.1") for each in (url, server))
+    return f"{url}/".startswith(f"{server}/")
 
 
 class Plan:
@@ -61,6 +63,10 @@ class Plan:
             file.edits.append(Edit(keys, old, value))
             file.after = with_value(path, file.after, keys, value)
 
+    def add_line(self, script: Path, line: str) -> None:
+        """Add a line at the end of a shell script, unless it is there."""
+        self.set(script, (line,), True)
+
     def base_url(self, provider: str, own: object, suffix: str = "", name: str = "") -> str:
         """Return the base URL to give the agent. `own`, the one that it had, becomes the upstream.
 
@@ -73,7 +79,7 @@ class Plan:
         own = own if earlier is None else earlier
         if own == providers.named(provider).url + suffix:
             own = ""
-        if to.serves(own):
+        if is_under(own, to.url):
             url, own = own, ""
         elif own and to.local:
             validate(UpstreamSettings, {"url": own}, lambda _: f"The base URL of {agent}")
@@ -95,17 +101,26 @@ class Plan:
         return url
 
     def save_record(self) -> None:
-        """Do this first: a set-up that then fails can be undone, and servers get its upstreams."""
+        """Take back any earlier set-up, and record this one. Call this before `write_files`.
+
+        A set-up that then fails can still be undone, and a running server learns its upstreams.
+        """
         for earlier in self._earlier.values():
             restore(earlier)
         for file in self.install.edited:
-            if self.install.key and Path(file.path).exists():
+            if self._holds_key(file) and Path(file.path).exists():
                 file.mode = Path(file.path).stat().st_mode & 0o777
         installs.save(self.install)
 
     def write_files(self) -> None:
         for file in self.install.edited:
-            files.write(Path(file.path), file.after, files.PRIVATE if self.install.key else None)
+            mode = files.PRIVATE if self._holds_key(file) else None
+            if file.before is None and file.after.startswith(b"#!"):
+                mode = files.PRIVATE_PROGRAM
+            files.write(Path(file.path), file.after, mode)
+
+    def _holds_key(self, file: EditedFile) -> bool:
+        return bool(self.install.key) and self.install.key in decode(file.after)
 
     def _original(self, path: Path) -> bytes | None:
         earlier = self._earlier.get(path.absolute())

@@ -2,42 +2,51 @@
 
 import os
 import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from loopguard import providers
-from loopguard.desk.formats import dig, parse, read_bytes
-from loopguard.desk.plan import KEY_HEADER, Plan
+from loopguard.local.files import config_home
+from loopguard.local.formats import dig, load
+from loopguard.local.plan import KEY_HEADER, Plan
+from loopguard.providers import Provider
 
 TITLE = "OpenCode"
 _FILES = ("opencode.jsonc", "opencode.json")
-# By its name for a provider: ours.
-_PROVIDERS = {"google": "gemini"} | {
-    name: name
-    for name in (
-        "anthropic",
-        "openai",
-        "openrouter",
-        "groq",
-        "cerebras",
-        "mistral",
-        "deepseek",
-        "xai",
-    )
+# By its name for a provider: our name, and the variable with the user's own base URL.
+PROVIDERS = {
+    "anthropic": ("anthropic", "ANTHROPIC_BASE_URL"),
+    "openai": ("openai", "OPENAI_BASE_URL"),
+    "google": ("gemini", "GOOGLE_GEMINI_BASE_URL"),
+    "openrouter": ("openrouter", "OPENROUTER_BASE_URL"),
+    "groq": ("groq", "GROQ_BASE_URL"),
+    "cerebras": ("cerebras", "CEREBRAS_BASE_URL"),
+    "mistral": ("mistral", "MISTRAL_BASE_URL"),
+    "deepseek": ("deepseek", "DEEPSEEK_API_BASE"),
+    "xai": ("xai", "XAI_API_BASE"),
 }
 _COMMON = ("anthropic", "openai", "google")  # for someone who has not chosen yet
 
 
+def home(env: Mapping[str, str] = os.environ) -> Path:
+    return config_home(env) / "opencode"
+
+
+def provider_for(name: str) -> Provider:
+    """Return our row for one of OpenCode's providers. One that the user added speaks as OpenAI."""
+    return providers.named(PROVIDERS[name][0] if name in PROVIDERS else "openai")
+
+
 def configure(plan: Plan) -> None:
-    home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "opencode"
-    paths = [home / name for name in _FILES]
+    paths = [home() / name for name in _FILES]
     path = next(filter(Path.exists, paths), paths[-1])
     configs = [plan.read(each) for each in reversed(paths)]
-    own = {name: url for config in configs for name, url in _urls(config).items()}
+    own = {name: url for config in configs for name, url in base_urls(config).items()}
     # OpenCode offers the models of every provider in its config, with a key or without.
     used = _in_use(plan, configs)
-    for name in dict.fromkeys([*(name for name in _PROVIDERS if name in used), *own]) or _COMMON:
-        provider = providers.named(_PROVIDERS.get(name, "openai"))
+    for name in dict.fromkeys([*(name for name in PROVIDERS if name in used), *own]) or _COMMON:
+        provider = provider_for(name)
         url = plan.base_url(provider.name, own.get(name), provider.api_root, name)
         options = ("provider", name, "options")
         plan.set(path, (*options, "baseURL"), url)
@@ -51,7 +60,7 @@ def _in_use(plan: Plan, configs: list[dict[str, Any]]) -> set[str]:
     data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
     used = set(plan.read(data / "opencode/auth.json"))
     variables = [name.lower() for name in os.environ if name.endswith("_API_KEY")]
-    for name, ours in _PROVIDERS.items():
+    for name, (ours, _) in PROVIDERS.items():
         named = (
             dig(config, "provider", name) is not None
             or str(config.get("model")).startswith(f"{name}/")
@@ -62,17 +71,19 @@ def _in_use(plan: Plan, configs: list[dict[str, Any]]) -> set[str]:
     return used
 
 
-def overrides() -> list[tuple[str, str]]:
-    paths = (Path(name).absolute() for name in _FILES)
-    return [(str(p), url) for p in paths for url in _urls(parse(p, read_bytes(p))).values()]
+def bypass(serves: Callable[[str], bool]) -> str:
+    for path in map(Path, _FILES):
+        if not all(map(serves, base_urls(load(path)).values())):
+            return f"{path.absolute()} beats the set-up"
+    return ""
 
 
-def _urls(config: dict[str, Any]) -> dict[str, str]:
+def base_urls(config: dict[str, Any], env: Mapping[str, str] = os.environ) -> dict[str, str]:
     """Return the base URL of each provider that has one, with {env:NAME} filled in."""
     declared = config.get("provider")
     names = declared if isinstance(declared, dict) else {}
     return {
-        name: re.sub(r"\{env:(\w+)\}", lambda found: os.environ.get(found[1], ""), url)
+        name: re.sub(r"\{env:(\w+)\}", lambda found: env.get(found[1], ""), url)
         for name in names
         if isinstance(url := dig(declared, name, "options", "baseURL"), str)
     }

@@ -2,11 +2,18 @@
 
 import os
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import platformdirs
 
 PRIVATE = 0o600
+PRIVATE_PROGRAM = 0o700
+
+
+def config_home(env: Mapping[str, str] = os.environ) -> Path:
+    """Return the XDG config folder, which some programs use on macOS too."""
+    return Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config")
 
 
 def state_folder(name: str) -> Path:

@@ -1,19 +1,28 @@
 """Codex: the base URL of the provider that its config.toml selects."""
 
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from loopguard.config import ConfigError
-from loopguard.desk.formats import dig
-from loopguard.desk.plan import KEY_HEADER, Plan
+from loopguard.errors import ConfigError
+from loopguard.local.formats import dig
+from loopguard.local.plan import KEY_HEADER, Plan
 
 TITLE = "Codex"
 
 
+def home(env: Mapping[str, str] = os.environ) -> Path:
+    return Path(env.get("CODEX_HOME") or Path.home() / ".codex")
+
+
+def is_subscription(login: dict[str, Any]) -> bool:
+    """Whether auth.json holds a ChatGPT login, whose calls go to another host."""
+    return bool(login.get("tokens")) and not login.get("OPENAI_API_KEY")
+
+
 def configure(plan: Plan) -> None:
-    home = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
-    path, key = home / "config.toml", plan.destination.key
+    path, key = home() / "config.toml", plan.destination.key
     config = plan.read(path)
     profile = ("profiles", str(config.get("profile")), "model_provider")
     selector = profile if dig(config, *profile) else ("model_provider",)
@@ -27,9 +36,9 @@ def configure(plan: Plan) -> None:
             plan.set(path, (*table, "http_headers", KEY_HEADER), key)
         return
 
-    login = plan.read(home / "auth.json")
+    login = plan.read(home() / "auth.json")
     own = config.get("openai_base_url") or os.environ.get("OPENAI_BASE_URL")
-    if login.get("tokens") and not login.get("OPENAI_API_KEY"):
+    if is_subscription(login):
         url = plan.base_url("chatgpt", own, "/backend-api/codex")
     else:
         url = plan.base_url("openai", own, "/v1")
@@ -45,6 +54,6 @@ def configure(plan: Plan) -> None:
     plan.set(path, ("model_providers", "loopguard"), ours)
 
 
-def overrides() -> list[tuple[str, str]]:
+def bypass(serves: Callable[[str], bool]) -> str:
     """Nothing but a flag beats the user's config: a project's cannot set a provider."""
-    return []
+    return ""

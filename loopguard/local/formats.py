@@ -1,6 +1,7 @@
 """The formats of agents' settings files. Each edits text, and keeps the comments in it."""
 
 import re
+import shlex
 import tomllib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,8 +9,8 @@ from typing import Any, NamedTuple
 
 import tomlkit
 
-from loopguard.config import ConfigError
-from loopguard.desk import jsonc
+from loopguard.errors import ConfigError
+from loopguard.local import jsonc
 from loopguard.text import decode
 
 Keys = Sequence[str]
@@ -28,9 +29,11 @@ class Format(NamedTuple):
 def format_of(path: Path) -> Format:
     if path.suffix == ".toml":
         return Format(tomllib.loads, _put_toml, _remove_toml)
-    if path.name == ".env":
-        return Format(_load_variables, _put_variable, _remove_variable)
-    return Format(jsonc.loads, jsonc.put, jsonc.remove)
+    if path.suffix in (".json", ".jsonc"):
+        return Format(jsonc.loads, jsonc.put, jsonc.remove)
+    if path.name.endswith(".env"):
+        return Format(load_variables, _put_variable, _remove_variable)
+    return Format(_load_lines, _put_line, _remove_line)
 
 
 def read_bytes(path: Path) -> bytes | None:
@@ -48,6 +51,11 @@ def parse(path: Path, data: bytes | None) -> dict[str, Any]:
         return format_of(path).loads(decode(data or b""))
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: is not valid, so it is left as it is: {error}") from None
+
+
+def load(path: Path) -> dict[str, Any]:
+    """Return a file's settings, or none if it does not exist. Raises `ConfigError`."""
+    return parse(path, read_bytes(path))
 
 
 def dig(value: Any, *keys: str) -> Any:
@@ -75,7 +83,8 @@ def _remove_toml(text: str, keys: Keys) -> str:
     return tomlkit.dumps(document)
 
 
-def _load_variables(text: str) -> dict[str, Any]:
+def load_variables(text: str) -> dict[str, Any]:
+    """Parse a .env file."""
     return {name: value.strip("\"'") for name, value in _ASSIGNMENT.findall(text)}
 
 
@@ -84,14 +93,33 @@ def _last_assignment(text: str, name: str) -> re.Match[str] | None:
 
 
 def _put_variable(text: str, keys: Keys, value: Any) -> str:
-    written = f'"{value}"' if re.search(r"[\s#]", value) else value
+    written = shlex.quote(value)  # a shell may read the file too
     if found := _last_assignment(text, keys[0]):
         return f"{text[: found.start(2)]}{written}{text[found.end(2) :]}"
-    newline = "\r\n" if "\r\n" in text else "\n"
-    start = newline if text and not text.endswith("\n") else ""
-    return f"{text}{start}{keys[0]}={written}{newline}"
+    return _append(text, f"{keys[0]}={written}")
 
 
 def _remove_variable(text: str, keys: Keys) -> str:
     found = _last_assignment(text, keys[0])
     return text[: found.start()] + text[found.end() :] if found else text
+
+
+# In a shell script, each whole line is a setting, whose value is True.
+
+
+def _load_lines(text: str) -> dict[str, Any]:
+    return dict.fromkeys(text.splitlines(), True)
+
+
+def _put_line(text: str, keys: Keys, value: Any) -> str:
+    return _append(text, keys[0])
+
+
+def _remove_line(text: str, keys: Keys) -> str:
+    return "".join(line for line in text.splitlines(True) if line.rstrip("\r\n") != keys[0])
+
+
+def _append(text: str, line: str) -> str:
+    newline = "\r\n" if "\r\n" in text else "\n"
+    start = newline if text and not text.endswith("\n") else ""
+    return f"{text}{start}{line}{newline}"

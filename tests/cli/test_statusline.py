@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from loopguard.desk.statusline import describe
+from loopguard.cli.statusline import describe
 from tests.support import MESSAGES, Agent, defiant, loopguard
 from tests.support.proxy import scratch_env
 
@@ -93,3 +93,4 @@ def test_it_imports_no_library(proxy, tmp_path):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.stdout == "LoopGuard: $0.00\n"
     assert not loaded & {"typer", "httpx", "http.client", "msgspec", "platformdirs", "subprocess"}
+    assert not loaded & {"socket", "urllib.parse", "typing"}

@@ -2,13 +2,16 @@
 
 import os
 import shlex
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from loopguard.desk.formats import dig, parse, read_bytes
-from loopguard.desk.plan import KEY_HEADER, Plan, own_command
+from loopguard.local.formats import dig, load
+from loopguard.local.plan import KEY_HEADER, Plan, own_command
 
 TITLE = "Claude Code"
+PROJECT_SETTINGS = (Path(".claude/settings.json"), Path(".claude/settings.local.json"))
+HINT_HEADERS = "CLAUDE_CODE_GATEWAY_HINT_HEADERS"  # with this set, it marks its side calls
 _VARIABLE = "ANTHROPIC_BASE_URL"
 # By the switch that selects a cloud: its base URL's variable, its upstream and its API's root.
 _CLOUDS = {
@@ -19,8 +22,12 @@ _CLOUDS = {
 _REFRESH_SECONDS = 2
 
 
+def user_settings(env: Mapping[str, str] = os.environ) -> Path:
+    return Path(env.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "settings.json"
+
+
 def configure(plan: Plan) -> None:
-    path = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "settings.json"
+    path = user_settings()
     settings = plan.read(path)
 
     def value_of(variable: str) -> str:
@@ -29,7 +36,7 @@ def configure(plan: Plan) -> None:
     clouds = (cloud for name, cloud in _CLOUDS.items() if value_of(name).lower() in ("1", "true"))
     variable, provider, suffix = next(clouds, (_VARIABLE, "anthropic", ""))
     plan.set(path, ("env", variable), plan.base_url(provider, value_of(variable), suffix))
-    plan.set(path, ("env", "CLAUDE_CODE_GATEWAY_HINT_HEADERS"), "1")  # marks its side calls
+    plan.set(path, ("env", HINT_HEADERS), "1")
     if key := plan.destination.key:
         lines = value_of("ANTHROPIC_CUSTOM_HEADERS").splitlines()
         others = [line for line in lines if not line.lower().startswith(KEY_HEADER)]
@@ -51,7 +58,8 @@ def _add_status_line(plan: Plan, path: Path, existing: Any) -> None:
         plan.notes.append("Your own status line stays, with LoopGuard's under it.")
 
 
-def overrides() -> list[tuple[str, str]]:
-    paths = (Path(".claude", name).absolute() for name in ("settings.json", "settings.local.json"))
-    found = ((str(path), dig(parse(path, read_bytes(path)), "env", _VARIABLE)) for path in paths)
-    return [(source, url) for source, url in found if url]
+def bypass(serves: Callable[[str], bool]) -> str:
+    for path in PROJECT_SETTINGS:
+        if (url := dig(load(path), "env", _VARIABLE)) and not serves(url):
+            return f"{path.absolute()} beats the set-up"
+    return ""

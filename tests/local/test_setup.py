@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from loopguard.desk import jsonc, service
+from loopguard.local import jsonc, service
 from tests.support import MESSAGES, Agent, Provider, Reply, loopguard
 from tests.support.proxy import scratch_env
 from tests.support.sockets import reserved_port
@@ -128,10 +128,50 @@ def test_a_subscription_login_goes_to_its_own_host(home):
     assert home.read(GEMINI) == f"CODE_ASSIST_ENDPOINT={home.dead_url}/code-assist\n"
 
 
+def gemini_sees(home, **env):
+    """The variables that a stand-in for Gemini CLI gets, when started from a new shell."""
+    home.write("npm/gemini", "#!/bin/sh\nenv\n").chmod(0o755)
+    env |= {"HOME": str(home.path("")), "PATH": f"{home.path('npm')}:/usr/bin:/bin"}
+    command = ["sh", "-c", '. "$HOME/.bashrc"; gemini']
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
+    return dict(line.split("=", 1) for line in done.stdout.splitlines())
+
+
+def test_gemini_is_given_its_variables_whatever_the_folder_and_the_sign_in(home):
+    own = "alias ll='ls -l'"
+    home.write(".bashrc", own).chmod(0o644)
+    home.write(GEMINI, "GEMINI_CLI_CUSTOM_HEADERS='x-mine: $(secret)'\n")
+    team = ("--server", home.dead_url, "--key", TEAM_KEY)
+    said = home.run("setup", "gemini", "--yes", *team, SHELL="/bin/bash")
+    assert TEAM_KEY not in said + home.read(".bashrc") and "secret" not in said
+    assert home.path(".bashrc").stat().st_mode & 0o777 == 0o644
+
+    seen = gemini_sees(home)
+    assert seen["GOOGLE_GEMINI_BASE_URL"] == seen["CODE_ASSIST_ENDPOINT"] == home.dead_url
+    assert seen["GOOGLE_VERTEX_BASE_URL"] == f"{home.dead_url}/vertex"
+    assert seen["GEMINI_CLI_CUSTOM_HEADERS"] == f"x-mine: $(secret), x-loopguard-key: {TEAM_KEY}"
+    in_a_run = gemini_sees(home, LOOPGUARD_SESSION="run", GOOGLE_GEMINI_BASE_URL="the run's")
+    assert in_a_run["GOOGLE_GEMINI_BASE_URL"] == "the run's"
+
+    assert "Open a new terminal" in home.run("status", code=1, PATH=str(home.path("npm")))
+    assert "goes round" not in home.run("status", code=1, PATH=seen["PATH"])
+
+    home.write(".bashrc", home.read(".bashrc") + "later=1\n")
+    home.run("setup", "gemini", "--undo", "--yes")
+    assert home.read(".bashrc") == f"{own}\nlater=1\n"
+    assert not list(home.path(".local/share").rglob("gemini*"))
+
+
 def test_a_dead_port_is_named_with_what_to_do(home):
     for said in home.run("setup", "claude", "--yes"), home.run("status", code=1):
         assert f"not answering at {home.dead_url}" in said
         assert "loopguard serve" in said and "loopguard setup claude --undo" in said
+
+
+def test_status_gives_json_and_exit_1_when_a_teams_server_is_down(home):
+    home.run("setup", "claude", "--yes", "--server", home.dead_url, "--key", TEAM_KEY)
+    [agent] = json.loads(home.run("status", "--json", code=1))["agents"]
+    assert "Tell its admin" in agent["problem"]
 
 
 @pytest.mark.parametrize(
@@ -195,7 +235,8 @@ def test_the_service_serves_with_the_cap_and_goes_with_the_last_agent(home):
     systemctl = f'#!/bin/sh\necho "$*" >> {calls}\n[ "$2" != enable ] || ! echo no bus >&2\n'
     home.write("bin/systemctl", systemctl).chmod(0o755)
     home.env["PATH"] = str(home.path("bin"))
-    assert "no bus" in home.run("setup", "claude", "--yes", "--service", "--max-usd", "$5")
+    said = home.run("setup", "claude", "--yes", "--service", "--max-usd", "$5")
+    assert "no bus" in said and "by hand: loopguard serve" in said
     unit, config = ".config/systemd/user/loopguard.service", ".config/loopguard/loopguard.toml"
     assert f"loopguard serve --config {home.path(config)}\n" in home.read(unit)
     assert home.settings(config) == {"session": {"max_usd": 5}}

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from loopguard.desk import jsonc
+from loopguard.local import jsonc
 
 TEXTS = [
     "",

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from loopguard.desk import files
+from loopguard.local import files
 
 if TYPE_CHECKING:
     from loopguard.server import Server

@@ -2,43 +2,39 @@
 
 from pathlib import Path
 
-from loopguard.config import ConfigError
-from loopguard.desk import agent_port, service
-from loopguard.desk.agents import AGENTS
-from loopguard.desk.formats import parse, read_bytes
-from loopguard.desk.installs import Install
-from loopguard.desk.plan import Destination, still_holds
+from loopguard.errors import ConfigError
+from loopguard.local import agent_port, service
+from loopguard.local.agents import AGENTS, claude
+from loopguard.local.formats import load
+from loopguard.local.installs import Install
+from loopguard.local.plan import is_under, still_holds
 
 # Without these the agent is still guarded.
-_OPTIONAL = {"statusLine", "CLAUDE_CODE_GATEWAY_HINT_HEADERS"}
+_OPTIONAL = {"statusLine", claude.HINT_HEADERS}
 
 
 def problem_with(install: Install) -> str:
     """Say what keeps an agent's calls from LoopGuard, and what to do. Returns "" if nothing."""
     try:
-        return _changed_setting(install) or _override(install) or _server_problem(install)
+        return _changed_setting(install) or _bypass(install) or _server_problem(install)
     except ConfigError as error:
         return str(error)
 
 
 def _changed_setting(install: Install) -> str:
     for file in install.edited:
-        path = Path(file.path)
-        settings = parse(path, read_bytes(path))
+        settings = load(Path(file.path))
         for edit in file.edits:
             if _OPTIONAL.isdisjoint(edit.keys) and not still_holds(edit, settings):
                 again = f"loopguard setup {install.agent}"
                 again += "" if install.local else f" --server {install.server}"
-                return f"{'.'.join(edit.keys)} in {path} has changed. To set it again: {again}"
+                return f"{'.'.join(edit.keys)} in {file.path} has changed. To set it again: {again}"
     return ""
 
 
-def _override(install: Install) -> str:
-    ours = Destination(install.server, install.local, bare_paths=False)
-    for source, url in AGENTS[install.agent].overrides():
-        if not ours.serves(url):
-            return f"Here it goes round LoopGuard, because {source} beats the set-up."
-    return ""
+def _bypass(install: Install) -> str:
+    cause = AGENTS[install.agent].bypass(lambda url: is_under(url, install.server))
+    return cause and f"Here it goes round LoopGuard, because {cause}."
 
 
 def _server_problem(install: Install) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from loopguard.desk import files
+from loopguard.local import files
 
 
 class Edit(msgspec.Struct):

@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from loopguard.config import ConfigError
-from loopguard.desk import files
-from loopguard.desk.plan import own_command
+from loopguard.errors import ConfigError
+from loopguard.local import files
+from loopguard.local.plan import own_command
 
 _UNIT, _LABEL = "loopguard.service", "dev.loopguard"
 # The service must find the same ledger, set-ups and network as the user's shell.
@@ -53,12 +53,10 @@ def user_service(platform: str = sys.platform) -> UserService | None:
         return UserService(path, [load], unload)
     if platform != "linux":
         return None
-    home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     systemctl = ["systemctl", "--user"]
     start = [[*systemctl, "daemon-reload"], [*systemctl, "enable", "--now", _UNIT]]
-    return UserService(
-        home / "systemd/user" / _UNIT, start, [*systemctl, "disable", "--now", _UNIT]
-    )
+    stop = [*systemctl, "disable", "--now", _UNIT]
+    return UserService(files.config_home() / "systemd/user" / _UNIT, start, stop)
 
 
 def required_service() -> UserService:
@@ -74,7 +72,7 @@ def required_service() -> UserService:
 def how_to_start() -> str:
     service = user_service()
     if service and service.installed:
-        return shlex.join(service.start_commands[-1])
+        return f"{shlex.join(service.start_commands[-1])} (or by hand: loopguard serve)"
     return "loopguard serve"
 
 

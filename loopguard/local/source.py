@@ -2,7 +2,7 @@
 
 from loopguard.config import Settings, Source
 from loopguard.config.settings import UpstreamSettings
-from loopguard.desk import installs
+from loopguard.local import installs
 
 
 class SourceWithSetups(Source):
@@ -12,6 +12,7 @@ class SourceWithSetups(Source):
     """
 
     def content(self) -> bytes | None:
+        """Return bytes that change when the file does, or when a set-up adds an upstream."""
         own, added = super().content(), installs.upstreams()
         if not added or (self.path and not (own or b"").strip()):
             return own

@@ -1,1 +1,0 @@
-"""LoopGuard beside an interactive agent: set-up, the user service and the status line."""
