@@ -13,27 +13,43 @@ MARK = "LOOPGUARD_GROUP"
 _PR_SET_CHILD_SUBREAPER = 36
 
 
+def _adopt_orphans() -> bool:
+    """Make orphans our children, and not those of init. Returns whether the system allows it."""
+    if sys.platform != "linux":
+        return False
+    arguments = map(ctypes.c_ulong, (1, 0, 0, 0))
+    return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *arguments) == 0)
+
+
 class Descendants:
     """The processes of one command. Create this before the command starts."""
 
     def __init__(self) -> None:
         self.mark = os.urandom(8).hex()
         self.found: set[psutil.Process] = set()
-        if sys.platform == "linux":  # orphans now become our children, and not those of init
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-        self._others = set(psutil.Process().children())
+        self._adopts_orphans = _adopt_orphans()
+        self._others = psutil.Process().children()
 
     def scan(self, watchdog: int, command: int) -> None:
         """Find new descendants, and reap ended orphans. These two are reaped by their `Popen`."""
-        for child in psutil.Process().children():
-            with contextlib.suppress(psutil.Error, OSError):
-                if child.pid not in (watchdog, command):
-                    os.waitpid(child.pid, os.WNOHANG)
-                if child.pid != watchdog and child not in self._others and child.is_running():
-                    self.found.update([child, *child.children(recursive=True)])
-        self.found = {process for process in self.found if process.is_running()}
+        ours = set(psutil.Process().children(recursive=True))
+        for process in ours:
+            with contextlib.suppress(OSError):  # it is no child of our own
+                if process.pid not in (watchdog, command):
+                    os.waitpid(process.pid, os.WNOHANG)
+        for other in ours.intersection(self._others):
+            with contextlib.suppress(psutil.Error):
+                ours -= {other, *other.children(recursive=True)}
+        self.found = {
+            process
+            for process in self.found | ours
+            if process.pid != watchdog and process.is_running()
+        }
 
     def find_marked(self) -> None:
+        """Find orphans by their environment, on a system where they do not become our children."""
+        if self._adopts_orphans:
+            return
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
                 if process.environ().get(MARK) == self.mark:

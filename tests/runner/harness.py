@@ -17,12 +17,12 @@ SDK_AGENT = [sys.executable, str(ROOT / "examples/small_agent.py"), "{prompt}"]
 LIGHT_AGENT = [sys.executable, "-S", str(Path(__file__).with_name("light_agent.py"))]
 DONE = Reply("It is done.")
 # An agent that makes one call, which its argument describes.
-ONE_CALL = """
-import json, os, sys, urllib.request
+ONE_CALL = f"""
+import json, os, sys
+sys.path.append({str(Path(__file__).parent)!r})
+from bare_http import post
 variable, path, headers, body = json.loads(sys.argv[1])
-url = os.environ[variable].removesuffix("/v1") + path
-headers["content-type"] = "application/json"
-urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)).read()
+post(os.environ[variable].removesuffix("/v1") + path, body, headers)
 """
 
 
@@ -116,7 +116,7 @@ class Project:
         self.write("loopguard.toml", toml + price_table())
 
     def shorten(self, name):
-        """Make a fixed wait, such as "runner.monitor._BYPASS_SECONDS", a twentieth as long."""
+        """Make a fixed wait, such as "runner.agent_watch._BYPASS_SECONDS", a twentieth as long."""
         module, limit = name.rsplit(".", 1)
         code = f"import loopguard.{module} as m, loopguard.cli as c; m.{limit} /= 20; c.main()"
         self._program = ["-c", code]

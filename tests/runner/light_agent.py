@@ -2,20 +2,18 @@
 
 import json
 import os
-import subprocess
 import sys
-import urllib.request
+
+from bare_http import post
 
 TOOL = {"type": "function", "function": {"name": "bash", "parameters": {"type": "object"}}}
 
 
 def ask(messages, **more):
     body = {"model": os.environ["MODEL"], "messages": messages, **more}
-    headers = {"content-type": "application/json", "authorization": "Bearer agents-own-key"}
     url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-    request = urllib.request.Request(url, json.dumps(body).encode(), headers)
-    with urllib.request.urlopen(request) as reply:
-        return json.load(reply)["choices"][0]["message"]
+    reply = post(url, body, {"authorization": "Bearer agents-own-key"})
+    return json.loads(reply)["choices"][0]["message"]
 
 
 messages = [{"role": "user", "content": os.environ["LOOPGUARD_PROMPT"] or "Work."}]
@@ -29,6 +27,8 @@ for _ in range(int(os.environ.get("TURNS", 50))):
     messages.append(message := ask(messages, tools=[TOOL]))
     if not message.get("tool_calls"):
         break
+    import subprocess  # most starts run no tool
+
     for call in message["tool_calls"]:
         command = json.loads(call["function"]["arguments"])["command"]
         done = subprocess.run(command, shell=True, capture_output=True, text=True)
