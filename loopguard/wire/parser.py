@@ -56,9 +56,9 @@ class _GenerationalCache(Generic[V]):
         self._old: dict[int, V] = {}
         self._fresh = self._room = fresh
 
-    def fill(self, key: int, make: Callable[..., V], *arguments: Any) -> V:
-        """Return the result for a key that is not in `young`: an old one, or else a new one."""
-        value = self._old.pop(key, None)
+    def get(self, key: int, make: Callable[..., V], *arguments: Any) -> V:
+        """Return the result for a key, which is `make(*arguments)` if it is not known."""
+        value = self.young.get(key) or self._old.pop(key, None)
         if value is None:
             value = make(*arguments)
             if self._room <= 0:
@@ -78,12 +78,14 @@ class RequestParser:
         self._pieces: _GenerationalCache[Piece] = _GenerationalCache(2_000)
 
     def read_if_small(self, api: Api, path: str, data: bytes) -> Request | None:
+        """Like `read`, but return None for a request so large that a thread should read it."""
         if len(data) > LARGE_BYTES:
             return None
         items = api.history(body := api.parse(data))
         return None if len(items) > LARGE_ITEMS else self._read(api, path, body, len(data), items)
 
     def read(self, api: Api, path: str, data: bytes) -> Request:
+        """Read a request, or raise `BadRequest`."""
         body = api.parse(data)
         return self._read(api, path, body, len(data), api.history(body))
 
@@ -91,22 +93,18 @@ class RequestParser:
         if len(items) > MAX_ITEMS:
             raise TooMany(MAX_ITEMS, "messages")
         if not items and api.history_field in body.fields:
-            loads_within_depth(body.fields[api.history_field], 1)
+            loads_within_depth(body.fields[api.history_field], 1)  # no list, but it is forwarded
         cache = self._digests[api.name]
         hashes = list(map(xxh3_64_intdigest, items))
         digests: list[Any] = list(map(cache.young.get, hashes))
         decoded: dict[int, Entry] = {}
         for index in compress(count(), map(not_, digests)):  # the indexes of the unseen items
-            key = hashes[index]
-            # An item can occur twice in one request.
-            digests[index] = cache.young.get(key) or cache.fill(
-                key, _digest, api, items, index, decoded
-            )
+            digests[index] = cache.get(hashes[index], _digest, api, items, index, decoded)
         pieces, options = self._read_pieces(api, body), _options(api, path, body)
         return Request(api, path, body, size, options, items, digests, pieces, decoded)
 
     def _read_pieces(self, api: Api, body: Body) -> list[Piece]:
-        pieces, cache = [], self._pieces
+        pieces = []
         for name in filter(api.prompt_fields.__contains__, body.fields):
             value = body.fields[name]
             # Instructions go block by block: some clients change one on every call.
@@ -116,9 +114,7 @@ class RequestParser:
             seed = xxh3_64_intdigest(f"{api.name} {name}".encode())
             for block in blocks:
                 key = xxh3_64_intdigest(block, seed)
-                pieces.append(
-                    cache.young.get(key) or cache.fill(key, _piece, api, name, key, block)
-                )
+                pieces.append(self._pieces.get(key, _piece, api, name, key, block))
         return pieces
 
 
@@ -137,6 +133,7 @@ def _cached_options(api: Api, path: str, settings: bytes) -> Options:
 
 
 def _read_options(api: Api, path: str, body: Body) -> Options:
+    """Read the options, and check the depth of the fields that nothing else decodes."""
     for name, value in body.fields.items():
         if len(value) > MAX_DEPTH and name != api.history_field and name not in api.prompt_fields:
             loads_within_depth(value, 1)
