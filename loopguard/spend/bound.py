@@ -20,7 +20,7 @@ from loopguard.spend.media_tokens import (
     longest_seconds,
     media_tokens,
 )
-from loopguard.spend.rates import MILLION, Price, Rates, round_up
+from loopguard.spend.rates import Price, Rates, round_up
 from loopguard.wire.apis.base import (
     HALF_DAY_CACHE,
     LONG_CACHE,
@@ -79,8 +79,7 @@ class CostBound(msgspec.Struct, frozen=True):
     max_input: int
     expected_input: int
     min_input: int  # the lowest that the provider's count could be
-    counted_input: int  # the part of `max_input` that the provider has counted
-    first_new_item: int  # the first item that `counted_input` does not cover
+    first_new_item: int  # the first item that the provider's count of an earlier turn leaves out
     expected_cached: int
     expected_growth: int  # what the next request is expected to add to its hold
     unbounded: str  # why the call could cost more than its hold; empty if it cannot
@@ -127,15 +126,6 @@ class CostBound(msgspec.Struct, frozen=True):
     def input_tokens(self, tools: bool = True) -> int:
         """Return the tokens held whatever the output limit."""
         return self._held_input(tools) + self.output_allowance * self.choices
-
-    def output_rate(self) -> int:
-        """Return the nanodollars held for a million tokens of output limit."""
-        return self.rates().highest_output * self.choices
-
-    def hold(self, limit: int, tools: bool = True) -> tuple[int, int]:
-        """Return the nanodollars and the tokens to hold at this output limit."""
-        usd = self.input_usd(tools) + round_up(limit * self.output_rate(), MILLION)
-        return usd, self.input_tokens(tools) + limit * self.choices
 
     def final_answer_hold(self) -> tuple[int, int]:
         """Return the nanodollars and tokens that a final answer after this call should need."""
@@ -200,7 +190,6 @@ class _Input(msgspec.Struct, frozen=True):
     lowest: int
     unbounded: str
     certain: bool  # False if one of its files could cost more than it is held for
-    counted: int = 0
     first_new_item: int = 0
     new_tools: bool = False  # it offers tools that the earlier turn did not
 
@@ -247,7 +236,6 @@ def bound(
         max_input=size.highest,
         expected_input=expected,
         min_input=size.lowest,
-        counted_input=size.counted,
         first_new_item=size.first_new_item,
         expected_cached=cached,
         expected_growth=_expected_growth(request),
@@ -333,7 +321,6 @@ def _extended_input(
         lowest=before + text // _MAX_BYTES_PER_TOKEN + media.lowest,
         unbounded=unbounded or ("" if earlier.exact else _STORED_HISTORY),
         certain=media.certain,
-        counted=earlier.tokens,
         first_new_item=earlier.items,
         new_tools=new_tools,
     )

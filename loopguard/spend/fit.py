@@ -85,7 +85,7 @@ class _Costs:
             read = fresh if rates.cache_read is None else rates.cache_read
             uncached = bound.expected_input - bound.expected_cached
             self.input, self.last_input = bound.input_usd(), bound.input_usd(tools=False)
-            self.rate = bound.output_rate()
+            self.rate = rates.highest_output * bound.choices
             self.expected = round_up(uncached * fresh + bound.expected_cached * read)
         else:
             fresh = MILLION

@@ -13,6 +13,7 @@ import pypdf
 
 from loopguard.spend.overrides import PriceOverride
 from loopguard.spend.prices import PriceCatalog
+from loopguard.spend.rates import round_up
 from loopguard.wire.parser import RequestParser
 
 DATE = datetime(2026, 12, 25, tzinfo=UTC)
@@ -24,6 +25,13 @@ def catalog(tables=None):
 
 def parse(api, path="/", **body):
     return RequestParser().read(api, path, json.dumps(body).encode())
+
+
+def hold(bound, limit, tools=True):
+    """The nanodollars and the tokens that a call holds at this output limit."""
+    output = limit * bound.choices
+    usd = bound.input_usd(tools) + round_up(output * bound.rates().highest_output)
+    return usd, bound.input_tokens(tools) + output
 
 
 def b64(data):

@@ -15,7 +15,7 @@ from loopguard.wire.apis.openai_responses import RESPONSES
 from loopguard.wire.media import Attachment, Media, measure
 from loopguard.wire.parser import RequestParser
 from loopguard.wire.response import Usage
-from tests.spend.samples import b64, catalog, noise, parse, pdf, png, wav
+from tests.spend.samples import b64, catalog, hold, noise, parse, pdf, png, wav
 
 OPUS = "claude-opus-5-5"
 
@@ -126,7 +126,7 @@ def test_sound_is_held_by_its_length():
 @pytest.mark.parametrize("data", [pdf(4, 2_600_000), b"%PDF-" + noise(2_600_000)], ids=["4", "?"])
 def test_a_large_pdf_of_few_pages_is_affordable_and_marked_until_it_is_counted(data):
     held = bound_of(to_claude(user([block("document", data)])))
-    assert held.hold(1_000)[0] < NANO // 4
+    assert hold(held, 1_000)[0] < NANO // 4
     assert held.unbounded and not held.lowest().unbounded
     assert held.lowest().max_input <= 6_000
     counted = held.with_count(6_000)
@@ -156,13 +156,13 @@ def test_a_transcription_is_held_by_the_length_of_its_sound(model, most):
     form = b'--b\r\nContent-Disposition: form-data; name="model"\r\n\r\n%b\r\n' % model.encode()
     form += b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.wav"\r\n\r\n'
     held = bound_of(RequestParser().read(TRANSCRIPTION, "/", form + wav(60) + b"\r\n--b--\r\n"))
-    assert 0.006 <= held.hold(held.max_output)[0] / NANO < most
+    assert 0.006 <= hold(held, held.max_output)[0] / NANO < most
     assert held.likely_usage().audio_seconds == 60
 
 
 def test_each_picture_to_be_made_is_held_for():
     held = bound_of(parse(IMAGES, model="gpt-image-1", prompt="A cat.", n=3))
-    assert 3 * 0.25 <= held.hold(held.max_output)[0] / NANO < 1
+    assert 3 * 0.25 <= hold(held, held.max_output)[0] / NANO < 1
 
 
 DEFERRED = [{"name": "t", "description": "x" * 210_000, "input_schema": {}, "defer_loading": True}]
@@ -190,7 +190,7 @@ def test_deferred_tools_are_held_when_they_can_be_loaded(tools, result, loaded):
 def test_each_fallback_model_is_held_for():
     fallbacks = [{"model": "claude-fable-5-1", "max_tokens": 64_000}]
     held = bound_of(to_claude(user("x" * 10_000), fallbacks=fallbacks))
-    usd, tokens = held.hold(held.max_output)
+    usd, tokens = hold(held, held.max_output)
     assert usd / NANO >= (10_000 * (4 + 10) + 1_000 * 20 + 64_000 * 50) / 10**6
     assert tokens >= 2 * 10_000 + 1_000 + 64_000
 
@@ -198,13 +198,13 @@ def test_each_fallback_model_is_held_for():
 def test_groks_reasoning_is_held_as_output_beyond_the_limit():
     held = bound_of(parse(CHAT, model="grok-4-0709", max_tokens=100, messages=[user("Hi.")]))
     assert held.unbounded
-    assert 10_100 * 15 <= held.hold(100)[0] / 1_000 < 10_400 * 15
+    assert 10_100 * 15 <= hold(held, 100)[0] / 1_000 < 10_400 * 15
 
 
 def test_geminis_search_is_held_for_even_with_tools_off():
     path = "/v1beta/models/gemini-3.5-flash:generateContent"
     held = bound_of(parse(GEMINI, path, contents=[], tools=[{"googleSearch": {}}]))
-    assert held.hold(100, tools=False) == held.hold(100)
+    assert hold(held, 100, tools=False) == hold(held, 100)
     assert held.input_tokens() > 50_000
 
 

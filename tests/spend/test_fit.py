@@ -12,6 +12,7 @@ from loopguard.wire.apis.anthropic import MESSAGES
 from loopguard.wire.apis.base import MIN_THINKING
 from loopguard.wire.parser import RequestParser
 from loopguard.wire.response import Usage
+from tests.spend.samples import hold
 
 NANO = 10**9
 RATES = Rates(3 * NANO, 15 * NANO, 3 * NANO // 10, 375 * NANO // 100, 6 * NANO)
@@ -55,16 +56,16 @@ def test_a_hold_fits_every_cap(size, limit, thinks, caps, may_end, last, way, lo
         assert fitted.room.held, "nothing will ever end this wait"
     elif fitted.outcome is not Outcome.REFUSE:
         sent = worst.max_output if fitted.limit is None else fitted.limit
-        usd, tokens = worst.hold(min(sent, way.get("first_slice", sent)))
+        usd, tokens = hold(worst, min(sent, way.get("first_slice", sent)))
         assert all((usd if cap.in_usd else tokens) <= cap.left - cap.held for cap in caps)
-        assert worst.hold(sent)[0] >= PRICE.cost(Usage(worst.max_input, sent))
+        assert hold(worst, sent)[0] >= PRICE.cost(Usage(worst.max_input, sent))
         assert fitted.limit is None or 0 < fitted.limit <= (limit or 64_000)
         assert not thinking or MIN_THINKING <= (fitted.thinking or thinking) < sent
 
 
 def test_a_shared_limit_is_left_alone_until_the_hold_is_a_third_of_what_is_free():
     worst = bound_of(1_000, 32_000)
-    usd, _ = worst.hold(32_000)
+    usd, _ = hold(worst, 32_000)
 
     def limit(left):
         room = Headroom(True, left, 0, True, None)
