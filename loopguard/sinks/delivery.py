@@ -33,13 +33,13 @@ async def record_attempt(
     done = [message for message in messages if message not in again]
     delay = min((2**message.attempts for message in again), default=0)
     delay = min(delay, outbox.MAX_DELAY_SECONDS)
-    if again:
-        log.warning("%s failed (%s), and is tried again in %d s.", name, problem, delay)
-    if problem and done:
-        log.error("%s failed (%s) for a day, so an alert is dropped.", name, problem)
 
     def write(work: UnitOfWork) -> None:
         outbox.postpone(work.connection, again, work.now + delay)
         outbox.remove(work.connection, done)
 
     await ledger.run(write)
+    if again:
+        log.warning("%s failed (%s), and is tried again in %d s.", name, problem, delay)
+    if problem and done:
+        log.error("%s failed (%s) for a day, so an alert is dropped.", name, problem)

@@ -2,14 +2,23 @@
 
 import re
 import signal
-import subprocess
-import sys
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.policy.approvals.desk import REMOVE, RULES, bash, held
-from tests.support import ADMIN_TOKEN, CHAT, Agent, Call, Reply, busy, fresh_result, stuck
+from tests.support import (
+    ADMIN_TOKEN,
+    CHAT,
+    Agent,
+    Call,
+    Reply,
+    busy,
+    eventually,
+    forking,
+    fresh_result,
+    stuck,
+)
 from tests.support.proxy import scratch_env
 
 from .browser import press, visit
@@ -193,14 +202,15 @@ def test_a_round_of_steps_is_folded_and_a_paused_loop_is_let_go(page, proxy, pro
 
 
 def test_the_demo_fills_the_page_and_ends_quietly(page, tmp_path):
-    command = [sys.executable, "-m", "loopguard", "demo", "--watch"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=tmp_path, env=scratch_env(tmp_path), **pipes) as demo:
-        try:
-            page.goto(next(line.strip() for line in demo.stdout if "#token=" in line))
-            expect(page.locator("tbody tr")).to_have_count(4)
-            expect(page.get_by_role("article")).to_contain_text(["git push --force"])
-            demo.send_signal(signal.SIGINT)
-            assert (demo.communicate(timeout=60)[1], demo.returncode) == ("", 0)
-        finally:
-            demo.kill()
+    command, out, err = ["-m", "loopguard", "demo", "--watch"], tmp_path / "out", tmp_path / "err"
+    with out.open("a") as stdout, err.open("a") as stderr:
+        env = scratch_env(tmp_path)
+        demo = forking.start(command, cwd=tmp_path, env=env, stdout=stdout, stderr=stderr)
+    try:
+        page.goto(eventually(lambda: re.search(r"http\S+#token=\S+", out.read_text()))[0])
+        expect(page.locator("tbody tr")).to_have_count(4)
+        expect(page.get_by_role("article")).to_contain_text(["git push --force"])
+        demo.send_signal(signal.SIGINT)
+        assert (demo.wait(60), err.read_text()) == (0, "")
+    finally:
+        demo.kill()
