@@ -13,7 +13,8 @@ from loopguard.admin.errors import ApiError, bad_input
 from loopguard.admin.reading import SlowQueryCache
 from loopguard.config import Settings
 from loopguard.errors import NotFound
-from loopguard.spend.budgets import Budget, BudgetIndex, Zone, zone
+from loopguard.spend.budgets import Budget, BudgetIndex
+from loopguard.spend.periods import Zone, zone
 from loopguard.store import keys, users
 from loopguard.store import settings as stored_settings
 from loopguard.store.records import Key, User

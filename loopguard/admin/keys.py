@@ -12,8 +12,9 @@ from loopguard.errors import NotFound, NotPossible
 from loopguard.sessions import views
 from loopguard.sessions.views import View
 from loopguard.spend import tags
-from loopguard.spend.budgets import Budget, Period
+from loopguard.spend.budgets import Budget
 from loopguard.spend.limits import LimitSettings
+from loopguard.spend.periods import Period
 from loopguard.store import keys
 from loopguard.store import settings as stored_settings
 from loopguard.store.records import Key

@@ -22,10 +22,11 @@ from pydantic import (
 )
 
 from loopguard.loops import LoopRules
-from loopguard.spend.budgets import LOCAL_ZONE, Budget, Zone
+from loopguard.spend.budgets import Budget
 from loopguard.spend.caps import Caps, CapSettings
 from loopguard.spend.limits import LimitSettings
 from loopguard.spend.overrides import PriceOverride
+from loopguard.spend.periods import LOCAL_ZONE, Zone
 from loopguard.units import Count, Dollars, Duration, PositiveDuration
 
 DAILY_BUDGET = "daily"

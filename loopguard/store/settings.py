@@ -15,6 +15,7 @@ from loopguard.store import tables
 Kind = Literal["budget", "team"]
 Version = tuple[int, int]
 _COLUMN = tables.settings.c
+_VERSION = sa.select(sa.func.count(), sa.func.sum(_COLUMN.revision))  # run twice a second
 
 
 class StoredSettings(NamedTuple):
@@ -43,8 +44,7 @@ class StoredSettings(NamedTuple):
 
 def version(connection: sa.Connection) -> Version:
     """A value that changes with every write, and is quick to read."""
-    query = sa.select(sa.func.count(), sa.func.sum(_COLUMN.revision))
-    count, total = connection.execute(query).one()
+    count, total = connection.execute(_VERSION).one()
     return count, int(total or 0)
 
 
