@@ -7,7 +7,7 @@ run: .venv/.run
 	$(BIN)/loopguard serve $(ARGS)
 
 # Many tests mostly wait, so there are more workers than cores.
-WORKERS ?= $(shell expr $$(nproc 2> /dev/null || getconf _NPROCESSORS_ONLN) + 2)
+WORKERS ?= $(shell expr $$(nproc 2> /dev/null || getconf _NPROCESSORS_ONLN) + 4)
 test: .venv/.dev
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 

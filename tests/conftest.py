@@ -5,6 +5,7 @@ import signal
 import sys
 from contextlib import ExitStack
 
+import certifi
 import pytest
 from hypothesis import settings
 
@@ -12,7 +13,7 @@ from hypothesis import settings
 sys.dont_write_bytecode = False
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support import APIS, Provider, Proxy  # noqa: E402
+from tests.support import APIS, Provider, Proxy, workers  # noqa: E402
 from tests.support.script import seed_ids  # noqa: E402
 
 seed_ids("samples that are made on import")
@@ -20,6 +21,10 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and so would every program that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_xdist_setupnodes():
+    workers.fork_workers()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -30,6 +35,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)
         gc.enable()
 
 
@@ -37,6 +43,20 @@ def pytest_collection():
 def pytest_runtest_setup(item):
     """Ids end up in prompts and results, so a test gets the same ones on every run."""
     seed_ids(item.nodeid)
+
+
+@pytest.fixture(scope="session")
+def short_ca_bundle(tmp_path_factory):
+    path = tmp_path_factory.mktemp("roots") / "one.pem"
+    first, end, _ = certifi.contents().partition("-----END CERTIFICATE-----")
+    path.write_text(first + end)
+    return str(path)
+
+
+@pytest.fixture(autouse=True)
+def _few_trusted_roots(short_ca_bundle, monkeypatch):
+    """Tests reach only loopback, and an SDK client parses the bundle up to three times."""
+    monkeypatch.setenv("SSL_CERT_FILE", short_ca_bundle)
 
 
 @pytest.fixture(scope="session")

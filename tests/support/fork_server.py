@@ -1,8 +1,9 @@
 """Imports all of LoopGuard once, then forks a process for each request from `forking.py`.
 
-Run as a script, with the descriptor of its control socket as the argument. A request is one byte
-with four descriptors: a channel, then standard input, output and error. The child reads its
-command from the channel and writes its process id there. The server adds its exit code.
+Run as a script. Its arguments are the descriptor of its control socket, and any more modules to
+import. A request is one byte with four descriptors: a channel, then standard input, output and
+error. The child reads its command from the channel and writes its process id there. The server
+adds its exit code.
 """
 
 import atexit
@@ -12,12 +13,14 @@ import gc
 import importlib
 import json
 import os
+import pickle
 import pkgutil
 import re
 import runpy
 import signal
 import socket
 import sys
+import tempfile
 import threading
 import time
 
@@ -31,32 +34,60 @@ LIBRARIES = """
 NOT_PRELOADED = ("__main__", ".migrations", ".intercept.", ".mitmdump")
 
 
-def preload():
+def preload(more_modules):
+    gc.disable()
     import loopguard
 
     ours = [module.name for module in pkgutil.walk_packages(loopguard.__path__, "loopguard.")]
-    for name in LIBRARIES + ours:
+    for name in LIBRARIES + ours + more_modules:
         if not any(part in name for part in NOT_PRELOADED):
             with contextlib.suppress(ImportError):  # an optional dependency is missing
                 importlib.import_module(name)
     warm_caches()
     gc.freeze()  # or each child's first collection copies every page
+    gc.enable()
 
 
 def warm_caches():
-    """Do once the work that is the same in every child: about half of what starting takes."""
+    """Do once the work that is the same in every child."""
     import typer.main
-    from genai_prices.data import providers
 
     from loopguard.cli import app
+    from loopguard.store.database import Database
 
     typer.main.get_command = functools.cache(typer.main.get_command)
-    typer.main.get_command(app)
-    for provider in providers:
-        re.compile(provider.api_pattern)
+    with contextlib.redirect_stdout(None):
+        app(["--version"], standalone_mode=False)
+    with tempfile.TemporaryDirectory() as folder:
+        Database(f"{folder}/ledger.db").close()
 
 
-def serve(control):
+class SharedPatterns:
+    """Regular expressions that one child has compiled, and later ones inherit in `re`'s cache."""
+
+    def __init__(self):
+        re._MAXCACHE = sys.maxsize
+        self._inherited = set()
+        self._inbox, self._outbox = socket.socketpair(type=socket.SOCK_DGRAM)
+        self._inbox.setblocking(False)
+        self._outbox.setblocking(False)
+
+    def compile_reported(self):
+        """Call this in the server, before it forks."""
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                for _, pattern, flags in pickle.loads(self._inbox.recv(2**20)):
+                    re.compile(pattern, flags)
+        self._inherited = set(re._cache)
+
+    def report(self):
+        """Call this in a child, as it ends."""
+        if new := re._cache.keys() - self._inherited:
+            with contextlib.suppress(OSError):  # no room: another child will report them
+                self._outbox.send(pickle.dumps(new))
+
+
+def serve(control, patterns):
     """Fork on request. Returns the request's descriptors in a child, and exits in the server."""
     channels = {}
 
@@ -70,6 +101,7 @@ def serve(control):
 
     signal.signal(signal.SIGCHLD, report_exits)
     while descriptors := socket.recv_fds(control, 1, 4)[1]:
+        patterns.compile_reported()
         # The handler must not meet a child that is not yet in `channels`.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         if (pid := os.fork()) == 0:
@@ -153,5 +185,8 @@ def finish(code):
 
 
 if __name__ == "__main__":
-    preload()
-    finish(run(*become_process(*serve(socket.socket(fileno=int(sys.argv[1]))))))
+    patterns = SharedPatterns()
+    preload(sys.argv[2:])
+    descriptors = serve(socket.socket(fileno=int(sys.argv[1])), patterns)
+    atexit.register(patterns.report)
+    finish(run(*become_process(*descriptors)))

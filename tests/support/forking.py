@@ -25,6 +25,8 @@ import threading
 from itertools import islice
 from pathlib import Path
 
+# Set for test workers, which share one server: the descriptor of its control socket.
+SERVER_VARIABLE = "TEST_FORK_SERVER"
 _starting = threading.Lock()
 
 
@@ -50,19 +52,18 @@ def _can_fork(env):
     return _read_at_startup(env) == _read_at_startup(base_env())
 
 
-@functools.cache
-def _server():
-    """The control socket of this process's fork server, which ends when the socket closes."""
+def start_server(env, modules=(), pass_fds=()):
+    """Start a fork server, and return its control socket. It ends when the last copy is closed."""
     ours, theirs = socket.socketpair()
     script = Path(__file__).with_name("fork_server.py")
     with theirs:
         server = subprocess.Popen(
-            [sys.executable, "-P", script, str(theirs.fileno())],
-            env=base_env(),
+            [sys.executable, "-P", script, str(theirs.fileno()), *modules],
+            env=env,
             cwd="/",
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
+            pass_fds=[theirs.fileno(), *pass_fds],
             start_new_session=True,
         )
     atexit.register(server.wait)
@@ -70,15 +71,22 @@ def _server():
     return ours
 
 
+@functools.cache
+def _server():
+    if shared := os.environ.pop(SERVER_VARIABLE, None):
+        return socket.socket(fileno=int(shared))
+    return start_server(base_env())
+
+
 class ForkedProcess:
     """A child of the fork server, with the methods of `subprocess.Popen` that need no pipes."""
 
-    def __init__(self, arguments, cwd, env, streams):
+    def __init__(self, arguments, cwd, env, streams, server=None):
         self.args, self.returncode = arguments, None
         self._reading = threading.Lock()
         self._channel, theirs = socket.socketpair()
         with _starting, theirs:
-            socket.send_fds(_server(), [b"."], [theirs.fileno(), *streams])
+            socket.send_fds(server or _server(), [b"."], [theirs.fileno(), *streams])
         request = {"arguments": arguments, "cwd": cwd, "env": env}
         request["sitecustomize"] = _sitecustomize(env)
         self._channel.sendall(json.dumps(request, default=os.fspath).encode() + b"\n")

@@ -3,7 +3,8 @@ from datetime import UTC, datetime
 import pytest
 from pydantic import ValidationError
 
-from loopguard.spend.budgets import BUDGETS, Budget, period_bounds, published
+from loopguard.spend.budgets import BUDGETS, Budget, published
+from loopguard.spend.periods import period_bounds
 
 
 def at(text):
