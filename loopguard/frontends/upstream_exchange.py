@@ -17,7 +17,8 @@ _WRITE_BYTES = 2**20  # a larger body is written in pieces, so that TLS never co
 _READ_AHEAD_BYTES = 2**17
 _MAX_HEAD_BYTES, _MAX_HEADER_BYTES = 2**20, 2**16
 # We take control characters in a header's value, and no server may send them on.
-_CONTROLS_AS_SPACES = bytes(b if b == 9 or 32 <= b != 127 else 32 for b in range(256))
+_CONTROLS = bytes([*range(0x09), *range(0x0A, 0x20), 0x7F])
+_CONTROLS_AS_SPACES = bytes.maketrans(_CONTROLS, b" " * len(_CONTROLS))
 
 
 class UpstreamExchange(asyncio.Protocol):
@@ -29,7 +30,7 @@ class UpstreamExchange(asyncio.Protocol):
         self._silent_seconds = 0.0  # for which the provider has kept us waiting
         self._transport, self._give_back = transport, give_back
         self._loop = asyncio.get_running_loop()
-        self._pools_protocol = transport.get_protocol()
+        self._idle_protocol = transport.get_protocol()
         transport.set_protocol(self)
         self._parser = httptools.HttpResponseParser(self)
         self._parser.set_dangerous_leniencies(  # as other clients are, with a response
@@ -54,7 +55,7 @@ class UpstreamExchange(asyncio.Protocol):
             self._transport.write(head)
             self._writer = self._loop.create_task(self._write(body))
         while not self.status:
-            await self._news()
+            await self._next_event()
         if not 200 <= self.status < 600:
             raise UpstreamError(f"{self.status} is not the status of an answer", sent=True)
 
@@ -64,7 +65,7 @@ class UpstreamExchange(asyncio.Protocol):
 
     async def read(self) -> bytes:
         while not (self._pieces or self._complete):  # what came before a fault is given first
-            await self._news()
+            await self._next_event()
         data, self._pieces, self._unread_bytes = b"".join(self._pieces), [], 0
         if self._paused:
             self._paused = False
@@ -90,11 +91,12 @@ class UpstreamExchange(asyncio.Protocol):
             self._reusable = False
             transport.abort()  # a close would wait for a provider that may have stopped reading
         elif self._reusable:
-            transport.set_protocol(self._pools_protocol)
+            transport.set_protocol(self._idle_protocol)
         self._give_back(self._reusable and not (self._paused or self._error))
         del self._parser  # which refers to us, so that only the garbage collector would free us
 
-    def _news(self) -> asyncio.Future[None]:
+    def _next_event(self) -> asyncio.Future[None]:
+        """Return a future that ends when bytes come or the connection fails."""
         if self._error is not None:
             raise self._error
         self._reader = self._loop.create_future()
@@ -144,7 +146,7 @@ class UpstreamExchange(asyncio.Protocol):
         self._wake_reader()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._pools_protocol.connection_lost(exc)
+        self._idle_protocol.connection_lost(exc)
         named = dict(self.headers)
         chunked = named.get("transfer-encoding", "").lower().endswith("chunked")
         if self.status and not (exc or self._error or chunked or "content-length" in named):

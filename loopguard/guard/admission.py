@@ -83,7 +83,7 @@ async def _decide(services: Services, call: PreparedCall) -> Admission:
         raise
     except LedgerDown as down:
         admission = await _decide_without_ledger(services, call, down)
-    services.keep(admission.session, admission.notes)
+    services.remember(admission.session, admission.notes)
     return admission
 
 

@@ -113,20 +113,20 @@ class Approvals:
 
     async def release(self, held: HeldResponse, flow: Flow, again: bool = False) -> None:
         """Finish a reply. `again`: for a retry, which has had none of it yet."""
-        agent = flow.client
-        held.clients.append(agent)
+        client = flow.client
+        held.clients.append(client)
         if again:
-            if not await self._obey_orders(held, agent):
+            if not await self._obey_orders(held, client):
                 return
             if not held.plain:
-                await agent.start(held.status, held.headers)
-                await agent.write(b"".join(held.sent))
+                await client.start(held.status, held.headers)
+                await client.write(b"".join(held.sent))
         else:
             calls = held.rewriter.calls() if held.gated else []
             if matched := tool_calls.matches(held.call.settings.approvals, calls, _INLINE_SECONDS):
                 held.remainder = asyncio.ensure_future(self._decide(held, calls, matched))
                 self._held.setdefault(_key(held.call), []).append(held)
-        remainder = await self._until_decided(held, agent)
+        remainder = await self._until_decided(held, client)
         if remainder is None:
             return
         flow.result.denied = remainder.denied
@@ -137,13 +137,14 @@ class Approvals:
             if remainder.denied:
                 headers = routing.without(headers, "x-loopguard-action", "x-loopguard-reason")
                 headers += [("x-loopguard-action", "reply"), ("x-loopguard-reason", "denied")]
-            await agent.start(held.status, [*headers, ("content-length", str(len(remainder.data)))])
-        await agent.write(remainder.data, last=True)
+            length = ("content-length", str(len(remainder.data)))
+            await client.start(held.status, [*headers, length])
+        await client.write(remainder.data, last=True)
 
-    async def _obey_orders(self, held: HeldResponse, agent: ClientConnection) -> bool:
+    async def _obey_orders(self, held: HeldResponse, client: ClientConnection) -> bool:
         """Refuse a retry in a stopped session, and wait in a paused one. False if it hangs up."""
         session_id = held.turn.call.session_id
-        while not agent.gone:
+        while not client.gone:
             try:
                 session = await self._services.ledger.run(lambda work: work.session(session_id))
             except LedgerDown:
@@ -160,14 +161,14 @@ class Approvals:
         return False
 
     async def _until_decided(
-        self, held: HeldResponse, agent: ClientConnection
+        self, held: HeldResponse, client: ClientConnection
     ) -> _Remainder | None:
         """None if the agent is not to be answered."""
         if held.remainder is None:
             return held.finish()
         while True:
             done, _ = await asyncio.wait([held.remainder], timeout=KEEP_ALIVE_SECONDS)
-            if agent.gone:
+            if client.gone:
                 held.remainder.add_done_callback(lambda _: self._forget_later(held))
                 return None
             if done:
@@ -176,10 +177,10 @@ class Approvals:
             if self._services.draining and held.plain:
                 raise restarting()
             if self._services.draining:
-                agent.abort()
+                client.abort()
                 return None
             if not (held.plain or held.call.settings.observe):
-                await agent.write(held.rewriter.keep_alive())
+                await client.write(held.rewriter.keep_alive())
 
     def _forget_later(self, held: HeldResponse) -> None:
         asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._forget, held)

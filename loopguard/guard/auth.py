@@ -41,11 +41,11 @@ def _holds_ours(header: tuple[str, str]) -> bool:
     return header[0] in _SLOTS and _token(header[1]).startswith(keys.PREFIX)
 
 
-def credentials(incoming: HttpRequest) -> Credentials:
-    given = [_token(value) for name, value in incoming.headers if name in _SLOTS]
-    if incoming.query:
-        given += _KEY_IN_QUERY.findall(incoming.query)
-    ours = _token(incoming.named.get("x-loopguard-key", ""))
+def credentials(http: HttpRequest) -> Credentials:
+    given = [_token(value) for name, value in http.headers if name in _SLOTS]
+    if http.query:
+        given += _KEY_IN_QUERY.findall(http.query)
+    ours = _token(http.named.get("x-loopguard-key", ""))
     theirs = ""
     for token in given:
         if token.startswith(keys.PREFIX):
@@ -83,13 +83,16 @@ def require_key(caller: Caller, required: bool) -> None:
 
 
 class Keyring:
-    """`refresh` reads the ledger's budgets. A new key may be seen before its budget would be."""
+    """Checks LoopGuard keys against the ledger, and remembers them for a moment.
+
+    It calls `refresh` for each key that is new to it, so that the key's budget holds at once.
+    """
 
     def __init__(self, ledger: Ledger, refresh: Callable[[], Awaitable[None]]) -> None:
         self._ledger, self._refresh = ledger, refresh
-        self._known: dict[str, tuple[float, Key]] = {}
+        self._known: dict[str, tuple[float, Key]] = {}  # by hash, with when it was checked
         self._by_id: dict[str, Key] = {}
-        self._asking: dict[str, asyncio.Future[Key | None]] = {}
+        self._lookups: dict[str, asyncio.Future[Key | None]] = {}
 
     async def caller(self, secret: str) -> Caller:
         """Who holds this LoopGuard key. Raises `Refusal` unless it is valid or empty."""
@@ -118,13 +121,13 @@ class Keyring:
         checked_at, key = self._known.get(hashed, (None, None))
         if checked_at is not None and time.monotonic() - checked_at < _FRESH_SECONDS:
             return key
-        asking = self._asking.get(hashed)
-        if asking is None:
-            asking = asyncio.ensure_future(self._look_up(hashed))
-            asking.add_done_callback(lambda _: self._asking.pop(hashed, None))
-            self._asking[hashed] = asking
+        lookup = self._lookups.get(hashed)
+        if lookup is None:
+            lookup = asyncio.ensure_future(self._look_up(hashed))
+            lookup.add_done_callback(lambda _: self._lookups.pop(hashed, None))
+            self._lookups[hashed] = lookup
         try:
-            key = await asyncio.shield(asking)
+            key = await asyncio.shield(lookup)
         except LedgerDown as error:
             if key is None:
                 raise Refusal(503, "database", f"{error}. The key cannot be checked.") from None

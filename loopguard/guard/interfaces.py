@@ -83,11 +83,11 @@ class UpstreamResponse(Protocol):
     def close(self) -> None: ...
 
 
-async def read_and_close(reply: UpstreamResponse, most: int) -> bytes:
-    """Return a short response's body. Reading stops once `most` bytes have come."""
+async def read_and_close(reply: UpstreamResponse, limit: int) -> bytes:
+    """Return a short response's body. Reading stops once `limit` bytes have come."""
     with contextlib.closing(reply):
         data = b""
-        while len(data) < most and (chunk := await reply.read()):
+        while len(data) < limit and (chunk := await reply.read()):
             data += chunk
     return data
 

@@ -139,7 +139,7 @@ class Maintenance:
             return [(found, work.notes(found)) for found in sessions if found]
 
         for session, notes in await self._services.ledger.run(read):
-            self._services.keep(session, notes)
+            self._services.remember(session, notes)
 
     async def _expire_approvals(self) -> None:
         def expire(work: UnitOfWork) -> None:

@@ -29,19 +29,19 @@ def verdict_headers(session: str, action: str, reason: str) -> Headers:
 
 
 async def respond(
-    agent: ClientConnection, status: int, headers: Headers, kind: str, body: bytes
+    client: ClientConnection, status: int, headers: Headers, kind: str, body: bytes
 ) -> None:
-    await agent.start(
+    await client.start(
         status, [*headers, ("content-type", kind), ("content-length", str(len(body)))]
     )
-    await agent.write(body, last=True)
+    await client.write(body, last=True)
 
 
-async def respond_json(agent: ClientConnection, status: int, headers: Headers, value: Any) -> None:
-    await respond(agent, status, headers, "application/json", encode(value))
+async def respond_json(client: ClientConnection, status: int, headers: Headers, value: Any) -> None:
+    await respond(client, status, headers, "application/json", encode(value))
 
 
-async def refuse(agent: ClientConnection, api: Api, refusal: Refusal, codex: bool = False) -> None:
+async def refuse(client: ClientConnection, api: Api, refusal: Refusal, codex: bool = False) -> None:
     """Send a refusal as the API's own kind of error."""
     # Codex retries a 402 five times.
     status = 400 if refusal.status == 402 and codex else refusal.status
@@ -52,4 +52,4 @@ async def refuse(agent: ClientConnection, api: Api, refusal: Refusal, codex: boo
     body = api.error(status, refusal.reason, f"[LoopGuard] {refusal}")
     if codex and status == 400 and "code" in obj(body.get("error")):
         body["error"]["code"] = "invalid_prompt"  # with any other, it shows the raw JSON
-    await respond_json(agent, status, headers, body)
+    await respond_json(client, status, headers, body)

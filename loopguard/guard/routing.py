@@ -32,38 +32,38 @@ def checked_name(name: str, what: str) -> str:
     return name
 
 
-def find(incoming: HttpRequest, upstreams: dict[str, Upstream]) -> Target:
+def find(http: HttpRequest, upstreams: dict[str, Upstream]) -> Target:
     """Return where a request goes and which session it names, or raise `Refusal`."""
-    path, session = incoming.path, incoming.named.get("x-loopguard-session")
+    path, session = http.path, http.named.get("x-loopguard-session")
     if not path.startswith("/"):
         raise Refusal(400, "bad_request", "This is a base URL, not a forward proxy.")
     if len(path) > _MAX_PATH:
         raise Refusal(414, "bad_request", f"The path is longer than the limit of {_MAX_PATH}.")
-    if incoming.method in ("TRACE", "CONNECT"):  # one would echo a provider's key, the other tunnel
-        raise Refusal(405, "bad_request", f"{incoming.method} is not forwarded.")
-    in_url = incoming.upstream is None and path.startswith("/s/")
+    if http.method in ("TRACE", "CONNECT"):  # one would echo a provider's key, the other tunnel
+        raise Refusal(405, "bad_request", f"{http.method} is not forwarded.")
+    in_url = http.upstream is None and path.startswith("/s/")
     if in_url:
         session, slash, rest = path[3:].partition("/")
         session, path = unquote(session), slash + rest
     if session is not None:
         checked_name(session, "session id")
-    upstream = incoming.upstream
+    upstream = http.upstream
     if upstream is None:
         first, slash, rest = path[1:].partition("/")
         upstream = upstreams.get(first.lower()) if first else None
         at_openai = upstream is not None and upstream.url == providers.OPENAI.url
-        if upstream and not (at_openai and routes.is_for_azure(path, incoming.named)):
+        if upstream and not (at_openai and routes.is_for_azure(path, http.named)):
             path = slash + rest
         else:
-            upstream = upstreams.get("") or upstreams[routes.implied_provider(path, incoming.named)]
-        if path.startswith("/messages") and _lacks_version(upstream, incoming):
+            upstream = upstreams.get("") or upstreams[routes.implied_provider(path, http.named)]
+        if path.startswith("/messages") and _lacks_version(upstream, http):
             path = "/v1" + path
     return Target(upstream, path or "/", session or "", in_url)
 
 
-def _lacks_version(upstream: Upstream, incoming: HttpRequest) -> bool:
+def _lacks_version(upstream: Upstream, http: HttpRequest) -> bool:
     """Whether a base URL is Anthropic's without /v1, which Vercel's AI SDK expects it to have."""
-    for_anthropic = upstream.name == FALLBACK and "anthropic-version" in incoming.named
+    for_anthropic = upstream.name == FALLBACK and "anthropic-version" in http.named
     anthropic = for_anthropic or "anthropic" in (upstream.name, upstream.provider)
     return anthropic and not urlsplit(upstream.url).path.strip("/")
 
@@ -81,9 +81,9 @@ def requested_caps(headers: dict[str, str]) -> RequestedCaps:
         raise Refusal(400, "bad_request", f"In our caps or phase header, {error}.") from None
 
 
-def request_headers(incoming: HttpRequest) -> Headers:
+def request_headers(http: HttpRequest) -> Headers:
     """Return the client's headers that go on to the provider."""
-    return _end_to_end(incoming.headers, _OURS_TO_SET, incoming.named.get("connection"))
+    return _end_to_end(http.headers, _OURS_TO_SET, http.named.get("connection"))
 
 
 def reply_headers(headers: Headers, connection: str | None) -> Headers:

@@ -139,7 +139,7 @@ class Services:
             settlement,
         )
 
-    def keep(self, session: Session, notes: list[Note]) -> None:
+    def remember(self, session: Session, notes: list[Note]) -> None:
         """Keep what is needed to go on serving an uncapped session while the database is down."""
         self._last_seen[session.name, session.caller.key_id] = (session, notes)
 

@@ -65,7 +65,7 @@ async def answer(
     try:
         view, call_id, session, notes = await services.ledger.run(operation, Prefetch((name,)))
         if change is not None:
-            services.keep(session, notes)  # so that its caps hold if the database goes down
+            services.remember(session, notes)  # so that its caps hold if the database goes down
         turn = await services.resolver.turns.load(call_id) if call_id else None
     except LedgerDown as down:
         raise Refusal(503, "database", f"{down}. Try again.") from None

@@ -16,6 +16,7 @@ from loopguard.units import NANO
 _PROVIDER_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600)
 _OVERHEAD_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
 _WAIT_BUCKETS = (0, 0.1, 0.5, 1, 2.5, 5, 10, 20, 30, 60)
+_OTHER_REFUSALS = ("budget", "loop", "unpriced", "database", "busy", "outage", "rate", "model")
 _NO_INTERVENTIONS = (
     events.HoldCharged,
     events.LoopRecovered,
@@ -46,19 +47,7 @@ class PrometheusSink(events.Sink):
             "refusals",
             "Requests to paid routes that LoopGuard turned away.",
             "reason",
-            product(
-                (
-                    *CAP_NAMES,
-                    "budget",
-                    "loop",
-                    "unpriced",
-                    "database",
-                    "busy",
-                    "outage",
-                    "rate",
-                    "model",
-                )
-            ),
+            product((*CAP_NAMES, *_OTHER_REFUSALS)),
         )
         self._tokens = self._counter(
             "tokens", "Tokens that providers reported. Kinds do not overlap.", "team model kind"
@@ -160,9 +149,8 @@ class PrometheusSink(events.Sink):
 
     def _finished(self, call: events.CallFinished) -> None:
         outcome, upstream = _outcome(call), self._upstreams[call.upstream]
-        self._series(
-            self._calls, self._teams[call.team], self._models.label(call.model), outcome
-        ).inc()
+        team, model = self._teams[call.team], self._models.label(call.model)
+        self._series(self._calls, team, model, outcome).inc()
         if outcome in ("rejected", "unavailable"):
             self._series(self._refusals, call.reason).inc()
         self._series(self._overhead, upstream).observe(call.overhead)
@@ -176,10 +164,14 @@ class PrometheusSink(events.Sink):
         if not (charge.usd or charge.tokens or charge.estimated or charge.unpriced):
             return
         team, model = self._teams[charge.team], self._models.label(charge.model)
-        self._series(self._spend, team, model).inc(max(charge.usd, 0) / NANO)
-        self._series(self._returned, team, model).inc(max(-charge.usd, 0) / NANO)
+        # Looking a series up makes it exist, at zero.
+        spent = self._series(self._spend, team, model)
+        returned = self._series(self._returned, team, model)
+        (spent if charge.usd > 0 else returned).inc(abs(charge.usd) / NANO)
         for kind, count in charge.tokens.items():
-            self._series(self._tokens, team, model, kind).inc(count)
+            tokens = self._series(self._tokens, team, model, kind)
+            if count:
+                tokens.inc(count)
         if charge.estimated:
             self._series(self._estimated, charge.estimated).inc()
             self._series(self._estimated_spend, charge.estimated).inc(max(charge.usd, 0) / NANO)

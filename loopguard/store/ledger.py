@@ -57,24 +57,24 @@ class _Job(msgspec.Struct):
     operation: Callable[[UnitOfWork], Any]
     prefetch: Prefetch | None
     future: asyncio.Future[Any]
-    keep: Any = None  # if set, the job is retried until it is done, and this describes it
+    record: Any = None  # if set, the job is retried until it is committed; see `Ledger.close`
 
     @property
     def is_wanted(self) -> bool:
-        return self.keep is not None or not self.future.done()
+        return self.record is not None or not self.future.done()
 
 
 class Ledger:
     def __init__(self, database: Database, on_commit: Callable[[UnitOfWork], None]) -> None:
         self.database = database
         self._errors: tuple[type[Exception], ...] = (CommitUnknown, *database.errors)
-        self.announces = False
+        self.announces = False  # whether events are also queued as alerts
         self.down = ""  # why, while the database cannot be used
         self._on_commit = on_commit
         self._loop = asyncio.get_running_loop()
         self._queue: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._waiting: set[asyncio.Future[Any]] = set()
-        self._kept: dict[asyncio.Future[Any], Any] = {}
+        self._uncommitted: dict[asyncio.Future[Any], Any] = {}
         self._backlog: deque[_Job] = deque()
         self._busy_since = 0.0
         self._sql: Sql | None = None  # the thread's while it has jobs, else the loop's
@@ -102,16 +102,16 @@ class Ledger:
         return future
 
     def run_until_committed(
-        self, operation: Callable[[UnitOfWork], None], prefetch: Prefetch, keep: Any
+        self, operation: Callable[[UnitOfWork], None], prefetch: Prefetch, record: Any
     ) -> asyncio.Future[None]:
         """Retry until it is committed. The future does not wait out an outage, and never fails."""
         future: asyncio.Future[None] = self._loop.create_future()
-        self._kept[future] = keep
+        self._uncommitted[future] = record
         if self.down:
             future.set_result(None)
         else:
             self._waiting.add(future)
-        self._submit(_Job(operation, prefetch, future, keep))
+        self._submit(_Job(operation, prefetch, future, record))
         return future
 
     def _submit(self, job: _Job) -> None:
@@ -179,14 +179,14 @@ class Ledger:
         if since and time.monotonic() - since > _STALLED_SECONDS:
             self._went_down("it does not answer")
 
-    async def close(self, patience: float) -> list[Any]:
-        """Finish the work in hand. Returns what `run_until_committed` could not commit."""
-        deadline = time.monotonic() + patience
-        while self._kept and time.monotonic() < deadline:
+    async def close(self, seconds: float) -> list[Any]:
+        """Finish the work in hand. Returns the `record` of each job that is not committed."""
+        deadline = time.monotonic() + seconds
+        while self._uncommitted and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
         self._queue.put(None)
         await asyncio.to_thread(self._thread.join, 1)
-        return list(self._kept.values())
+        return list(self._uncommitted.values())
 
     def _went_down(self, why: str) -> None:
         if not self.down:
@@ -198,7 +198,7 @@ class Ledger:
         for future in waiting:
             if future.done():
                 continue
-            if future in self._kept:
+            if future in self._uncommitted:
                 future.set_result(None)
             else:
                 future.set_exception(LedgerDown(self.down, unsure=True))
@@ -209,7 +209,7 @@ class Ledger:
             log.warning("The database %s is back.", self.database.label)
         for job, result in zip(jobs, results, strict=True):
             self._waiting.discard(job.future)
-            self._kept.pop(job.future, None)
+            self._uncommitted.pop(job.future, None)
             if not job.future.done():
                 job.future.set_result(result)
         self._on_commit(work)
@@ -217,10 +217,10 @@ class Ledger:
     def _failed(self, job: _Job, error: Exception) -> None:
         """End a job whose own code has raised."""
         self._waiting.discard(job.future)
-        self._kept.pop(job.future, None)
+        self._uncommitted.pop(job.future, None)
         if job.future.done():
             return
-        if job.keep is None:
+        if job.record is None:
             job.future.set_exception(error)
         else:
             job.future.set_result(None)
@@ -280,7 +280,7 @@ class Ledger:
             repeatable = not isinstance(error, CommitUnknown) and "lock" not in cause(error)
             if repeatable and not fresh and self.database.shared:
                 return self._attempt(jobs)  # the server may only have dropped an idle connection
-            self._backlog.extendleft(job for job in reversed(jobs) if job.keep is not None)
+            self._backlog.extendleft(job for job in reversed(jobs) if job.record is not None)
             self._tell(self._went_down, cause(error))
             return False
         except Exception as error:
@@ -288,7 +288,7 @@ class Ledger:
                 outcomes = [self._attempt([job]) for job in jobs]
                 return all(outcomes)
             for job in jobs:
-                if job.keep is not None:
+                if job.record is not None:
                     log.exception("A call could not be entered in the ledger")
                 self._tell(self._failed, job, error)
             return True

@@ -22,7 +22,7 @@ _UNSENT_SECONDS = 2 * 86400
 
 
 def prune_calls(database: Database, before: float) -> int:
-    """Fold one chunk of old calls into the totals. Gives how many."""
+    """Fold one chunk of old calls into the totals. Returns how many."""
     call = tables.calls.c
     # By its end too: a settlement that is repeated must find its call, or it would count twice.
     ended = (call.state != "held") & (call.ended_at < before)
@@ -89,7 +89,7 @@ def forget_idle(work: UnitOfWork, before: float) -> int:
 
 
 def prune_rest(database: Database, before: float) -> int:
-    """Remove one chunk each of old links, events, approvals and alerts. Gives how many."""
+    """Remove one chunk each of old links, events, approvals and alerts. Returns how many."""
     removed, oldest, approval = 0, id_at(before), tables.approvals.c
     for table, expired in (
         (tables.links, tables.links.c.call_id < oldest),

@@ -79,7 +79,7 @@ class Sql(ABC):
         """Add rows. Without `replace`, one that another replica added first is an error."""
 
     def add(self, table: sa.Table, key: str, amounts: dict[str, int]) -> Row:
-        """Add to a row's columns, and give the row. Only Postgres has writers to contend with."""
+        """Add to a row's columns, and return the row. Only Postgres has writers to contend with."""
         raise NotImplementedError
 
     def _compile(self, key: object, statement: Any) -> str:
@@ -89,14 +89,14 @@ class Sql(ABC):
 class _Sqlite(Sql):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
-        self._patience = self._cursor.execute("PRAGMA busy_timeout").fetchone()[0]
+        self._busy_timeout = self._cursor.execute("PRAGMA busy_timeout").fetchone()[0]
         self._waits = True
         # A checkpoint waits for the disk, so it must not come with just any commit.
         self._cursor.execute("PRAGMA wal_autocheckpoint = 0")
 
     def wait_for_locks(self, waits: bool) -> None:
         if waits != self._waits:
-            self._cursor.execute(f"PRAGMA busy_timeout = {self._patience * waits}")
+            self._cursor.execute(f"PRAGMA busy_timeout = {self._busy_timeout if waits else 0}")
             self._waits = waits
 
     def checkpoint(self) -> None:
