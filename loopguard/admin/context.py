@@ -19,6 +19,7 @@ from loopguard.store import keys, users
 from loopguard.store import settings as stored_settings
 from loopguard.store.records import Key, User
 from loopguard.store.unit_of_work import UnitOfWork
+from loopguard.text import clean
 from loopguard.units import parse_moment
 
 _MAX_LABEL = 100
@@ -124,7 +125,7 @@ class WriteContext(Context):
 
 def _label(text: str) -> str:
     text = text.strip()
-    if len(text) > _MAX_LABEL or not text.isprintable():
+    if clean(text, _MAX_LABEL) != text:
         raise ValueError(f"must be 1 to {_MAX_LABEL} printable characters")
     return text
 

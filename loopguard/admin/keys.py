@@ -59,8 +59,8 @@ class KeyChange(LimitSettings):
 
 
 class NewKey(KeyChange):
-    team: Label = ""
-    name: Label = ""
+    team: Label | None = None
+    name: Label | None = None
 
 
 def list_keys(context: Context, _: NoParams) -> list[View]:
@@ -74,7 +74,7 @@ def create(context: WriteContext, body: NewKey) -> View:
     if not team:
         raise bad_input({"team": "must not be empty"})
     warning = _warning_about_team(context, team)
-    key, secret = keys.add(context.connection, team, body.name, **body.columns())
+    key, secret = keys.add(context.connection, team, body.name or "", **body.columns())
     budget = _set_budget(context, key, body, None)
     outcome = f"Made the key {key.id} for the team {team}."
     return _view(key, budget) | {"key": secret, "warning": warning, "outcome": outcome}

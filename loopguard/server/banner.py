@@ -2,14 +2,17 @@
 
 import shlex
 import sys
+from collections.abc import Sequence
 
 from loopguard.admin import tokens
 from loopguard.config import Settings, Source
 from loopguard.providers import PROVIDERS
 from loopguard.server.server import TOKEN_VARIABLE, Server
+from loopguard.spend.budgets import Budget
 from loopguard.spend.caps import show
 
 _PROVIDERS_SHOWN = ("openai", "anthropic", "gemini")
+_MAX_BUDGETS_NAMED = 10
 
 
 def sign_in_link(server: Server) -> str:
@@ -21,13 +24,16 @@ def sign_in_link(server: Server) -> str:
     return server.admin_url + (f"/#token={tokens.for_link(server.token)}" if private else "/")
 
 
-def describe_caps(settings: Settings) -> str:
+def describe_caps(settings: Settings, budgets: Sequence[Budget] = ()) -> str:
+    """`budgets` are those in force, with the ledger's. Without them, the file's are named."""
     caps = ", ".join(show(name, cap) for name, cap in settings.session_caps().items())
     parts = [f"Each session: {caps}."] if caps else []
     if settings.teams:
         parts.append(f"Teams with session caps of their own: {', '.join(settings.teams)}.")
-    if settings.all_budgets:
-        parts.append(f"Budgets: {', '.join(budget.name for budget in settings.all_budgets)}.")
+    if names := [budget.name for budget in budgets or settings.all_budgets]:
+        if len(names) > _MAX_BUDGETS_NAMED:
+            names[_MAX_BUDGETS_NAMED:] = [f"and {len(names) - _MAX_BUDGETS_NAMED:,} more"]
+        parts.append(f"Budgets: {', '.join(names)}.")
     return " ".join(parts) or "No cap is set: spend is only metered. Set one with --max-usd 5."
 
 
@@ -58,7 +64,7 @@ def banner(server: Server, source: Source) -> str:
     if not server.token_is_given:
         rows.append(("", f"{TOKEN_VARIABLE}={server.token}"))
     rows += [
-        ("Caps", describe_caps(settings)),
+        ("Caps", describe_caps(settings, server.services.budgets.all)),
         ("Loops", f"A note first, then a stop ({settings.loops.on_stop})."),
         ("Ledger", server.services.database.label),
     ]

@@ -51,7 +51,8 @@ class LoopGuardAddon:
         if not ctx.options.has_changed("tcp_timeout"):
             ctx.options.update(tcp_timeout=max(round(settings.upstream_timeout), 600))
         lines = f"Agents  {server.url}\nPeople  {sign_in_link(server)}"
-        log.info("LoopGuard is running. %s\n%s", describe_caps(settings), lines)
+        caps = describe_caps(settings, server.services.budgets.all)
+        log.info("LoopGuard is running. %s\n%s", caps, lines)
 
     async def client_connected(self, client: connection.Client) -> None:
         """mitmproxy listens before we are ready, and nothing may slip through meanwhile."""

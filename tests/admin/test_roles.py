@@ -203,6 +203,12 @@ def test_each_role_can_do_its_part_and_every_change_is_audited(site):
     assert not [secret for secret in secrets if secret[-20:] in json.dumps(entries)]
 
 
+@pytest.mark.parametrize(("name", "status"), [("Ali\u200creza", 200), ("a\u202eb", 400)])
+def test_a_name_may_have_a_joiner_but_no_other_hidden_character(proxy, name, status):
+    body = {"name": name, "role": "viewer"}
+    assert proxy.admin("POST", "/api/users", json=body).status_code == status
+
+
 def test_a_users_browser_has_their_role_until_they_are_removed(proxy):
     token = made(proxy, "POST", "/api/users", name="Zoë/1", role="Viewer")["token"]
     kept = ask(proxy, token, "POST", "/api/sign-in").json()["token"]

@@ -32,6 +32,13 @@ def test_a_token_is_made_and_shown_if_none_is_set(launch):
     assert not opens(ADMIN_TOKEN)
 
 
+def test_start_up_names_the_budgets_that_are_in_the_ledger(launch):
+    proxy = launch()
+    proxy.admin("PUT", "/api/budgets/everyone", json={"max_usd": 5}).raise_for_status()
+    proxy.restart()
+    eventually(lambda: "Budgets: everyone." in proxy.output)
+
+
 def test_an_unknown_session_is_404(proxy):
     assert proxy.admin("GET", "/api/sessions/never-seen").status_code == 404
 

@@ -53,13 +53,15 @@ const DAY = { month: "short", day: "numeric" };
 const MINUTE = { hour: "2-digit", minute: "2-digit" };
 const SECOND = { ...MINUTE, second: "2-digit" };
 const shortDate = times({ ...DAY, ...MINUTE });
-const fullDate = times({ year: "numeric", ...DAY, ...SECOND });
+const dateWithYear = times({ year: "numeric", ...DAY, ...MINUTE });
+const exactDate = times({ year: "numeric", ...DAY, ...SECOND });
 const isThisYear = (moment) => new Date(moment).getFullYear() === new Date().getFullYear();
 
 export const clock = times(SECOND);
 export const minute = times(MINUTE);
 export const day = times({ weekday: "short", year: "numeric", ...DAY });
-export const date = (moment) => (exact || !isThisYear(moment) ? fullDate : shortDate)(moment);
+export const date = (moment) =>
+  (exact ? exactDate : isThisYear(moment) ? shortDate : dateWithYear)(moment);
 
 // A joiner after a letter of another script, or an emoji, is part of the spelling.
 const HIDDEN = /(?![\n\t]|(?<=[^\0-\x7f\p{Cf}])[\u200c\u200d])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;

@@ -63,7 +63,8 @@ function limits({ models, rpm, max_parallel: parallel, tags = {} }) {
 
 function people({ keys, budgets }, user) {
   const actions = (budget) => [
-    !isPerPerson(budget) && grantButton(budget),
+    // A team's own admin cannot add to a budget of the config file.
+    !isPerPerson(budget) && !(user.team && budget.read_only) && grantButton(budget),
     budget.read_only
       ? h("small.muted", "Set in the config file")
       : [forms.editBudget(budget, user), forms.removeBudget(budget)],
@@ -133,13 +134,7 @@ function keyRow(key, budgets) {
     h(
       "td",
       key.status !== "revoked" &&
-        h(
-          "div.actions",
-          active && budgets.map(grantButton),
-          forms.editKey(key),
-          forms.rotateKey(key),
-          forms.revokeKey(key),
-        ),
+        h("div.actions", forms.editKey(key), forms.rotateKey(key), forms.revokeKey(key)),
     ),
   );
 }
@@ -148,15 +143,16 @@ function ownBudget(budget) {
   const [unit, show] = budget.max_usd == null ? ["tokens", compact] : ["usd", usd];
   const [used, cap] = [budget[unit], budget[`max_${unit}`]];
   const usedUp = budget.state === "used_up";
+  const figures = h(
+    "div.spread.wraps",
+    amount(`${show(used)} of ${show(cap)} ${forms.PERIOD_NAMES[budget.period]}`),
+    usedUp && h("span.badge.bad", "Used up"),
+  );
   return h(
-    "div",
+    "div.own-budget",
     { key: budget.name },
-    h(
-      "div.spread.wraps",
-      amount(`${show(used)} of ${show(cap)} ${forms.PERIOD_NAMES[budget.period]}`),
-      usedUp && h("span.badge.bad", "Used up"),
-    ),
-    meter(used, cap, `${budget.name}: used`, usedUp && "bad"),
+    h("div", figures, meter(used, cap, `${budget.name}: used`, usedUp && "bad")),
+    h("div.actions", grantButton(budget)),
   );
 }
 
