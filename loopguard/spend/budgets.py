@@ -23,6 +23,7 @@ from loopguard.spend.periods import Period as Period
 from loopguard.spend.periods import Zone as Zone
 from loopguard.spend.periods import period_bounds as period_bounds
 from loopguard.spend.periods import zone as zone
+from loopguard.text import clean
 from loopguard.units import Count, Dollars, nanodollars
 
 
@@ -39,7 +40,7 @@ def _as_names(value: object) -> object:
 
 
 def _printable(text: str) -> str:
-    if not text or len(text) > 100 or not text.isprintable():
+    if not text or clean(text, 100) != text:
         raise ValueError("must be 1 to 100 printable characters")
     return text
 
