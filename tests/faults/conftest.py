@@ -20,7 +20,7 @@ def bare(bare_server):
     return bare_server
 
 
-@pytest.fixture(scope="session", params=["", RULE], ids=["passing", "editing"])
+@pytest.fixture(scope="package", params=["", RULE], ids=["passing", "editing"])
 def bare_proxy(request, bare_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("proxy")
     with Proxy(folder, bare_server.url, "--max-usd", "100", config=request.param) as proxy:

@@ -8,6 +8,7 @@ import socketserver
 import struct
 import threading
 from collections import deque
+from concurrent.futures import wait
 from urllib.parse import urlsplit
 
 from tests.support import Gate
@@ -40,7 +41,7 @@ class _Handler(socketserver.StreamRequestHandler):
                     self.connection.close()
                 elif isinstance(step, Gate):
                     step.reached.set()
-                    step.opened.wait(60)
+                    wait([step.opened], 60)
                 else:
                     self.connection.sendall(step)
 

@@ -23,9 +23,9 @@ def provider(lab_server):
     lab_server.reset()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def shared_way(lab_server, tmp_path_factory):
-    """`shared_way(Intercepted)` is started once for all tests."""
+    """`shared_way(Intercepted)` is started once for a folder's tests."""
     running = {}
     with ExitStack() as stack:
 

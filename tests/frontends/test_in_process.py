@@ -2,10 +2,12 @@
 
 import asyncio
 import gc
+import os
 import re
 import subprocess
 import sys
 from datetime import timedelta
+from unittest import mock
 
 import anthropic
 import httpx
@@ -227,12 +229,12 @@ def test_a_closed_guard_sends_nothing(tmp_path, provider):
     assert len(provider.requests) == 1
 
 
-def run_program(way, text, **env):
+def run_program(way, text):
     folder = way.folder
     return subprocess.run(
         [sys.executable, "-W", "ignore:This process", "-c", text],
         cwd=folder,
-        env=scratch_env(folder, LOOPGUARD_DATABASE=str(folder / "ledger.db"), **env),
+        env=scratch_env(folder, LOOPGUARD_DATABASE=str(folder / "ledger.db")),
         capture_output=True,
         text=True,
         timeout=90,
@@ -276,7 +278,7 @@ def test_a_program_that_closes_nothing_ends_and_loses_no_spend(way, provider):
     assert usage["usd"] > provider.calls[1].usage.usd
 
 
-def test_the_examples_in_the_manual_run(way, provider):
+def test_the_examples_in_the_manual_run(way, provider, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     urls = {
         "OPENAI_BASE_URL": f"{provider.url}/v1",
@@ -284,8 +286,12 @@ def test_the_examples_in_the_manual_run(way, provider):
         "GOOGLE_GEMINI_BASE_URL": provider.url,
     }
     keys = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), KEY)
-    done = run_program(way, "\n".join(blocks), **urls, **keys)
-    assert done.returncode == 0, done.stderr
+    env = scratch_env(way.folder, LOOPGUARD_DATABASE=str(way.folder / "ledger.db"), **urls, **keys)
+    monkeypatch.chdir(way.folder)
+    names = {}
+    with mock.patch.dict(os.environ, env, clear=True):  # here, where the SDKs are imported
+        exec("\n".join(blocks), names)
+    names["guard"].close()
     assert way.usage("nightly-report")["turns"] == 2
 
 

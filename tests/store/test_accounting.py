@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import partial
 
 import pytest
@@ -198,26 +198,29 @@ class Books:
         with self.database.read() as connection:
             self.pruned = self.calls.keys() - set(connection.scalars(sa.select(tables.calls.c.id)))
 
-    def sums(self, belongs):
-        calls = [call for call in self.calls.values() if belongs(call)]
-        return [
-            sum(getattr(call, unit) for call in calls if (call.state == "held") == held)
-            for held in (False, True)
-            for unit in ("usd", "tokens")
-        ]
+    def expected_amounts(self):
+        """What `amounts` should give, by the id of a session or a period."""
+        sums = defaultdict(lambda: [0, 0, 0, 0])
+        for call in self.calls.values():
+            first = 2 if call.state == "held" else 0
+            for account_id in (call.session_id, *call.period_ids):
+                sums[account_id][first] += call.usd
+                sums[account_id][first + 1] += call.tokens
+        return sums
 
     def check_accounts(self):
+        expected = self.expected_amounts()
         with self.database.read() as connection:
             for period in self.periods.values():
                 tally = queries.tally(connection, period)
-                assert amounts(tally) == self.sums(lambda c, s=period: s.id in c.period_ids)
+                assert amounts(tally) == expected[period.id]
                 assert tally.usd + tally.held_usd <= period.budget.usd_cap + self.granted[period.id]
                 assert tally.granted_usd == self.granted[period.id]
                 if period.budget.max_tokens:
                     assert tally.tokens + tally.held_tokens <= period.budget.max_tokens
             for session in queries.sessions(connection, 100)[0]:
                 account = session.account
-                assert amounts(account) == self.sums(lambda c, s=session: c.session_id == s.id)
+                assert amounts(account) == expected[session.id]
                 assert account.usd + account.held_usd <= 25 * CENT
             reported = spending.totals(connection, ("team",))
         paid = [call for call in self.calls.values() if call.state in ("settled", "provisional")]

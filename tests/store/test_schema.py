@@ -1,6 +1,5 @@
 import contextlib
-import subprocess
-import sys
+import os
 
 import pytest
 import sqlalchemy as sa
@@ -9,6 +8,7 @@ from alembic.script import ScriptDirectory
 from loopguard.store import database as store
 from loopguard.store import tables
 from loopguard.store.database import Database, DatabaseError
+from tests.support import eventually, forking
 from tests.support.postgres import fresh_database
 from tests.support.sockets import reserved_port
 
@@ -16,7 +16,8 @@ from tests.support.sockets import reserved_port
 REPLICA = """
 import sys, psycopg
 from loopguard.store.database import Database
-print(flush=True), input()
+print("ready", flush=True)
+sys.stdin.read()
 Database(sys.argv[1])
 """
 
@@ -68,15 +69,16 @@ def test_the_schema_that_skips_alembic_is_its_head():
     assert ScriptDirectory(migrations).get_heads() == [store.SCHEMA]
 
 
-def test_replicas_that_start_together_migrate_once(database_url):
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    command = [sys.executable, "-c", REPLICA, database_url]
-    replicas = [subprocess.Popen(command, bufsize=0, **pipes) for _ in range(3)]
-    for replica in replicas:
-        replica.stdout.readline()
-    for replica in replicas:
-        replica.stdin.write(b"\n")
-    assert [(r.communicate()[1], r.returncode) for r in replicas] == [(b"", 0)] * 3
+def test_replicas_that_start_together_migrate_once(database_url, tmp_path):
+    output, (read_end, write_end) = tmp_path / "output.txt", os.pipe()
+    command, env = ["-c", REPLICA, database_url], forking.base_env()
+    # Closing the pipe ends their input, which starts them.
+    with open(read_end) as stdin, open(write_end, "w"), output.open("a") as sink:
+        streams = {"stdin": stdin, "stdout": sink, "stderr": sink}
+        replicas = [forking.start(command, cwd=tmp_path, env=env, **streams) for _ in range(3)]
+        eventually(lambda: output.read_text().count("\n") >= 3, "all to be ready")
+    assert [replica.wait(60) for replica in replicas] == [0] * 3, output.read_text()
+    assert output.read_text() == "ready\n" * 3
     with contextlib.closing(Database(database_url)) as database, database.read() as connection:
         versions = connection.exec_driver_sql(f"SELECT * FROM {store.VERSION_TABLE}").all()
     assert versions == [(store.SCHEMA,)]

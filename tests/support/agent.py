@@ -2,6 +2,7 @@
 
 import copy
 import json
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -23,6 +24,11 @@ def at_once(jobs):
     """Run each function in a thread of its own, and return the results in order."""
     with ThreadPoolExecutor(len(jobs)) as pool:
         return list(pool.map(lambda job: job(), jobs))
+
+
+def deep_copy(value):
+    """Ten times as quick as `copy.deepcopy`, and a history is copied for every call."""
+    return pickle.loads(pickle.dumps(value))
 
 
 class Answer:
@@ -92,7 +98,7 @@ class Agent:
         body = self.api.request(*parts) | self.extra
         if "previous_message_id" in body.get("thread", {}):
             body = {key: value for key, value in body.items() if key not in ("system", "tools")}
-        return copy.deepcopy(body)
+        return deep_copy(body)
 
     def open(self, body=None, path=None):
         """Post `body` (a dict or bytes; by default the history). Use it in a `with`."""
@@ -159,6 +165,6 @@ class Agent:
     def fork(self, **changes):
         """A copy with its own history, and these attributes changed."""
         twin = copy.copy(self)
-        twin.history, twin.headers, twin.sent = copy.deepcopy(self.history), dict(self.headers), []
+        twin.history, twin.headers, twin.sent = deep_copy(self.history), dict(self.headers), []
         vars(twin).update(changes)
         return twin

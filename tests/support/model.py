@@ -11,7 +11,7 @@ from .apis import CHAT, MESSAGES, RESPONSES, Invalid
 from .apis.base import REASONING, require
 from .codecs import COMPRESS
 from .histories import Histories
-from .script import Raw, Reply, Usage, as_json, new_id
+from .script import Gate, Raw, Reply, Usage, as_json, new_id
 
 OUTPUT_TOKENS = 20
 # A PDF, PNG, JPEG, GIF or WebP file in base64, known by its first bytes.
@@ -41,10 +41,10 @@ class Model:
         self.media_tokens = 1500  # for each picture, and each page of a PDF
         self.tokens_per_second = None  # with a rate, a stream is billed as it is written
         self.output_bytes_per_token = 4  # in replies that have a rate or a set length
-        self.stop_delay = 0  # seconds that a paced stream is written on after the caller hangs up
         self.writes_on = False  # a paced stream is billed in full even if the caller hangs up
         self.histories = Histories()
         self.background = {}  # finished background responses, by id
+        self.forgotten = Gate()  # opens when the provider is reset
         self._cached = set()
 
     def answer(self, request):

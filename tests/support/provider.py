@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import threading
-import time
 
 from aiohttp import web
 
@@ -33,6 +32,7 @@ class Provider:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._dropping = False
+        self.model = Model()
         self.reset()
 
     def __enter__(self):
@@ -50,7 +50,8 @@ class Provider:
 
     def reset(self):
         """Forget the script and the bill, and let go of replies still held at a gate."""
-        self.model = Model()
+        old, self.model = self.model, Model()
+        old.forgotten.open()
         self.requests = []
         self.dropped = 0  # connections and requests that an outage turned away
         self.prices = PRICES
@@ -177,11 +178,9 @@ class Provider:
         return response
 
     async def _send(self, http, response, chunks, request, model):
-        stop_at = None
         for chunk in chunks:
-            if stop_at is None and (not http.transport or http.transport.is_closing()):
-                request.closed_early, stop_at = True, time.monotonic() + model.stop_delay
-            if stop_at is not None and time.monotonic() >= stop_at:
+            if not http.transport or http.transport.is_closing():
+                request.closed_early = True
                 return
             if isinstance(chunk, bytes):
                 with contextlib.suppress(ConnectionError):
@@ -191,10 +190,14 @@ class Provider:
                 request.usage = chunk
             elif isinstance(chunk, Gate):
                 chunk.reached.set()
-                while not chunk.opened.is_set() and self.model is model:
-                    await asyncio.sleep(0.01)
+                await _any_opened(chunk, model.forgotten)
             elif self.model is model:
                 await asyncio.sleep(chunk)
+
+
+async def _any_opened(*gates):
+    opened = [asyncio.wrap_future(gate.opened) for gate in gates]
+    await asyncio.wait(opened, return_when=asyncio.FIRST_COMPLETED)
 
 
 def _close(http):

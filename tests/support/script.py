@@ -4,6 +4,8 @@ import json
 import random
 import threading
 from collections.abc import Iterable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 
@@ -71,13 +73,14 @@ class Gate:
 
     def __init__(self):
         self.reached = threading.Event()
-        self.opened = threading.Event()
+        self.opened = Future()
 
     def wait_until_reached(self):
         assert self.reached.wait(30), "no call reached the gate"
 
     def open(self):
-        self.opened.set()
+        with suppress(InvalidStateError):  # it is open already
+            self.opened.set_result(None)
 
 
 @dataclass

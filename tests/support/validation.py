@@ -1,6 +1,7 @@
 """Checks a request against its type in the official SDK, as sdk_types.py describes it."""
 
 import functools
+import json
 
 from . import sdk_types
 from .apis import Invalid
@@ -8,6 +9,7 @@ from .apis import Invalid
 PYTHON_TYPES = {"str": str, "int": int, "float": (int, float), "bool": bool, "null": type(None)}
 # They stand for fields of a later version of an API, which a proxy must pass on as they are.
 FUTURE_FIELDS = ("unheard_of", "more", "other")
+_member_problems = {}
 
 
 def check(name, body):
@@ -43,7 +45,15 @@ def _problem(node, value):
     if kind == "object":
         return _object_problem(*details, value)
     members = enumerate(value) if kind == "list" else value.items()
-    return _first((key, _problem(details[0], member)) for key, member in members)
+    return _first((key, _member_problem(details[0], member)) for key, member in members)
+
+
+def _member_problem(node, member):
+    """As `_problem`, but remembered: each request repeats the history of the one before."""
+    key = id(node), hash(json.dumps(member))
+    if key not in _member_problems:
+        _member_problems[key] = _problem(node, member)
+    return _member_problems[key]
 
 
 def _first(problems):

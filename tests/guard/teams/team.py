@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
+import functools
+import io
 import json
 import threading
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import aiohttp
-from typer.testing import CliRunner
+import pytest
+import typer.main
 
 from loopguard.cli import app
 from loopguard.store import keys
@@ -38,14 +41,20 @@ def new_key(proxy, team, name="", expires_at=0):
         return keys.add(connection, team, name, expires_at)[1]
 
 
+@functools.cache
+def _command_line():
+    return typer.main.get_command(app)  # which takes longer than most commands
+
+
 def command(proxy, *words):
     """Run a command in this process, which is quicker. An error is raised as it is."""
     empty = proxy.folder / "empty.toml"
     empty.touch()
     words = [*map(str, words), "--database", str(proxy.database), "--config", str(empty)]
-    result = CliRunner().invoke(app, words, catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
+    with contextlib.redirect_stdout(io.StringIO()) as output, pytest.raises(SystemExit) as ended:
+        _command_line()(words)
+    assert ended.value.code == 0, output.getvalue()
+    return output.getvalue()
 
 
 def standing(proxy, name):
