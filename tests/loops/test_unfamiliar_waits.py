@@ -87,3 +87,34 @@ def test_a_counter_as_large_as_a_unix_time_is_progress(result):
 def test_a_labelled_unix_time_is_noise(result):
     steps = each(6, lambda i: shell("./report", result.format(1_700_000_000 + 913 * i)))
     assert judge(steps).stop == 6
+
+
+@pytest.mark.parametrize("arguments", [{}, {"id": "j7"}, {"text": "Sign in", "timeout": 30}])
+@pytest.mark.parametrize(
+    "tool", ["wait_for_job", "add_to_wait_list", "pause_subscription", "get_logs", "log_in"]
+)
+def test_a_name_does_not_excuse_a_plain_failure(tool, arguments):
+    assert judge([call(tool, arguments, "Error: no such job")] * 6).stop == 5
+    assert judge([call(tool, arguments, "Nope.", failed=True)] * 6).stop == 5
+
+
+@pytest.mark.parametrize(
+    "poll",
+    [
+        call("wait_for_job", {"id": 7}, "Error: timed out"),
+        call("wait_for", {"text": "Done"}, "TimeoutError: 5000ms.\n" + "  at a frame\n" * 60),
+        call("wait_for_port", {"port": 81}, "Error: connection refused"),
+        call("wait_for_file", {"path": "a"}, "Error: the file is still missing"),
+        call("wait_for_job", {"id": 7}, "Error: gave up", seconds=30),
+        call("wait_and_run", {"command": "sleep 5; ./check"}, "Error: no such job"),
+    ],
+)
+def test_a_wait_that_ran_out_is_still_a_wait(poll):
+    assert judge([poll] * 20).stop is None
+
+
+@pytest.mark.parametrize("tool", ["run_in_terminal", "run_terminal_cmd", "console_exec"])
+def test_a_command_is_judged_alike_whatever_runs_it(tool):
+    assert judge([call(tool, {"command": "python report.py"}, "hello")] * 8).stop == 6
+    assert judge([call(tool, {"command": "tail build.log"}, "hello")] * 20).stop is None
+    assert judge([call(tool, {"command": ""}, "hello")] * 20).stop is None

@@ -205,6 +205,8 @@ def _read_field(value: str, role: str, flags: int) -> tuple[str, int]:
             return value, flags
         value, found = shell.read(value)
         position = Flag.POSITION if _RANGE.search(value, 0, shell.READ_LIMIT) else 0
+        if value:  # the command says what the call does, whatever the tool is called
+            flags &= ~Flag.CONSOLE
         return value, flags & ~Flag.STORED | found | position | Flag.COMMAND
     if role == "query":
         flags |= Flag.WRITE if shell.writes_sql(value) else Flag.SEARCH | Flag.READ

@@ -5,6 +5,7 @@ import re
 from msgspec.structs import replace
 
 from loopguard.loops.classify.call import ClassifiedCall, classify_call
+from loopguard.loops.classify.outcome import MESSAGE
 from loopguard.loops.classify.result import classify_result
 from loopguard.loops.fingerprints import (
     CallFingerprint,
@@ -15,7 +16,7 @@ from loopguard.loops.fingerprints import (
     encode,
     short_hashes,
 )
-from loopguard.loops.hints import TALK, words
+from loopguard.loops.hints import RESULT, TALK, words
 from loopguard.loops.parse import arguments
 from loopguard.loops.parse.replies import reply_fingerprint, with_action
 from loopguard.loops.parse.text_calls import text_call
@@ -30,6 +31,8 @@ _MAX_PREVIEWS = 3
 _SHORT_REMARK = 200
 # With any of these, narration and tuning are never what a call is for.
 _HAS_A_PURPOSE = Flag.FAILED | Flag.NOTHING | Flag.READ | Flag.COMMAND | Flag.WAITS
+_PAUSES = Flag.WAITS | Flag.SLEEP
+_MAY_PASS = Flag.SLOW | Flag.TRANSIENT | Flag.THROTTLED | Flag.UNSETTLED | Flag.PENDING
 # "Run 4 of 10" excuses a repeat, since it has an end in sight. "Step 4 of 200" has none.
 _MAX_ROUNDS = 20
 _ROUND = re.compile(r"(?:(?<=[A-Za-z] )|(?<=[(\[#]))(\d{1,3})(?: of |/)(\d{1,3})\b")
@@ -87,6 +90,9 @@ def _of_call(action: Action, call: ClassifiedCall, step: Step, rules: LoopRules)
         and _speaks_of_waiting(step.text)
     ):
         flags |= Flag.UNSETTLED
+    if flags & Flag.WAITS and _failed_without_waiting(action.result, flags):
+        # Its name was misleading, so only its arguments can still show a pause.
+        flags = flags & ~_PAUSES | classify_call("", action.arguments, rules).flags & _PAUSES
 
     extra = "" if flags & _HAS_A_PURPOSE else _payload(call, flags)
     if (number := _round(step.text, action.arguments)) and not flags & (Flag.FAILED | Flag.PENDING):
@@ -104,6 +110,14 @@ def _of_call(action: Action, call: ClassifiedCall, step: Step, rules: LoopRules)
         handles=tuple(short_hashes(call.handles())) if flags & Flag.BRIEF else (),
         terms=tuple(sorted(set(short_hashes(call.terms())))[:_MAX_TERMS]),
     )
+
+
+def _failed_without_waiting(result: str, flags: int) -> bool:
+    """A wait that runs out takes time, or says that it timed out or that the failure may pass."""
+    if not flags & Flag.FAILED or flags & _MAY_PASS:
+        return False
+    ends = f"{result[:MESSAGE]} {result[-MESSAGE:]}"
+    return "timeout" not in RESULT.find(words(encode(ends)))
 
 
 def _payload(call: ClassifiedCall, flags: int) -> str:
