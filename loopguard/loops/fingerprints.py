@@ -39,6 +39,7 @@ class Flag:
     POSITION = 1 << 45  # it takes a page number, an offset or a range of lines
     COUNTED = 1 << 42  # the model says which of a few rounds this is
     EXEMPT = 1 << 14
+    NO_LOOK = WRITE | SEARCH | STORED  # any of these: it is unlikely to be a look at a job
 
     # Its outcome.
     FAILED = 1 << 0
@@ -87,8 +88,8 @@ class CallFingerprint(msgspec.Struct, frozen=True, array_like=True, gc=False):
     template: int = 0  # the call without its numbers
     flags: int = 0
     # These three are 16-bit hashes of words.
-    handles: tuple[int, ...] = ()  # the things that the call names, if its result is brief
-    offers: tuple[int, ...] = ()  # the things that a short result hands out
+    handles: tuple[int, ...] = ()  # the things that the call names
+    offers: tuple[int, ...] = ()  # the things that an action's result hands out
     terms: tuple[int, ...] = ()  # a sample of the arguments
     subject: int = 0  # the paths and ids that the call names
     lines: bytes = b""  # a `sketch` of the result's lines

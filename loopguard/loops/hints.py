@@ -11,6 +11,7 @@ _BREAKS = bytes.maketrans(
     (" " * len(string.punctuation) + string.ascii_lowercase).encode(),
 )
 _TYPOGRAPHIC_QUOTE = re.compile(rb"\xe2\x80[\x98-\x9e]|\xc2[\xab\xbb]")
+_ID = re.compile(rb"(?=\D*+\d)....")
 _CAMEL_CASE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 _FIRST_UNSPACED_SCRIPT = "\u3040"
 
@@ -20,6 +21,11 @@ def words(text: bytes) -> list[bytes]:
     if not text.isascii():
         text = _TYPOGRAPHIC_QUOTE.sub(b" ", text)
     return text.translate(_BREAKS).split()
+
+
+def ids(found: list[bytes]) -> list[bytes]:
+    """The words that could be ids: those of four characters or more, with a digit."""
+    return list(filter(_ID.match, found))
 
 
 def name_words(name: str) -> list[bytes]:

@@ -24,8 +24,9 @@ _FINAL_ANSWER = (
     "next. Do not claim that unfinished work is complete."
 )
 _ADVICE = {
-    "repeat": "Calling it again will not change the result. Use the result that you have, or "
-    "work out why it is not what you expected and try a different approach.",
+    "repeat": "Use the result that you have, or work out why it is not what you expected and try "
+    "a different approach. Call it again only if you are waiting for work that is still going on: "
+    "then say in one line that you are waiting, and pause between checks.",
     "cycle": "These calls lead back to each other. Work out what you have learned from them, "
     "then try a different approach from outside this round.",
     "failure": "Variations are not helping, so the cause probably lies in something they share. "

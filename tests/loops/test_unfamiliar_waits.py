@@ -1,12 +1,18 @@
 """Waits that only their shape gives away, and the plain repeats that they must not excuse."""
 
+import json
+
 import pytest
 
+from loopguard.loops import LoopRules, note_text
 from tests.loops.threads import call, each, judge, shell
 
 LAUNCH = call("kick_off", {"what": "catalogue"}, "ref K-204")
 REPORT = call("get_report", {"id": 3}, "Your report is being put together.")
 NOBODY = "Error: nobody is listening on that port"
+RECORD = json.dumps(
+    {"id": "exp_8f3a21", "columns": [f"column_{letter}" for letter in "abcdefghijkl"], "url": None}
+)
 
 
 @pytest.mark.parametrize(
@@ -118,3 +124,42 @@ def test_a_command_is_judged_alike_whatever_runs_it(tool):
     assert judge([call(tool, {"command": "python report.py"}, "hello")] * 8).stop == 6
     assert judge([call(tool, {"command": "tail build.log"}, "hello")] * 20).stop is None
     assert judge([call(tool, {"command": ""}, "hello")] * 20).stop is None
+
+
+@pytest.mark.parametrize("receipt", ['{"id": "exp_8f3a21"}', RECORD, RECORD * 5])
+@pytest.mark.parametrize("answer", ["null", RECORD, RECORD * 5])
+def test_a_quick_poll_of_an_id_that_an_action_handed_out_is_a_wait(receipt, answer):
+    with_tools = [
+        call("create_export", {"table": "orders"}, receipt),
+        *[call("get_export", {"id": "exp_8f3a21"}, answer, seconds=0.2)] * 55,
+    ]
+    in_a_shell = [
+        shell("curl -X POST localhost/exports", receipt),
+        *[shell("curl localhost/exports/exp_8f3a21 | jq .", answer, seconds=0.2)] * 55,
+    ]
+    for steps in (with_tools, in_a_shell):
+        seen = judge(steps)
+        assert (seen.notes[0], seen.stop) == (4, 51)
+
+
+@pytest.mark.parametrize(
+    ("before", "again"),
+    [
+        ("create_export", call("get_export", {"id": "exp_77c0de"}, RECORD)),
+        ("create_export", call("get_export", {"id": "exp_8f3a21"}, f"Error: denied for {RECORD}")),
+        ("create_export", shell("cat exp_8f3a21.json", RECORD)),
+        ("create_export", call("set_title", {"id": "exp_8f3a21"}, RECORD)),
+        ("list_exports", call("get_export", {"id": "exp_8f3a21"}, RECORD)),
+    ],
+)
+def test_an_id_is_no_sign_unless_it_was_handed_out_and_is_looked_at(before, again):
+    assert judge([call(before, {"table": "orders"}, RECORD), *[again] * 6]).stop
+
+
+@pytest.mark.parametrize("answer", ["In the oven", RECORD])
+def test_an_agent_that_does_as_the_note_says_may_go_on_polling(answer):
+    poll = call("check", {"tray": 7}, answer)
+    assert "waiting" in note_text(judge([poll] * 3).findings[0], LoopRules())
+    says_so = poll._replace(text="I am waiting for the tray.")
+    assert judge([*[poll] * 3, says_so, *[poll] * 30]).stop is None
+    assert judge([*[poll] * 3, *[shell("sleep 5", ""), poll] * 30]).stop is None

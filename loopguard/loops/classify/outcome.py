@@ -83,7 +83,7 @@ def _of_message(text: bytes, failed: bool, call: ClassifiedCall) -> tuple[int, l
         text = _ENVELOPE.sub(b" ", text).strip()
     text = _without_good_news(text.replace(b"\\n", b" ").replace(b"\\t", b" "))
     found = words(text)
-    own = _own_words(found, call)
+    own = own_words(found, call)
     flags = Flag.BRIEF if len(text) <= _LINE else 0
     hints = own_hints = RESULT.find(found)
     if len(own) < len(found):
@@ -111,7 +111,7 @@ def _of_message(text: bytes, failed: bool, call: ClassifiedCall) -> tuple[int, l
     return flags | _sign_of_work(text, found, hints, flags | call.flags, call), own
 
 
-def _own_words(found: list[bytes], call: ClassifiedCall) -> list[bytes]:
+def own_words(found: list[bytes], call: ClassifiedCall) -> list[bytes]:
     """The words that are no echo of the call."""
     return list(filterfalse(set(call.words).__contains__, found))
 
@@ -144,7 +144,7 @@ def _verdict(
 
 
 def _first_line(text: bytes, call: ClassifiedCall) -> list[bytes]:
-    return _own_words(words(text.partition(b"\n")[0]), call)
+    return own_words(words(text.partition(b"\n")[0]), call)
 
 
 def _says_failed(own: list[bytes], hints: set[str]) -> bool:
@@ -228,12 +228,12 @@ def _of_document(text: bytes, failed: bool, call: ClassifiedCall) -> int:
     if call.flags & Flag.READ:
         return 0
     head = _without_good_news(head)
-    own = _own_words(words(head), call)
+    own = own_words(words(head), call)
     # A failure is announced at once, in front of a colon, or in the last line.
     places = b" ".join(_BEFORE_A_COLON.findall(head))
     if not call.flags & Flag.WRITE:
         places += b" " + _without_good_news(tail.rpartition(b"\n")[2])
-    told = own[: 2 * _FEW_WORDS] + _own_words(words(places), call)
+    told = own[: 2 * _FEW_WORDS] + own_words(words(places), call)
     if _says_failed(told, RESULT.find(told)):
         return Flag.FAILED
     return Flag.RECEIPT if call.flags & Flag.WRITE and "success" in RESULT.find(own) else 0

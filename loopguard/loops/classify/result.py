@@ -10,9 +10,9 @@ from xxhash import xxh3_64_intdigest
 from loopguard.loops.classify import noise
 from loopguard.loops.classify.call import ClassifiedCall
 from loopguard.loops.classify.noise import DIGITS
-from loopguard.loops.classify.outcome import MESSAGE, outcome
+from loopguard.loops.classify.outcome import MESSAGE, outcome, own_words
 from loopguard.loops.fingerprints import CallFingerprint, Flag, encode, short_hashes, sketch
-from loopguard.loops.hints import words
+from loopguard.loops.hints import ids, words
 
 _MIN_LINES, _MAX_LINES = 3, 400
 _MAX_NUMBERS = 64
@@ -20,6 +20,8 @@ _SAMPLE, _WORDS_SAMPLED = 1024, 400  # bytes
 _LINE_NUMBER = DIGITS + b":|.)> \t"
 _LAST_DIGITS = itemgetter(slice(-12, None))
 _ONLY_DIGITS = bytes(byte if byte in DIGITS else ord(" ") for byte in range(256))
+_OFFERS_NOTHING = Flag.FRUITLESS | Flag.READ
+_MAX_OFFERS = 16
 _NO_ANSWER = Flag.FRUITLESS | Flag.RECEIPT | Flag.PENDING
 
 _DIGIT = re.compile(rb"\d")
@@ -87,9 +89,7 @@ def _classify_text(raw: bytes, failed: bool, call: ClassifiedCall) -> CallFinger
         outline=xxh3_64_intdigest(outline),
         gist=xxh3_64_intdigest(_gist(plain if has_failed else steady, own, flags, call)),
         flags=flags,
-        offers=tuple(short_hashes(own[:16]))
-        if own and flags & Flag.BRIEF and not has_failed
-        else (),
+        offers=() if (flags | call.flags) & _OFFERS_NOTHING else _offers(steady, own, flags, call),
         lines=sketch(shapes) if is_text else b"",
         footer=_footer(steady),
         numbers=offset + _weighted_sum(numbers) if numbers else offset,
@@ -98,6 +98,15 @@ def _classify_text(raw: bytes, failed: bool, call: ClassifiedCall) -> CallFinger
         words=0 if is_numeric else len(set(filterfalse(bytes.isdigit, sample))),
         duplicates=len(rows) - len(lines),
     )
+
+
+def _offers(
+    text: bytes, own: list[bytes] | None, flags: int, call: ClassifiedCall
+) -> tuple[int, ...]:
+    """What an action's result may hand out: any word of a brief one, or the ids of a longer one."""
+    if own is None:
+        own = own_words(words(text[:MESSAGE]), call)
+    return tuple(short_hashes((own if flags & Flag.BRIEF else ids(own))[:_MAX_OFFERS]))
 
 
 def _sum_of_shares(text: bytes) -> int:

@@ -16,7 +16,7 @@ from loopguard.loops.fingerprints import (
     encode,
     short_hashes,
 )
-from loopguard.loops.hints import RESULT, TALK, words
+from loopguard.loops.hints import RESULT, TALK, ids, words
 from loopguard.loops.parse import arguments
 from loopguard.loops.parse.replies import reply_fingerprint, with_action
 from loopguard.loops.parse.text_calls import text_call
@@ -28,6 +28,7 @@ from loopguard.steps import Action, Step, ThreadItem, UserMessage
 _MAX_MARKS = 32
 _MAX_TERMS = 32
 _MAX_PREVIEWS = 3
+_MAX_IDS = 8
 _SHORT_REMARK = 200
 # With any of these, narration and tuning are never what a call is for.
 _HAS_A_PURPOSE = Flag.FAILED | Flag.NOTHING | Flag.READ | Flag.COMMAND | Flag.WAITS
@@ -83,12 +84,8 @@ def _of_call(action: Action, call: ClassifiedCall, step: Step, rules: LoopRules)
     flags = call.flags | mark.flags
     if step.seconds is not None and step.seconds >= rules.slow_step:
         flags |= Flag.SLOW
-    if (
-        step.text
-        and flags & Flag.BRIEF
-        and not flags & Flag.FAILED
-        and _speaks_of_waiting(step.text)
-    ):
+    may_be_a_look = flags & Flag.BRIEF or not flags & Flag.NO_LOOK
+    if step.text and may_be_a_look and not flags & Flag.FAILED and _speaks_of_waiting(step.text):
         flags |= Flag.UNSETTLED
     if flags & Flag.WAITS and _failed_without_waiting(action.result, flags):
         # Its name was misleading, so only its arguments can still show a pause.
@@ -98,6 +95,7 @@ def _of_call(action: Action, call: ClassifiedCall, step: Step, rules: LoopRules)
     if (number := _round(step.text, action.arguments)) and not flags & (Flag.FAILED | Flag.PENDING):
         flags |= Flag.COUNTED
         extra += "" if flags & Flag.NOTHING else number
+    handles = ids(call.words)[:_MAX_IDS] + (call.handles() if flags & Flag.BRIEF else [])
     return replace(
         mark,
         flags=flags,
@@ -107,7 +105,7 @@ def _of_call(action: Action, call: ClassifiedCall, step: Step, rules: LoopRules)
         template=digest(call.template() + extra),
         subject=digest(call.subject) if call.subject else 0,
         tool=digest(call.tool) & 0xFFFF | 1,
-        handles=tuple(short_hashes(call.handles())) if flags & Flag.BRIEF else (),
+        handles=tuple(short_hashes(handles)),
         terms=tuple(sorted(set(short_hashes(call.terms())))[:_MAX_TERMS]),
     )
 

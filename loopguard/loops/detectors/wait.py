@@ -106,10 +106,12 @@ def _launch(mark: CallFingerprint, first: SeenCall, past: Past) -> str | None:
     may_report = is_short_answer or flags & (Flag.TRANSIENT | Flag.STORED)
     if may_report and any(other.flags & (Flag.STARTED | Flag.PENDING) for other in actions):
         return "launched"
-    if not flags & Flag.BRIEF:
-        return None
     others = [other for other in actions if other.operation != mark.operation]
     names_its_handle = any(not set(mark.handles).isdisjoint(other.offers) for other in others)
+    if not flags & Flag.BRIEF:  # a whole record may be a job's, or only data
+        return (
+            "unsettled" if names_its_handle and not flags & (Flag.FAILED | Flag.NO_LOOK) else None
+        )
     if names_its_handle and not (flags & Flag.FAILED and flags & Flag.COMMAND):
         return "launched"
     # One of a series of like actions is more often a chore than the start of something.
