@@ -11,7 +11,6 @@ from loopguard.loops.messages import exempting_setting, final_answer_text, note_
 from loopguard.loops.parse.text_calls import pair_text_calls
 from loopguard.loops.settings import LoopRules
 from loopguard.loops.tracker import LoopTracker
-from loopguard.masking import mask_secrets
 
 __all__ = [
     "Finding",
@@ -21,7 +20,6 @@ __all__ = [
     "exempting_setting",
     "final_answer_text",
     "fingerprint",
-    "mask_secrets",
     "note_text",
     "pair_text_calls",
     "second_opinion",

@@ -48,9 +48,6 @@ class LoopState(msgspec.Struct):
     new_subject: bool = False
     wants_text: bool = False  # the prompt and the reply's text will be needed when the call ends
 
-    def _replace(self, **changes: object) -> "LoopState":
-        return replace(self, **changes)
-
 
 def judge(
     request: Request, lineage: Lineage, rules: LoopRules, sessions: SessionLoops

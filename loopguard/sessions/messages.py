@@ -3,8 +3,9 @@
 import shlex
 from datetime import UTC, datetime
 
-from loopguard.spend.budgets import BudgetPeriod, zone
+from loopguard.spend.budgets import BudgetPeriod
 from loopguard.spend.caps import CapName, CapUsage, show
+from loopguard.spend.periods import zone
 from loopguard.store.records import Session
 from loopguard.units import NANO, format_duration
 

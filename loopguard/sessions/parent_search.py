@@ -52,7 +52,7 @@ class ParentSearch(msgspec.Struct):
         """
         request, lineage = self._request, self._lineage
         starts = request.reply_starts(_REPLIES_TRIED)
-        size = len(request.marks) - request.start
+        size = len(request.digests) - request.start
         candidates = [(start, self._keys(start)) for start in starts]
         every = [own, latest, *(key for _, keys in candidates for key in keys)]
         lacks_ids = request.api.calls_lack_ids
@@ -117,7 +117,7 @@ class ParentSearch(msgspec.Struct):
     def _tail_is_unique(self, start: int) -> bool:
         last = self._request.last_spoken(start)
         return bool(self._lineage.session) or (
-            last is not None and self._request.marks[last].unique
+            last is not None and self._request.digests[last].unique
         )
 
     def _unextended(self, turn: Turn | None, like: int | None = None) -> Turn | None:

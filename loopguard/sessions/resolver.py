@@ -166,9 +166,9 @@ class SessionResolver:
                 except LedgerDown:
                     return  # the request's own history still serves
         elif own_thread and request.has_tools and not side:
-            before, size = await self._by_link(latest), len(request.marks) - request.start
+            before, size = await self._by_link(latest), len(request.digests) - request.start
             if before and before.record.items > size:  # nothing is left but a summary
-                lineage.follow(before, len(request.marks), extends=False, size=size)
+                lineage.follow(before, len(request.digests), extends=False, size=size)
         if not lineage.first:
             lineage.same = lineage.same or self.turns.recall(own)
         elif not lineage.session:

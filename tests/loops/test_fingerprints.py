@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopguard.loops import Fingerprint, LoopRules, fingerprint, mask_secrets
-from loopguard.masking import MASK
+from loopguard.loops import Fingerprint, LoopRules, fingerprint
+from loopguard.masking import MASK, mask_secrets
 from loopguard.steps import Action, Step, UserMessage
 from tests.loops.threads import call, judge, shell
 
@@ -16,28 +16,29 @@ RULES = LoopRules()
 TEXT = st.text(st.characters() | st.sampled_from('\ud800{}[]":0 \n<>'))
 
 
-def stored(happening):
-    return msgspec.msgpack.encode(fingerprint(happening, RULES))
+def stored(item):
+    return msgspec.msgpack.encode(fingerprint(item, RULES))
 
 
 @pytest.mark.parametrize(
-    "happening",
+    "item",
     [shell("ls", "zebra", text="zebra"), Step("zebra", prompt="zebra"), UserMessage("zebra")],
 )
-def test_no_result_reply_or_prompt_is_kept(happening):
-    assert b"zebra" not in stored(happening)
+def test_no_result_reply_or_prompt_is_kept(item):
+    assert b"zebra" not in stored(item)
 
 
-def test_prints_are_the_same_in_another_process():
-    steps = "[shell('ls a b', 'x y'), Step('I will do a, b and c', prompt='p'), UserMessage('go')]"
-    program = f"from {__name__} import *; print([stored(step) for step in {steps}])"
-    outputs = {
-        subprocess.check_output(
-            [sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed}
-        )
-        for seed in "12"
-    }
-    assert len(outputs) == 1
+def stored_samples():
+    items = shell("ls a b", "x y"), Step("I will do a, b and c", prompt="p"), UserMessage("go")
+    return list(map(stored, items))
+
+
+def test_fingerprints_are_the_same_in_another_process():
+    program = f"from {__name__} import stored_samples; print(stored_samples())"
+    theirs = subprocess.check_output(
+        [sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": "random"}, text=True
+    )
+    assert theirs.strip() == str(stored_samples())
 
 
 @pytest.mark.parametrize(
@@ -128,13 +129,13 @@ def test_megabytes_of_one_pattern_are_read(unit):
 
 
 @given(TEXT, TEXT, TEXT)
-def test_any_text_gives_a_print_that_can_be_stored(one, two, three):
-    for happening in (
+def test_any_text_gives_a_fingerprint_that_can_be_stored(one, two, three):
+    for item in (
         Step(one, (Action(one, two, three),)),
         call(one, {two: three, "command": one}, two),
         Step(one, prompt=two),
         UserMessage(three),
     ):
-        decoded = msgspec.msgpack.decode(stored(happening), type=Fingerprint)
-        assert decoded == fingerprint(happening, RULES)
-        assert judge([happening] * 2).stop is None
+        decoded = msgspec.msgpack.decode(stored(item), type=Fingerprint)
+        assert decoded == fingerprint(item, RULES)
+        assert judge([item] * 2).stop is None

@@ -1,4 +1,5 @@
 import json
+from functools import reduce
 
 import msgspec
 import pytest
@@ -284,12 +285,20 @@ def test_a_watch_can_be_branched():
     assert twice.after(fingerprint(GREP, twice.rules)).note_due
 
 
+@pytest.fixture(scope="module")
+def long_history():
+    """The fingerprints of more steps than a tracker is rebuilt from, and the tracker after them."""
+    steps = each(600, lambda i: shell(f"touch {i}", ""))
+    fingerprints = [fingerprint(step, LoopRules()) for step in steps]
+    return fingerprints, reduce(LoopTracker.after, fingerprints, LoopTracker(LoopRules()))
+
+
 @pytest.mark.parametrize("name", rewordings.LOOPS)
-def test_the_latest_stored_prints_rebuild_the_same_verdict(name):
-    rules = LoopRules()
-    thread_items = [*each(600, lambda i: shell(f"touch {i}", "")), *rewordings.LOOPS[name]]
-    stored = [msgspec.msgpack.encode(fingerprint(happening, rules)) for happening in thread_items]
-    rebuilt = LoopTracker(rules)
-    for data in stored[-rules.memory :]:
-        rebuilt = rebuilt.after(msgspec.msgpack.decode(data, type=Fingerprint))
-    assert rebuilt.finding == judge(thread_items).tracker.finding
+def test_the_latest_stored_fingerprints_rebuild_the_same_verdict(name, long_history):
+    earlier, tracker = long_history
+    rules = tracker.rules
+    loop = [fingerprint(item, rules) for item in rewordings.LOOPS[name]]
+    stored = msgspec.msgpack.encode([*earlier, *loop][-rules.memory :])
+    loaded = msgspec.msgpack.decode(stored, type=list[Fingerprint])
+    rebuilt = reduce(LoopTracker.after, loaded, LoopTracker(rules))
+    assert rebuilt.finding == reduce(LoopTracker.after, loop, tracker).finding

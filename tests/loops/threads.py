@@ -29,7 +29,7 @@ def shell(command, result, **options):
 
 
 def each(count, make):
-    """The happenings that `make(i)` gives, one or a list, for i from 0."""
+    """The items that `make(i)` gives, one or a list, for i from 0."""
     made = map(make, range(count))
     return [step for part in made for step in (part if isinstance(part, list) else [part])]
 
@@ -56,10 +56,10 @@ def judge(thread_items, **settings):
     rules = LoopRules(**settings)
     seen = Verdicts(LoopTracker(rules))
     steps = 0
-    for happening in pair_text_calls(list(thread_items)):
-        steps += isinstance(happening, Step)
-        tracker = seen.tracker = seen.tracker.after(fingerprint(happening, rules))
-        if tracker.note_due and isinstance(happening, Step):
+    for item in pair_text_calls(list(thread_items)):
+        steps += isinstance(item, Step)
+        tracker = seen.tracker = seen.tracker.after(fingerprint(item, rules))
+        if tracker.note_due and isinstance(item, Step):
             seen.notes.append(steps)
             seen.findings.append(tracker.finding)
         if tracker.finding and tracker.finding.stop and seen.stop is None:
