@@ -116,6 +116,10 @@ def test_odd_arguments_still_make_a_loop(arguments):
     assert judge([Step("", (Action("tool", arguments, "Error: no"),))] * 6).stop == 5
 
 
+def test_written_text_that_opens_like_a_command_is_read():
+    assert fingerprint(call("write_note", {"text": "grep  "}, "ok"), RULES).marks
+
+
 @pytest.mark.parametrize(
     "unit",
     ["1", "0a", "a", " ", "id=", "<system-reminder>", "sleep ", "1.", '"', "key=", "://a:",

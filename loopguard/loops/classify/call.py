@@ -235,6 +235,7 @@ def _without_item(value: str, role: str, flags: int) -> str:
         and (value.istitle() or " " not in value)
     ):
         return ""
-    if value.startswith(("grep ", "rg ")) and value.split()[-2][0] != "-" and value.count(" ") > 1:
+    parts = value.split() if value.startswith(("grep ", "rg ")) else []
+    if len(parts) > 2 and not parts[-2].startswith("-"):
         value = value.rpartition(" ")[0]  # where it looks, and not what for
     return _ITEM.sub("#", value)
