@@ -134,8 +134,8 @@ def test_a_quick_poll_of_an_id_that_an_action_handed_out_is_a_wait(receipt, answ
         *[call("get_export", {"id": "exp_8f3a21"}, answer, seconds=0.2)] * 55,
     ]
     in_a_shell = [
-        shell("curl -X POST localhost/exports", receipt),
-        *[shell("curl localhost/exports/exp_8f3a21 | jq .", answer, seconds=0.2)] * 55,
+        shell("curl -X POST shop.test/exports", receipt),
+        *[shell("curl shop.test/exports/exp_8f3a21 | jq .", answer, seconds=0.2)] * 55,
     ]
     for steps in (with_tools, in_a_shell):
         seen = judge(steps)
@@ -163,3 +163,11 @@ def test_an_agent_that_does_as_the_note_says_may_go_on_polling(answer):
     says_so = poll._replace(text="I am waiting for the tray.")
     assert judge([*[poll] * 3, says_so, *[poll] * 30]).stop is None
     assert judge([*[poll] * 3, *[shell("sleep 5", ""), poll] * 30]).stop is None
+
+
+@pytest.mark.parametrize(
+    "command", ["curl https://test.shop.example/jobs/7", "gh run view -j test"]
+)
+def test_a_job_that_is_called_test_is_no_test_report(command):
+    assert judge([shell(command, "status: queued")] * 40).notes == []
+    assert judge([shell("npm test", "3 passing, 1 pending")] * 6).stop == 6

@@ -107,7 +107,7 @@ def _kind_of_program(command: str, found: list[bytes], hints: set[str]) -> int:
         if not LIVE_FILE.search(command):
             return flags | Flag.READ | Flag.STORED
         return flags | Flag.READ | (Flag.CONSOLE if name == b"tail" else 0)
-    if "test" in hints:
+    if "test" in hints and name not in SHELL.words["remote"]:
         return flags | Flag.STORED
     if len(found) <= 4 and "advance" in TOOL.find(found):
         flags |= Flag.ADVANCES
