@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from pydantic import BaseModel, Field
 
-from loopguard.admin.context import Context, WriteContext
+from loopguard.admin.context import Context, Params, WriteContext
 from loopguard.masking import mask_secrets
 from loopguard.sessions import views
 from loopguard.sessions.views import View
@@ -18,7 +18,7 @@ _MAX_TEXT = 500
 _LEFT_OUT = {"text", "title"}
 
 
-class AuditQuery(BaseModel):
+class AuditQuery(Params):
     limit: int = Field(100, ge=1, le=1000)
     cursor: str = Field("", pattern=r"^[0-9a-f]{0,24}$")
 

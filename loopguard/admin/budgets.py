@@ -6,9 +6,9 @@ from collections import defaultdict
 from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict
 
-from loopguard.admin.context import Context, Label, NoParams, RequestBody, WriteContext
+from loopguard.admin.context import Context, Label, NoParams, Params, RequestBody, WriteContext
 from loopguard.admin.errors import bad_input
 from loopguard.errors import NotFound, NotPossible
 from loopguard.sessions import controls, views
@@ -37,12 +37,12 @@ class _Pace(NamedTuple):
     tokens: float = 0
 
 
-class BudgetsQuery(BaseModel):
+class BudgetsQuery(Params):
     # Which of the budgets that belong to one person or key. There can be thousands.
     personal: Literal["all", "used_up"] = "all"
 
 
-class BudgetFields(BaseModel):
+class BudgetFields(Params):
     """The fields of `[[budgets]]`. They are validated once the path has given the name."""
 
     model_config = ConfigDict(extra="allow")

@@ -133,15 +133,21 @@ def _label(text: str) -> str:
 Label = Annotated[str, AfterValidator(_label)]
 
 
-class NoParams(BaseModel):
+class Params(BaseModel):
+    """A route's query or body. Its validator is built on first use, to keep start-up quick."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+class NoParams(Params):
     """For a route that ignores its query or body."""
 
 
-class RequestBody(BaseModel):
+class RequestBody(Params):
     model_config = ConfigDict(extra="forbid")
 
 
-class TimeRange(BaseModel):
+class TimeRange(Params):
     since: str = ""
     until: str = ""
     timezone: Zone | None = None

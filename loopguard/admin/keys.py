@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, field_validator
 
-from loopguard.admin.context import Context, Label, NoParams, WriteContext
+from loopguard.admin.context import Context, Label, NoParams, Params, WriteContext
 from loopguard.admin.errors import bad_input
 from loopguard.admin.teams import limits_view
 from loopguard.errors import NotFound, NotPossible
@@ -31,7 +31,7 @@ def _stored_tags(given: object) -> str:
     return tags.encode(tags.parse(text))
 
 
-class KeyChange(LimitSettings):
+class KeyChange(LimitSettings, Params):
     """What can be changed on a key. A field that is left out stays, and null or "" clears one."""
 
     expires: str | None = None

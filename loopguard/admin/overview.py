@@ -8,10 +8,10 @@ from itertools import islice
 from typing import Literal
 
 import sqlalchemy as sa
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from loopguard.admin import attention, users
-from loopguard.admin.context import Context, NoParams
+from loopguard.admin.context import Context, NoParams, Params
 from loopguard.sessions import views
 from loopguard.sessions.status import IDLE_AFTER_SECONDS
 from loopguard.sessions.views import View
@@ -24,11 +24,11 @@ _NEWEST = 10
 _RANGES = {"5m": (5, 60), "1h": (60, 60), "24h": (1800, 48), "7d": (10800, 56), "30d": (43200, 60)}
 
 
-class OverviewQuery(BaseModel):
+class OverviewQuery(Params):
     limit: int = Field(50, ge=1, le=1000)  # of approvals, and of sessions that need attention
 
 
-class SpendQuery(BaseModel):
+class SpendQuery(Params):
     range: Literal["5m", "1h", "24h", "7d", "30d"] = "1h"
 
 

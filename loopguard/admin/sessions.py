@@ -3,9 +3,9 @@
 import time
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, StringConstraints
+from pydantic import Field, StringConstraints
 
-from loopguard.admin.context import Context, NoParams, RequestBody, TimeRange, WriteContext
+from loopguard.admin.context import Context, NoParams, Params, RequestBody, TimeRange, WriteContext
 from loopguard.errors import NotFound, NotPossible
 from loopguard.sessions import controls, status, views
 from loopguard.sessions.views import View
@@ -31,12 +31,12 @@ class SessionsQuery(TimeRange):
     runs: bool = False
 
 
-class TimelineQuery(BaseModel):
+class TimelineQuery(Params):
     limit: int = Field(1000, ge=1, le=100_000)
     thread: str | None = None
 
 
-class Resume(CapSettings):
+class Resume(CapSettings, Params):
     phase: str = ""
 
 
