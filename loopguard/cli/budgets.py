@@ -63,7 +63,9 @@ def _rows(budget: dict[str, Any]) -> list[tuple[object, ...]]:
 def set_budget(
     where: Where,
     context: typer.Context,
-    name: Annotated[str, Argument(help="A new budget's name, or that of one to replace.")],
+    name: Annotated[
+        str, Argument(metavar="NAME", help="A new budget's name, or that of one to replace.")
+    ],
     max_usd: Annotated[str | None, Option(metavar="N", help="Dollars for each period.")] = None,
     max_tokens: Annotated[str | None, Option(metavar="N", help="Tokens for each period.")] = None,
     period: options.Period = None,
@@ -83,7 +85,9 @@ def set_budget(
 @app.command()
 @takes_where
 def remove(
-    where: Where, context: typer.Context, name: Annotated[str, Argument(help="The budget's name.")]
+    where: Where,
+    context: typer.Context,
+    name: Annotated[str, Argument(metavar="NAME", help="The budget's name.")],
 ) -> None:
     """Remove a budget that is kept in the ledger."""
     api = where.or_else(context.obj).connect()
@@ -95,7 +99,7 @@ def remove(
 def grant(
     where: Where,
     context: typer.Context,
-    name: Annotated[str, Argument(help="The budget's name.")],
+    name: Annotated[str, Argument(metavar="NAME", help="The budget's name.")],
     dollars: Annotated[str | None, Option("--usd", metavar="N", help="Dollars to add.")] = None,
     tokens: Annotated[str | None, Option(metavar="N", help="Tokens to add.")] = None,
     key: Annotated[str | None, Option(metavar="K", help="Whose, in a budget per key.")] = None,

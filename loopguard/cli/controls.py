@@ -69,7 +69,7 @@ def stop(where: Where, session_id: options.SessionId) -> None:
 def steer(
     where: Where,
     session_id: options.SessionId,
-    text: Annotated[list[str], Argument(help="The message.")],
+    text: Annotated[list[str], Argument(metavar="TEXT", help="The message.")],
 ) -> None:
     """Put a message into the agent's next turn."""
     message = " ".join(text).encode(errors="replace").decode()
@@ -80,7 +80,7 @@ def steer(
 def rename(
     where: Where,
     session_id: options.SessionId,
-    title: Annotated[list[str], Argument(help='The new name, or "" for none.')],
+    title: Annotated[list[str], Argument(metavar="NAME", help='The new name, or "" for none.')],
 ) -> None:
     """Give a session a name to show in lists. Its id stays."""
     name = printable(" ".join(title))

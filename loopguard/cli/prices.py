@@ -27,7 +27,9 @@ _TOKENS = ("million tokens", 1)
 # The names that these rates have in a [prices] table.
 _CONFIG_NAMES = {"audio_second": "per_minute", "image": "per_image"}
 
-Model = Annotated[str, typer.Argument(help="The model's name, as a request gives it.")]
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="The model's name, as a request gives it.")
+]
 Upstream = Annotated[
     str, typer.Option(metavar="NAME", help="Whose prices, such as bedrock. Default: its maker's.")
 ]

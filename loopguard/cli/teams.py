@@ -30,7 +30,7 @@ def list_teams(where: Where, as_json: options.Json = False) -> None:
 @takes_where
 def set_limits(
     where: Where,
-    team: Annotated[str, Argument(help="The team's name.")],
+    team: Annotated[str, Argument(metavar="TEAM", help="The team's name.")],
     models: options.Models = None,
     rpm: options.Rpm = None,
     max_parallel: options.MaxParallel = None,

@@ -12,7 +12,9 @@ from loopguard.cli.output import local_time, print_json, print_outcome, print_ta
 
 app = typer.Typer(help="People who may use the page and the admin API.", no_args_is_help=True)
 
-Name = Annotated[str, Argument(help="Their name, or the address that your sign-in proxy gives.")]
+Name = Annotated[
+    str, Argument(metavar="NAME", help="Their name, or the address that your sign-in proxy gives.")
+]
 
 
 @app.command("create", hidden=True)  # as with keys

@@ -16,6 +16,11 @@ class Edit(msgspec.Struct):
     old: Any
     new: Any
 
+    @property
+    def is_line(self) -> bool:
+        """Whether it adds or removes a whole line of a shell script, which is then its one key."""
+        return (self.old, self.new) in ((None, True), (True, None))
+
 
 class EditedFile(msgspec.Struct):
     path: str

@@ -127,7 +127,9 @@ def undo(agent: str, with_service: bool) -> Change:
         installs.forget(agent)
         if unit:
             unit.remove()
-        return [f"Done. Start {title} again, in a new terminal."]
+        changed_path = any(edit.is_line for file in edited for edit in file.edits)
+        where = ", in a new terminal" if changed_path else ""
+        return [f"Done. Restart {title} if it is running{where}."]
 
     return Change([*summary, ""], apply)
 
@@ -239,7 +241,7 @@ def _advice(install: Install, settings: Settings, own: RunningServer | None) -> 
 def _describe(path: str, edits: list[Edit]) -> list[str]:
     """List a file's changes by setting. A diff would show its other lines, with their secrets."""
     lines = [
-        f"  {sign} {_shown(edit.keys, value)}"
+        f"  {sign} {edit.keys[0] if edit.is_line else _shown(edit.keys, value)}"
         for edit in edits
         for sign, value in (("-", edit.old), ("+", edit.new))
         if value is not None
@@ -249,8 +251,6 @@ def _describe(path: str, edits: list[Edit]) -> list[str]:
 
 def _shown(keys: tuple[str, ...], value: Any) -> str:
     """Return a setting as text, with keys, passwords and the values of headers masked."""
-    if value is True:  # a line of a script
-        return keys[0]
     text = json.dumps(value, ensure_ascii=False)
     if keys[-1].endswith("CUSTOM_HEADERS"):
         text = re.sub(r": ?(?:(?!\\n)[^,\"])+", ": ***", text)

@@ -31,6 +31,7 @@ class Monitor:
         self.events: list[SessionEvent] = []  # all that we have read; a status has only the latest
         self._ticked_at = self._saved_at = time.monotonic()
         self._clock_stopped = False
+        self._told_of_lowering = False
         self.log = DeferredLog()
 
     def interrupt(self, how: str) -> None:
@@ -118,11 +119,17 @@ class Monitor:
             if event.id not in self._seen_events and event.kind not in ("gate", "run_finished"):
                 self._seen_events.add(event.id)
                 self.events.append(event)
-                if event.kind in ("ask", "pause"):  # a person is needed, so it cannot be held back
-                    say(event.text)
-                else:
-                    self.log.add(event.text)
+                self._print(event)
         return status
+
+    def _print(self, event: SessionEvent) -> None:
+        if event.kind in ("ask", "pause"):  # a person is needed, so it cannot be held back
+            say(event.text)
+        elif event.kind != "lowered":
+            self.log.add(event.text)
+        elif not self._told_of_lowering:  # near a cap, it happens to every call
+            self._told_of_lowering = True
+            self.log.add(event.text)
 
     async def _read_if_able(self) -> None:
         with contextlib.suppress(GuardUnreachable):

@@ -201,4 +201,5 @@ def test_gemini_cli_is_guarded_in_a_folder_with_its_own_dotenv_or_no_trust(user,
 
     with user.open("/bin/bash", "-ic", "gemini --model gemini-2.5-pro -i Hello") as terminal:
         terminal.wait_for("Hello from behind the guard")
+        assert ("untrusted" in terminal.screen) == (trust == "DO_NOT_TRUST")
     assert json.loads(user.run("loopguard sessions --json"))[0]["usd"] > 0

@@ -9,9 +9,9 @@ import time
 import pytest
 
 from loopguard.runner.process import _SCAN_SECONDS
-from tests.support import Gate, Raw, Reply, Usage, eventually, obedient, stuck
+from tests.support import KEY, MODEL, Gate, Raw, Reply, Usage, eventually, obedient, stuck
 
-from .harness import DONE, LIGHT_AGENT, SDK_AGENT, bash, busy, gone
+from .harness import DONE, LIGHT_AGENT, ONE_CALL, SDK_AGENT, bash, busy, gone
 
 # A child in the group, and one that has left it, as the shells of real agents do.
 SPAWN = "sleep 300 & echo $! >> pids; setsid sleep 300 & echo $! >> pids"
@@ -193,3 +193,16 @@ def test_a_child_that_left_the_group_ends_when_the_run_is_killed(project, proxy)
         eventually(lambda n=count: run.stderr.count("A person sent a message") == n, "a reading")
     os.kill(run.process.pid, signal.SIGKILL)
     eventually(lambda: all(map(gone, pids)))
+
+
+def test_a_lowered_output_limit_is_printed_once(project, provider):
+    provider.always(busy)
+    body = {"model": MODEL, "messages": [{"role": "user", "content": "Hi."}], "max_tokens": 60_000}
+    call = json.dumps(
+        ["OPENAI_BASE_URL", "/v1/chat/completions", {"authorization": f"Bearer {KEY}"}, body]
+    )
+    agent = ["sh", "-c", '"$@"; "$@"', "sh", sys.executable, "-Sc", ONE_CALL, call]
+    run = project.start("--max-usd", "0.5", agent=agent)
+    run.ended(0)
+    assert [call.json["max_tokens"] < 60_000 for call in provider.calls] == [True, True]
+    assert run.stderr.count("Lowered the output limit") == 1

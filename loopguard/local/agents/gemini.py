@@ -92,7 +92,10 @@ def _add_launcher(plan: Plan, variables: dict[str, str]) -> None:
         plan.notes.append(f"{profile} is read-only. Add this to your shell's profile: {line}")
     else:
         plan.add_line(profile, line)
-    plan.notes.append("In each new terminal, `gemini` is the launcher, and is guarded everywhere.")
+    plan.notes.append(
+        "In each new terminal, `gemini` is then this launcher, and is guarded in every folder. "
+        "A base URL in a project's .env is no longer used."
+    )
 
 
 def _launcher() -> Path:
