@@ -1,8 +1,13 @@
 """Fixtures for tests that drive the real proxy. See tests/support for the harness."""
 
+import atexit
+import fcntl
+import functools
 import gc
+import os
 import signal
 import sys
+import tempfile
 from contextlib import ExitStack
 
 import certifi
@@ -39,24 +44,32 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """Workers take turns at each file, so that only the first has to rewrite its assertions."""
+    if not isinstance(collector, pytest.Module):
+        return (yield)
+    with collector.path.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        return (yield)
+
+
+@functools.cache
+def short_ca_bundle():
+    """A file with one trusted root. An SDK client parses the bundle up to three times."""
+    first, end, _ = certifi.contents().partition("-----END CERTIFICATE-----")
+    with tempfile.NamedTemporaryFile("w", suffix=".pem", delete=False) as file:
+        file.write(first + end)
+    atexit.register(os.remove, file.name)
+    return file.name
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    """Ids end up in prompts and results, so a test gets the same ones on every run."""
+    # Ids end up in prompts and results, so a test gets the same ones on every run.
     seed_ids(item.nodeid)
-
-
-@pytest.fixture(scope="session")
-def short_ca_bundle(tmp_path_factory):
-    path = tmp_path_factory.mktemp("roots") / "one.pem"
-    first, end, _ = certifi.contents().partition("-----END CERTIFICATE-----")
-    path.write_text(first + end)
-    return str(path)
-
-
-@pytest.fixture(autouse=True)
-def _few_trusted_roots(short_ca_bundle, monkeypatch):
-    """Tests reach only loopback, and an SDK client parses the bundle up to three times."""
-    monkeypatch.setenv("SSL_CERT_FILE", short_ca_bundle)
+    if not item.get_closest_marker("real_model"):  # which downloads; the rest reach only loopback
+        os.environ["SSL_CERT_FILE"] = short_ca_bundle()
 
 
 @pytest.fixture(scope="session")

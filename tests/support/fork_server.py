@@ -57,9 +57,10 @@ def warm_caches():
 
     typer.main.get_command = functools.cache(typer.main.get_command)
     with contextlib.redirect_stdout(None):
-        app(["--version"], standalone_mode=False)
+        typer.main.get_command(app)(["--version"], standalone_mode=False)
     with tempfile.TemporaryDirectory() as folder:
         Database(f"{folder}/ledger.db").close()
+    tempfile.tempdir = None  # each child goes by its own TMPDIR
 
 
 class SharedPatterns:

@@ -79,7 +79,7 @@ def _server():
 
 
 class ForkedProcess:
-    """A child of the fork server, with the methods of `subprocess.Popen` that need no pipes."""
+    """A child of a fork server, with the methods of `subprocess.Popen` that need no pipes."""
 
     def __init__(self, arguments, cwd, env, streams, server=None):
         self.args, self.returncode = arguments, None

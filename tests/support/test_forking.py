@@ -11,6 +11,7 @@ from tests.support.proxy import scratch_env
 PROGRAMS = {
     "surroundings": "import os, sys, time; print(os.getcwd(), os.environ['TZ'], time.tzname, "
     "sys.argv, input(), sys.stdout.encoding, os.getsid(0) == os.getpid())",
+    "temporary folder": "import tempfile; print(tempfile.gettempdir())",
     "exit code": "raise SystemExit(7)",
     "exit message": "raise SystemExit('no')",
     "exception": "print('é', end=''); 1 / 0",
@@ -24,7 +25,7 @@ PROGRAMS = {
 @pytest.mark.parametrize("code", PROGRAMS.values(), ids=PROGRAMS)
 def test_a_forked_program_ends_as_a_fresh_one_does(code, tmp_path):
     def outcome(cold):
-        env = scratch_env(tmp_path, TZ="JST-9")
+        env = scratch_env(tmp_path, TZ="JST-9", TMPDIR=str(tmp_path))
         done = forking.run(["-c", code, "x"], cwd=tmp_path, env=env, input="hello\n", cold=cold)
         return done.returncode, done.stdout, done.stderr.splitlines()[-1:]
 

@@ -11,9 +11,10 @@ from execnet import gateway_base, gateway_io
 from . import forking, sdk_types
 
 MODULES = """
-    aiohttp.web anthropic anthropic.resources.beta boto3 google.genai hypothesis.strategies openai
+    aiohttp.web anthropic anthropic.resources.beta boto3 cryptography.x509 google.genai
+    google.oauth2.credentials grafana_foundation_sdk.builders.dashboard hypothesis.strategies openai
     openai.resources opentelemetry.proto.collector.trace.v1.trace_service_pb2 playwright.sync_api
-    pytest typer.testing
+    pypdf pytest typer.testing
 """.split()  # noqa: SIM905
 # pytest would like to rewrite the assertions of its plugins' packages, which are imported by then.
 QUIET = "-W 'ignore:Module already imported so cannot be rewritten'"
