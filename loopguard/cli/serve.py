@@ -92,7 +92,8 @@ async def _serve(settings: "Settings", source: "Source") -> None:
             urls = {"event": "start", "url": server.url, "admin_url": sign_in_link(server)}
             if server.interceptor:
                 urls["intercept_url"] = f"http://{server.interceptor.address}"
-            log.info("LoopGuard is running. %s", describe_caps(settings), extra={"fields": urls})
+            caps = describe_caps(settings, server.services.budgets.all)
+            log.info("LoopGuard is running. %s", caps, extra={"fields": urls})
         else:
             print(banner(server, source), flush=True)
         await stopping.wait()

@@ -5,7 +5,6 @@ import os
 from loopguard.config import Settings
 from loopguard.runner.folder import RunFolder
 from loopguard.runner.routing import BARE_VARIABLE, Routing, unset_beside
-from loopguard.runner.tap import Tap
 from loopguard.server import Server
 
 # With any of these the agent could approve its own calls, raise its own caps or send alerts.
@@ -32,18 +31,27 @@ def _canonical(variable: str) -> str:
 
 
 def for_agent(
-    settings: Settings, routing: Routing, tap: Tap, folder: RunFolder, server: Server | None
+    settings: Settings, routing: Routing, folder: RunFolder, address: str
 ) -> dict[str, str]:
-    env = for_checks(settings) | {name: tap.url + path for name, path in routing.variables.items()}
-    env.setdefault(BARE_VARIABLE, f"http://{tap.address}")
+    """Return the agent's variables, with base URLs at the run's address."""
+    url = f"http://{address}/s/{folder.state.id}"
+    env = for_checks(settings) | {name: url + path for name, path in routing.variables.items()}
+    env.setdefault(BARE_VARIABLE, f"http://{address}")
     for name in unset_beside(routing.variables):
         env.pop(name, None)
-    env["LOOPGUARD_SESSION"], env["LOOPGUARD_URL"] = folder.state.id, tap.url
+    env["LOOPGUARD_SESSION"], env["LOOPGUARD_URL"] = folder.state.id, url
     env["LOOPGUARD_JOURNAL"] = str(folder.journal_path)
-    if settings.intercept and server is not None:
-        # Only our port is exempt, so that an upstream on loopback is still intercepted.
-        return _with_no_proxy(env | server.intercept_env(folder.state.id), tap.address)
-    return _with_no_proxy(env, "127.0.0.1")
+    return env
+
+
+def with_proxy(
+    env: dict[str, str], server: Server | None, folder: RunFolder, address: str
+) -> dict[str, str]:
+    """Add the variables for `--intercept`, and keep the run's own address from any proxy."""
+    if server is None or server.interceptor is None:
+        return _with_no_proxy(env, "127.0.0.1")
+    # Only our port is exempt, so that an upstream on loopback is still intercepted.
+    return _with_no_proxy(env | server.intercept_env(folder.state.id), address)
 
 
 def _with_no_proxy(env: dict[str, str], host: str) -> dict[str, str]:

@@ -38,6 +38,7 @@ from loopguard.runner.session import SessionStatus
 from loopguard.runner.tap import Tap
 from loopguard.runner.workflow import Job, Phase
 from loopguard.runner.workspace import find_repository, open_workspace
+from loopguard.server.listener import bind
 from loopguard.sinks import log
 from loopguard.spend import caps
 
@@ -172,23 +173,25 @@ async def _run(
     folder: RunFolder,
 ) -> summary.Summary:
     routing = Routing(settings, server_url)
-    configure = agents.prepare(job.command, routing, job.require_guard)
-    judge = Judge(settings, routing) if any(phase.goal for phase in phases) else None
     repository = find_repository(phases)
     async with contextlib.AsyncExitStack() as stack:
         enter = stack.enter_async_context
+        bound = stack.enter_context(bind("127.0.0.1", 0, "--port"))
+        address = f"127.0.0.1:{bound.getsockname()[1]}"
+        scratch = stack.enter_context(TemporaryDirectory("-loopguard", ignore_cleanup_errors=True))
+        env = environment.for_agent(settings, routing, folder, address)
+        at = (agents.recognise(job.command) or 0) + 1
+        launch = agents.Launch(list(job.command[at:]), env, env["LOOPGUARD_URL"], Path(scratch))
+        agents.configure(job.command, launch, routing, job.require_guard)
+        command = [*job.command[:at], *launch.arguments]
+
+        # Only now does `routing` have all the upstreams.
+        judge = Judge(settings, routing) if any(phase.goal for phase in phases) else None
         labels = _labels(job)
         host = await enter(hosting(settings, server_url, routing, phases, folder.state, labels))
         session = host.session
-        tap = await enter(Tap(session, own_key(), host.server))
-        scratch = stack.enter_context(TemporaryDirectory("-loopguard", ignore_cleanup_errors=True))
-
-        at = (agents.recognise(job.command) or 0) + 1
-        env = environment.for_agent(settings, routing, tap, folder, host.server)
-        launch = agents.Launch(list(job.command[at:]), env, tap.url, Path(scratch))
-        if configure is not None:
-            configure(launch)
-        command = [*job.command[:at], *launch.arguments]
+        tap = await enter(Tap(bound, session, own_key(), host.server))
+        env = environment.with_proxy(launch.env, host.server, folder, address)
 
         monitor = Monitor(session, folder, settings.session.timeout if server_url else None)
         log.set_up("text", monitor.log)

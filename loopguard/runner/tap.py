@@ -6,6 +6,7 @@ attempt's log. It ends with this process, so an agent that outlives a killed run
 
 import contextlib
 import re
+import socket
 from contextvars import ContextVar
 from typing import Self
 from urllib.parse import urlsplit
@@ -22,7 +23,7 @@ from loopguard.runner.attempt_log import AttemptLog
 from loopguard.runner.remote import RemoteGuard
 from loopguard.runner.session import SessionClient
 from loopguard.server import Server
-from loopguard.server.listener import Listener, bind
+from loopguard.server.listener import Listener
 from loopguard.wire import clients, routes
 
 _SESSION_PREFIX = re.compile(r"^/s/[^/]*")
@@ -33,11 +34,14 @@ _request: ContextVar[HttpRequest | None] = ContextVar("request", default=None)
 
 
 class Tap(Sink):
-    """Use with `async with`. `server` is the run's private LoopGuard, or None for a team's."""
+    """Serves a bound socket, with `async with`. `server` is None if a team's LoopGuard is used."""
 
     wants_content = True
 
-    def __init__(self, session: SessionClient, key: str, server: Server | None) -> None:
+    def __init__(
+        self, bound: socket.socket, session: SessionClient, key: str, server: Server | None
+    ) -> None:
+        self._bound = bound
         self._session, self._key, self._server = session, key, server
         self._prefix = "/s/" + session.url.rpartition("/")[2]
         self.attempt_log = AttemptLog()
@@ -52,14 +56,10 @@ class Tap(Sink):
             self._guard = self._server.guard
             self._server.services.add_sink(self)
             self._client = AiohttpClient(self._server.services.settings.upstream_timeout)
-        bound = bind("127.0.0.1", 0, "--port")
-        port = bound.getsockname()[1]
-        self.address = f"127.0.0.1:{port}"
-        self.url = f"http://{self.address}{self._prefix}"
-        self.own_ports = {port}  # a connection to one of these is guarded
+        self.own_ports = {self._bound.getsockname()[1]}  # a connection to one of these is guarded
         if self._server is not None and self._server.interceptor is not None:
             self.own_ports.add(urlsplit(f"//{self._server.interceptor.address}").port)
-        self._listener = Listener(ProxyApp(self, self._client), bound, 1, None)
+        self._listener = Listener(ProxyApp(self, self._client), self._bound, 1, None)
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -36,11 +36,9 @@ def read(name):
 class Prepared:
     def __init__(self, command, require_guard=False):
         self.routing = Routing(Settings(), None)
-        configure = agents.prepare(command.split(), self.routing, require_guard)
         env = os.environ | {name: RUN + path for name, path in self.routing.variables.items()}
         launch = agents.Launch(command.split()[1:], env, RUN, Path("scratch").absolute())
-        if configure:
-            configure(launch)
+        agents.configure(command.split(), launch, self.routing, require_guard)
         self.env, self.arguments = launch.env, launch.arguments
 
     def destination(self, base_url):

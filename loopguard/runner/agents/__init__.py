@@ -1,6 +1,6 @@
 """What some agents need beyond base URL variables. None of the user's files is edited.
 
-To add an agent, write a module with `NAMES` and `prepare`, and list it in `_MODULES`.
+To add an agent, write a module with `NAMES` and `configure`, and list it in `_MODULES`.
 """
 
 import os
@@ -21,12 +21,12 @@ from loopguard.runner.agents import (
     pi,
     qwen,
 )
-from loopguard.runner.agents.launch import CannotGuard, Configure, Launch
+from loopguard.runner.agents.launch import CannotGuard, Launch
 from loopguard.runner.command import find_program, program_name
 from loopguard.runner.output import warn
 from loopguard.runner.routing import Routing
 
-__all__ = ["Launch", "prepare", "recognise"]
+__all__ = ["Launch", "configure", "recognise"]
 
 _MODULES = (
     *(aider, claude, cline, codex, continue_cli, gemini),
@@ -40,22 +40,25 @@ def recognise(command: Sequence[str]) -> int | None:
     return find_program(command, _BY_NAME)
 
 
-def prepare(command: Sequence[str], routing: Routing, require_guard: bool) -> Configure | None:
-    """Read the agent's own settings, and add the upstreams that they name to `routing`.
+def configure(
+    command: Sequence[str], launch: Launch, routing: Routing, require_guard: bool
+) -> None:
+    """Point a known agent at the run, and add the upstreams that its settings name to `routing`.
 
-    Returns the function that points the agent at the run, once the run has an address.
+    Its module is given the user's variables, since `launch.env` has the run's base URLs.
     """
     at = recognise(command)
     if at is None:
-        return None
+        return
     assigned = (word.split("=", 1) for word in command[:at] if re.match(r"\w+=", word))
     env = os.environ | dict(assigned)
     module = _BY_NAME[program_name(command[at])]
     try:
-        configure: Configure = module.prepare(list(command[at + 1 :]), env, routing)
+        if hasattr(module, "prepare"):  # OLD RECIPE
+            module.prepare(launch.arguments, env, routing)(launch)
+            return
+        module.configure(launch, env, routing)
     except CannotGuard as why:
         if require_guard:
             raise ConfigError(f"--require-guard: {why}") from None
         warn(f"its calls may not be guarded: {why}")
-        return None
-    return configure

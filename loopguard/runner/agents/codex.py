@@ -8,28 +8,19 @@ from typing import Any
 
 from loopguard import providers
 from loopguard.local.agents import codex
-from loopguard.runner.agents.launch import (
-    Configure,
-    Launch,
-    merged,
-    read_json,
-    read_text,
-    text_at,
-    values_of,
-)
+from loopguard.runner.agents.launch import Launch
+from loopguard.runner.agents.own_settings import merged, read_json, read_text, text_at
 from loopguard.runner.routing import Routing
 from loopguard.wire.body import Json, obj
 
 NAMES = ("codex",)
 
 
-def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Configure:
+def configure(launch: Launch, env: dict[str, str], routing: Routing) -> None:
     home = codex.home(env)
-    given = merged(*map(_override, values_of(arguments, "-c", "--config")))
+    given = merged(*map(_override, launch.values("-c", "--config")))
     config = _read(home / "config.toml")
-    profile = next(
-        values_of(arguments, "-p", "--profile"), text_at(merged(config, given), "profile")
-    )
+    profile = launch.value("-p", "--profile") or text_at(merged(config, given), "profile")
     if profile:
         config = merged(
             config,
@@ -49,12 +40,9 @@ def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Conf
     elif provider == "openai" and subscribed:
         path = routing.default_path("chatgpt", providers.PROVIDERS["chatgpt"].api_root)
 
-    def configure(launch: Launch) -> None:
-        launch.add("-c", f"{key}={json.dumps(launch.url + path)}")
-        if provider == "openai" and not login and env.get("OPENAI_API_KEY"):
-            launch.env.setdefault("CODEX_API_KEY", env["OPENAI_API_KEY"])
-
-    return configure
+    launch.add("-c", f"{key}={json.dumps(launch.url + path)}")
+    if provider == "openai" and not login and env.get("OPENAI_API_KEY"):
+        launch.env.setdefault("CODEX_API_KEY", env["OPENAI_API_KEY"])
 
 
 def _read(path: Path) -> Json:

@@ -7,14 +7,8 @@ import json
 from pathlib import Path
 
 from loopguard.local.agents import gemini
-from loopguard.runner.agents.launch import (
-    Configure,
-    Launch,
-    merged,
-    read_dotenv,
-    read_json,
-    text_at,
-)
+from loopguard.runner.agents.launch import Launch
+from loopguard.runner.agents.own_settings import merged, read_dotenv, read_json, text_at
 from loopguard.runner.routing import Routing
 
 NAMES = ("gemini", "gemini-cli")
@@ -24,7 +18,7 @@ _LOGIN_BY_VARIABLE = {
 }
 
 
-def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Configure:
+def configure(launch: Launch, env: dict[str, str], routing: Routing) -> None:
     home = gemini.home(env)
     own = read_json(home / ".gemini/settings.json")
     settings = merged(own, read_json(Path(".gemini/settings.json")))
@@ -36,10 +30,7 @@ def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Conf
     saved = read_dotenv(dotenv) if dotenv.parent in (home, home / ".gemini") else {}
     paths = routing.paths_for(saved | env, f" in {dotenv}")
 
-    def configure(launch: Launch) -> None:
-        launch.set_base_urls({name: paths[name] for name in gemini.PROVIDERS})
-        if not text_at(settings, *gemini.SIGN_IN):  # no flag or variable sets it
-            text = json.dumps(merged(own, auth))
-            launch.env["GEMINI_CLI_HOME"] = launch.overlay(home, ".gemini/settings.json", text)
-
-    return configure
+    launch.set_base_urls({name: paths[name] for name in gemini.PROVIDERS})
+    if not text_at(settings, *gemini.SIGN_IN):  # no flag or variable sets it
+        text = json.dumps(merged(own, auth))
+        launch.env["GEMINI_CLI_HOME"] = launch.overlay(home, ".gemini/settings.json", text)

@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 
 from loopguard.local.agents import opencode
-from loopguard.runner.agents.launch import Configure, Launch, merged, parse_json, read_json
+from loopguard.runner.agents.launch import Launch
+from loopguard.runner.agents.own_settings import merged, parse_json, read_json
 from loopguard.runner.routing import Routing
 
 NAMES = ("opencode", "opencode-ai")
@@ -13,7 +14,7 @@ _VARIABLE = "OPENCODE_CONFIG_CONTENT"
 _VARIABLE_LACKS_ROOT = ("anthropic", "google", "groq", "cerebras")
 
 
-def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Configure:
+def configure(launch: Launch, env: dict[str, str], routing: Routing) -> None:
     home = opencode.home(env)
     files = [home / "config.json", *sorted(home.glob("opencode.json*"))]
     files += [Path(env["OPENCODE_CONFIG"])] if env.get("OPENCODE_CONFIG") else []
@@ -32,8 +33,5 @@ def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Conf
             origin = f"provider.{name}.options.baseURL in OpenCode's config"
             paths[name] = routing.path(ours, own, origin, "/v1beta" if ours == "gemini" else "/v1")
 
-    def configure(launch: Launch) -> None:
-        urls = {name: {"options": {"baseURL": launch.url + path}} for name, path in paths.items()}
-        launch.env[_VARIABLE] = json.dumps(merged(given, {"provider": urls}))
-
-    return configure
+    urls = {name: {"options": {"baseURL": launch.url + path}} for name, path in paths.items()}
+    launch.env[_VARIABLE] = json.dumps(merged(given, {"provider": urls}))

@@ -3,17 +3,18 @@
 from pathlib import Path
 
 from loopguard import providers
-from loopguard.runner.agents.launch import CannotGuard, Configure, Launch, read_json, text_at
+from loopguard.runner.agents.launch import CannotGuard, Launch
+from loopguard.runner.agents.own_settings import read_json, text_at
 from loopguard.runner.routing import Routing
 
 NAMES = ("openhands",)
 _FLAG = "--override-with-envs"
 
 
-def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Configure:
+def configure(launch: Launch, env: dict[str, str], routing: Routing) -> None:
     home = Path(env.get("OPENHANDS_PERSISTENCE_DIR") or Path.home() / ".openhands")
     saved = read_json(home / "agent_settings.json")
-    uses_variables = _FLAG in arguments or not saved
+    uses_variables = _FLAG in launch.arguments or not saved
     given = env if uses_variables else {}
     model = given.get("LLM_MODEL") or text_at(saved, "llm", "model")
     # Models are named as in LiteLLM: PROVIDER/MODEL, or a well-known MODEL alone.
@@ -26,12 +27,9 @@ def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Conf
     else:
         raise CannotGuard(f"OpenHands has no base URL for the model {model!r}. Set LLM_BASE_URL.")
 
-    def configure(launch: Launch) -> None:
-        launch.env["LLM_BASE_URL"] = launch.url + path
-        if not uses_variables:  # our flag must not bring these into force
-            launch.env.pop("LLM_MODEL", None)
-            launch.env.pop("LLM_API_KEY", None)
-        if _FLAG not in arguments:
-            launch.add(_FLAG)
-
-    return configure
+    launch.env["LLM_BASE_URL"] = launch.url + path
+    if not uses_variables:  # our flag must not bring these into force
+        launch.env.pop("LLM_MODEL", None)
+        launch.env.pop("LLM_API_KEY", None)
+    if _FLAG not in launch.arguments:
+        launch.add(_FLAG)

@@ -3,7 +3,8 @@
 import json
 from pathlib import Path
 
-from loopguard.runner.agents.launch import Configure, Launch, read_json, text_at
+from loopguard.runner.agents.launch import Launch
+from loopguard.runner.agents.own_settings import read_json, text_at
 from loopguard.runner.routing import Routing
 from loopguard.wire.body import Json, obj, objects
 
@@ -24,24 +25,16 @@ _PROVIDERS = {
 }
 
 
-def prepare(arguments: list[str], env: dict[str, str], routing: Routing) -> Configure:
+def configure(launch: Launch, env: dict[str, str], routing: Routing) -> None:
     folder = Path(env.get(_FOLDER_VARIABLE) or "~/.pi/agent").expanduser()
     config = read_json(folder / "models.json")
     entries: Json = {name: {} for name in _PROVIDERS}
     config["providers"] = entries = entries | obj(config.get("providers"))
-    paths = []
     for name, entry in entries.items():
-        if name in _PROVIDERS and not text_at(entry, "baseUrl"):
-            paths.append((obj(entry), routing.default_path(*_PROVIDERS[name])))
         for holder in (entry, *objects(obj(entry).get("models"))):
             if url := text_at(holder, "baseUrl"):
-                paths.append(
-                    (holder, routing.path_to(url, f"{name}'s baseUrl in pi's models.json"))
-                )
-
-    def configure(launch: Launch) -> None:
-        for holder, path in paths:
-            holder["baseUrl"] = launch.url + path
-        launch.env[_FOLDER_VARIABLE] = launch.overlay(folder, "models.json", json.dumps(config))
-
-    return configure
+                origin = f"{name}'s baseUrl in pi's models.json"
+                holder["baseUrl"] = launch.url + routing.path_to(url, origin)
+            elif holder is entry and name in _PROVIDERS:
+                obj(entry)["baseUrl"] = launch.url + routing.default_path(*_PROVIDERS[name])
+    launch.env[_FOLDER_VARIABLE] = launch.overlay(folder, "models.json", json.dumps(config))
