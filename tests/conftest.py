@@ -91,7 +91,7 @@ def shared_proxy(provider_server, tmp_path_factory):
     """`shared_proxy(*flags, config="")` is a proxy that a file's tests with those settings share.
 
     Start-up is not free, so prefer this, and keep tests apart by session id. It ends with the
-    file, because an idle proxy uses 1% of a core.
+    file, because even an idle proxy uses CPU.
     """
     running = {}
     with ExitStack() as stack:

@@ -30,10 +30,6 @@ from tests.support.checks import (
 )
 
 
-def capped(caps):
-    return {"x-loopguard-caps": caps}
-
-
 def ending(api):
     return "final_answer" if api.can_disable_tools else "reply"
 
@@ -118,7 +114,7 @@ def test_a_stream_that_the_agent_drops_is_ended_and_charged(way, provider):
 def test_spend_stays_under_a_dollar_cap(way, provider, api, stream):
     provider.model.greedy = True
     provider.always(busy)
-    agent = Agent(way, api, stream=stream, headers=capped("max_usd=0.10"))
+    agent = Agent(way, api, stream=stream, caps="max_usd=0.10")
     answers = agent.run(fresh_result)
     assert (answers[-1].action, answers[-1].reason) == (ending(api), "max_usd")
     paid = len(provider.calls)
@@ -130,7 +126,7 @@ def test_spend_stays_under_a_dollar_cap(way, provider, api, stream):
 
 def test_a_cap_holds_under_parallel_calls(way, provider, api):
     provider.model.greedy = True
-    first = Agent(way, api, headers=capped("max_usd=0.05"))
+    first = Agent(way, api, caps="max_usd=0.05")
     agents = [first.fork().say(f"Task {n}.") for n in range(6)]  # $0.015 each
     statuses = {answer.status for answer in at_once([agent.ask for agent in agents])}
     assert statuses <= {200, 402}
@@ -166,7 +162,7 @@ def test_a_loop_is_stopped_and_stays_stopped(way, provider, api, stream):
 def test_streams_that_outgrow_their_cap_are_ended_validly(way, provider):
     provider.model.greedy, provider.model.tokens_per_second = True, 300
     provider.always(Reply())
-    options = {"stream": True, "session": new_id(), "headers": capped("max_usd=0.09")}
+    options = {"stream": True, "session": new_id(), "caps": "max_usd=0.09"}
     agents = [Agent(way, api, limit=5_000, **options) for api in APIS]  # $0.075 each
     answers = at_once([agent.ask for agent in agents])  # which reads each as its API's client would
     cut = [answer for answer in answers if "This reply was cut short" in answer.text]
@@ -202,6 +198,6 @@ def test_a_free_upload_of_any_size_passes(way, provider, path, start, sized):
 
 def test_a_model_behind_a_long_prompt_on_an_unknown_route_is_still_seen(way, provider):
     pieces = [b' {"input": "', b"a" * 2**18, b'", "model": "%b"}' % MODEL.encode()]
-    headers = capped("max_usd=1") | {"x-loopguard-session": new_id()}
+    headers = {"x-loopguard-caps": "max_usd=1", "x-loopguard-session": new_id()}
     response = way.http.post(way.url + "/v1/unheard-of", content=iter(pieces), headers=headers)
     assert (response.headers["x-loopguard-action"], provider.requests) == ("reject", [])

@@ -24,8 +24,8 @@ def opus(shared_proxy, paced):
 
 def coder(proxy, cap=None, api=MESSAGES, size=400, **options):
     """A streaming agent that asks for 32,000 tokens, with a prompt of about `size` bytes."""
-    headers = {"x-loopguard-caps": f"max_usd={cap}"} if cap else {}
-    options = {"stream": True, "model": MODEL, "limit": 32_000, "headers": headers} | options
+    caps = cap and f"max_usd={cap}"
+    options = {"stream": True, "model": MODEL, "limit": 32_000, "caps": caps} | options
     return Agent(proxy, api, filler(size), **options)
 
 

@@ -140,7 +140,7 @@ WORD = {"type": "content_block_delta", "index": 0, "delta": {"type": "thinking_d
 
 def failing(proxy, provider, api, events):
     provider.always(Raw([sse(event) for event in events], content_type="text/event-stream"))
-    return Agent(proxy, api, stream=True, limit=16_000, headers={"x-loopguard-caps": "max_usd=1"})
+    return Agent(proxy, api, stream=True, limit=16_000, caps="max_usd=1")
 
 
 @pytest.mark.parametrize(

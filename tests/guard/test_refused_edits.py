@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from tests.support import APIS, CHAT, MODEL, Agent, Reply, stuck
@@ -19,9 +19,11 @@ def fresh_model():
     return f"{MODEL}-{next(_DATES)}"
 
 
-def capped(proxy, api, cap, **options):
-    headers = {"x-loopguard-caps": f"max_usd={cap}"}
-    return Agent(proxy, api, model=fresh_model(), headers=headers, **options)
+class AgentWithoutUsage(Agent):
+    """It does not ask for a stream's usage, so that LoopGuard has to."""
+
+    def body(self):
+        return {name: value for name, value in super().body().items() if name != "stream_options"}
 
 
 REFUSALS = {
@@ -32,13 +34,8 @@ REFUSALS = {
 }
 
 
-@settings(
-    derandomize=True,
-    max_examples=40,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
+@settings(max_examples=40, suppress_health_check=list(HealthCheck))
+@example(api=CHAT, stream=True, refused={"usage"}, status=400, cap=0.5)
 @given(
     api=st.sampled_from(APIS),
     stream=st.booleans(),
@@ -53,7 +50,10 @@ def test_the_agent_gets_no_error_unless_a_cap_needs_the_edit(
     provider.always(stuck)
     for edit in refused:
         provider.refuse(REFUSALS[edit], status)
-    answers = capped(proxy, api, cap, stream=stream, limit=60_000).run()
+    agent = AgentWithoutUsage(
+        proxy, api, model=fresh_model(), caps=f"max_usd={cap}", stream=stream, limit=60_000
+    )
+    answers = agent.run()
     last = answers[-1]
     if "limit" in refused and cap < 1 and not stream:
         assert last.status == status and "LoopGuard set this request's output limit" in last.error
@@ -64,8 +64,8 @@ def test_the_agent_gets_no_error_unless_a_cap_needs_the_edit(
 
 def test_a_refused_field_is_remembered_also_under_observe(shared_proxy, provider):
     provider.refuse("stream_options", 422)
-    agent = Agent(shared_proxy("--observe"), CHAT, stream=True, model=fresh_model())
-    body = {name: value for name, value in agent.body().items() if name != "stream_options"}
+    agent = AgentWithoutUsage(shared_proxy("--observe"), CHAT, stream=True, model=fresh_model())
+    body = agent.body()
     answers = agent.ask(body), agent.ask(body)
     assert [answer.text for answer in answers] == ["Hello there."] * 2, answers
     assert [request.status for request in provider.requests] == [422, 200, 200]
@@ -86,8 +86,8 @@ def test_a_refused_note_is_withdrawn(proxy, provider, api):
 def test_a_refused_final_answer_becomes_our_own_reply(proxy, provider, api, why):
     provider.always(stuck)
     provider.refuse(lambda request: request.tools_off)
-    headers = {"x-loopguard-caps": "max_turns=2"} if why == "max_turns" else {}
-    agent = Agent(proxy, api, model=fresh_model(), headers=headers)
+    caps = "max_turns=2" if why == "max_turns" else None
+    agent = Agent(proxy, api, model=fresh_model(), caps=caps)
     last = agent.run()[-1]
     assert (last.status, last.action, last.reason) == (200, "reply", why)
     sent = len(provider.requests)
@@ -108,7 +108,6 @@ def test_the_agents_own_error_reaches_it_and_teaches_nothing(proxy, provider):
 def test_a_small_context_that_refuses_an_added_limit_is_served(proxy, provider, cap, limit):
     provider.model.context_window = 8_000
     provider.always(Reply("Hi."))
-    headers = {"x-loopguard-caps": f"max_tokens={cap}"}
-    agent = Agent(proxy, CHAT, limit=None, model=fresh_model(), headers=headers)
+    agent = Agent(proxy, CHAT, limit=None, model=fresh_model(), caps=f"max_tokens={cap}")
     assert (answer := agent.ask()).text == "Hi.", answer
     assert [r.status for r in provider.requests] == [400, 200] and provider.last.limit == limit

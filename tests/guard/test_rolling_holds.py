@@ -14,7 +14,6 @@ from tests.support import (
     MESSAGES,
     Call,
     Gate,
-    Proxy,
     Reply,
     at_once,
     busy,
@@ -22,11 +21,10 @@ from tests.support import (
     filler,
     new_id,
 )
-from tests.support.postgres import fresh_database
 from tests.support.sockets import abandoned
 
 from .opus import CONFIG, THINKING, bill, coder, events
-from .teams.team import budget, settled
+from .teams.team import budget, settled, two_replicas
 
 
 def streaming(provider, calls, tokens):
@@ -153,11 +151,7 @@ def test_64_greedy_streams_on_two_replicas_that_are_killed_stay_under_a_budget(
     paced.model.greedy = True
     paced.always(Reply())
     config, moments = budget("all", max_usd=3, period="total") + CONFIG, random.Random(12)
-    with fresh_database() as url, ExitStack() as stack:
-        folders = (tmp_path_factory.mktemp("replica") for _ in range(2))
-        pair = [
-            stack.enter_context(Proxy(f, paced.url, config=config, database=url)) for f in folders
-        ]
+    with two_replicas(paced, tmp_path_factory, config=config) as pair:
 
         def stream(number):
             with suppress(httpx.TransportError):

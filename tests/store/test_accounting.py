@@ -37,7 +37,7 @@ SETTINGS = Settings(
     ],
 )
 # A replica, a caller, a session's name, a model and an output limit.
-ASKS = ((0, 1), CALLERS, "abcdefgh", ("small", "large"), (100, 2_000, 8_000))
+CALL_CHOICES = ((0, 1), CALLERS, "abcdefgh", ("small", "large"), (100, 2_000, 8_000))
 MUST_HAPPEN = {
     "Wait",
     "Reject",
@@ -51,7 +51,7 @@ MUST_HAPPEN = {
 }
 
 
-class Books:
+class Simulation:
     def __init__(self, database, runner, ledgers, charges, seed):
         self.database, self.runner, self.ledgers = database, runner, ledgers
         self.charges, self.seen, self.random = charges, Counter(), random.Random(seed)
@@ -101,8 +101,8 @@ class Books:
         return replica, admit, Prefetch((name,), (), tuple(call.period_ids))
 
     def hold(self):
-        asks = [map(self.random.choice, ASKS) for _ in range(self.random.randint(1, 6))]
-        for result in self.at_once([self.admission(*ask) for ask in asks]):
+        calls = [map(self.random.choice, CALL_CHOICES) for _ in range(self.random.randint(1, 6))]
+        for result in self.at_once([self.admission(*call) for call in calls]):
             self.seen[type(result).__name__] += 1
             if isinstance(result, Admission):
                 self.calls[result.row.id] = result.row
@@ -251,13 +251,13 @@ def test_spent_and_held_stay_within_every_cap_and_each_call_settles_once(databas
         ledgers = [runner.run(open_ledger()) for _ in range(2)]
         for ledger in ledgers:
             stack.callback(lambda ledger=ledger: runner.run(ledger.close(1)))
-        books = Books(database, runner, ledgers, charges, seed)
-        steps = [books.hold] * 7 + [books.settle, books.roll] * 4 + [books.fail, books.crash] * 2
-        steps += [books.change_period, books.grant, books.prune, books.catch_up]
-        for number, step in enumerate(books.random.choices(steps, k=1_000)):
+        run = Simulation(database, runner, ledgers, charges, seed)
+        steps = [run.hold] * 7 + [run.settle, run.roll] * 4 + [run.fail, run.crash] * 2
+        steps += [run.change_period, run.grant, run.prune, run.catch_up]
+        for number, step in enumerate(run.random.choices(steps, k=1_000)):
             step()
-            books.check_accounts()
-            books.check_each_call_is_settled_once()
-            if number >= 150 and (+books.seen).keys() >= MUST_HAPPEN:
+            run.check_accounts()
+            run.check_each_call_is_settled_once()
+            if number >= 150 and (+run.seen).keys() >= MUST_HAPPEN:
                 return
-    pytest.fail(f"Too little happened to show anything: {books.seen}")
+    pytest.fail(f"Too little happened to show anything: {run.seen}")

@@ -61,6 +61,7 @@ class Agent:
     It names a fresh session in our header, unless `session` is given or is None. `prefix` goes
     before the API's path, and `extra` is merged into every body. A `chained` agent leaves its
     history with the provider: by previous_response_id, previous_interaction_id or a thread.
+    `caps`, such as "max_usd=1", are asked for in our header.
     """
 
     def __init__(
@@ -78,6 +79,7 @@ class Agent:
         key=KEY,
         prefix="",
         headers=None,
+        caps=None,
         extra=None,
         encoding=None,
         chained=False,
@@ -86,6 +88,8 @@ class Agent:
         self.system, self.tools, self.limit, self.prefix = system, tools, limit, prefix
         self.session = new_id("test-") if session == "" else session
         self.headers = {"content-type": "application/json", **api.headers(key), **(headers or {})}
+        if caps:
+            self.headers["x-loopguard-caps"] = caps
         self.extra, self.encoding, self.chained = extra or {}, encoding, chained
         if chained and api is MESSAGES:
             self.headers["anthropic-beta"] = THREADS_BETA

@@ -52,7 +52,7 @@ class Proxy:
     """Use as a context manager. `config` is TOML, to which the test prices are added.
 
     With `config=None` there is no config file, and with `database=False` no --database.
-    `stretched` names fixed time limits, such as "guard.relay._STREAM_GRACE_SECONDS", that the
+    `stretched` names fixed time limits, such as "guard.hangup._STREAM_GRACE_SECONDS", that the
     test has to act within. They are made 30 times as long, so that a stall cannot use them up.
     `shortened` names limits that the test has to wait out. They are made a tenth as long.
     `now` is a Unix time at which its clock starts, and that of the commands run by `cli`.

@@ -16,7 +16,8 @@ import typer.main
 from loopguard.cli import app
 from loopguard.store import keys
 from loopguard.store.database import Database
-from tests.support import CHAT, Agent, Reply, Usage, eventually, new_id, price_table
+from tests.support import CHAT, Agent, Proxy, Reply, Usage, at_once, eventually, new_id, price_table
+from tests.support.postgres import fresh_database
 
 _CLOCK = """
 import pathlib, time
@@ -33,6 +34,18 @@ def budget(name, **fields):
 def far_from_midnight():
     """A setting that puts the proxy in a zone where it is about noon, so that its day lasts."""
     return f'timezone = "Etc/GMT{datetime.now(UTC).hour - 12:+d}"\n'
+
+
+@contextlib.contextmanager
+def two_replicas(provider, tmp_path_factory, **options):
+    """Two proxies that start together on an empty Postgres."""
+    with fresh_database() as url, contextlib.ExitStack() as stack:
+
+        def start(folder):
+            return stack.enter_context(Proxy(folder, provider.url, database=url, **options))
+
+        folders = [tmp_path_factory.mktemp("replica") for _ in range(2)]
+        yield at_once([functools.partial(start, folder) for folder in folders])
 
 
 def new_key(proxy, team, name="", expires_at=0):

@@ -2,7 +2,6 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import anthropic
 import pytest
@@ -13,26 +12,21 @@ from tests.support import (
     MODEL,
     Agent,
     Gate,
-    Proxy,
     Reply,
     at_once,
     eventually,
     new_id,
 )
-from tests.support.postgres import fresh_database
 
-from .team import budget, command, flood, settled, spend, standing
+from .team import budget, command, flood, settled, spend, standing, two_replicas
 
 
 @pytest.fixture(scope="module")
 def pair(provider_server, tmp_path_factory):
     config = budget("in-file", team="filed", max_usd=5) + budget("star", key="*", max_usd=5)
-    with fresh_database() as url, ExitStack() as stack:
-        options = {"config": config + "[teams.filed]\nrpm = 9\n", "database": url}
-        proxies = [
-            Proxy(tmp_path_factory.mktemp("r"), provider_server.url, **options) for _ in "ab"
-        ]
-        yield at_once([lambda proxy=proxy: stack.enter_context(proxy) for proxy in proxies])
+    config += "[teams.filed]\nrpm = 9\n"
+    with two_replicas(provider_server, tmp_path_factory, config=config) as proxies:
+        yield proxies
 
 
 def call(proxy, method, path, **body):

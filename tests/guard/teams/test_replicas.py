@@ -2,15 +2,24 @@ import hmac
 import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import pytest
 
-from tests.support import CHAT, Agent, Call, Gate, Proxy, Reply, at_once, eventually, new_id, stuck
+from tests.support import CHAT, Agent, Call, Gate, Reply, eventually, new_id, stuck
 from tests.support.checks import assert_each_extends_the_last, assert_noted_then_stopped, dollars
-from tests.support.postgres import fresh_database
 
-from .team import Webhook, budget, command, costing, flood, new_key, settled, spend, standing
+from .team import (
+    Webhook,
+    budget,
+    command,
+    costing,
+    flood,
+    new_key,
+    settled,
+    spend,
+    standing,
+    two_replicas,
+)
 
 SECRET = "made-up-webhook-secret"
 TEAMS = ("steady", "killed", "frozen", "slow")
@@ -24,15 +33,11 @@ def webhook():
 
 @pytest.fixture(scope="module")
 def pair(provider_server, webhook, tmp_path_factory):
-    """Two replicas that start together on an empty Postgres."""
     config = f'[alerts]\nwebhook = "{webhook.url}"\n'
     config += "".join(budget(team, team=team, max_usd=5, period="total") for team in TEAMS)
-    with fresh_database() as url, ExitStack() as stack:
-        options = {"config": config, "database": url, "env": {"LOOPGUARD_WEBHOOK_SECRET": SECRET}}
-        proxies = [
-            Proxy(tmp_path_factory.mktemp("r"), provider_server.url, **options) for _ in "ab"
-        ]
-        yield at_once([lambda proxy=proxy: stack.enter_context(proxy) for proxy in proxies])
+    env = {"LOOPGUARD_WEBHOOK_SECRET": SECRET}
+    with two_replicas(provider_server, tmp_path_factory, config=config, env=env) as proxies:
+        yield proxies
 
 
 def reported(proxy, team):
