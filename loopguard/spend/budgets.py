@@ -16,13 +16,8 @@ from pydantic import (
 )
 from xxhash import xxh3_64_hexdigest
 
-from loopguard.spend.model_names import bare_name as bare_name
-from loopguard.spend.model_names import names_model as names_model
-from loopguard.spend.periods import LOCAL_ZONE as LOCAL_ZONE
-from loopguard.spend.periods import Period as Period
-from loopguard.spend.periods import Zone as Zone
-from loopguard.spend.periods import period_bounds as period_bounds
-from loopguard.spend.periods import zone as zone
+from loopguard.spend.model_names import names_model
+from loopguard.spend.periods import Period, Zone, period_bounds
 from loopguard.text import clean
 from loopguard.units import Count, Dollars, nanodollars
 

@@ -68,7 +68,6 @@ class Request:
     ) -> None:
         self.api, self.path, self.body, self.size = api, path, body, size
         self.options, self.items, self.digests, self.pieces = options, items, digests, pieces
-        self.marks = digests
         self._entries = decoded
         self.large = size > LARGE_BYTES or len(digests) > LARGE_ITEMS
         self.limitable = api.limitable and options.limitable  # an output limit can be set
