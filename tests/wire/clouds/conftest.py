@@ -14,7 +14,7 @@ def api(request):
     return request.param
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def cloud_proxy(provider_server, tmp_path_factory):
     url = provider_server.url
     folder = tmp_path_factory.mktemp("clouds")
