@@ -49,6 +49,7 @@ def resume(
         print("To allow this from now on, add to loopguard.toml:")
         for line in "\n".join(session["exempt"]).splitlines():
             print(f"  {printable(line)}")
+        print("That covers every call of the tool, or every such loop, so think twice for a shell.")
     if session["blocked"]:
         raise Exit(1)
 

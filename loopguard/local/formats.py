@@ -14,6 +14,7 @@ from loopguard.local import jsonc
 from loopguard.text import decode
 
 Keys = Sequence[str]
+KEEP_BYTES = "surrogateescape"  # a comment that is not UTF-8 is written back as it was
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*("[^"]*"|'[^']*'|(?:[ \t]*[^\s#])*).*\n?""",
     re.MULTILINE,
@@ -48,7 +49,7 @@ def read_bytes(path: Path) -> bytes | None:
 
 def parse(path: Path, data: bytes | None) -> dict[str, Any]:
     try:
-        return format_of(path).loads(decode(data or b""))
+        return format_of(path).loads(decode(data or b"", KEEP_BYTES))
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: is not valid, so it is left as it is: {error}") from None
 

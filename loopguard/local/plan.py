@@ -11,7 +11,7 @@ from loopguard import providers
 from loopguard.config.settings import UpstreamSettings
 from loopguard.config.validation import validate
 from loopguard.local import files, installs
-from loopguard.local.formats import dig, format_of, parse, read_bytes
+from loopguard.local.formats import KEEP_BYTES, dig, format_of, parse, read_bytes
 from loopguard.local.installs import Edit, EditedFile, Install
 from loopguard.text import decode
 
@@ -120,7 +120,7 @@ class Plan:
             files.write(Path(file.path), file.after, mode)
 
     def _holds_key(self, file: EditedFile) -> bool:
-        return bool(self.install.key) and self.install.key in decode(file.after)
+        return bool(self.install.key) and self.install.key in decode(file.after, KEEP_BYTES)
 
     def _original(self, path: Path) -> bytes | None:
         earlier = self._earlier.get(path.absolute())
@@ -136,9 +136,9 @@ def own_command(*arguments: str) -> list[str]:
 
 def with_value(path: Path, data: bytes, keys: tuple[str, ...], value: Any) -> bytes:
     """Return a file's bytes with one setting changed, or removed if `value` is None."""
-    editor, text = format_of(path), decode(data)
+    editor, text = format_of(path), decode(data, KEEP_BYTES)
     text = editor.remove(text, keys) if value is None else editor.put(text, keys, value)
-    return text.encode(json.detect_encoding(data))
+    return text.encode(json.detect_encoding(data), KEEP_BYTES)
 
 
 def reverted(file: EditedFile) -> bytes | None:

@@ -162,6 +162,13 @@ def test_gemini_is_given_its_variables_whatever_the_folder_and_the_sign_in(home)
     assert not list(home.path(".local/share").rglob("gemini*"))
 
 
+def test_a_shell_profile_that_is_not_utf_8_keeps_its_bytes(home):
+    profile = home.write(".zshrc", "")
+    profile.write_bytes(b"# caf\xe9\n")
+    home.run("setup", "gemini", "--yes", SHELL="/bin/zsh")
+    assert profile.read_bytes().startswith(b"# caf\xe9\nexport PATH=")
+
+
 def test_a_dead_port_is_named_with_what_to_do(home):
     for said in home.run("setup", "claude", "--yes"), home.run("status", code=1):
         assert f"not answering at {home.dead_url}" in said

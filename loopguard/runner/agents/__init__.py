@@ -54,9 +54,6 @@ def configure(
     env = os.environ | dict(assigned)
     module = _BY_NAME[program_name(command[at])]
     try:
-        if hasattr(module, "prepare"):  # OLD RECIPE
-            module.prepare(launch.arguments, env, routing)(launch)
-            return
         module.configure(launch, env, routing)
     except CannotGuard as why:
         if require_guard:

@@ -1,6 +1,5 @@
 """The arguments and variables that an agent is to be started with."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,6 +60,3 @@ class Launch:
                 if not (link := overlay / level / entry.name).exists():
                     link.symlink_to(entry.absolute())
         return str(overlay)
-
-
-Configure = Callable[[Launch], None]  # OLD RECIPE
