@@ -48,9 +48,17 @@ class Running:
         return sum(process.memory_info().rss for process in self._family()) / 1e6
 
 
+_ports_given: set[int] = set()
+
+
 def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+    """Return a port that is free, and not promised to a program that is still starting."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = int(probe.getsockname()[1])
+        if port not in _ports_given:
+            _ports_given.add(port)
+            return port
 
 
 def _answers(port: int) -> bool:
@@ -94,7 +102,8 @@ def _start(
                 f"http://127.0.0.1:{port}", process, time.perf_counter() - began, Path(folder)
             )
         finally:
-            process.terminate()
+            if process.poll() is None:
+                process.terminate()
             try:
                 process.wait(20)
             except (psutil.TimeoutExpired, subprocess.TimeoutExpired):
