@@ -11,9 +11,10 @@ from loopguard.loops.repetition import RepetitionDetector
 from loopguard.policy.decision import Stop
 from loopguard.store.ledger import LedgerDown
 from loopguard.store.unit_of_work import Prefetch
+from loopguard.wire.output import runs
 
 # Output is examined in batches, which costs far less than doing so for each chunk.
-_BATCH_SECONDS, _BATCH_BYTES = 0.1, 4_096
+_BATCH_SECONDS, _BATCH_BYTES = 0.25, 4_096
 
 
 class EndEarly(Exception):
@@ -54,11 +55,11 @@ class StreamWatch:
 
     def examine(self) -> None:
         """Bring the call's gauge and the detector up to date with what has been streamed."""
-        self._examined_at, self._unexamined_bytes = self._fed_at, 0
+        self._examined_at, self._unexamined_bytes = time.monotonic(), 0
         output = self._open.meter.take_output() if self._open.meter else []
         self._open.gauge.add(output, self._fed_at)
-        for kind, delta in output:
-            if self._finding is None and (finding := self._detector.feed(kind, delta)):
+        for kind, deltas in runs(output):
+            if self._finding is None and (finding := self._detector.feed(kind, b"".join(deltas))):
                 self._repeats(finding)
 
     def _repeats(self, finding: Finding) -> None:

@@ -8,7 +8,7 @@ import re
 
 import msgspec
 
-from loopguard.wire.output import Output
+from loopguard.wire.output import Output, runs
 
 # About what a tokenizer takes as one token: a short word, a digit, an escape or a symbol.
 _PIECE = re.compile(rb" ?[A-Z]?[a-z]{1,7}| ?[A-Z]{1,2}|\\.| {2,8}| ?.", re.DOTALL)
@@ -68,8 +68,8 @@ class OutputGauge:
         self._unseen_seconds += self._unseen_since_last_output(now)
         self._last_output_at = now
         self.last_kind = output[-1][0]
-        for kind, delta in output:
-            (self._thinking if kind == "thinking" else self._answer).deltas.append(delta)
+        for kind, deltas in runs(output):
+            (self._thinking if kind == "thinking" else self._answer).deltas += deltas
 
     def tokens(self, now: float) -> int:
         """Return an estimate of the tokens written by now, which errs on the high side."""

@@ -183,19 +183,22 @@ class Meter:
         return self._opening or wants_start or self._decodes_all
 
     def _read_frames(self, framing: Framing, frames: bytes) -> None:
-        reading, has_usage = self.reading, self._api.usage_pattern.search
-        searchable = framing.searchable(frames)
+        has_usage, searchable = self._api.usage_pattern.search, framing.searchable(frames)
         if self._tracks_output:
             self._unsearched.append(searchable)
-        if not (self._reads_every_event() or has_usage(searchable)):
+        reads_all = self._reads_every_event()
+        if not (reads_all or has_usage(searchable)):
             return
         for frame in framing.split(frames):
-            if self._reads_every_event() or has_usage(framing.searchable(frame)):
-                payload = framing.payload(frame)
-                if payload.startswith(b"[DONE]"):
-                    reading.ended, reading.final = True, reading.usage is not None
-                elif payload and isinstance(event := loads(payload), dict):
-                    self._read(self._api.read_event, event)
+            if reads_all or has_usage(framing.searchable(frame)):
+                self._read_payload(framing.payload(frame))
+                reads_all = self._reads_every_event()
+
+    def _read_payload(self, payload: bytes) -> None:
+        if payload.startswith(b"[DONE]"):
+            self.reading.ended, self.reading.final = True, self.reading.usage is not None
+        elif payload and isinstance(event := loads(payload), dict):
+            self._read(self._api.read_event, event)
 
     def _end_skimming(self, rest: bytes) -> None:
         assert self._skimmer is not None

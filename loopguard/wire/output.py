@@ -5,6 +5,8 @@ A quote inside a JSON string is escaped, so a pattern that begins with `"key":` 
 
 import functools
 import re
+from itertools import groupby
+from operator import itemgetter
 from typing import Literal, get_args
 
 OutputKind = Literal["text", "thinking", "arguments"]
@@ -17,6 +19,11 @@ _OBJECT = r"\{"
 for _ in range(8):  # levels of nesting; of a deeper object only the start is matched
     _OBJECT = rf'\{{(?:[^"{{}}]++|{STRING}|{_OBJECT})*+\}}?'
 _CAPTURES = {"<string>": r'"((?:[^"\\]++|\\.)++)"', "<object>": f"({_OBJECT})"}
+
+
+def runs(output: Output) -> list[tuple[OutputKind, list[bytes]]]:
+    """Group the pieces of output that follow each other and are of one kind."""
+    return [(kind, list(map(itemgetter(1), run))) for kind, run in groupby(output, itemgetter(0))]
 
 
 class OutputPattern:
