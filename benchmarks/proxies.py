@@ -1,6 +1,6 @@
 """LoopGuard beside nginx, a bare pass-through, TensorZero and LiteLLM: `make bench`.
 
-All run at once and take turns, in several rounds, so that a noisy machine is noisy for all.
+All run at once and take turns, in many short rounds, so that a noisy machine is noisy for all.
 LiteLLM's Rust path serves only Anthropic's Messages, so LoopGuard is measured in that API too.
 """
 
@@ -105,7 +105,10 @@ def _print(work: Work, connections: int, figures: dict[str, Figures]) -> None:
     pairs = ((OURS, TENSORZERO), (OURS_MESSAGES, LITELLM_RUST), (OURS, LITELLM), (OURS, OTHER))
     for ours, theirs in pairs:
         if theirs in figures:
-            print(f"CPU against {theirs}: {figures[ours].cpu / figures[theirs].cpu:.2f} times")
+            rounds = zip(figures[ours].cpus, figures[theirs].cpus, strict=True)
+            ratios = sorted(our_cpu / their_cpu for our_cpu, their_cpu in rounds)
+            spread = f"{ratios[0]:.2f} to {ratios[-1]:.2f} by round"
+            print(f"CPU against {theirs}: {statistics.median(ratios):.2f} times ({spread})")
     print(end="", flush=True)
 
 
@@ -162,7 +165,7 @@ async def main(options: argparse.Namespace) -> None:
     for name, version in peers.VERSIONS.items():
         missing = "is left out: install it with python -m benchmarks.rig.peers"
         print(name, version if peers.is_installed(name) else missing)
-    plan, seconds = (QUICK_PLAN, 0.5) if options.quick else (FULL_PLAN, 2)
+    plan, seconds = (QUICK_PLAN, 0.3) if options.quick else (FULL_PLAN, 0.5)
     seconds, results = options.seconds or seconds, {}
     with contextlib.ExitStack() as stack:
         proxies = _start_all(stack, options)
@@ -173,7 +176,9 @@ async def main(options: argparse.Namespace) -> None:
         }
         idle = {name: server.megabytes() for name, server in servers.items()}
         for work, connections in (step for step in plan if options.work in step[0].name):
-            rounds = 1 if options.quick and work is PACED else options.rounds
+            # A round of paced streams, or of many connections, takes seconds.
+            is_slow = work is PACED or connections > 1
+            rounds = max(options.rounds // 3, 1) if is_slow else options.rounds
             results[work, connections] = await measure(proxies, work, connections, rounds, seconds)
             _print(work, connections, results[work, connections])
         print("\n| | ready after (s) | MB at rest | MB after the load |\n|---|--:|--:|--:|")
@@ -193,7 +198,7 @@ if __name__ == "__main__":
     parser.add_argument("--quick", action="store_true", help="only the Rust peers, in short rounds")
     parser.add_argument("--also", type=Path, metavar="DIR", help="measure a second checkout too")
     parser.add_argument("--work", default="", help="only the work with this in its name")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=float, help="for each proxy in each round")
     parser.add_argument("--plot", type=Path, help="write a chart here")
     uvloop.run(main(parser.parse_args()))
