@@ -20,12 +20,16 @@ def fast(paced):
 
 @pytest.mark.parametrize("where", ["text", "arguments"])
 def test_a_repeating_reply_is_closed(opus, paced, api, where):
+    comes_whole = api.name == "gemini" and where == "arguments"  # in the last event
+    if not comes_whole:
+        # The charge allows for 500 unseen tokens, so at this rate the close may be 0.25 s late.
+        paced.model.tokens_per_second = 2_000
     calls = [Call("bash", {"command": ENDLESS})]
     paced.script(Reply(ENDLESS) if where == "text" else Reply(calls=calls))
     agent = coder(opus, None, api, limit=100_000)
     answer = agent.post()
     charged = opus.settled(agent.session)["usd"]
-    if api.name == "gemini" and where == "arguments":  # which come whole, in the last event
+    if comes_whole:
         return
     assert answer.status == 200 and b"repeated one passage" in answer.content
     assert bill(paced) <= charged < len(ENDLESS) / 4 * 25e-6 / 2

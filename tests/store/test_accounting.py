@@ -211,8 +211,9 @@ class Simulation:
     def check_accounts(self):
         expected = self.expected_amounts()
         with self.database.read() as connection:
+            stored = spending.tallies(connection, list(self.periods.values()))
             for period in self.periods.values():
-                tally = queries.tally(connection, period)
+                tally = stored.get(period.id) or queries.tally(connection, period)
                 assert amounts(tally) == expected[period.id]
                 assert tally.usd + tally.held_usd <= period.budget.usd_cap + self.granted[period.id]
                 assert tally.granted_usd == self.granted[period.id]
