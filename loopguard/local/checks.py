@@ -16,7 +16,9 @@ _OPTIONAL = {"statusLine", claude.HINT_HEADERS}
 def problem_with(install: Install) -> str:
     """Say what keeps an agent's calls from LoopGuard, and what to do. Returns "" if nothing."""
     try:
-        return _changed_setting(install) or _bypass(install) or _server_problem(install)
+        if changed := _changed_setting(install):
+            return changed
+        return f"{_bypass(install)} {_server_problem(install)}".strip()
     except ConfigError as error:
         return str(error)
 

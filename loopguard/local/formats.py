@@ -93,8 +93,14 @@ def _last_assignment(text: str, name: str) -> re.Match[str] | None:
     return {found[1]: found for found in _ASSIGNMENT.finditer(text)}.get(name)
 
 
+def _quoted(value: str) -> str:
+    """Quote a value for both dotenv and a shell. Only a shell knows how to escape an apostrophe."""
+    fits_double_quotes = not re.search(r'["$`\\]', value)
+    return f'"{value}"' if "'" in value and fits_double_quotes else shlex.quote(value)
+
+
 def _put_variable(text: str, keys: Keys, value: Any) -> str:
-    written = shlex.quote(value)  # a shell may read the file too
+    written = _quoted(value)
     if found := _last_assignment(text, keys[0]):
         return f"{text[: found.start(2)]}{written}{text[found.end(2) :]}"
     return _append(text, f"{keys[0]}={written}")

@@ -19,7 +19,7 @@ class Edit(msgspec.Struct):
     @property
     def is_line(self) -> bool:
         """Whether it adds or removes a whole line of a shell script, which is then its one key."""
-        return (self.old, self.new) in ((None, True), (True, None))
+        return (self.new if self.old is None else self.old) is True
 
 
 class EditedFile(msgspec.Struct):

@@ -52,6 +52,10 @@ class Plan:
     def read(self, path: Path) -> dict[str, Any]:
         return parse(path, self._original(path))
 
+    def existed(self, path: Path) -> bool:
+        """Whether the file was there before any set-up."""
+        return self._original(path) is not None
+
     def set(self, path: Path, keys: tuple[str, ...], value: Any) -> None:
         if path not in self._edited:
             before = self._original(path)
@@ -168,7 +172,9 @@ def still_holds(edit: Edit, settings: dict[str, Any]) -> bool:
 
 
 def restore(file: EditedFile) -> None:
-    if (data := reverted(file)) is None:
-        Path(file.path).unlink(missing_ok=True)
-    else:
-        files.write(Path(file.path), data, file.mode)
+    """Take our edits out of a file. One that has none is not written, as it may be read-only."""
+    path, data = Path(file.path), reverted(file)
+    if data is None:
+        path.unlink(missing_ok=True)
+    elif data != read_bytes(path) or file.mode is not None:
+        files.write(path, data, file.mode)

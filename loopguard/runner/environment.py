@@ -7,9 +7,11 @@ from loopguard.runner.folder import RunFolder
 from loopguard.runner.routing import BARE_VARIABLE, Routing, unset_beside
 from loopguard.server import Server
 
-# With any of these the agent could approve its own calls, raise its own caps or send alerts.
+# With any of these the agent could approve its own calls, raise its own caps, send alerts or read
+# other teams' figures.
 _WITHHELD = (
     "ADMIN_TOKEN",
+    "METRICS_TOKEN",
     "DATABASE",
     "DATABASE_URL",
     "WEBHOOK",

@@ -126,10 +126,8 @@ class Routing:
                 self._warned.add(own_url)
                 warn(f"{origin} is not used: with --server, the server chooses the upstream.")
             return suffix if name in _IMPLIED else f"/{name}{suffix}"
-        if self._only_upstream:
-            other_version = _has_version(self._only_upstream) and not self._only_upstream.endswith(
-                "/v1"
-            )
+        if only := self._only_upstream:
+            other_version = _has_version(only) and not only.endswith("/v1")
             suffix = "/v1" if suffix.endswith("/v1") else suffix
             return f"/{name}" + ("" if other_version else suffix)
         if not own_url:

@@ -154,7 +154,10 @@ def test_gemini_is_given_its_variables_whatever_the_folder_and_the_sign_in(home)
     assert in_a_run["GOOGLE_GEMINI_BASE_URL"] == "the run's"
 
     assert "Open a new terminal" in home.run("status", code=1, PATH=str(home.path("npm")))
-    assert "goes round" not in home.run("status", code=1, PATH=seen["PATH"])
+    new_terminal = {"PATH": f"{home.path('.local/share/loopguard/bin')}:{home.path('npm')}"}
+    under_gemini = {name: seen[name] for name in ("PATH", "GOOGLE_GEMINI_BASE_URL")}
+    for env in new_terminal, under_gemini:
+        assert "goes round" not in home.run("status", code=1, **env)
 
     home.write(".bashrc", home.read(".bashrc") + "later=1\n")
     home.run("setup", "gemini", "--undo", "--yes")

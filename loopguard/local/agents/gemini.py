@@ -32,13 +32,25 @@ _VARIABLES = {
     "compute-default-credentials": "CODE_ASSIST_ENDPOINT",
     "vertex-ai": "GOOGLE_VERTEX_BASE_URL",
 }
+_SIGN_IN_BY_SWITCH = {
+    "GOOGLE_GENAI_USE_GCA": "oauth-personal",
+    "GOOGLE_GENAI_USE_VERTEXAI": "vertex-ai",
+}
 _HEADERS = "GEMINI_CLI_CUSTOM_HEADERS"
-# `loopguard run` sets LOOPGUARD_SESSION, and its own base URLs must stay.
+# A base URL that names a session stays. So do those of `loopguard run`, which sets the session.
+_SET_BASE_URL = "  case ${name} in {with_session}) ;; *) export {name}={url} ;; esac"
 _LAUNCHER = """\
 #!/bin/sh
-[ -n "$LOOPGUARD_SESSION" ] || {{ set -a; . {variables}; set +a; }}
-IFS=:; for folder in $PATH; do
-  [ ! -x "$folder/gemini" ] || [ "$folder/gemini" -ef "$0" ] || exec "$folder/gemini" "$@"
+if [ -z "$LOOPGUARD_SESSION" ]; then
+{set_variables}
+fi
+# Take this folder off PATH, or a version manager's shim could start this file again.
+set -f; IFS=:; others=
+for folder in $PATH; do [ "$folder" -ef {folder} ] || others=$others:$folder; done
+PATH=${{others#:}}
+for folder in $PATH; do
+  real=$folder/gemini
+  [ -f "$real" ] && [ -x "$real" ] && ! [ "$real" -ef "$0" ] && exec "$real" "$@"
 done
 echo "Gemini CLI is not installed." >&2; exit 127"""
 
@@ -55,46 +67,68 @@ def nearest_dotenv(env: Mapping[str, str] = os.environ) -> Path:
     return next(filter(Path.is_file, paths), home(env) / ".gemini/.env")
 
 
+def default_sign_in(env: Mapping[str, str]) -> str:
+    """Return how it signs in while its settings name no way, and it has no base URL."""
+    chosen = (way for switch, way in _SIGN_IN_BY_SWITCH.items() if env.get(switch) == "true")
+    return next(chosen, "gemini-api-key")
+
+
 def configure(plan: Plan) -> None:
     settings, dotenv = home() / ".gemini/settings.json", home() / ".gemini/.env"
-    hidden = home() / ".env"  # it is read only while there is no `dotenv`
-    own = (plan.read(dotenv) or plan.read(hidden)) | os.environ
-    ours = {name: plan.base_url(provider, own.get(name)) for name, provider in PROVIDERS.items()}
-    if key := plan.destination.key:
-        ours[_HEADERS] = ", ".join(filter(None, (own.get(_HEADERS), f"{KEY_HEADER}: {key}")))
+    fallback = home() / ".env"  # it is read only while there is no `dotenv`
+    reads_fallback = fallback.is_file() and not plan.existed(dotenv)
+    own = plan.read(fallback if reads_fallback else dotenv) | os.environ
+    urls = {name: plan.base_url(provider, own.get(name)) for name, provider in PROVIDERS.items()}
 
     sign_in = dig(plan.read(settings), *SIGN_IN)
-    for name in (_variable_for(sign_in), _HEADERS):
-        if name in ours:
-            plan.set(dotenv, (name,), ours[name])
     if sign_in is None:  # with a base URL, it does not start until this is chosen
-        plan.set(settings, SIGN_IN, "gemini-api-key")
-    if not dotenv.exists() and hidden.is_file():
-        plan.notes.append(f"It will stop reading {hidden}. Copy what it needs to {dotenv}.")
+        sign_in = default_sign_in(own)
+        plan.set(settings, SIGN_IN, sign_in)
+    variable = _variable_for(sign_in)
+    plan.set(dotenv, (variable,), urls[variable])
+    headers = ""
+    if key := plan.destination.key:
+        headers = ", ".join(filter(None, (own.get(_HEADERS), f"{KEY_HEADER}: {key}")))
+        plan.set(dotenv, (_HEADERS,), headers)
+    if reads_fallback:
+        plan.notes.append(f"It will stop reading {fallback}. Copy what it needs to {dotenv}.")
     if os.name == "posix":
-        _add_launcher(plan, ours)
+        _write_launcher(plan, urls, headers)
+        _put_launcher_on_path(plan)
     plan.notes.append(
         f"Started without the launcher, as by npx or an editor, it reads {dotenv}. It is then not "
         "guarded in an untrusted folder, or in one with its own .env."
     )
 
 
-def _add_launcher(plan: Plan, variables: dict[str, str]) -> None:
-    launcher = _launcher()
-    saved = launcher.parent.with_name("gemini.env")  # apart, since it may hold a key
-    for name, value in variables.items():
-        plan.set(saved, (name,), value)
-    for line in _LAUNCHER.format(variables=shlex.quote(str(saved))).splitlines():
+def _write_launcher(plan: Plan, urls: dict[str, str], headers: str) -> None:
+    launcher, server = _launcher(), plan.destination.url
+    spellings = dict.fromkeys((server, server.replace("//127.0.0.1", "//localhost")))
+    with_session = "|".join(f"{shlex.quote(each)}/s/*" for each in spellings)
+    lines = [
+        _SET_BASE_URL.format(name=name, with_session=with_session, url=shlex.quote(url))
+        for name, url in urls.items()
+    ]
+    if headers:  # they hold a key, and the launcher's lines are printed
+        saved = launcher.parent.with_name("gemini.env")
+        plan.set(saved, (_HEADERS,), headers)
+        lines.append(f"  . {shlex.quote(str(saved))}; export {_HEADERS}")
+    folder = shlex.quote(str(launcher.parent))
+    for line in _LAUNCHER.format(set_variables="\n".join(lines), folder=folder).splitlines():
         plan.add_line(launcher, line)
+
+
+def _put_launcher_on_path(plan: Plan) -> None:
+    folder = shlex.quote(str(_launcher().parent))
     profile = _shell_profile()
-    line = f'export PATH={shlex.quote(str(launcher.parent))}:"$PATH"  # from loopguard setup gemini'
+    line = f'export PATH={folder}:"$PATH"  # from loopguard setup gemini'
     if profile.exists() and not os.access(profile, os.W_OK):
         plan.notes.append(f"{profile} is read-only. Add this to your shell's profile: {line}")
     else:
         plan.add_line(profile, line)
     plan.notes.append(
         "In each new terminal, `gemini` is then this launcher, and is guarded in every folder. "
-        "A base URL in a project's .env is no longer used."
+        "It overrides a base URL in a project's .env, or one that you export later."
     )
 
 
@@ -109,7 +143,7 @@ def _shell_profile() -> Path:
         return Path(os.environ.get("ZDOTDIR") or Path.home()) / ".zshrc"
     if shell == "fish":
         return config_home() / "fish/config.fish"
-    if shell == "bash" and sys.platform != "darwin":  # where a terminal starts a login shell
+    if shell == "bash" and sys.platform != "darwin":  # on macOS a terminal starts a login shell
         return Path.home() / ".bashrc"
     for_bash = Path.home() / ".bash_profile"
     return for_bash if shell == "bash" and for_bash.exists() else Path.home() / ".profile"
@@ -120,6 +154,10 @@ def _variable_for(sign_in: object) -> str:
 
 
 def bypass(serves: Callable[[str], bool]) -> str:
+    variable = _variable_for(dig(load(home() / ".gemini/settings.json"), *SIGN_IN))
+    url = os.environ.get(variable, "")
+    if serves(url):  # as it does in a command that Gemini CLI has started
+        return ""
     program = shutil.which("gemini")
     if program and _launcher().exists():
         if _launcher().samefile(program):
@@ -128,8 +166,7 @@ def bypass(serves: Callable[[str], bool]) -> str:
             f"this shell starts {program}, and not the launcher. Open a new terminal. If that "
             f"does not help, put {_launcher().parent} first on PATH"
         )
-    variable = _variable_for(dig(load(home() / ".gemini/settings.json"), *SIGN_IN))
-    if url := os.environ.get(variable):
-        return "" if serves(url) else f"the variable {variable} beats the set-up"
+    if url:
+        return f"the variable {variable} beats the set-up"
     dotenv = nearest_dotenv()
     return "" if serves(load(dotenv).get(variable, "")) else f"{dotenv} beats the set-up"

@@ -12,18 +12,13 @@ from loopguard.runner.agents.own_settings import merged, read_dotenv, read_json,
 from loopguard.runner.routing import Routing
 
 NAMES = ("gemini", "gemini-cli")
-_LOGIN_BY_VARIABLE = {
-    "GOOGLE_GENAI_USE_GCA": "oauth-personal",
-    "GOOGLE_GENAI_USE_VERTEXAI": "vertex-ai",
-}
 
 
 def configure(launch: Launch, env: dict[str, str], routing: Routing) -> None:
     home = gemini.home(env)
     own = read_json(home / ".gemini/settings.json")
     settings = merged(own, read_json(Path(".gemini/settings.json")))
-    logins = (login for name, login in _LOGIN_BY_VARIABLE.items() if env.get(name) == "true")
-    auth = {"security": {"auth": {"selectedType": next(logins, "gemini-api-key")}}}
+    auth = {"security": {"auth": {"selectedType": gemini.default_sign_in(env)}}}
     # The variables beat its .env file, so a base URL there must be the upstream. A project's
     # file is not read: it could send the user's key anywhere, and the folder may be untrusted.
     dotenv = gemini.nearest_dotenv(env)
