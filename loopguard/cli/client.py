@@ -4,6 +4,7 @@
 that is running on this machine, or else to the ledger that the config names.
 """
 
+import atexit
 import functools
 import inspect
 import json
@@ -67,6 +68,7 @@ class LedgerClient(AdminClient):
         self._settings = settings = load(config, **flags)
         # A mistyped path should be an error, not a new and empty ledger.
         self._database = Database(settings.database, create=create or not settings.database)
+        atexit.register(self._database.close)  # or SQLite would leave its log beside the file
         self.label = self._database.label
 
     def _send(self, method: str, path: str, params: Params) -> tuple[int, Any]:
