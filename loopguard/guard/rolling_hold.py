@@ -90,7 +90,7 @@ class RollingHold:
             return
         self._open.hold = extension.hold
         if extension.at_risk and not self._at_risk:
-            self._watch.examine()
+            self._watch.update_gauge()
             self._began_tool_call()
             self._at_risk = True
             self._on_risk()
@@ -125,7 +125,7 @@ class RollingHold:
 
     def _progress(self) -> tuple[int, int]:
         """The tokens written, and the rate to plan with: the top rate, or a higher one seen."""
-        self._watch.examine()
+        self._watch.update_gauge()
         now = time.monotonic()
         written = self._open.gauge.tokens(now)
         return written, max(self._open.top_rate, round(written / (now - self._open.began)))

@@ -11,7 +11,7 @@ from loopguard.loops.repetition import RepetitionDetector
 from loopguard.policy.decision import Stop
 from loopguard.store.ledger import LedgerDown
 from loopguard.store.unit_of_work import Prefetch
-from loopguard.wire.output import runs
+from loopguard.wire.output import Output, runs
 
 # Output is examined in batches, which costs far less than doing so for each chunk.
 _BATCH_SECONDS, _BATCH_BYTES = 0.25, 4_096
@@ -29,8 +29,8 @@ class StreamWatch:
         self._settings = open_call.admission.call.settings
         self._detector = RepetitionDetector(self._settings.loops)
         self._finding: Finding | None = None
-        self._observed: Stop | None = None  # under --observe, until it has been recorded
-        self._fed_at = self._examined_at = 0.0
+        self._fed_at, self._examined_at = open_call.began, 0.0
+        self._unexamined: Output = []  # the gauge has had it, and the detector has not
         self._unexamined_bytes = 0
         self.stop: Stop | None = None
 
@@ -45,24 +45,27 @@ class StreamWatch:
         self._unexamined_bytes += len(data)
         is_due = last or self._fed_at - self._examined_at > _BATCH_SECONDS
         if is_due or self._unexamined_bytes > _BATCH_BYTES:
-            self.examine()
-        if observed := self._observed:
-            self._observed = None
-            await self.record(observed)
+            await self._examine()
         if self.stop is not None and not (last or self._open.settled):
             raise EndEarly
         return data
 
-    def examine(self) -> None:
-        """Bring the call's gauge and the detector up to date with what has been streamed."""
-        self._examined_at, self._unexamined_bytes = time.monotonic(), 0
+    def update_gauge(self) -> None:
+        """Bring the call's gauge up to date with what has been streamed."""
         output = self._open.meter.take_output() if self._open.meter else []
         self._open.gauge.add(output, self._fed_at)
+        self._unexamined += output
+
+    async def _examine(self) -> None:
+        """Look for repetition. Only `feed` may do so, as it alone can raise `EndEarly`."""
+        self.update_gauge()
+        output, self._unexamined = self._unexamined, []
+        self._examined_at, self._unexamined_bytes = self._fed_at, 0
         for kind, deltas in runs(output):
             if self._finding is None and (finding := self._detector.feed(kind, b"".join(deltas))):
-                self._repeats(finding)
+                await self._repeats(finding)
 
-    def _repeats(self, finding: Finding) -> None:
+    async def _repeats(self, finding: Finding) -> None:
         self._finding = finding
         stop = Stop(
             "loop",
@@ -71,7 +74,7 @@ class StreamWatch:
             f"stopped a loop: {finding.summary}.",
         )
         if self._settings.observe:
-            self._observed = stop
+            await self.record(stop)
         else:
             self.stop = stop
 
