@@ -74,11 +74,13 @@ class _Pool:
 
 
 class Pools:
-    def __init__(self, ledger: Ledger, turns: TurnCache) -> None:
-        self._ledger, self._turns = ledger, turns
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
         self._open: LRUCache[tuple[int, str], list[_Pool]] = LRUCache(_MAX_CLIENTS)
 
-    async def session_for(self, request: Request | None, client: str, lineage: Lineage) -> str:
+    async def session_for(
+        self, turns: TurnCache, request: Request | None, client: str, lineage: Lineage
+    ) -> str:
         """Return the session's name, and add the link by which other replicas find it."""
         system = _system_prompt(request) if request else ""
         opening = _DATE_OR_TIME.sub("", system[:_TEXT_COMPARED]).split()[:_OPENING_WORDS]
@@ -87,7 +89,7 @@ class Pools:
         stored = ""
         if not any(role in pool.roles for pool in self._live(lineage.scope, client)):
             with contextlib.suppress(LedgerDown):
-                stored = await self._stored(lineage, role, client)
+                stored = await self._stored(turns, lineage, role, client)
         pools = self._live(lineage.scope, client)  # again, as others may have run meanwhile
         pool = next((pool for pool in pools if role in pool.roles), None)
         if pool is None:
@@ -112,15 +114,15 @@ class Pools:
         pools[:] = [pool for pool in pools if not is_idle(pool.used_at)]
         return pools
 
-    async def _stored(self, lineage: Lineage, role: LinkKey, client: str) -> str:
+    async def _stored(self, turns: TurnCache, lineage: Lineage, role: LinkKey, client: str) -> str:
         """Find the session that another replica, or this one before a restart, gave this role."""
         shared = link_key(lineage.scope, "pool")  # older versions had one for each credential
-        found = await self._turns.look_up([role, shared])
-        turn = await self._turns.load(found.get(role) or found[shared]) if found else None
+        found = await turns.look_up([role, shared])
+        turn = await turns.load(found.get(role) or found[shared]) if found else None
         if turn is None or (role not in found and is_idle(turn.call.started_at)):
             return ""
         session_id = turn.call.session_id
-        if await self._turns.look_up([_closed_key(lineage, turn.record.session)]):
+        if await turns.look_up([_closed_key(lineage, turn.record.session)]):
             return ""
         session = await self._ledger.run(lambda w: w.session(session_id), Prefetch((session_id,)))
         if session is None or session.client != client or is_idle(session.updated_at):
@@ -132,9 +134,9 @@ def _choose(pools: list[_Pool], stored: str, wording: _Wording) -> _Pool:
     """Pick a pool for a system prompt that none of these has seen, adding one if need be."""
     latest_first = sorted(pools, key=lambda pool: -pool.used_at)
     for pool in latest_first:
-        if pool.session == stored or (
-            not stored and any(map(wording.overlaps, pool.roles.values()))
-        ):
+        if pool.session == stored:
+            return pool
+        if not stored and any(map(wording.overlaps, pool.roles.values())):
             return pool
     if not stored and len(pools) >= _MAX_OPEN:
         return latest_first[0]

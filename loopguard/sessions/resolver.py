@@ -36,9 +36,10 @@ def _usable(name: str) -> str:
 
 class SessionResolver:
     def __init__(self, ledger: Ledger, turns: TurnCache) -> None:
-        self._ledger, self.turns = ledger, turns
+        self._ledger = ledger
+        self.turns = turns  # replaced when the loop rules change, so nothing else may keep it
         self._shared = ledger.database.shared
-        self._pools = Pools(ledger, turns)
+        self._pools = Pools(ledger)
 
     async def stored_reply(self, caller: Caller, reply_id: str) -> Turn | None:
         return await self._by_link(link_key(link_scope(caller.key_id), "reply", reply_id))
@@ -116,7 +117,9 @@ class SessionResolver:
             lineage.session = new_session_name()
         elif not lineage.session:
             lineage.may_summarise = True
-            lineage.session = await self._pools.session_for(request, client.name, lineage)
+            lineage.session = await self._pools.session_for(
+                self.turns, request, client.name, lineage
+            )
 
     async def _session_before_compaction(self, request: Request, lineage: Lineage) -> str:
         """Name the session that a request summarises, or whose summary it opens with."""
