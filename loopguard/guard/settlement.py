@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from loopguard.guard import billing
 from loopguard.guard.flow import Flow
+from loopguard.guard.prepare import models_named
 from loopguard.guard.services import Services
 from loopguard.guard.writer import Admission
 from loopguard.policy.decision import Forward
@@ -16,6 +17,7 @@ from loopguard.sessions.learning import learn
 from loopguard.sessions.turn_cache import Turn, encode_record
 from loopguard.spend.bound import CostBound
 from loopguard.spend.budgets import BudgetPeriod
+from loopguard.spend.model_names import is_same_model
 from loopguard.spend.output import OutputGauge
 from loopguard.store.accounting import Settlement
 from loopguard.store.records import Call, Link
@@ -133,7 +135,7 @@ class OpenCall:
         It was held against each fallback that it names. A router may have picked yet another.
         """
         call, held = self.admission.call, self.admission.call.periods
-        ran = filter(None, (settlement.call.model, *(usage.model for usage in summary.extra)))
+        ran = _models_that_ran(models_named(call.row.model, call.request), summary)
         due = self.services.periods_covering(
             call.caller, self.flow.upstream.provider, (call.row.model, *ran), call.row.started_at
         )
@@ -222,3 +224,14 @@ class OpenCall:
             outages.failed(upstream, time.monotonic() - self.began, timed_out=self._timed_out)
         elif self.sent and whole:
             outages.succeeded(upstream)
+
+
+def _models_that_ran(named: list[str], summary: ResponseSummary) -> list[str]:
+    """Return the models that ran, both as the reply spells them and as the request named them.
+
+    If the reply's model is none that we recognise, it could be any of those named.
+    """
+    reported = [name for name in (summary.model, *(u.model for u in summary.extra)) if name]
+    if not any(is_same_model(name, summary.model) for name in named):
+        return reported + named
+    return reported + [n for n in named if any(is_same_model(n, name) for name in reported)]
