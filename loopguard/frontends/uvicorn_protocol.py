@@ -81,7 +81,7 @@ class AgentProtocol(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         super().on_message_complete()
-        self.scope["state"]["has_body"] = True
+        self.scope["state"]["has_body"] = True  # tells `ProxyApp` that one read gives all of it
         if self.cycle is not None and self.cycle.response_complete:
             self.cycle.more_body = False
         if not self.pipeline:  # a large body pauses reading, and only reading shows a hang-up

@@ -204,4 +204,5 @@ async def _repeat(chore: Callable[[], Awaitable[object]], seconds: float) -> Non
             log.exception("Maintenance failed, and will be tried again")
         # Chores fall due together, so that they share a wake-up and a transaction.
         now = asyncio.get_running_loop().time()
-        await asyncio.sleep(seconds - (now + _TIMER_ERROR_SECONDS) % seconds + _TIMER_ERROR_SECONDS)
+        next_multiple = ((now + _TIMER_ERROR_SECONDS) // seconds + 1) * seconds
+        await asyncio.sleep(next_multiple - now)

@@ -121,7 +121,8 @@ class PriceCatalog:
         """Return the price at which to hold a call, whichever model and service answers it."""
         model, tier, region = options.model, options.tier, options.region
         price = self.ceiling(provider, model, tier, now, region)
-        usual = self._seen.service and self._seen.service.get(_key(provider, model))
+        services = self._seen.service
+        usual = services.get(_key(provider, model)) if services else None
         if not (usual or options.fallbacks or options.alternatives):
             return price
         others = [

@@ -91,8 +91,9 @@ def resize(work: UnitOfWork, session: Session, before: Call, after: Call) -> Non
 
 def settle(work: UnitOfWork, settlement: Settlement, periods: list[BudgetPeriod]) -> None:
     """Put a call's cost in place of its hold or estimate. Doing so twice changes nothing."""
-    for period in periods if settlement.added_periods else ():
-        work.open_period(period)  # first, as a new tally takes in the calls in flight
+    if settlement.added_periods:
+        for period in periods:  # before the call is read, as a new tally adopts calls in flight
+            work.open_period(period)
     call, before = settlement.call, work.call(settlement.call.id)
     is_final = before.state in ("settled", "void") if before else call.state == "void"
     if is_final:

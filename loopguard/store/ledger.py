@@ -115,11 +115,13 @@ class Ledger:
         return future
 
     def _submit(self, job: _Job) -> None:
+        """Queue a job. While jobs come one at a time, a brief one is committed before we return."""
+        is_alone = self._last_batch_size == 1 and self.commits % _COMMITS_PER_GATHERING != 0
         if self.database.shared:
             self._hand_over([job])
         elif self._gathering:
             self._gathering.append(job)
-        elif job.prefetch and self._last_batch_size == 1 and self.commits % _COMMITS_PER_GATHERING:
+        elif job.prefetch and is_alone:
             self._run_batch([job])
         else:
             self._gathering.append(job)
