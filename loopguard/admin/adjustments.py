@@ -34,7 +34,7 @@ class Estimates(TimeRange):
 
 def adjust(context: WriteContext, body: Adjustment, id: str) -> View:
     if body.usd < 0:
-        caller = controls.existing(context.work, id).caller
+        caller = controls.find(context.work, id).caller
         for budget in context.all_budgets.of(caller.team, caller.key_id, caller.name):
             context.loosens(budget)
     session = adjustments.adjust_session(

@@ -21,26 +21,20 @@ def reported(
 ) -> Call:
     assert summary.usage is not None
     bill = prices.bill(provider, asked, summary, held.started_at)
-    usage = summary.usage
-    row = replace(
+    usages = (summary.usage, *summary.extra)
+    return replace(
         held,
         state="settled",
         ended_at=time.time(),
         model=clean(summary.model) or held.model,
         usd=bill.usd,
-        input_tokens=usage.input,
-        cache_read_tokens=usage.cache_read,
-        cache_write_tokens=usage.cache_write,
-        output_tokens=usage.output,
+        input_tokens=sum(usage.input for usage in usages),
+        cache_read_tokens=sum(usage.cache_read for usage in usages),
+        cache_write_tokens=sum(usage.cache_write for usage in usages),
+        output_tokens=sum(usage.output for usage in usages),
         estimated=int(bill.estimated),
         unpriced=int(bill.unpriced),
     )
-    for usage in summary.extra:
-        row.input_tokens += usage.input
-        row.cache_read_tokens += usage.cache_read
-        row.cache_write_tokens += usage.cache_write
-        row.output_tokens += usage.output
-    return row
 
 
 def is_implausible(row: Call, max_input: int, max_output: int) -> bool:

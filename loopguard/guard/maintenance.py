@@ -49,7 +49,8 @@ class Maintenance:
         )
         self._tasks: list[asyncio.Task[None]] = []
         self._in_force: set[str] = set()  # the ids of the budgets' periods
-        self._caught_up: tuple[BudgetIndex, float] | None = None  # for which, and until when
+        self._checked_budgets: BudgetIndex | None = None
+        self._next_period_end = math.inf
         self._forgot_at = -math.inf
 
     async def start(self) -> None:
@@ -152,13 +153,14 @@ class Maintenance:
     async def _catch_up(self) -> None:
         """Count what was spent while a budget was out of the config, once it is in force again."""
         budgets, now = self._services.budgets, time.time()
-        if self._caught_up and self._caught_up[0] is budgets and now < self._caught_up[1]:
+        if budgets is self._checked_budgets and now < self._next_period_end:
             return
         periods = [budget.period_at(now) for budget in budgets.all]
         if new := [period.budget for period in periods if period.id not in self._in_force]:
             await self._start_counting(BudgetIndex(new), now)
         self._in_force = {period.id for period in periods}
-        self._caught_up = budgets, min((p.end for p in periods if p.end), default=math.inf)
+        self._checked_budgets = budgets
+        self._next_period_end = min((p.end for p in periods if p.end), default=math.inf)
 
     async def _start_counting(self, new: BudgetIndex, now: float) -> None:
         services = self._services

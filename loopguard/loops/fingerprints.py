@@ -7,8 +7,7 @@ kind or flag. Bits that are missing here may be set in stored rows, and must not
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
-from itertools import repeat
-from operator import and_, methodcaller
+from operator import methodcaller
 from zlib import crc32
 
 import msgspec
@@ -139,7 +138,7 @@ def digest(text: str) -> int:
 
 def short_hashes(items: Iterable[bytes]) -> Iterator[int]:
     """A 16-bit hash of each."""
-    return map(and_, map(crc32, items), repeat(0xFFFF))
+    return (crc32(item) & 0xFFFF for item in items)
 
 
 def sketch(lines: Iterable[bytes]) -> bytes:

@@ -44,6 +44,8 @@ class RepetitionDetector:
 
     def feed(self, kind: OutputKind, data: bytes) -> Finding | None:
         """Take the next piece of output, JSON-escaped or not. Return a finding to end the reply."""
+        if not self._enabled:
+            return None
         pending = self._pending[kind]
         pending += data
         return self._examine(kind, pending) if len(pending) >= _BLOCK else None
@@ -51,8 +53,7 @@ class RepetitionDetector:
     def _examine(self, kind: OutputKind, pending: bytearray) -> Finding | None:
         output = self._outputs.setdefault(kind, _Output(kind))
         while len(pending) >= _BLOCK:
-            block = _take_block(pending)
-            if self._enabled and (repeats := output.examine(block)):
+            if repeats := output.examine(_take_block(pending)):
                 summary = f"the {_NAMES[kind]} repeated one passage {repeats} times"
                 return Finding("runaway", True, repeats, summary, ())
         return None

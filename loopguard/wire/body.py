@@ -24,7 +24,6 @@ _decode = msgspec.json.Decoder().decode
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_items = msgspec.json.Decoder(list[Raw]).decode
 encode = msgspec.json.Encoder().encode
-_is_object = dict.__instancecheck__  # isinstance(value, dict), for `filter` to run in C
 
 # Providers take a lone surrogate (a string cut inside an emoji) and msgspec does not. So it
 # travels behind a noncharacter while we work, and is put back in what we send.
@@ -60,7 +59,7 @@ def obj(value: Any) -> Json:
 
 
 def objects(value: Any) -> list[Json]:
-    return list(filter(_is_object, value)) if isinstance(value, list) else []
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def string(value: Any) -> str:

@@ -1,7 +1,6 @@
 """One model call as it was read: its options, and its history as raw items with their digests."""
 
 from array import array
-from collections.abc import Iterator
 from itertools import compress, islice
 from operator import attrgetter
 
@@ -27,7 +26,7 @@ from loopguard.wire.response import ToolCall
 LARGE_BYTES, LARGE_ITEMS = 2**20, 5_000
 _NO_OFFER = Offer()
 # With `map`, these go through a long history in C.
-_key_of, _role_of, _extras_of = attrgetter("key"), attrgetter("role"), attrgetter("extras")
+_key_of, _extras_of = attrgetter("key"), attrgetter("extras")
 
 
 class ItemDigest(Struct, gc=False):
@@ -185,8 +184,7 @@ class Request:
     def reply_starts(self, most: int) -> list[int]:
         """Return where the model's latest replies begin, the last one first."""
         digests = self.digests
-        from_model = map("assistant".__eq__, map(_role_of, reversed(digests)))
-        found: Iterator[int] = compress(reversed(range(len(digests))), from_model)
+        found = (at for at in reversed(range(len(digests))) if digests[at].role == "assistant")
         if self.api.splits_replies:
             found = (at for at in found if at == 0 or digests[at - 1].role != "assistant")
         return list(islice(found, most))
