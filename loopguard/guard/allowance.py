@@ -4,7 +4,8 @@ Three rules keep requests moving:
 - Large bodies may fill only three quarters of the allowance, so ordinary ones pass them.
 - A request that holds nothing waits until its whole size fits.
 - A request that holds some memory and needs more, as when it is decompressed, may go over the
-  limit. Only one does so at a time, and it waits for nobody, so there is no deadlock.
+  limit. Only one does so at a time, and it waits for nobody, so there is no deadlock. As soon as
+  it fits again it is counted with the rest, and another may go over.
 """
 
 import asyncio
@@ -25,6 +26,7 @@ class MemoryAllowance:
         self._sizes: dict[object, int] = {}
         self._used = 0  # the sum of `_sizes`
         self._over_limit: object | None = None  # the one holder that is not counted
+        self._over_limit_size = 0
         self._freed = asyncio.Event()
         # Decoding takes several times a body's size, so large ones are decoded one at a time.
         self.decoding = asyncio.Lock()
@@ -44,22 +46,31 @@ class MemoryAllowance:
     def shrink(self, holder: object, size: int) -> None:
         """Give back all that `holder` has reserved beyond `size`."""
         if holder is self._over_limit:
-            if size and not self._fits(holder, size):
-                return
-            self._over_limit = None
-        elif size >= self._sizes.get(holder, 0):
+            self._over_limit_size = min(self._over_limit_size, size)
+        elif size < self._sizes.get(holder, 0):
+            self._record(holder, size)
+        else:
             return
-        self._record(holder, size)
+        self._count_again_if_it_fits()
         self._wake_waiters()
 
+    def _count_again_if_it_fits(self) -> None:
+        holder, size = self._over_limit, self._over_limit_size
+        if holder is not None and (size == 0 or self._fits(holder, size)):
+            self._over_limit = None
+            self._record(holder, size)
+
     def _try_to_reserve(self, holder: object, size: int) -> bool:
-        if holder is self._over_limit or size <= self._sizes.get(holder, 0):
+        if holder is self._over_limit:
+            self._over_limit_size = max(self._over_limit_size, size)
+            return True
+        if size <= self._sizes.get(holder, 0):
             return True
         if self._fits(holder, size):
             self._record(holder, size)
             return True
         if holder in self._sizes and self._over_limit is None:
-            self._over_limit = holder
+            self._over_limit, self._over_limit_size = holder, size
             self._record(holder, 0)
             self._wake_waiters()
             return True

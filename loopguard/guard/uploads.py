@@ -85,6 +85,7 @@ class Upload:
         with contextlib.suppress(TooLarge):
             content = await self._decompress(data, encoding, _LIKELY_BYTES)
         if content is None:
+            self._allowance.shrink(self, len(data))  # while it waits, others can use the rest
             content = await self._decompress(data, encoding, MAX_REQUEST_BYTES)
         await self._hold_exactly(len(data) + len(content))
         return content

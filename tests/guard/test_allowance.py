@@ -2,7 +2,6 @@
 
 import asyncio
 import gzip
-import random
 
 import pytest
 
@@ -43,10 +42,12 @@ def run(test):
     asyncio.run(asyncio.wait_for(test(MemoryAllowance(LIMIT)), 60))
 
 
-@pytest.mark.parametrize("kind", ["sized", "chunked", "compressed"])
-def test_many_large_bodies_all_pass_and_few_are_held_at_once(kind):
-    packed, waits = gzip.compress(bytes(12 * MIB), 1), random.Random(19)
+# A chunked body waits with its first 2 MiB in memory, so 40 of them would leave room for only one.
+@pytest.mark.parametrize(("kind", "count"), [("sized", 40), ("chunked", 20), ("compressed", 40)])
+def test_many_large_bodies_all_pass_and_few_are_held_at_once(kind, count):
+    packed = gzip.compress(bytes(12 * MIB), 1)
     held, totals = {}, []
+    several_are_held = asyncio.Event()
 
     async def call(memory):
         if kind == "compressed":
@@ -58,16 +59,35 @@ def test_many_large_bodies_all_pass_and_few_are_held_at_once(kind):
         await body.receive(RouteKind.MODEL)
         held[client] = len(await body.decompressed())
         totals.append(sum(held.values()))
-        await asyncio.sleep(waits.random() / 20)
+        if len(held) == 3:
+            several_are_held.set()
+        await several_are_held.wait()  # for ever, if bodies pass only one by one
+        await asyncio.sleep(0)
         assert held.pop(client) == 12 * MIB
         body.release()
 
     async def test(memory):
-        await asyncio.gather(*(call(memory) for _ in range(40)))
-        await asyncio.wait_for(memory.reserve("nothing is left over", LIMIT * 3 // 4), 5)
+        await asyncio.gather(*(call(memory) for _ in range(count)))
+        await memory.reserve("nothing is left over", LIMIT * 3 // 4)
 
     run(test)
-    assert len(totals) == 40 and 12 * MIB < max(totals) <= LIMIT
+    assert len(totals) == count and max(totals) <= LIMIT
+
+
+def test_a_body_that_fits_again_lets_the_next_go_over_the_limit():
+    async def test(memory):
+        await memory.reserve("in flight", 68 * MIB)
+        await memory.reserve("first", MIB)
+        await memory.reserve("second", MIB)
+        await memory.reserve("first", 64 * MIB)
+        memory.shrink("first", 12 * MIB)
+        second = asyncio.create_task(memory.reserve("second", 64 * MIB))
+        await asyncio.sleep(0)
+        assert not second.done()
+        memory.shrink("in flight", 50 * MIB)
+        await second
+
+    run(test)
 
 
 def test_an_ordinary_body_passes_large_ones_that_wait():
