@@ -46,9 +46,12 @@ def setup(
         print("Nothing was changed. To go ahead without this question, pass --yes.")
         raise Exit(1)
     try:
-        _print(change.apply())
+        result = change.apply()
     except OSError as error:
         raise ConfigError(f"{error.filename}: cannot be written: {error.strerror}") from None
+    _print(result.lines)
+    if result.failed:
+        raise Exit(1)
 
 
 def _print(lines: list[str]) -> None:

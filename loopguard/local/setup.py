@@ -37,9 +37,14 @@ _NEW_CONFIG = b"# LoopGuard's settings. A running server follows changes to this
 _CAP_PLACES = {"max_usd": ("session", "max_usd"), "daily_usd": ("daily_usd",)}
 
 
+class SetupResult(NamedTuple):
+    lines: list[str]
+    failed: bool = False  # the files were changed, but the service could not be started
+
+
 class Change(NamedTuple):
     summary: list[str]  # to show before asking
-    apply: Callable[[], list[str]] | None  # returns what to say afterwards
+    apply: Callable[[], SetupResult] | None
 
 
 def agent_named(given: str) -> str:
@@ -84,19 +89,21 @@ def set_up(
         summary += ["", f"{unit.path}", "  runs `loopguard serve` now, and whenever you log in"]
     summary += ["", *plan.notes] if plan.notes else []
 
-    def apply() -> list[str]:
+    def apply() -> SetupResult:
         if cap_edits or unit:
             _write_config(config, cap_edits)
         plan.save_record()
         if own and plan.install.upstreams:
             _wait_for_upstreams(own, plan.install)
         plan.write_files()
-        said = [f"Done. To take it back: loopguard setup {agent} --undo"]
+        is_new = unit is not None and not unit.installed
+        problem = _start(unit, config, plan.install.server) if unit else ""
+        said = [problem or "Done.", f"To take it back: loopguard setup {agent} --undo"]
         if own and cap_edits and own.config != str(config):
             said.append(f"The running server does not read {config}. Restart it for the caps.")
-        if unit:
-            said += _start(unit, config, plan.install, port_taken=own is not None)
-        return said + _advice(plan.install, settings, own)
+        if own and is_new and not problem:
+            said.append("Another `loopguard serve` has the port. The service takes over after it.")
+        return SetupResult(said + _advice(plan.install, settings, own), failed=bool(problem))
 
     return Change([*summary, ""], apply)
 
@@ -121,7 +128,7 @@ def undo(agent: str, with_service: bool) -> Change:
     if unit:
         summary += ["", f"{unit.path}", "  is stopped and removed"]
 
-    def apply() -> list[str]:
+    def apply() -> SetupResult:
         for file in edited:
             restore(file)
         installs.forget(agent)
@@ -129,7 +136,7 @@ def undo(agent: str, with_service: bool) -> Change:
             unit.remove()
         changed_path = any(edit.is_line for file in edited for edit in file.edits)
         where = ", in a new terminal" if changed_path else ""
-        return [f"Done. Restart {title} if it is running{where}."]
+        return SetupResult([f"Done. Restart {title} if it is running{where}."])
 
     return Change([*summary, ""], apply)
 
@@ -204,18 +211,14 @@ def _wait_for_upstreams(server: RunningServer, install: Install) -> None:
     )
 
 
-def _start(
-    unit: service.UserService, config: Path, install: Install, port_taken: bool
-) -> list[str]:
-    was_installed = unit.installed
+def _start(unit: service.UserService, config: Path, url: str) -> str:
+    """Install the service, and give it time to answer. Returns why it did not start, or ""."""
     if problem := unit.install(config):
-        return [f"The service is written, but did not start. {problem}"]
-    if port_taken and not was_installed:
-        return ["Another `loopguard serve` has the port. The service takes over when that ends."]
+        return f"The agent is set up, but the service did not start. {problem}"
     deadline = time.monotonic() + _START_SECONDS
-    while not is_agent_port(install.server) and time.monotonic() < deadline:
+    while not is_agent_port(url) and time.monotonic() < deadline:
         time.sleep(0.2)
-    return []
+    return ""
 
 
 def _advice(install: Install, settings: Settings, own: RunningServer | None) -> list[str]:

@@ -245,7 +245,7 @@ def test_the_service_serves_with_the_cap_and_goes_with_the_last_agent(home):
     systemctl = f'#!/bin/sh\necho "$*" >> {calls}\n[ "$2" != enable ] || ! echo no bus >&2\n'
     home.write("bin/systemctl", systemctl).chmod(0o755)
     home.env["PATH"] = str(home.path("bin"))
-    said = home.run("setup", "claude", "--yes", "--service", "--max-usd", "$5")
+    said = home.run("setup", "claude", "--yes", "--service", "--max-usd", "$5", code=1)
     assert "no bus" in said and "by hand: loopguard serve" in said
     unit, config = ".config/systemd/user/loopguard.service", ".config/loopguard/loopguard.toml"
     assert f"loopguard serve --config {home.path(config)}\n" in home.read(unit)
