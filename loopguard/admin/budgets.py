@@ -70,10 +70,12 @@ def list_budgets(context: Context, query: BudgetsQuery) -> list[View]:
     of_keys = context.stored.key_budgets
     of_ended_keys = of_keys & warnings.keys()
     in_file = {budget.name for budget in context.settings.all_budgets}
+    locked = {budget.name for budget in context.budgets.all if not context.may_loosen(budget)}
     for view in listed:
         is_share = bool(view["of"])
         view["personal"] = is_share or view["name"] in of_keys
         view["read_only"] = is_share or view["name"] in in_file
+        view["locked"] = view["name"] in locked
         view["warning"] = warnings.get(view["name"])
     return [view for view in listed if view["name"] not in of_ended_keys]
 

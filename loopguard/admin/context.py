@@ -68,6 +68,16 @@ class Context:
     def may_see(self, team: str | None) -> bool:
         return not self.user.team or self.user.team.casefold() == (team or "").casefold()
 
+    def may_loosen(self, budget: Budget) -> bool:
+        """Whether the user's team, if they have one, lets them give a budget more room.
+
+        A shared budget in the config file is the server's ceiling on a team, so the team's own
+        admins cannot lift it. They can give one person more, under that ceiling.
+        """
+        if not self.user.team or budget.per:
+            return True
+        return all(each.name != budget.name for each in self.settings.all_budgets)
+
 
 @dataclass(frozen=True)
 class WriteContext(Context):
@@ -94,13 +104,8 @@ class WriteContext(Context):
         return ApiError(403, f"You can change only what belongs to the team {self.user.team}.")
 
     def loosens(self, budget: Budget) -> None:
-        """Declare that a budget gets more room. Raises a 403 if the user may not give it that.
-
-        A shared budget in the config file is the server's ceiling on a team, so the team's own
-        admins cannot lift it. They can give one person more, under that ceiling.
-        """
-        in_file = any(each.name == budget.name for each in self.settings.all_budgets)
-        if self.user.team and in_file and not budget.per:
+        """Declare that a budget gets more room. Raises a 403 if the user may not give it that."""
+        if not self.may_loosen(budget):
             raise ApiError(
                 403,
                 "This would give more room to a budget in the server's config file. "

@@ -95,6 +95,21 @@ def test_a_viewer_signs_in_with_a_token_and_is_offered_no_change(page, launch):
     )
 
 
+def test_a_teams_admin_is_not_offered_to_lift_a_budget_of_the_config_file(page, launch):
+    proxy = launch(config='[[budgets]]\nname = "ceiling"\nteam = "red"\nmax_usd = 0.000001\n')
+    proxy.admin("PUT", "/api/budgets/own", json={"team": "red", "max_usd": 5})
+    key = proxy.admin("POST", "/api/keys", json={"team": "red", "name": "Ann"}).json()["key"]
+    assert Agent(proxy, CHAT, key=key).ask().status == 402
+    lead = {"name": "lead", "role": "admin", "team": "red"}
+    token = proxy.admin("POST", "/api/users", json=lead).json()["token"]
+    grants = page.get_by_role("button", name="Add to it")
+    page.goto(f"{proxy.admin_url}/#token={token}")
+    expect(page.get_by_role("heading", name="The budget ceiling is used up")).to_be_visible()
+    expect(grants).to_have_count(0)
+    page.goto(f"{proxy.admin_url}/#/team")
+    expect(grants).to_have_count(1)
+
+
 def test_a_companys_proxy_signs_a_browser_in(page, launch):
     proxy = launch(config='[sign_in]\ntrusted_proxies = ["127.0.0.1"]\ndefault_role = "viewer"\n')
     page.set_extra_http_headers({"x-forwarded-email": "ann@example.com"})

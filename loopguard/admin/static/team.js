@@ -63,8 +63,7 @@ function limits({ models, rpm, max_parallel: parallel, tags = {} }) {
 
 function people({ keys, budgets }, user) {
   const actions = (budget) => [
-    // A team's own admin cannot add to a budget of the config file.
-    !isPerPerson(budget) && !(user.team && budget.read_only) && grantButton(budget),
+    !isPerPerson(budget) && grantButton(budget),
     budget.read_only
       ? h("small.muted", "Set in the config file")
       : [forms.editBudget(budget, user), forms.removeBudget(budget)],
