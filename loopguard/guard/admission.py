@@ -6,7 +6,7 @@ import time
 
 from msgspec.structs import replace
 
-from loopguard.guard import billing, token_count
+from loopguard.guard import billing, status_line, token_count
 from loopguard.guard.approvals import KEEP_ALIVE_SECONDS
 from loopguard.guard.flow import Flow
 from loopguard.guard.prepare import models_named
@@ -16,6 +16,7 @@ from loopguard.guard.wait_queue import WAIT_SECONDS, Amounts
 from loopguard.guard.writer import Admission, decide_and_apply
 from loopguard.policy.call import PreparedCall
 from loopguard.policy.decision import Forward, Wait
+from loopguard.sessions import messages
 from loopguard.store.accounting import Settlement
 from loopguard.store.ledger import LedgerDown
 from loopguard.store.records import Call, new_id
@@ -63,6 +64,8 @@ async def admit(services: Services, flow: Flow, call: PreparedCall) -> Admission
             call, deadline = await _renewed(services, flow, call), 0
         flow.result.paused += time.monotonic() - began
     flow.result.decided = time.monotonic()
+    if flow.opened:
+        await status_line.clear(flow, call)
     if flow.client.gone and admission.stored and isinstance(decision, Forward):
         await _release(services, call, admission.row)
         raise HungUp
@@ -178,6 +181,9 @@ async def _wait_for_person(services: Services, flow: Flow, admission: Admission)
             await flow.client.start(200, [*headers, ("content-type", api.framing.content_type)])
         flow.opened, flow.kept_alive_at = True, time.monotonic()
         await flow.client.write(data)
+        call, for_loop = admission.call, admission.decision.stop is not None
+        text = messages.paused(admission.session, for_loop, call.settings.contact)
+        await status_line.show(flow, call, text)
 
 
 async def _with_count(flow: Flow, call: PreparedCall) -> PreparedCall:

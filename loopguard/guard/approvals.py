@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from loopguard.guard import approval_requests, routing
+from loopguard.guard import approval_requests, routing, status_line
 from loopguard.guard.approval_requests import ApprovalOutcome
 from loopguard.guard.flow import Flow
 from loopguard.guard.interfaces import ClientConnection, Headers
@@ -19,7 +19,7 @@ from loopguard.policy import call_display, tool_calls
 from loopguard.policy.call import PreparedCall
 from loopguard.policy.tool_calls import Match
 from loopguard.sessions import controls
-from loopguard.sessions.messages import halted_by_person
+from loopguard.sessions.messages import approval_needed, halted_by_person
 from loopguard.sessions.turn_cache import Turn, encode_record
 from loopguard.store import approvals as stored
 from loopguard.store.ledger import LedgerDown
@@ -59,6 +59,7 @@ class HeldResponse:
     line: str
     gated: bool
     cut_line: str = ""  # set if our output limit cut the reply
+    approval: Approval | None = None  # once a person has been asked
     remainder: "asyncio.Future[_Remainder] | None" = None
     clients: list[ClientConnection] = field(default_factory=list)  # one for each try
 
@@ -126,7 +127,11 @@ class Approvals:
             if matched := tool_calls.matches(held.call.settings.approvals, calls, _INLINE_SECONDS):
                 held.remainder = asyncio.ensure_future(self._decide(held, calls, matched))
                 self._held.setdefault(_key(held.call), []).append(held)
-        remainder = await self._until_decided(held, client)
+                # Codex hides its status line for as long as a message is unfinished.
+                if held.call.client.codex and (text_end := held.rewriter.release_text()):
+                    held.sent.append(text_end)
+                    await client.write(text_end)
+        remainder = await self._until_decided(held, flow)
         if remainder is None:
             return
         flow.result.denied = remainder.denied
@@ -160,12 +165,11 @@ class Approvals:
             await asyncio.sleep(_POLL_SECONDS)
         return False
 
-    async def _until_decided(
-        self, held: HeldResponse, client: ClientConnection
-    ) -> _Remainder | None:
+    async def _until_decided(self, held: HeldResponse, flow: Flow) -> _Remainder | None:
         """None if the agent is not to be answered."""
         if held.remainder is None:
             return held.finish()
+        client, call = flow.client, held.call
         while True:
             done, _ = await asyncio.wait([held.remainder], timeout=KEEP_ALIVE_SECONDS)
             if client.gone:
@@ -173,14 +177,19 @@ class Approvals:
                 return None
             if done:
                 self._forget(held)
+                await status_line.clear(flow, call)
                 return held.remainder.result()
             if self._services.draining and held.plain:
                 raise restarting()
             if self._services.draining:
                 client.abort()
                 return None
-            if not (held.plain or held.call.settings.observe):
-                await client.write(held.rewriter.keep_alive())
+            if held.plain or call.settings.observe:
+                continue
+            await client.write(held.rewriter.keep_alive())
+            if held.approval is not None:
+                text = approval_needed(call.caller, held.approval, call.settings.contact)
+                await status_line.show(flow, call, text)
 
     def _forget_later(self, held: HeldResponse) -> None:
         asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._forget, held)
@@ -208,6 +217,7 @@ class Approvals:
         except LedgerDown:
             down = "nobody can be asked while LoopGuard's database is down"
             decision = ApprovalOutcome(None if call.settings.observe else down)
+        held.approval = decision.pending
         denial = await self._wait(held, decision.pending) if decision.pending else decision.denial
         if denial is None:
             return held.finish()

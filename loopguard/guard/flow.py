@@ -42,6 +42,7 @@ class Flow:
         self.path, self.session_name = target.path, target.session
         self.opened = False  # the agent was sent a stream's headers while it waited
         self.kept_alive_at = 0.0
+        self.status_line = ""  # what the agent's terminal was last told to show
         slot = ""
         if credentials.ours:
             slot = routes.key_header(route, target.upstream.provider, http.named)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from loopguard.spend.budgets import BudgetPeriod
 from loopguard.spend.caps import CapName, CapUsage, show
 from loopguard.spend.periods import zone
-from loopguard.store.records import Session
+from loopguard.store.records import Approval, Caller, Session
 from loopguard.units import NANO, format_duration
 
 _RUN_DECIDES = "`loopguard run` decides what comes next."
@@ -94,6 +94,22 @@ def cut_short(why: str) -> str:
 def halted_by_person(session: Session, verb: str = "stopped", contact: str = "") -> str:
     remedy = f"To go on{_by_whom(session, contact)}: {resume_command(session.id)}"
     return f"A person {verb} this session. {remedy}"
+
+
+def approval_needed(caller: Caller, approval: Approval, contact: str) -> str:
+    """A line for the agent's terminal. The command comes first, as a narrow one cuts the end."""
+    command = f"loopguard approve {approval.id}"
+    return f"LoopGuard: approval needed: {_ask(caller, contact)}{command} for {approval.preview}"
+
+
+def paused(session: Session, for_loop: bool, contact: str) -> str:
+    """A line for the agent's terminal."""
+    why = "in a loop" if for_loop else "by a person"
+    return f"LoopGuard: paused {why}: {_ask(session.caller, contact)}{resume_command(session.id)}"
+
+
+def _ask(caller: Caller, contact: str) -> str:
+    return f"ask {contact or 'your admin'} to run " if caller.key_id else ""
 
 
 def budget_spent(

@@ -25,6 +25,7 @@ class ClientInfo(Struct, frozen=True):
     parent: str = ""  # a session that this one is a sub-agent of
     side: bool = False
     codex: bool = False  # it retries a 402, and counts only data as a sign of life
+    shows_headings: bool = False  # it shows a thought's heading, and does not send it back
     attempt: str = ""  # a fresh start of the agent, which continues no earlier thread
     project: str = ""  # our header's value, as it was sent
     installation: str = ""  # the client's id for this copy of it, which outlasts a session
@@ -62,6 +63,7 @@ def _known(headers: Mapping[str, str], request: Request | None) -> ClientInfo:
             get("thread-id", ""),
             side=side or detached,
             codex=codex,
+            shows_headings=codex,
             installation=string(turn.get("installation_id")),
             detached=detached,
         )
@@ -71,7 +73,7 @@ def _known(headers: Mapping[str, str], request: Request | None) -> ClientInfo:
         return ClientInfo(
             name, session, session if opencode else "", get("x-parent-session-id", "")
         )
-    return ClientInfo(name)
+    return ClientInfo(name, shows_headings=name.startswith("GeminiCLI"))
 
 
 def _summarises(request: Request | None) -> bool:

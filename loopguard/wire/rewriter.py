@@ -31,6 +31,10 @@ class Rewriter(ABC):
     def keep_alive(self) -> bytes:
         """Return bytes that keep a waiting client from giving up, and change nothing."""
 
+    def release_text(self) -> bytes:
+        """Return what is held back ahead of the first tool call, and hold it no longer."""
+        return b""
+
     def finish(self, line: str = "", drop_calls: bool = False) -> bytes:
         """Return what was held back, with a line of ours at the end of its text."""
         return self._finish(line, drop_calls, only_cut=False)
@@ -96,7 +100,7 @@ class StreamRewriter(Rewriter):
         self._tail = api.new_tail(model)
         self._unfinished = b""  # the start of an event
         self._held: list[tuple[bytes, Json | None]] = []
-        self._in_calls = False
+        self._first_call: int | None = None  # its place in `_held`
         self._unread = bytearray()  # whole events that were sent, and that the tail has not seen
         self._started = False
         self._terminated = False
@@ -124,6 +128,14 @@ class StreamRewriter(Rewriter):
             return b""
         self._read_sent()
         return self._framing.keep_alive(self._tail.keep_alive())
+
+    def release_text(self) -> bytes:
+        if not (end := self._first_call):
+            return b""
+        frames = b"".join(frame for frame, _ in self._held[:end])
+        self._held, self._first_call = self._held[end:], 0
+        self._unread += frames
+        return frames
 
     def end_early(self, text: str, usage: Usage | None = None) -> bytes:
         """Return the rest of a valid stream, which ends with `text`. Held tool calls are dropped.
@@ -178,9 +190,10 @@ class StreamRewriter(Rewriter):
         if not self._holds:
             return frame
         kind = EventKind.OTHER if event is None else self._tail.kind(event)
-        self._in_calls = self._in_calls or kind is EventKind.CALL
+        if kind is EventKind.CALL and self._first_call is None:
+            self._first_call = len(self._held)
         closing = kind is EventKind.CLOSING or self._framing.is_terminator(frame)
-        if self._in_calls or closing or (self._held and kind is EventKind.OTHER):
+        if self._first_call is not None or closing or (self._held and kind is EventKind.OTHER):
             self._held.append((frame, event))
             return b""
         return self._release() + frame

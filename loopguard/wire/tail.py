@@ -73,6 +73,10 @@ class StreamTail(ABC):
     def keep_alive(self) -> Json:
         """Return an event that this API's clients take as a sign of life, and otherwise ignore."""
 
+    def thought(self, text: str) -> list[Json]:
+        """Return events with a thought that is no part of the finished reply, if there are any."""
+        return []
+
 
 def paragraph(before: object, line: str) -> str:
     """Return a line to append, set apart by a blank line if there is text `before` it."""

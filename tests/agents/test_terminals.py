@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shlex
 import tomllib
 
@@ -54,10 +55,6 @@ class User:
             return Reply('{"title": "A task"}')
         return self.reply(request) if callable(self.reply) else self.reply
 
-    def calls_once(self, call, then):
-        replies = itertools.chain([Reply(calls=[call])], itertools.repeat(Reply(then)))
-        self.reply = lambda _: next(replies)
-
     def loops_on(self, call):
         self.reply = lambda r: Reply(calls=[call]) if r.may_call_tools else Reply("I give up.")
 
@@ -80,6 +77,33 @@ def interrupt(user, terminal, sign):
     gate.open()
     [session] = json.loads(user.run("loopguard sessions --json"))
     assert user.proxy.settled(session["id"])["state"] == "active"
+
+
+def approve_as_shown(user, terminal, call, text=""):
+    """The agent shows how to approve a call that makes a file. The model is never told of it."""
+    name = re.search(r"\w+\.txt", json.dumps(call.args))[0]
+    replies = itertools.chain([Reply(text, calls=[call])], itertools.repeat(Reply(f"Made {name}.")))
+    user.reply = lambda _: next(replies)
+    terminal.say(f"Please make {name}")
+    command = terminal.wait_for(r"approval needed: (loopguard approve \w+) for .*touch")[1]
+    assert not (user.project / name).exists()
+    user.run(command)
+    terminal.wait_for(f"Made {name}")
+    assert (user.project / name).exists()
+    assert not any(b"LoopGuard" in each.raw for each in user.provider.calls)
+    eventually(lambda: command not in terminal.screen)
+
+
+def resume_as_shown(user, terminal):
+    [session] = json.loads(user.run("loopguard sessions --json"))
+    user.run(f"loopguard pause {session['id']}")
+    user.reply = Reply("The pause is over.")
+    terminal.say("Are you there")
+    command = terminal.wait_for(r"LoopGuard: paused.*?(loopguard resume [\w-]+)")[1]
+    user.run(command)
+    terminal.wait_for("The pause is over")
+    assert not any(b"LoopGuard" in each.raw for each in user.provider.calls)
+    eventually(lambda: command not in terminal.screen)
 
 
 def reach_the_cap_and_raise_it(user, terminal):
@@ -118,13 +142,7 @@ def test_claude_code(user):
 
         interrupt(user, terminal, "Interrupted")
 
-        user.calls_once(bash("touch approved.txt"), then="The file is made.")
-        terminal.say("Make a file")
-        command = terminal.wait_for(r"approval needed: (loopguard approve \w+) for .*touch")[1]
-        assert not (user.project / "approved.txt").exists()
-        user.run(command)
-        terminal.wait_for("The file is made")
-        assert (user.project / "approved.txt").exists()
+        approve_as_shown(user, terminal, bash("touch approved.txt"))
 
         user.loops_on(bash("grep -rn needle_xyz ."))
         terminal.say("Find the needle")
@@ -162,14 +180,9 @@ def test_codex(user):
 
         interrupt(user, terminal, "interrupted")
 
-        # Codex has no status line, so what waits is looked up.
-        user.calls_once(shell("touch approved.txt"), then="The file is made.")
-        terminal.say("Make a file")
-        eventually(lambda: user.proxy.admin("GET", "/api/approvals").json())
-        assert not (user.project / "approved.txt").exists()
-        user.run(user.run("loopguard status").partition("Decide with: ")[2].partition(",")[0])
-        terminal.wait_for("The file is made")
-        assert (user.project / "approved.txt").exists()
+        approve_as_shown(user, terminal, shell("touch approved.txt"))
+        approve_as_shown(user, terminal, shell("touch announced.txt"), "I will make a file.\n")
+        resume_as_shown(user, terminal)
 
         user.loops_on(shell("grep -rn needle_xyz ."))
         terminal.say("Find the needle")
@@ -184,8 +197,7 @@ def test_codex(user):
     assert {key: after[key] for key in after.keys() - {"tui", "notice"}} == original
 
 
-@pytest.mark.parametrize("trust", ["TRUST_FOLDER", "DO_NOT_TRUST"])
-def test_gemini_cli_is_guarded_in_a_folder_with_its_own_dotenv_or_no_trust(user, trust):
+def set_up_gemini(user, trust):
     settings = {
         "privacy": {"usageStatisticsEnabled": False},
         "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
@@ -193,10 +205,27 @@ def test_gemini_cli_is_guarded_in_a_folder_with_its_own_dotenv_or_no_trust(user,
     (user.home / ".gemini").mkdir(parents=True)
     (user.home / ".gemini/settings.json").write_text(json.dumps(settings))
     (user.home / ".gemini/trustedFolders.json").write_text(json.dumps({str(user.project): trust}))
-    if trust == "TRUST_FOLDER":
-        (user.project / ".env").write_text("DEBUG_LEVEL=1\n")
     user.variables["GEMINI_API_KEY"] = KEY
     user.run("loopguard setup gemini --yes")
+
+
+def test_gemini_cli_shows_what_waits_for_a_person(user):
+    def shell(command):
+        return Call("run_shell_command", {"command": command})
+
+    set_up_gemini(user, "TRUST_FOLDER")
+    with user.open("/bin/bash", "-ic", "gemini --model gemini-2.5-pro --yolo -i Hi") as terminal:
+        terminal.wait_for("Hello")
+        approve_as_shown(user, terminal, shell("touch approved.txt"))
+        approve_as_shown(user, terminal, shell("touch announced.txt"), "I will make a file.\n")
+        resume_as_shown(user, terminal)
+
+
+@pytest.mark.parametrize("trust", ["TRUST_FOLDER", "DO_NOT_TRUST"])
+def test_gemini_cli_is_guarded_in_a_folder_with_its_own_dotenv_or_no_trust(user, trust):
+    set_up_gemini(user, trust)
+    if trust == "TRUST_FOLDER":
+        (user.project / ".env").write_text("DEBUG_LEVEL=1\n")
     user.reply = Reply("Hello from behind the guard.")
 
     with user.open("/bin/bash", "-ic", "gemini --model gemini-2.5-pro -i Hello") as terminal:

@@ -357,6 +357,10 @@ class ConversationApi(Api):
         """Return bytes that keep a client waiting, and may be repeated before the first event."""
         return self.framing.frame(self.new_tail("").keep_alive())
 
+    def thought_bytes(self, path: str, text: str) -> bytes:
+        """Return events that show a passing thought, or nothing if this API has none."""
+        return self.framing.join(events) if (events := self.new_tail("").thought(text)) else b""
+
 
 def deferred_bytes(tools: list[Json]) -> int:
     """Return the size of the tool definitions that enter the prompt only once they are loaded."""

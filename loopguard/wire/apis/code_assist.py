@@ -46,6 +46,9 @@ class _CodeAssistTail(GeminiTail):
     def keep_alive(self) -> Json:
         return _wrapped(super().keep_alive())
 
+    def thought(self, text: str) -> list[Json]:
+        return list(map(_wrapped, super().thought(text)))
+
 
 def _wrapped(event: Json) -> Json:
     return {"response": event} if "candidates" in event else event

@@ -386,6 +386,9 @@ class Gemini(GeminiEmbeddings, ConversationApi):
     def keep_alive_bytes(self, path: str, codex: bool) -> bytes:
         return super().keep_alive_bytes(path, codex) if "alt=sse" in path else b""
 
+    def thought_bytes(self, path: str, text: str) -> bytes:
+        return super().thought_bytes(path, text) if "alt=sse" in path else b""
+
     def new_tail(self, model: str) -> StreamTail:
         return GeminiTail(model)
 
@@ -473,6 +476,10 @@ class GeminiTail(StreamTail):
     def keep_alive(self) -> Json:
         # Gemini's clients fail on a comment, and their chats drop a turn if a chunk has no parts.
         return {"candidates": [{"content": {"role": "model", "parts": [{"text": ""}]}}]}
+
+    def thought(self, text: str) -> list[Json]:
+        part = {"text": text, "thought": True}
+        return [{"candidates": [{"content": {"role": "model", "parts": [part]}}]}]
 
 
 GEMINI = Gemini()

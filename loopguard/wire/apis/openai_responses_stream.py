@@ -254,3 +254,14 @@ class ResponsesTail(StreamTail):
 
     def keep_alive(self) -> Json:
         return {"type": "keepalive", "sequence_number": max(self._sequence, 0)}
+
+    def thought(self, text: str) -> list[Json]:
+        """The item is never finished, because Codex would then add it to the conversation."""
+        item: Json = {"id": "rs_loopguard", "type": "reasoning", "summary": []}
+        at = {"item_id": item["id"], "output_index": 0, "summary_index": 0}
+        part = {"type": "summary_text", "text": ""}
+        return [
+            {"type": "response.output_item.added", "output_index": 0, "item": item},
+            {"type": "response.reasoning_summary_part.added", **at, "part": part},
+            {"type": "response.reasoning_summary_text.delta", **at, "delta": text},
+        ]
