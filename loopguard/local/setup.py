@@ -233,9 +233,9 @@ def _advice(install: Install, settings: Settings, own: RunningServer | None) -> 
             f"{title} now works only while `loopguard serve` runs. To keep it running: "
             f"loopguard setup {install.agent} --service"
         )
-    if settings.approvals and not settings.alerts.notify and install.agent != "claude":
+    if settings.approvals and not settings.alerts.notify and install.agent == "opencode":
         said.append(
-            f"{title} has no status line to show a call that waits for approval. "
+            f"{title} does not show a call that waits for approval. "
             "To be told of one, set notify under [alerts] in LoopGuard's config."
         )
     return [*said, "If its calls ever fail to connect, `loopguard status` says why."]

@@ -75,6 +75,7 @@ def _table(
         # Different calls with one answer.
         "failure": ("failure", note + 1, stop, "sure", "another attempt, the same failure"),
         "failing item": ("failure", stop, far, "doubtful", "another item, the same failure"),
+        "wanted failure": ("failure", 2 * stop, long, "doubtful", "the model says it should fail"),
         "failing edit": ("failure", note + 1, 2 * stop, "sure", "another edit, the same failure"),
         "thrash": ("failure", stop + 4, 7 * stop, "none", "the same failure after a change"),
         "rerun": ("failure", 3 * stop - 1, far, "none", "one check again, and still no better"),

@@ -37,6 +37,7 @@ class Flag:
     ADVANCES = 1 << 44  # it may move on by itself, as "next" does
     POSITION = 1 << 45  # it takes a page number, an offset or a range of lines
     COUNTED = 1 << 42  # the model says which of a few rounds this is
+    MEANT_TO_FAIL = 1 << 51  # the model says that it wants a failure, as in a negative test
     EXEMPT = 1 << 14
     NO_LOOK = WRITE | SEARCH | STORED  # any of these: it is unlikely to be a look at a job
 

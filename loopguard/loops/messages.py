@@ -30,7 +30,8 @@ _ADVICE = {
     "cycle": "These calls lead back to each other. Work out what you have learned from them, "
     "then try a different approach from outside this round.",
     "failure": "Variations are not helping, so the cause probably lies in something they share. "
-    "Read the error, check the assumption behind it, and then try a different approach.",
+    "Read the error, check the assumption behind it, and then try a different approach. Only if "
+    "you are testing that these calls fail, say in one line that the failures are expected.",
     "undo": "Neither version works. Work out why each one fails, then try a different approach "
     "that deals with both causes.",
     "similar": "Rewording the call is not changing the answer. Use the answer that you have, or "

@@ -224,6 +224,43 @@ def test_thrashing_earns_a_note_long_before_a_stop():
     assert (seen.notes[0], seen.stop, seen.findings[0].detector) == (20, 84, "failure")
 
 
+def negative_tests(say, count=20):
+    """An endpoint is sent one bad body after another. `say(i)` is what the model remarks."""
+
+    def step(i):
+        body = json.dumps({"email": NAMES[i % 3], NAMES[i]: None, NAMES[-i]: []})
+        command = f"curl -sf -X POST localhost:8000/users -H 'accept: text/json' -d '{body}'"
+        arguments = {"command": command, "description": say(i).get("description", "Post a user")}
+        return call("bash", arguments, "curl: (22) 400", failed=True, text=say(i).get("text", ""))
+
+    return each(count, step)
+
+
+@pytest.mark.parametrize(
+    "say",
+    [
+        lambda i: {"text": "Each of these should be rejected." if i == 0 else ""},
+        lambda i: {"text": "It fails as expected. Next:" if i % 4 == 1 else "Next:"},
+        lambda i: {"description": "Negative test of the validation"},
+        lambda i: {"text": "These failures are expected." if i == 4 else ""},  # after the note
+    ],
+)
+def test_failures_that_the_model_wants_are_stopped_late(say):
+    assert judge(negative_tests(say)).stop is None
+    assert 20 < judge(negative_tests(say, 60)).stop <= 50
+
+
+@pytest.mark.parametrize("text", ["", "It does not work as expected.", "This should not fail."])
+def test_failures_that_the_model_does_not_want_are_stopped_soon(text):
+    seen = judge(negative_tests(lambda i: {"text": text}))
+    assert seen.stop == 6
+    assert "failures are expected" in note_text(seen.findings[0], LoopRules())
+
+
+def test_wanting_a_failure_does_not_excuse_the_same_call():
+    assert judge([shell("./app -x", "bad flag", failed=True, text="It should fail.")] * 9).stop == 5
+
+
 def test_a_format_error_does_not_lift_a_stop():
     stuck = [Step("```bash\ncat a.py\n```"), UserMessage("import b")] * 6
     complaint = UserMessage("Please always provide EXACTLY ONE action in triple backticks.")

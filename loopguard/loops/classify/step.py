@@ -87,6 +87,8 @@ def _of_call(action: Action, call: ClassifiedCall, step: Step, rules: LoopRules)
     may_be_a_look = flags & Flag.BRIEF or not flags & Flag.NO_LOOK
     if step.text and may_be_a_look and not flags & Flag.FAILED and _speaks_of_waiting(step.text):
         flags |= Flag.UNSETTLED
+    if flags & Flag.FAILED and _speaks_of_wanting_failure(step.text, call):
+        flags |= Flag.MEANT_TO_FAIL
     if flags & Flag.WAITS and _failed_without_waiting(action.result, flags):
         # Its name was misleading, so only its arguments can still show a pause.
         flags = flags & ~_PAUSES | classify_call("", action.arguments, rules).flags & _PAUSES
@@ -141,6 +143,12 @@ def _speaks_of_waiting(text: str) -> bool:
     # "Wait, that is wrong" is a second thought.
     text = text.replace("Wait,", "").replace("wait,", "")
     return "waiting" in TALK.find(words(encode(text)))
+
+
+def _speaks_of_wanting_failure(text: str, call: ClassifiedCall) -> bool:
+    remarks = [text[:_SHORT_REMARK], text[-_SHORT_REMARK:]]
+    remarks += [value[:_SHORT_REMARK] for _, value, _ in call.narration]
+    return "meant_to_fail" in TALK.find(words(encode(" ".join(remarks))))
 
 
 def _sample(marks: dict[tuple[int, int], CallFingerprint]) -> tuple[CallFingerprint, ...]:

@@ -36,7 +36,11 @@ def judge(mark: CallFingerprint, past: Past) -> Stall | None:
         return Stall("failing item")
     if related == "unrelated" and names_the_item and not mark.flags & Flag.WRITE:
         return Stall("failing item")
-    return Stall("failing edit" if mark.flags & Flag.RECEIPT else "failure")
+    if mark.flags & Flag.RECEIPT:
+        return Stall("failing edit")
+    attempts = [mark, *(seen.mark for seen in alike)]
+    is_wanted = any(attempt.flags & Flag.MEANT_TO_FAIL for attempt in attempts)
+    return Stall("wanted failure" if is_wanted else "failure")
 
 
 def failures(mark: CallFingerprint, related: list[SeenCall], step: int) -> int:
