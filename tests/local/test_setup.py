@@ -117,6 +117,17 @@ def test_opencode_is_given_only_the_providers_that_it_uses(home):
     }
 
 
+def test_status_names_a_provider_that_opencode_got_after_the_set_up(home):
+    home.write(".local/share/opencode/auth.json", '{"groq": {}}')
+    home.run("setup", "opencode", "--yes")
+    assert "goes round" not in home.run("status", code=1)
+    home.write(".local/share/opencode/auth.json", '{"groq": {}, "xai": {}}')
+    said = " ".join(home.run("status", code=1, MISTRAL_API_KEY="made-up").split())
+    assert "goes round LoopGuard, because the set-up does not cover mistral, xai" in said
+    home.run("setup", "opencode", "--yes")
+    assert "goes round" not in home.run("status", code=1)
+
+
 def test_a_subscription_login_goes_to_its_own_host(home):
     home.write(".codex/auth.json", '{"tokens": {"access_token": "made-up"}}')
     home.write(

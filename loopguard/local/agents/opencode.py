@@ -1,4 +1,9 @@
-"""OpenCode: each provider's `baseURL` in its global config."""
+"""OpenCode: each provider's `baseURL` in its global config.
+
+Only the providers in use are set, because OpenCode offers the models of every provider in its
+config, with a key or without. A plugin could follow later changes, but with any plugin OpenCode
+waits for the npm registry at each start, which offline takes over a minute.
+"""
 
 import os
 import re
@@ -42,12 +47,10 @@ def configure(plan: Plan) -> None:
     paths = [home() / name for name in _FILES]
     path = next(filter(Path.exists, paths), paths[-1])
     configs = [plan.read(each) for each in reversed(paths)]
-    own = {name: url for config in configs for name, url in base_urls(config).items()}
-    # OpenCode offers the models of every provider in its config, with a key or without.
-    used = _in_use(plan, configs)
-    for name in dict.fromkeys([*(name for name in PROVIDERS if name in used), *own]) or _COMMON:
+    in_use = _in_use(configs)
+    for name, own in (in_use or dict.fromkeys(_COMMON, "")).items():
         provider = provider_for(name)
-        url = plan.base_url(provider.name, own.get(name), provider.api_root, name)
+        url = plan.base_url(provider.name, own, provider.api_root, name)
         options = ("provider", name, "options")
         plan.set(path, (*options, "baseURL"), url)
         if key := plan.destination.key:
@@ -55,26 +58,34 @@ def configure(plan: Plan) -> None:
     plan.notes.append("Only the providers above are guarded. Run this again after you add another.")
 
 
-def _in_use(plan: Plan, configs: list[dict[str, Any]]) -> set[str]:
-    """Name the providers that have a saved login, a key in the shell, or a place in the config."""
+def _in_use(configs: list[dict[str, Any]]) -> dict[str, str]:
+    """Return the base URL, or "", of each provider that we can guard and that OpenCode would use.
+
+    Those have a saved login, a key in the shell, or a place in the config.
+    """
     data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
-    used = set(plan.read(data / "opencode/auth.json"))
+    logins = load(data / "opencode/auth.json")
     variables = [name.lower() for name in os.environ if name.endswith("_API_KEY")]
+    in_use = {}
     for name, (ours, _) in PROVIDERS.items():
-        named = (
+        is_named = any(
             dig(config, "provider", name) is not None
             or str(config.get("model")).startswith(f"{name}/")
             for config in configs
         )
-        if any(named) or any(variable.startswith((name, ours)) for variable in variables):
-            used.add(name)
-    return used
+        has_key = any(variable.startswith((name, ours)) for variable in variables)
+        if is_named or has_key or name in logins:
+            in_use[name] = ""
+    return in_use | {name: url for config in configs for name, url in base_urls(config).items()}
 
 
 def bypass(serves: Callable[[str], bool]) -> str:
     for path in map(Path, _FILES):
         if not all(map(serves, base_urls(load(path)).values())):
             return f"{path.absolute()} beats the set-up"
+    in_use = _in_use([load(home() / name) for name in reversed(_FILES)])
+    if added := [name for name, url in in_use.items() if not serves(url)]:
+        return f"the set-up does not cover {', '.join(added)}. Run `loopguard setup` again"
     return ""
 
 
