@@ -59,6 +59,7 @@ class OpenCall:
         bound = admission.call.bound
         self.top_rate = admission.call.top_rate * (bound.choices if bound else 1)
         self._flagged = ""
+        self._was_estimated = False
         self._is_probe = services.outages.is_down(flow.upstream)
 
     @functools.cached_property
@@ -82,7 +83,7 @@ class OpenCall:
 
     async def charge_for_now(self) -> None:
         """Charge the whole hold as an estimate, which `settle` may still replace."""
-        call = self.admission.call
+        call, self._was_estimated = self.admission.call, True
         settlement = Settlement(self._whole_hold(), call.lineage.session, call.caller)
         await self.services.settle(settlement, call.periods)
 
@@ -125,6 +126,8 @@ class OpenCall:
         periods = call.periods
         if self.services.has_model_budgets and row.state == "settled":
             periods = self._charge_models_that_ran(settlement, summary)
+        if self._was_estimated:  # a budget that has been added since then includes the estimate
+            periods = self.services.periods_of(call.caller, call.row.started_at)
         await self.services.settle(settlement, periods)
 
     def _charge_models_that_ran(

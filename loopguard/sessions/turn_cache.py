@@ -19,6 +19,7 @@ from loopguard.wire.response import ToolCall
 
 LinkKey = tuple[int, int]
 # The cache has two generations. When the young one has this many keys, the old one is dropped.
+# They are plain dicts because the ledger's thread reads them: a cachetools cache would need a lock.
 _GENERATION = 5_000
 
 

@@ -100,6 +100,8 @@ def settle(work: UnitOfWork, settlement: Settlement, periods: list[BudgetPeriod]
         return
     session = work.open_session(settlement.session_name, settlement.caller)
     if before is not None:
+        if before.state == "provisional":
+            before = _with_later_budgets(work, session, before, periods)
         _enter(work, session, before, -1)
         call = replace(call, session_id=session.id, periods=before.periods, phase=before.phase)
         undelivered = call.state == "void" or not call.status or settlement.failed
@@ -116,7 +118,7 @@ def settle(work: UnitOfWork, settlement: Settlement, periods: list[BudgetPeriod]
     if settlement.flagged:
         work.emit(UsageFlagged(text=settlement.flagged, session=session.id, call_id=call.id))
     if before is not None and before.state == "provisional":
-        _cancel_write_off(work, session, before)
+        _cancel_write_off(work, session, before, periods)
     for note in settlement.notes:
         if note not in work.notes(session):
             work.add_note(session, note)
@@ -195,11 +197,29 @@ def write_off_id(call_id: str) -> str:
     return call_id + "w"
 
 
-def _cancel_write_off(work: UnitOfWork, session: Session, estimate: Call) -> None:
+def _with_later_budgets(
+    work: UnitOfWork, session: Session, charged: Call, periods: list[BudgetPeriod]
+) -> Call:
+    """Return a charge that is about to be taken back, listing every period that has counted it.
+
+    A budget that was added after the charge began from a sum that includes it.
+    """
+    caller, period_ids = session.caller, list(charged.period_ids)
+    for period in periods:
+        covers_it = period.budget.covers(caller.team, caller.key_id, caller.name, charged.model)
+        if covers_it and period.id not in period_ids:
+            work.open_period(period)
+            period_ids.append(period.id)
+    return replace(charged, periods="\n".join(period_ids))
+
+
+def _cancel_write_off(
+    work: UnitOfWork, session: Session, estimate: Call, periods: list[BudgetPeriod]
+) -> None:
     """Void the write-off of an estimate that usage has replaced."""
     entry = work.call(write_off_id(estimate.id))
     if entry is not None and entry.state == "settled":
-        _enter(work, session, entry, -1)
+        _enter(work, session, _with_later_budgets(work, session, entry, periods), -1)
         work.put_call(replace(entry, state="void", usd=0, input_tokens=0, output_tokens=0))
         work.emit(CallCharged(call_id=entry.id, team=entry.team, model=entry.model, usd=-entry.usd))
 

@@ -49,13 +49,33 @@ def adjust(database, usd, reason="The invoice says so."):
     )
 
 
-def write_off(database):
+def write_off(database, budgets=(DAILY,)):
     return transact(
         database,
         lambda w: adjustments.write_off_estimates(
-            w, NOW - 60, None, "Outage.", "Ann", BudgetIndex([DAILY])
+            w, NOW - 60, None, "Outage.", "Ann", BudgetIndex(budgets)
         ),
     )
+
+
+@pytest.mark.parametrize("written_off", [False, True])
+@pytest.mark.parametrize("models", [(), ("*",)], ids=["any model", "named models"])
+@pytest.mark.parametrize("opened", [False, True])
+def test_usage_replaces_an_estimate_in_a_budget_that_was_added_meanwhile(
+    database, opened, models, written_off
+):
+    estimate = spend(database, 500, state="provisional", in_budget=False)
+    if written_off:
+        write_off(database, budgets=[])
+    period = Budget(name="later", max_usd=100, period="day", models=models).period_at(NOW)
+    if opened:
+        transact(database, lambda work: work.open_period(period))
+    usage = replace(estimate, state="settled", estimated=0, usd=20, output_tokens=20)
+    settlement = Settlement(usage, "s", Caller(), added_periods=[period.id] if models else [])
+    transact(database, lambda work: accounting.settle(work, settlement, [period]))
+    with database.read() as connection:
+        tally = queries.tally(connection, period)
+        assert (tally.usd, tally.tokens) == spending.in_period(connection, period) == (20, 20)
 
 
 def test_a_refund_goes_to_the_days_of_the_calls_and_adds_no_turn(database):
