@@ -45,9 +45,11 @@ class _CachedResult:
     computing: threading.Lock = field(default_factory=threading.Lock)
 
     def refresh(self, connection: sa.Connection, query: Query[Any]) -> None:
-        began = time.monotonic()
+        # SQLite works in this thread, so a wait for a busy machine can be left out of its cost.
+        clock = time.thread_time if connection.dialect.name == "sqlite" else time.monotonic
+        began, clock_before = time.monotonic(), clock()
         self.value = query(connection)
-        took = time.monotonic() - began
+        took = clock() - clock_before
         self.reuse_until = began + took * _REUSE_FACTOR if took > _QUICK_SECONDS else float("-inf")
 
 

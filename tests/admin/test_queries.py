@@ -1,6 +1,7 @@
 """The routes that read, run straight on both kinds of database."""
 
 import contextlib
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -84,8 +85,20 @@ def test_a_bad_parameter_of_a_report_is_named(database, field):
 
 
 @pytest.mark.parametrize(("quick_seconds", "results"), [(60, [1, 2]), (-1, [1, 1])])
-def test_only_a_slow_result_is_reused(monkeypatch, quick_seconds, results):
+def test_only_a_slow_result_is_reused(database, monkeypatch, quick_seconds, results):
     monkeypatch.setattr(reading, "_QUICK_SECONDS", quick_seconds)
     monkeypatch.setattr(reading, "_REUSE_FACTOR", 1e12)
-    cache, numbers = reading.SlowQueryCache(None), iter([1, 2])
-    assert [cache.get("key", None, lambda _: next(numbers)) for _ in range(2)] == results
+    cache, numbers = reading.SlowQueryCache(database), iter([1, 2])
+    with database.read() as connection:
+        assert [cache.get("key", connection, lambda _: next(numbers)) for _ in range(2)] == results
+
+
+def test_a_stall_does_not_make_a_quick_sqlite_query_stale(tmp_path):
+    def stalled(_):
+        time.sleep(0.1)
+        return next(numbers)
+
+    with contextlib.closing(Database(str(tmp_path / "ledger.db"))) as database:
+        cache, numbers = reading.SlowQueryCache(database), iter([1, 2])
+        with database.read() as connection:
+            assert [cache.get("key", connection, stalled) for _ in range(2)] == [1, 2]
