@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from loopguard.masking import MASK
 from tests.policy.approvals.desk import REMOVE, RULES, bash, control, hang_up_while_held, held
 from tests.support import CHAT, Agent, Call, Raw, Reply, Usage, busy, fresh_result, obedient, stuck
-from tests.support.sockets import free_port
+from tests.support.sockets import reserved_port
 
 from .browser import press, visit
 
@@ -129,7 +129,7 @@ def test_a_card_says_that_its_agent_has_hung_up(page, proxy, provider):
 
 def test_after_a_restart_the_form_takes_the_new_link_and_the_card_says_so(page, launch, provider):
     proxy = launch(
-        "--admin-port", str(free_port()), config=RULES, env={"LOOPGUARD_ADMIN_TOKEN": None}
+        "--admin-port", str(reserved_port()), config=RULES, env={"LOOPGUARD_ADMIN_TOKEN": None}
     )
     provider.script(Reply(calls=[REMOVE]))
 
@@ -163,7 +163,7 @@ def test_signing_out_ends_that_browsers_token_alone(page, proxy):
 
 def test_a_team_server_asks_for_its_own_key_and_shows_a_budget_that_refuses(page, launch):
     budget = '[[budgets]]\nname = "tiny"\nteam = "red"\nmax_usd = 0.0001\nmax_tokens = "2m"\n'
-    proxy = launch(config=budget)
+    proxy = launch(config=budget + 'period = "total"\n')
     visit(page, proxy)
     expect(page.locator("main")).to_contain_text("loopguard keys create")
     expect(page.locator("main")).not_to_contain_text("its own API key")
@@ -282,4 +282,4 @@ def test_estimates_are_written_off_and_a_flagged_session_is_corrected(page, laun
     timeline = proxy.admin("GET", "/api/sessions/flagged/timeline").json()
     assert timeline["usd"] == timeline["threads"][0]["usd"] == pytest.approx(charged - 0.001)
     assert (len(timeline["calls"]), timeline["threads"][0]["turns"]) == (1, 1)
-    assert proxy.admin("GET", "/api/spend").json()["calls"] == 2
+    assert proxy.admin("GET", "/api/spend?range=7d").json()["calls"] == 2

@@ -69,11 +69,21 @@ def made(proxy, method, path, **body):
 
 @pytest.fixture(scope="module", params=["sqlite", "postgres"])
 def site(request, tmp_path_factory):
+    yield from new_site(request.param, tmp_path_factory)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def own_site(request, tmp_path_factory):
+    """For a test that takes it apart."""
+    yield from new_site(request.param, tmp_path_factory)
+
+
+def new_site(kind, tmp_path_factory):
     """Team red has some of everything, and each of its names has `crimson` or `red` in it."""
     with ExitStack() as stack:
         pool = stack.enter_context(ThreadPoolExecutor())
         provider = stack.enter_context(Provider())
-        url = stack.enter_context(fresh_database()) if request.param == "postgres" else None
+        url = stack.enter_context(fresh_database()) if kind == "postgres" else None
         config = RULES.replace('"pause"', '"reply"') + price_table("crimson-model")
         config += budget("crimson-file", team="red", max_usd=99) + budget("all", max_usd=999)
         folder = tmp_path_factory.mktemp("roles")
@@ -176,8 +186,8 @@ def test_a_teams_admin_corrects_budgets_that_they_cannot_see(site):
     assert spent() == pytest.approx(before + 2)
 
 
-def test_each_role_can_do_its_part_and_every_change_is_audited(site):
-    """The last test of its site, which it takes apart."""
+def test_each_role_can_do_its_part_and_every_change_is_audited(own_site):
+    site = own_site
     for name, (least, _, _) in EXPECTED.items():
         allowed = [*ROLES[ROLES.index(least) :], *([] if "write-off" in name else ["red"])]
         if name.startswith("GET"):

@@ -15,6 +15,7 @@ contact = "#platform"
 name = "red-day"
 team = "red"
 max_usd = 1
+period = "total"
 [[budgets]]
 name = "blue-day"
 team = "blue"

@@ -3,12 +3,13 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
 from loopguard.cli.statusline import describe
-from tests.support import MESSAGES, Agent, defiant, loopguard
-from tests.support.proxy import scratch_env
+from tests.support import MESSAGES, Agent, defiant, eventually, loopguard
+from tests.support.proxy import scratch_env, status_line
 
 SESSION = {
     "state": "active",
@@ -79,17 +80,23 @@ def test_it_finds_the_session_by_the_base_url_or_the_running_server(proxy, provi
     agent.run()
     stdin = json.dumps({"session_id": agent.session})
     named = {"ANTHROPIC_BASE_URL": f"{proxy.url}/s/{agent.session}/anthropic"}
-    for done in (
-        loopguard("statusline", folder=proxy.folder, input=stdin),
-        loopguard("statusline", folder=tmp_path, env=named, input='{"session_id": "other"}'),
+    for options in (
+        {"folder": proxy.folder, "input": stdin},
+        {"folder": tmp_path, "env": named, "input": '{"session_id": "other"}'},
     ):
-        assert f"stopped (loop): loopguard resume {agent.session} | $" in done.stdout
+        line = status_line(partial(loopguard, "statusline", **options))
+        assert f"stopped (loop): loopguard resume {agent.session} | $" in line
 
 
 def test_it_imports_no_library(proxy, tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "loopguard", "statusline"]
     options = {"env": scratch_env(tmp_path), "input": "{}", "capture_output": True, "text": True}
-    done = subprocess.run([*command, "--server", proxy.url], **options)
+
+    def answered():
+        done = subprocess.run([*command, "--server", proxy.url], **options)
+        return done.stdout != "offline\n" and done
+
+    done = eventually(answered)
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.stdout == "LoopGuard: $0.00\n"
     assert not loaded & {"typer", "httpx", "http.client", "msgspec", "platformdirs", "subprocess"}

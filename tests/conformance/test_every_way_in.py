@@ -160,7 +160,7 @@ def test_a_loop_is_stopped_and_stays_stopped(way, provider, api, stream):
 
 
 def test_streams_that_outgrow_their_cap_are_ended_validly(way, provider):
-    provider.model.greedy, provider.model.tokens_per_second = True, 300
+    provider.model.greedy, provider.model.tokens_per_second = True, 200
     provider.always(Reply())
     options = {"stream": True, "session": new_id(), "caps": "max_usd=0.09"}
     agents = [Agent(way, api, limit=5_000, **options) for api in APIS]  # $0.075 each
@@ -173,7 +173,7 @@ def test_streams_that_outgrow_their_cap_are_ended_validly(way, provider):
 
 @pytest.mark.parametrize("api", APIS, ids=repr)
 def test_a_repeating_reply_is_cut(way, provider, api):
-    provider.model.tokens_per_second = 20_000
+    provider.model.tokens_per_second = 8_000  # the cut comes after 0.4 s, and the end after 7
     provider.script(Reply("I will now check the file again to be sure. " * 5_000))
     answer = Agent(way, api, stream=True, limit=100_000).ask()
     assert answer.status == 200 and "repeated one passage" in answer.text

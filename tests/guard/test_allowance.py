@@ -123,7 +123,7 @@ def test_a_trickle_runs_out_of_time_but_a_slow_line_does_not():
     async def test(memory):
         with pytest.raises(Refusal, match="upload_timeout"):
             await upload(memory, Client([b" "] * 999, pause=0.01), 999, 0.2).receive_rest()
-        await upload(memory, Client([PIECE[:2000]] * 30, pause=0.05), 60_000, 1).receive_rest()
+        await upload(memory, Client([PIECE[:2000]] * 80, pause=0.05), 160_000, 3.5).receive_rest()
 
     run(test)
 

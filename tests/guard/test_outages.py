@@ -24,9 +24,12 @@ def test_calls_go_on_once_a_probes_reply_has_begun(launch, paced):
 
 @pytest.mark.parametrize("how", ["refuse", "close", "drop"])
 def test_fifty_developers_retrying_through_an_outage_spend_almost_nothing(
-    launch, paced, how, figure
+    launch, paced, how, figure, pytestconfig
 ):
-    proxy = launch(config=budget("all", max_usd=500, period="total") + CONFIG)
+    # Beside other tests, fifty calls can take so long that the provider might have run them.
+    limits = ("guard.settlement._AT_ONCE_SECONDS", "guard.settlement._PROBE_AT_ONCE_SECONDS")
+    stretched = () if pytestconfig.getoption("--figures") else limits
+    proxy = launch(config=budget("all", max_usd=500, period="total") + CONFIG, stretched=stretched)
     paced.model.tokens_per_second = None
     paced.always(Reply("Back."))
 

@@ -187,12 +187,14 @@ def test_gateway_timeouts_cannot_pass_a_cap(launch, paced, stream):
 
 
 def test_a_host_that_writes_on_is_read_to_its_end(shared_proxy, paced):
-    proxy = shared_proxy(config=f'[upstreams.groq]\nurl = "{paced.url}"\n' + CONFIG)
+    config = f'[upstreams.groq]\nurl = "{paced.url}"\n' + CONFIG
+    proxy = shared_proxy(config=config, stretched=("guard.hangup._PLAIN_GRACE_SECONDS",))
     paced.model.writes_on = True
-    paced.script(Reply(tokens=700))
+    paced.script(Reply(tokens=700, gate=(gate := Gate()), gate_after=1))
     with abandoned(agent := coder(proxy, 5, CHAT, prefix="/groq")):
         eventually(lambda: paced.calls, "the call")
         assert proxy.session(agent.session)["held_usd"] > 0.8
+    gate.open()
     session = proxy.settled(agent.session)
     assert (session["usd"], session["estimated_usd"]) == (pytest.approx(paced.usd), 0)
 

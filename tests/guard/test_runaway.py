@@ -22,8 +22,8 @@ def fast(paced):
 def test_a_repeating_reply_is_closed(opus, paced, api, where):
     comes_whole = api.name == "gemini" and where == "arguments"  # in the last event
     if not comes_whole:
-        # The charge allows for 500 unseen tokens, so at this rate the close may be 0.25 s late.
-        paced.model.tokens_per_second = 2_000
+        # The charge allows for 500 unseen tokens, so at this rate the close may be 0.5 s late.
+        paced.model.tokens_per_second = 1_000
     calls = [Call("bash", {"command": ENDLESS})]
     paced.script(Reply(ENDLESS) if where == "text" else Reply(calls=calls))
     agent = coder(opus, None, api, limit=100_000)
@@ -37,6 +37,7 @@ def test_a_repeating_reply_is_closed(opus, paced, api, where):
 
 
 def test_the_agent_can_go_on_after_repeating_thinking(opus, paced):
+    paced.model.tokens_per_second = 8_000  # the cut comes after 0.4 s, and the end after 7
     paced.script(Reply("Done.", thinking=ENDLESS))
     agent = coder(opus, None, MESSAGES, limit=100_000)
     assert "repeated one passage" in agent.ask().text
@@ -55,8 +56,13 @@ def test_a_gzip_stream_passes_as_it_came_and_still_ends_validly(opus, paced):
     event = sse({"id": "c", "choices": [{"index": 0, "delta": {"content": ENDLESS[:440]}}]})
     chunks = [packer.compress(event) + packer.flush(zlib.Z_SYNC_FLUSH) for _ in range(200)]
     headers = {"content-encoding": "gzip"}
-    slowly = [part for chunk in chunks for part in (chunk, 0.002)]
-    paced.script(Raw([*slowly, Gate()], content_type="text/event-stream", headers=headers))
-    answer = coder(opus, None, CHAT, extra={"stream_options": {"include_usage": True}}).post()
-    assert answer.raw.startswith(chunks[0])
-    assert b"repeated one passage" in gzip.decompress(answer.raw)
+    script = [chunks[0], first_arrived := Gate(), *chunks[1:], Gate()]
+    paced.script(Raw(script, content_type="text/event-stream", headers=headers))
+    agent = coder(opus, None, CHAT, extra={"stream_options": {"include_usage": True}})
+    with agent.open() as response:
+        pieces = response.iter_raw()
+        raw = next(pieces)
+        first_arrived.open()
+        raw += b"".join(pieces)
+    assert raw.startswith(chunks[0])
+    assert b"repeated one passage" in gzip.decompress(raw)

@@ -65,6 +65,7 @@ def test_a_long_wait_ends_in_a_retryable_503(crowded, provider):
     assert answer.headers.get("x-should-retry") != "false"
     assert answer.error
     gate.open()
+    second.server.settled(second.session)
     assert second.ask().action == "allow"
 
 

@@ -5,13 +5,14 @@ import os
 import plistlib
 import subprocess
 import tomllib
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from loopguard.local import jsonc, service
 from tests.support import MESSAGES, Agent, Provider, Reply, loopguard
-from tests.support.proxy import scratch_env
+from tests.support.proxy import scratch_env, status_line
 from tests.support.sockets import reserved_port
 
 CLAUDE, CODEX = ".claude/settings.json", ".codex/config.toml"
@@ -227,7 +228,8 @@ def test_an_existing_base_url_becomes_an_upstream_of_the_running_server(launch, 
         assert agent.ask().text == "From the gateway."
         assert gateway.last.path == "/corp/v1/messages" and not provider.requests
 
-    line = subprocess.run(
+    run = partial(
+        subprocess.run,
         settings["statusLine"]["command"],
         shell=True,
         input=json.dumps({"session_id": agent.session}),
@@ -235,7 +237,7 @@ def test_an_existing_base_url_becomes_an_upstream_of_the_running_server(launch, 
         capture_output=True,
         text=True,
     )
-    *theirs, ours = line.stdout.splitlines()
+    *theirs, ours = status_line(run).splitlines()
     assert theirs == ['{"se', "it is mine"] and ours.endswith("of $5.00")
 
 

@@ -44,6 +44,11 @@ def loopguard(*args, folder, env=None, input=None, cold=False):
     return forking.run(["-m", "loopguard", *args], cwd=folder, env=env, input=input, cold=cold)
 
 
+def status_line(run):
+    """What `run()` prints once the server answers it, which the status line gives one second."""
+    return eventually(lambda: "offline" not in (text := run().stdout) and text, "a status line")
+
+
 def require_loopback(url):
     assert urlsplit(url).hostname == "127.0.0.1", f"tests may only reach loopback, not {url}"
 

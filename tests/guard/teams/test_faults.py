@@ -15,6 +15,8 @@ from tests.support.postgres import Cluster
 from .team import Clock, Webhook, budget, command, costing, flood, new_key, settled, spend, standing
 
 CAPPED = budget("capped", team="capped", max_usd=5, period="total")
+# A stream's first hold then lasts however long the outage takes to begin.
+LONG_HOLDS = ("policy.holds.SLICE_SECONDS",)
 
 
 def test_three_crashes_leave_the_bill_under_the_cap_and_most_of_it_usable(launch, provider, figure):
@@ -85,7 +87,8 @@ def test_a_postgres_restart_loses_no_settlement(launch, provider):
         cluster.start()
 
     with Cluster() as cluster:
-        ride_out(launch(config=CAPPED, database=cluster.url), provider, crashed())
+        proxy = launch(config=CAPPED, database=cluster.url, stretched=LONG_HOLDS)
+        ride_out(proxy, provider, crashed())
 
 
 def test_a_stop_from_elsewhere_holds_through_an_outage(launch, provider):
@@ -126,7 +129,7 @@ def test_a_call_that_a_stalled_database_admits_too_late_leaves_no_hold(launch, p
 
 
 def test_a_locked_file_loses_no_settlement(launch, provider):
-    proxy = launch(config=CAPPED)
+    proxy = launch(config=CAPPED, stretched=LONG_HOLDS)
     ride_out(proxy, provider, locked(proxy.database))
     assert "database is locked" in proxy.output
 
@@ -141,7 +144,7 @@ def test_a_full_disk_loses_no_settlement(launch, provider):
         yield
         resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, before)
 
-    proxy = launch(config=CAPPED)
+    proxy = launch(config=CAPPED, stretched=LONG_HOLDS)
     ride_out(proxy, provider, full())
 
 

@@ -137,7 +137,9 @@ def test_a_retry_joins_its_pending_approval(proxy, provider, api, stream, later)
     provider.script(Reply("Cleaning.", [REMOVE]))
     agent = Agent(proxy, api, stream=stream)
     approval = hang_up_while_held(agent, lambda: held(proxy, agent.session))
+    eventually(lambda: held(proxy, agent.session)["agent"] == "hung_up")
     retry = later(agent.ask)
+    eventually(lambda: held(proxy, agent.session)["agent"] == "waiting")
     assert decide(proxy, agent.session, "approve") == approval
     assert (retry.result().text, len(retry.result().calls)) == ("Cleaning.", 1)
     assert len(provider.calls) == 1
