@@ -59,6 +59,7 @@ def _table(
     sooner = max(stop - 1, min(note + 2, stop))
     half = max(polls // 2, 2)
     long = max(half, stop)
+    longest = max(polls, stop)
     far = 3 * max(polls, search_stop, stop)
     rows: dict[str, tuple[str, int, int, _TallyName, str]] = {
         # The same call.
@@ -70,12 +71,12 @@ def _table(
         "counter": ("repeat", note + 2, stop + 3, "sure", "only a counter or a length changed"),
         "drift": ("repeat", 2 * note + 2, 3 * stop - 2, "doubtful", "only numbers changed"),
         "jitter": ("repeat", 2 * note + 2, long, "doubtful", "a short text's numbers changed"),
-        "draw": ("repeat", 3 * note, max(polls, stop), "doubtful", "its answers come and go"),
+        "draw": ("repeat", 3 * note, longest, "doubtful", "its answers come and go"),
         "count": ("repeat", far // 3, far, "doubtful", "the answer is a counter"),
         # Different calls with one answer.
         "failure": ("failure", note + 1, stop, "sure", "another attempt, the same failure"),
         "failing item": ("failure", stop, far, "doubtful", "another item, the same failure"),
-        "wanted failure": ("failure", 2 * stop, long, "doubtful", "the model says it should fail"),
+        "wanted failure": ("failure", note + 1, longest, "doubtful", "it is meant to fail"),
         "failing edit": ("failure", note + 1, 2 * stop, "sure", "another edit, the same failure"),
         "thrash": ("failure", stop + 4, 7 * stop, "none", "the same failure after a change"),
         "rerun": ("failure", 3 * stop - 1, far, "none", "one check again, and still no better"),

@@ -56,6 +56,7 @@ class Past(msgspec.Struct, frozen=True, gc=False):
     at: LastSteps
     told_to_wait: bool
     seconds: float | None
+    noted: bool  # the thread has had a note lately
 
 
 class Gain(IntEnum):

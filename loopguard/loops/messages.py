@@ -30,8 +30,7 @@ _ADVICE = {
     "cycle": "These calls lead back to each other. Work out what you have learned from them, "
     "then try a different approach from outside this round.",
     "failure": "Variations are not helping, so the cause probably lies in something they share. "
-    "Read the error, check the assumption behind it, and then try a different approach. Only if "
-    "you are testing that these calls fail, say in one line that the failures are expected.",
+    "Read the error, check the assumption behind it, and then try a different approach.",
     "undo": "Neither version works. Work out why each one fails, then try a different approach "
     "that deals with both causes.",
     "similar": "Rewording the call is not changing the answer. Use the answer that you have, or "
@@ -46,6 +45,11 @@ _ADVICE = {
     "longer between checks; if not, work out why and try a different approach.",
     "runaway": "Say it once, then take the next step or try a different approach.",
 }
+# Added only for the kind of stall where saying so puts off the stop.
+_IF_TESTING = (
+    " Only if you are testing that these calls fail, say in one line that the failures are "
+    "expected."
+)
 
 
 def note_text(finding: Finding, rules: LoopRules) -> str:
@@ -68,12 +72,13 @@ def exempting_setting(detector: str, preview: str = "") -> str:
 
 
 def _fill(wording: str, finding: Finding, rules: LoopRules) -> str:
-    advice = _ADVICE | {str(detector): text for detector, text in rules.advice.items()}
+    usual = _ADVICE[finding.detector] + (_IF_TESTING if finding.kind == "failure" else "")
+    own = {str(detector): text for detector, text in rules.advice.items()}
     text = Template(wording).safe_substitute(
         summary=finding.summary,
         count=finding.count,
         actions=_actions(finding),
-        advice=f"{advice[finding.detector]} {finding.remark}".strip(),
+        advice=f"{own.get(finding.detector, usual)} {finding.remark}".strip(),
     )
     lines = [line for line in text.removeprefix(PREFIX).strip().split("\n") if line]
     return f"{PREFIX} " + "\n".join(lines)

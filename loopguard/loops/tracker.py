@@ -241,7 +241,10 @@ class LoopTracker(msgspec.Struct, frozen=True, gc=False):
                 is_first = self.step == self.at.asked
                 return SeenCall(step, mark, preview), Stall(kind) if is_first else Gain.NONE
 
-        past = Past(self.recent, related, same, times, self.at, self.told_to_wait, item.seconds)
+        noted = self.noted_at > 0
+        past = Past(
+            self.recent, related, same, times, self.at, self.told_to_wait, item.seconds, noted
+        )
         verdict = judge_call(mark, past)
         seen = SeenCall(step, mark, preview, times, excused, self.gains, repeats=same is not None)
         if not isinstance(verdict, Stall):

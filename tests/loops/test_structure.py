@@ -222,6 +222,7 @@ def test_thrashing_earns_a_note_long_before_a_stop():
     rounds = each(50, lambda i: [call("edit", {"path": "a.py", "new": NAMES[i]}, "ok"), test])
     seen = judge(rounds)
     assert (seen.notes[0], seen.stop, seen.findings[0].detector) == (20, 84, "failure")
+    assert "failures are expected" not in note_text(seen.findings[0], LoopRules())
 
 
 def negative_tests(say, count=20):
@@ -239,7 +240,7 @@ def negative_tests(say, count=20):
 @pytest.mark.parametrize(
     "say",
     [
-        lambda i: {"text": "Each of these should be rejected." if i == 0 else ""},
+        lambda i: {"text": "A body with no name should be rejected." if i == 0 else ""},
         lambda i: {"text": "It fails as expected. Next:" if i % 4 == 1 else "Next:"},
         lambda i: {"description": "Negative test of the validation"},
         lambda i: {"text": "These failures are expected." if i == 4 else ""},  # after the note
@@ -247,10 +248,21 @@ def negative_tests(say, count=20):
 )
 def test_failures_that_the_model_wants_are_stopped_late(say):
     assert judge(negative_tests(say)).stop is None
-    assert 20 < judge(negative_tests(say, 60)).stop <= 50
+    seen = judge(negative_tests(say, 60))
+    assert seen.notes[0] == 4 and 40 <= seen.stop <= 44
 
 
-@pytest.mark.parametrize("text", ["", "It does not work as expected.", "This should not fail."])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "It does not work as expected.",
+        "This should not fail.",
+        "This isn't supposed to fail.",
+        "That was not expected to fail.",
+        "No errors are expected here, so let me retry.",
+    ],
+)
 def test_failures_that_the_model_does_not_want_are_stopped_soon(text):
     seen = judge(negative_tests(lambda i: {"text": text}))
     assert seen.stop == 6

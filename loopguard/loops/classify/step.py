@@ -1,6 +1,7 @@
 """Reduce a step or a message to its fingerprint."""
 
 import re
+from itertools import pairwise
 
 from msgspec.structs import replace
 
@@ -34,6 +35,7 @@ _SHORT_REMARK = 200
 _HAS_A_PURPOSE = Flag.FAILED | Flag.NOTHING | Flag.READ | Flag.COMMAND | Flag.WAITS
 _PAUSES = Flag.WAITS | Flag.SLEEP
 _MAY_PASS = Flag.SLOW | Flag.TRANSIENT | Flag.THROTTLED | Flag.UNSETTLED | Flag.PENDING
+_NEGATIONS = RESULT.words["negation"] | {b"t"}  # "isn't" is split into two words
 # "Run 4 of 10" excuses a repeat, since it has an end in sight. "Step 4 of 200" has none.
 _MAX_ROUNDS = 20
 _ROUND = re.compile(r"(?:(?<=[A-Za-z] )|(?<=[(\[#]))(\d{1,3})(?: of |/)(\d{1,3})\b")
@@ -148,7 +150,9 @@ def _speaks_of_waiting(text: str) -> bool:
 def _speaks_of_wanting_failure(text: str, call: ClassifiedCall) -> bool:
     remarks = [text[:_SHORT_REMARK], text[-_SHORT_REMARK:]]
     remarks += [value[:_SHORT_REMARK] for _, value, _ in call.narration]
-    return "meant_to_fail" in TALK.find(words(encode(" ".join(remarks))))
+    said = words(encode(" ".join(remarks)))
+    affirmed = [word for before, word in pairwise([b"", *said]) if before not in _NEGATIONS]
+    return "meant_to_fail" in TALK.find(affirmed)
 
 
 def _sample(marks: dict[tuple[int, int], CallFingerprint]) -> tuple[CallFingerprint, ...]:

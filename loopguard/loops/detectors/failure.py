@@ -38,9 +38,10 @@ def judge(mark: CallFingerprint, past: Past) -> Stall | None:
         return Stall("failing item")
     if mark.flags & Flag.RECEIPT:
         return Stall("failing edit")
+    # What the model says can put off the stop, but not the note.
     attempts = [mark, *(seen.mark for seen in alike)]
     is_wanted = any(attempt.flags & Flag.MEANT_TO_FAIL for attempt in attempts)
-    return Stall("wanted failure" if is_wanted else "failure")
+    return Stall("wanted failure" if is_wanted and past.noted else "failure")
 
 
 def failures(mark: CallFingerprint, related: list[SeenCall], step: int) -> int:
