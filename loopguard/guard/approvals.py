@@ -128,7 +128,7 @@ class Approvals:
                 held.remainder = asyncio.ensure_future(self._decide(held, calls, matched))
                 self._held.setdefault(_key(held.call), []).append(held)
                 # Codex hides its status line for as long as a message is unfinished.
-                if held.call.client.codex and (text_end := held.rewriter.release_text()):
+                if held.call.client.shows_headings and (text_end := held.rewriter.release_text()):
                     held.sent.append(text_end)
                     await client.write(text_end)
         remainder = await self._until_decided(held, flow)

@@ -51,10 +51,11 @@ def _known(headers: Mapping[str, str], request: Request | None) -> ClientInfo:
     if session := get("x-claude-code-session-id") or (request and request.options.session):
         side = get("x-claude-code-request-class", "") not in _CLAUDE_TURNS or _summarises(request)
         return ClientInfo(name, session, get("x-claude-code-agent-id") or "main", side=side)
-    codex = "codex" in get("originator", name).lower() or "x-codex-turn-metadata" in headers
+    metadata = get("x-codex-turn-metadata")
+    codex = "codex" in get("originator", name).lower() or metadata is not None
     session = get("session-id") or get("session_id") or ""
     if codex or session:
-        turn = obj(loads(get("x-codex-turn-metadata", "{}").encode(errors="replace")))
+        turn = obj(loads((metadata or "{}").encode(errors="replace")))
         side = turn.get("request_kind", "turn") != "turn" or get("x-openai-subagent") == "compact"
         detached = turn.get("thread_source") == "thread_title"
         return ClientInfo(
@@ -63,7 +64,7 @@ def _known(headers: Mapping[str, str], request: Request | None) -> ClientInfo:
             get("thread-id", ""),
             side=side or detached,
             codex=codex,
-            shows_headings=codex,
+            shows_headings=bool(metadata),  # programs that only borrow its name send none
             installation=string(turn.get("installation_id")),
             detached=detached,
         )

@@ -5,7 +5,10 @@ import pytest
 from tests.policy.approvals.desk import RULES, bash, control, decide, held
 from tests.support import GEMINI, RESPONSES, Agent, Reply
 
-CLIENTS = {RESPONSES: "codex_cli_rs/0.177.3", GEMINI: "GeminiCLI-tui/0.72.0/gemini-2.5-pro"}
+CLIENTS = {
+    RESPONSES: {"originator": "codex_cli_rs", "x-codex-turn-metadata": "{}"},
+    GEMINI: {"user-agent": "GeminiCLI-tui/0.72.0/gemini-2.5-pro"},
+}
 each_client = pytest.mark.parametrize("api", CLIENTS, ids=repr)
 
 
@@ -30,7 +33,7 @@ def without_ours(stream):
 @each_client
 def test_a_waiting_approval_is_shown_and_the_reply_is_otherwise_the_providers(proxy, provider, api):
     provider.script(Reply("Cleaning.", [bash("rm -rf build/**/*")]))
-    agent = Agent(proxy, api, stream=True, headers={"user-agent": CLIENTS[api]})
+    agent = Agent(proxy, api, stream=True, headers=CLIENTS[api])
     with agent.open() as response:
         chunks, approval = response.iter_raw(), held(proxy, agent.session)
         seen = read_until(chunks, f"approval needed: loopguard approve {approval['id']}".encode())
@@ -42,9 +45,20 @@ def test_a_waiting_approval_is_shown_and_the_reply_is_otherwise_the_providers(pr
     assert without_ours(seen + rest) == without_ours(provider.last.sent)
 
 
+def test_a_program_that_only_borrows_codexs_name_is_sent_no_thought(proxy, provider):
+    """OpenAI's SDK fails on an item that is never finished."""
+    provider.script(Reply("Cleaning.", [bash("rm -rf build")]))
+    agent = Agent(proxy, RESPONSES, stream=True, headers={"originator": "codex_cli_rs"})
+    with agent.open() as response:
+        chunks = response.iter_raw()
+        seen = read_until(chunks, b"keepalive")
+        decide(proxy, agent.session, "approve")
+        assert b"rs_loopguard" not in seen + b"".join(chunks)
+
+
 def test_a_denial_follows_a_message_that_codex_was_given_early(proxy, provider):
     provider.script(Reply("Formatting.", [bash("mkfs /dev/zebra")]))
-    answer = Agent(proxy, RESPONSES, stream=True, headers={"user-agent": CLIENTS[RESPONSES]}).ask()
+    answer = Agent(proxy, RESPONSES, stream=True, headers=CLIENTS[RESPONSES]).ask()
     assert answer.text.startswith("Formatting.") and answer.text.endswith("Disks are off limits.")
     assert b"zebra" not in answer.raw
 
@@ -52,7 +66,7 @@ def test_a_denial_follows_a_message_that_codex_was_given_early(proxy, provider):
 @each_client
 def test_a_pause_is_shown(proxy, provider, api):
     provider.always(Reply("Hello."))
-    agent = Agent(proxy, api, stream=True, headers={"user-agent": CLIENTS[api]})
+    agent = Agent(proxy, api, stream=True, headers=CLIENTS[api])
     agent.ask()
     control(proxy, agent.session, "pause")
     with agent.open() as response:
