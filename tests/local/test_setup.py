@@ -121,12 +121,23 @@ def test_opencode_is_given_only_the_providers_that_it_uses(home):
 def test_status_names_a_provider_that_opencode_got_after_the_set_up(home):
     home.write(".local/share/opencode/auth.json", '{"groq": {}}')
     home.run("setup", "opencode", "--yes")
-    assert "goes round" not in home.run("status", code=1)
+    assert "goes round" not in home.run("status", code=1, GOOGLE_MAPS_API_KEY="made-up")
     home.write(".local/share/opencode/auth.json", '{"groq": {}, "xai": {}}')
     said = " ".join(home.run("status", code=1, MISTRAL_API_KEY="made-up").split())
     assert "goes round LoopGuard, because the set-up does not cover mistral, xai" in said
     home.run("setup", "opencode", "--yes")
     assert "goes round" not in home.run("status", code=1)
+
+
+@pytest.mark.parametrize(
+    "own", [{"disabled_providers": ["openai"]}, {"enabled_providers": ["groq"]}]
+)
+def test_a_provider_that_opencode_has_switched_off_is_left_out(home, own):
+    home.write(OPENCODE, json.dumps(own))
+    keys = {"GROQ_API_KEY": "made-up", "OPENAI_API_KEY": "made-up"}
+    home.run("setup", "opencode", "--yes", **keys)
+    assert list(home.settings(OPENCODE)["provider"]) == ["groq"]
+    assert "goes round" not in home.run("status", code=1, **keys)
 
 
 def test_a_subscription_login_goes_to_its_own_host(home):

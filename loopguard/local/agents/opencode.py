@@ -31,6 +31,7 @@ PROVIDERS = {
     "deepseek": ("deepseek", "DEEPSEEK_API_BASE"),
     "xai": ("xai", "XAI_API_BASE"),
 }
+_GOOGLE_KEYS = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY")
 _COMMON = ("anthropic", "openai", "google")  # for someone who has not chosen yet
 
 
@@ -65,18 +66,27 @@ def _in_use(configs: list[dict[str, Any]]) -> dict[str, str]:
     """
     data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
     logins = load(data / "opencode/auth.json")
-    variables = [name.lower() for name in os.environ if name.endswith("_API_KEY")]
     in_use = {}
-    for name, (ours, _) in PROVIDERS.items():
+    for name in PROVIDERS:
         is_named = any(
             dig(config, "provider", name) is not None
             or str(config.get("model")).startswith(f"{name}/")
             for config in configs
         )
-        has_key = any(variable.startswith((name, ours)) for variable in variables)
+        variables = _GOOGLE_KEYS if name == "google" else (f"{name.upper()}_API_KEY",)
+        has_key = any(variable in os.environ for variable in variables)
         if is_named or has_key or name in logins:
             in_use[name] = ""
-    return in_use | {name: url for config in configs for name, url in base_urls(config).items()}
+    in_use |= {name: url for config in configs for name, url in base_urls(config).items()}
+    return {name: url for name, url in in_use.items() if _is_enabled(name, configs)}
+
+
+def _is_enabled(name: str, configs: list[dict[str, Any]]) -> bool:
+    settings = {key: value for config in configs for key, value in config.items()}
+    enabled, disabled = settings.get("enabled_providers"), settings.get("disabled_providers")
+    if isinstance(enabled, list) and name not in enabled:
+        return False
+    return not (isinstance(disabled, list) and name in disabled)
 
 
 def bypass(serves: Callable[[str], bool]) -> str:
@@ -85,7 +95,7 @@ def bypass(serves: Callable[[str], bool]) -> str:
             return f"{path.absolute()} beats the set-up"
     in_use = _in_use([load(home() / name) for name in reversed(_FILES)])
     if added := [name for name, url in in_use.items() if not serves(url)]:
-        return f"the set-up does not cover {', '.join(added)}. Run `loopguard setup` again"
+        return f"the set-up does not cover {', '.join(added)}. Repeat your setup command"
     return ""
 
 
