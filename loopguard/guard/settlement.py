@@ -16,7 +16,6 @@ from loopguard.policy.decision import Forward
 from loopguard.sessions.learning import learn
 from loopguard.sessions.turn_cache import Turn, encode_record
 from loopguard.spend.bound import CostBound
-from loopguard.spend.budgets import BudgetPeriod
 from loopguard.spend.model_names import is_same_model
 from loopguard.spend.output import OutputGauge
 from loopguard.store.accounting import Settlement
@@ -59,7 +58,6 @@ class OpenCall:
         bound = admission.call.bound
         self.top_rate = admission.call.top_rate * (bound.choices if bound else 1)
         self._flagged = ""
-        self._was_estimated = False
         self._is_probe = services.outages.is_down(flow.upstream)
 
     @functools.cached_property
@@ -83,7 +81,7 @@ class OpenCall:
 
     async def charge_for_now(self) -> None:
         """Charge the whole hold as an estimate, which `settle` may still replace."""
-        call, self._was_estimated = self.admission.call, True
+        call = self.admission.call
         settlement = Settlement(self._whole_hold(), call.lineage.session, call.caller)
         await self.services.settle(settlement, call.periods)
 
@@ -123,17 +121,14 @@ class OpenCall:
             answered=whole and not failed and call.has_tools and not summary.calls,
             flagged=self._flagged,
         )
-        periods = call.periods
         if self.services.has_model_budgets and row.state == "settled":
-            periods = self._charge_models_that_ran(settlement, summary)
-        if self._was_estimated:  # a budget that has been added since then includes the estimate
-            periods = self.services.periods_of(call.caller, call.row.started_at)
+            self._charge_models_that_ran(settlement, summary)
+        # Not only those that it was held in: a budget added since may include an estimate of it.
+        periods = self.services.periods_of(call.caller, call.row.started_at)
         await self.services.settle(settlement, periods)
 
-    def _charge_models_that_ran(
-        self, settlement: Settlement, summary: ResponseSummary
-    ) -> list[BudgetPeriod]:
-        """Move the call to the budgets of the models that ran, and return all its periods.
+    def _charge_models_that_ran(self, settlement: Settlement, summary: ResponseSummary) -> None:
+        """Move the call to the budgets of the models that ran.
 
         It was held against each fallback that it names. A router may have picked yet another.
         """
@@ -143,10 +138,8 @@ class OpenCall:
             call.caller, self.flow.upstream.provider, (call.row.model, *ran), call.row.started_at
         )
         due_ids, held_ids = {p.id for p in due}, {p.id for p in held}
-        added = [p for p in due if p.budget.models and p.id not in held_ids]
-        settlement.added_periods = [period.id for period in added]
+        settlement.added_periods = [p.id for p in due if p.budget.models and p.id not in held_ids]
         settlement.dropped_periods = [p.id for p in held if p.budget.models and p.id not in due_ids]
-        return held + added
 
     def _cost(self, summary: ResponseSummary, whole: bool) -> Call:
         held, call, result = self.turn.call, self.admission.call, self.flow.result
