@@ -75,7 +75,7 @@ def list_budgets(context: Context, query: BudgetsQuery) -> list[View]:
         is_share = bool(view["of"])
         view["personal"] = is_share or view["name"] in of_keys
         view["read_only"] = is_share or view["name"] in in_file
-        view["locked"] = view["name"] in locked
+        view["may_grant"] = view["name"] not in locked
         view["warning"] = warnings.get(view["name"])
     return [view for view in listed if view["name"] not in of_ended_keys]
 

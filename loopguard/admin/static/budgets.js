@@ -50,7 +50,7 @@ function outlook(budget) {
 }
 
 export function grantButton(budget) {
-  if (budget.locked) return h("small.muted", "Only an admin of all teams can add to it");
+  if (!budget.may_grant) return h("small.muted", "Only an admin of all teams can add to it");
   const form = {
     title: `Add to ${budget.name}`,
     text: "The addition lasts until the budget resets.",
