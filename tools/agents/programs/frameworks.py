@@ -22,20 +22,20 @@ def bash(command: str) -> str:
     return done.stdout + done.stderr
 
 
-def openai_agents(model, prompt):
+def openai_agents(model: str, prompt: str) -> object:
     from agents import Agent, Runner, function_tool
 
     agent = Agent(name="coder", model=model, tools=[function_tool(bash)])
     return Runner.run_sync(agent, prompt, max_turns=MAX_STEPS).final_output
 
 
-def pydantic_ai(model, prompt):
+def pydantic_ai(model: str, prompt: str) -> object:
     from pydantic_ai import Agent
 
     return Agent(f"openai:{model}", tools=[bash]).run_sync(prompt).output
 
 
-def langgraph(model, prompt):
+def langgraph(model: str, prompt: str) -> object:
     from langchain_openai import ChatOpenAI
     from langgraph.prebuilt import create_react_agent
 
@@ -43,13 +43,13 @@ def langgraph(model, prompt):
     return graph.invoke({"messages": [("user", prompt)]})["messages"][-1].content
 
 
-def smolagents(model, prompt):
+def smolagents(model: str, prompt: str) -> object:
     from smolagents import CodeAgent, OpenAIModel, tool
 
     return CodeAgent([tool(bash)], OpenAIModel(model), max_steps=MAX_STEPS).run(prompt)
 
 
-def crewai(model, prompt):
+def crewai(model: str, prompt: str) -> object:
     from crewai import Agent, Crew, Task
     from crewai.tools import tool
 
@@ -59,13 +59,16 @@ def crewai(model, prompt):
     return Crew(agents=[agent], tasks=[task], cache=False).kickoff()
 
 
-def browser_use(model, prompt):
+def browser_use(model: str, prompt: str) -> object:
     from browser_use import Agent, Browser, ChatOpenAI, Tools
 
     tools = Tools()
     tools.action("Run a shell command.")(bash)
+    chromium = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    if chromium is None:
+        sys.exit("browser-use needs Chromium: install chromium-headless-shell or chromium.")
     browser = Browser(
-        executable_path=shutil.which("chromium"),
+        executable_path=chromium,
         headless=True,
         chromium_sandbox=False,
         enable_default_extensions=False,
@@ -75,17 +78,17 @@ def browser_use(model, prompt):
     return asyncio.run(agent.run(MAX_STEPS)).final_result()
 
 
-def claude_agent_sdk(model, prompt):
+def claude_agent_sdk(model: str, prompt: str) -> object:
     from claude_agent_sdk import ClaudeAgentOptions, query
 
-    async def run():
+    async def run() -> object:
         options = ClaudeAgentOptions(model=model, allowed_tools=["Bash"])
         return [message async for message in query(prompt=prompt, options=options)][-1].result
 
     return asyncio.run(run())
 
 
-def aider(model, prompt):
+def aider(model: str, prompt: str) -> None:
     """aider's own command. By default it gives up on an edit after three more tries."""
     from aider.coders import Coder
     from aider.main import main
