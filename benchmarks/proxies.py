@@ -90,6 +90,16 @@ async def measure(
     return figures
 
 
+async def _compare_sizes(proxy: Proxy, rounds: int, seconds: float) -> None:
+    """The two sizes take turns, as the machine's speed changes from minute to minute."""
+    large, huge = Figures(), Figures()
+    for _ in range(rounds):
+        for work, figures in ((LARGE, large), (HUGE, huge)):
+            await _round(proxy.running, [Agent(work, proxy.endpoint)], seconds, figures)
+    ratio = huge.cpu / large.cpu
+    print(f"\nA 4 MB history: {huge.cpu * 1000:.1f} ms of CPU, {ratio:.1f} times the 380 KB one")
+
+
 def _print(work: Work, connections: int, figures: dict[str, Figures]) -> None:
     print(f"\n{work.name}, {connections} at once (ms)")
     columns = "added, median | added, p99 | first chunk, median | first chunk, p99 | CPU a call"
@@ -186,9 +196,7 @@ async def main(options: argparse.Namespace) -> None:
             ready = server.seconds_to_ready
             print(f"| {name} | {ready:.2f} | {idle[name]:.0f} | {server.megabytes():.0f} |")
         if (LARGE, 1) in results:
-            huge = await measure({OURS: proxies[OURS]}, HUGE, 1, options.rounds, seconds)
-            cpu, ratio = huge[OURS].cpu, huge[OURS].cpu / results[LARGE, 1][OURS].cpu
-            print(f"\nA 4 MB history: {cpu * 1000:.1f} ms of CPU, {ratio:.1f} times the 380 KB one")
+            await _compare_sizes(proxies[OURS], options.rounds, seconds)
     if options.plot:
         _plot(results, options.plot)
 
