@@ -49,6 +49,9 @@ def serve(
         bool, Option("--allow-anonymous", help="Serve other machines without keys.")
     ] = False,
     log_format: Annotated[str | None, Option(metavar="text|json", help="Default: text.")] = None,
+    hide_token: Annotated[
+        bool, Option("--hide-token", help="Print no token or sign-in link, as for a service's log.")
+    ] = False,
 ) -> None:
     """Run the proxy. Point an agent's base URL at it."""
     from loopguard import server
@@ -58,13 +61,14 @@ def serve(
     # A switch that is off was not given, and must not beat the config file.
     flags = {name: value for name, value in context.params.items() if value is not False}
     del flags["config"]
+    flags.pop("hide_token", None)
     source = SourceWithSetups.find(config, **flags)
     settings = source.read(serving=True)
     log.set_up(settings.log_format)
-    server.run(_serve(settings, source))
+    server.run(_serve(settings, source, hide_token))
 
 
-async def _serve(settings: "Settings", source: "Source") -> None:
+async def _serve(settings: "Settings", source: "Source", hide_token: bool) -> None:
     import asyncio
     import signal
 
@@ -89,13 +93,14 @@ async def _serve(settings: "Settings", source: "Source") -> None:
         memory.calm_collector()
         trimming = asyncio.create_task(memory.return_freed_memory())
         if settings.log_format == "json":
-            urls = {"event": "start", "url": server.url, "admin_url": sign_in_link(server)}
+            page = f"{server.admin_url}/" if hide_token else sign_in_link(server)
+            urls = {"event": "start", "url": server.url, "admin_url": page}
             if server.interceptor:
                 urls["intercept_url"] = f"http://{server.interceptor.address}"
             caps = describe_caps(settings, server.services.budgets.all)
             log.info("LoopGuard is running. %s", caps, extra={"fields": urls})
         else:
-            print(banner(server, source), flush=True)
+            print(banner(server, source, hide_token), flush=True)
         await stopping.wait()
         trimming.cancel()
         log.info("Finishing the calls in flight. Signal again to cut them short.")

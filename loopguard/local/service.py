@@ -34,7 +34,7 @@ class UserService(NamedTuple):
 
     def install(self, config: Path) -> str:
         """Write the file and start the service. Returns what went wrong, or ""."""
-        command = own_command("serve", "--config", str(config))
+        command = own_command("serve", "--hide-token", "--config", str(config))
         variables = {name: os.environ[name] for name in _KEPT_VARIABLES if os.environ.get(name)}
         render = _launchd_plist if self.path.suffix == ".plist" else _systemd_unit
         files.write(self.path, render(command, variables), files.PRIVATE)

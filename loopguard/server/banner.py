@@ -58,12 +58,21 @@ def _agent_rows(server: Server) -> list[tuple[str, str]]:
     return rows
 
 
-def banner(server: Server, source: Source) -> str:
-    settings = server.services.settings
-    rows = [*_agent_rows(server), *_intercept_rows(server), ("People", sign_in_link(server))]
+def _people_rows(server: Server, hide_token: bool) -> list[tuple[str, str]]:
+    if hide_token:
+        return [("People", f"{server.admin_url}/  (for a link that signs in: loopguard status)")]
+    rows = [("People", sign_in_link(server))]
     if not server.token_is_given:
         rows.append(("", f"{TOKEN_VARIABLE}={server.token}"))
-    rows += [
+    return rows
+
+
+def banner(server: Server, source: Source, hide_token: bool = False) -> str:
+    settings = server.services.settings
+    rows = [
+        *_agent_rows(server),
+        *_intercept_rows(server),
+        *_people_rows(server, hide_token),
         ("Caps", describe_caps(settings, server.services.budgets.all)),
         ("Loops", f"A note first, then a stop ({settings.loops.on_stop})."),
         ("Ledger", server.services.database.label),

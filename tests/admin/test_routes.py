@@ -1,10 +1,12 @@
 """The admin port's health checks and session API."""
 
+import os
 import re
 
 import pytest
 
-from tests.support import ADMIN_TOKEN, CHAT, Agent, eventually
+from tests.support import ADMIN_TOKEN, CHAT, Agent, eventually, forking
+from tests.support.proxy import scratch_env
 
 
 @pytest.mark.parametrize("path", ["/healthz", "/readyz"])
@@ -30,6 +32,23 @@ def test_a_token_is_made_and_shown_if_none_is_set(launch):
 
     eventually(lambda: any(map(opens, re.findall(r"[\w-]{16,}", proxy.output))), "the token")
     assert not opens(ADMIN_TOKEN)
+
+
+@pytest.mark.parametrize("token", [None, ADMIN_TOKEN])
+def test_a_hidden_token_stays_out_of_the_log_and_status_signs_in(launch, token):
+    proxy = launch("--hide-token", env={"LOOPGUARD_ADMIN_TOKEN": token})
+    eventually(lambda: "Ledger" in proxy.output, "the whole banner")
+    assert "token=" not in proxy.output.lower() and "loopguard status" in proxy.output
+
+    command, env = ["-m", "loopguard", "status"], scratch_env(proxy.folder)
+    reading_end, writing_end = os.openpty()
+    with open(reading_end) as screen, open(writing_end, "w") as terminal:
+        status = forking.start(command, cwd=proxy.folder, env=env, stdout=terminal)
+        assert status.wait(60) == 0
+        page = next(line for line in screen if line.startswith("Page"))
+    in_link = page.partition("#token=")[2].strip()
+    headers = {"authorization": f"Bearer {in_link}"}
+    assert proxy.http.post(f"{proxy.admin_url}/api/sign-in", headers=headers).is_success
 
 
 def test_start_up_names_the_budgets_that_are_in_the_ledger(launch):

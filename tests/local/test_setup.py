@@ -272,7 +272,7 @@ def test_the_service_serves_with_the_cap_and_goes_with_the_last_agent(home):
     said = home.run("setup", "claude", "--yes", "--service", "--max-usd", "$5", code=1)
     assert "no bus" in said and "by hand: loopguard serve" in said
     unit, config = ".config/systemd/user/loopguard.service", ".config/loopguard/loopguard.toml"
-    assert f"loopguard serve --config {home.path(config)}\n" in home.read(unit)
+    assert f"loopguard serve --hide-token --config {home.path(config)}\n" in home.read(unit)
     assert home.settings(config) == {"session": {"max_usd": 5}}
     assert "--user enable --now loopguard.service" in calls.read_text()
 
@@ -288,5 +288,6 @@ def test_launchd_gets_a_job_that_stays_alive(tmp_path, monkeypatch):
     job = service.user_service("darwin")
     assert "launchctl load" in job.install(Path("/a b/loopguard.toml"))
     written = plistlib.loads(job.path.read_bytes())
-    assert written["ProgramArguments"][-3:] == ["serve", "--config", "/a b/loopguard.toml"]
+    command = ["serve", "--hide-token", "--config", "/a b/loopguard.toml"]
+    assert written["ProgramArguments"][-4:] == command
     assert written["KeepAlive"] and job.installed

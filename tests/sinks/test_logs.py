@@ -9,7 +9,7 @@ from tests.support.proxy import scratch_env
 
 def test_with_json_logs_every_line_is_an_object(provider, tmp_path):
     provider.always(stuck)
-    command = ["-m", "loopguard", "serve", "--log-format", "json"]
+    command = ["-m", "loopguard", "serve", "--log-format", "json", "--hide-token"]
     command += ["--upstream", provider.url, "--port", "0", "--admin-port", "0"]
     env = scratch_env(tmp_path, LOOPGUARD_ADMIN_TOKEN=ADMIN_TOKEN)
     log = tmp_path / "log"
@@ -29,3 +29,4 @@ def test_with_json_logs_every_line_is_an_object(provider, tmp_path):
     [stop] = [line for line in lines if line.get("event") == "final_answer"]
     assert (stop["session"], stop["reason"], stop["detector"]) == (agent.session, "loop", "repeat")
     assert ADMIN_TOKEN not in json.dumps(lines) and KEY not in output
+    assert "#token" not in start["admin_url"]

@@ -5,7 +5,9 @@ import { field, toast } from "./dialogs.js";
 import { h } from "./dom.js";
 import { button } from "./parts.js";
 
-const NEW_LINK = "LoopGuard prints a new link each time it starts: open that, or paste it here.";
+const NEW_LINK =
+  "LoopGuard prints a new link each time it starts, and so does loopguard status in a terminal." +
+  " Open that, or paste it here.";
 export const LINK_EXPIRED = `That link has expired. ${NEW_LINK}`;
 export const SIGN_IN_ENDED = `Your sign-in has ended, as it may after a restart. ${NEW_LINK}`;
 
@@ -34,7 +36,9 @@ export function signInView(error, done) {
       "p.muted",
       "Open the link that ",
       h("code", "loopguard serve"),
-      " printed when it last started, or paste it here.",
+      " or ",
+      h("code", "loopguard status"),
+      " prints, or paste it here.",
     ),
     h("input", { hidden: true, autocomplete: "username", value: "admin" }), // for password managers
     field(
