@@ -91,7 +91,7 @@ async def measure(
 
 
 async def _compare_sizes(proxy: Proxy, rounds: int, seconds: float) -> None:
-    """The two sizes take turns, as the machine's speed changes from minute to minute."""
+    """Print a 4 MB history's CPU against a 380 KB one's. They take turns, as speed drifts."""
     large, huge = Figures(), Figures()
     for _ in range(rounds):
         for work, figures in ((LARGE, large), (HUGE, huge)):

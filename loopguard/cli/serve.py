@@ -50,7 +50,7 @@ def serve(
     ] = False,
     log_format: Annotated[str | None, Option(metavar="text|json", help="Default: text.")] = None,
     hide_token: Annotated[
-        bool, Option("--hide-token", help="Print no token or sign-in link, as for a service's log.")
+        bool, Option("--hide-token", help="Keep the admin token and sign-in link out of the log.")
     ] = False,
 ) -> None:
     """Run the proxy. Point an agent's base URL at it."""
@@ -93,8 +93,8 @@ async def _serve(settings: "Settings", source: "Source", hide_token: bool) -> No
         memory.calm_collector()
         trimming = asyncio.create_task(memory.return_freed_memory())
         if settings.log_format == "json":
-            page = f"{server.admin_url}/" if hide_token else sign_in_link(server)
-            urls = {"event": "start", "url": server.url, "admin_url": page}
+            link = sign_in_link(server, hide_token)
+            urls = {"event": "start", "url": server.url, "admin_url": link}
             if server.interceptor:
                 urls["intercept_url"] = f"http://{server.interceptor.address}"
             caps = describe_caps(settings, server.services.budgets.all)

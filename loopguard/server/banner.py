@@ -15,8 +15,10 @@ _PROVIDERS_SHOWN = ("openai", "anthropic", "gemini")
 _MAX_BUDGETS_NAMED = 10
 
 
-def sign_in_link(server: Server) -> str:
+def sign_in_link(server: Server, hide_token: bool = False) -> str:
     """The live page's address, with a token. One that the user set stays out of the log."""
+    if hide_token:
+        return f"{server.admin_url}/"
     if not server.token_is_given:
         return f"{server.admin_url}/#token={server.token}"
     # Logs get shipped elsewhere, so an exposed port's has no link that signs in.
@@ -59,9 +61,10 @@ def _agent_rows(server: Server) -> list[tuple[str, str]]:
 
 
 def _people_rows(server: Server, hide_token: bool) -> list[tuple[str, str]]:
+    link = sign_in_link(server, hide_token)
     if hide_token:
-        return [("People", f"{server.admin_url}/  (for a link that signs in: loopguard status)")]
-    rows = [("People", sign_in_link(server))]
+        return [("People", f"{link}  (for a link that signs in: loopguard status)")]
+    rows = [("People", link)]
     if not server.token_is_given:
         rows.append(("", f"{TOKEN_VARIABLE}={server.token}"))
     return rows

@@ -46,8 +46,8 @@ def test_a_hidden_token_stays_out_of_the_log_and_status_signs_in(launch, token):
         status = forking.start(command, cwd=proxy.folder, env=env, stdout=terminal)
         assert status.wait(60) == 0
         page = next(line for line in screen if line.startswith("Page"))
-    in_link = page.partition("#token=")[2].strip()
-    headers = {"authorization": f"Bearer {in_link}"}
+    link_token = page.partition("#token=")[2].strip()
+    headers = {"authorization": f"Bearer {link_token}"}
     assert proxy.http.post(f"{proxy.admin_url}/api/sign-in", headers=headers).is_success
 
 

@@ -2,14 +2,16 @@ import json
 from types import SimpleNamespace
 
 import httpx
+import pytest
 
 from tests.support import ADMIN_TOKEN, CHAT, KEY, Agent, eventually, forking, stuck
 from tests.support.proxy import scratch_env
 
 
-def test_with_json_logs_every_line_is_an_object(provider, tmp_path):
+@pytest.mark.parametrize("flags", [[], ["--hide-token"]], ids=["default", "hide-token"])
+def test_with_json_logs_every_line_is_an_object(provider, tmp_path, flags):
     provider.always(stuck)
-    command = ["-m", "loopguard", "serve", "--log-format", "json", "--hide-token"]
+    command = ["-m", "loopguard", "serve", "--log-format", "json", *flags]
     command += ["--upstream", provider.url, "--port", "0", "--admin-port", "0"]
     env = scratch_env(tmp_path, LOOPGUARD_ADMIN_TOKEN=ADMIN_TOKEN)
     log = tmp_path / "log"
@@ -29,4 +31,4 @@ def test_with_json_logs_every_line_is_an_object(provider, tmp_path):
     [stop] = [line for line in lines if line.get("event") == "final_answer"]
     assert (stop["session"], stop["reason"], stop["detector"]) == (agent.session, "loop", "repeat")
     assert ADMIN_TOKEN not in json.dumps(lines) and KEY not in output
-    assert "#token" not in start["admin_url"]
+    assert ("#token" in start["admin_url"]) == (not flags)
